@@ -1,0 +1,1 @@
+//! A stencil compiler for GPUs, CPUs and MPI clusters.

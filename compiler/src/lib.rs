@@ -1,0 +1,1 @@
+//! Compiles .stn text to a plan and kernels; internal to stencilc.

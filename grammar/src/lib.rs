@@ -1,0 +1,1 @@
+//! The syntax of .stn programs; internal to stencilc.

@@ -1,0 +1,1 @@
+//! The maths functions that every device shares; internal to stencilc.

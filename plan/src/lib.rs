@@ -1,0 +1,1 @@
+//! The contract between compiler and runtime; internal to stencilc.

@@ -1,0 +1,1 @@
+//! Executes a plan on devices and ranks; internal to stencilc.

@@ -1,0 +1,1 @@
+//! Snapshots of PTX, IR and diagnostics.
