@@ -1,8 +1,27 @@
 //! The syntax of .stn programs; internal to stencilc.
+//!
+//! `stn.pest` matches the text, `errors` explains a text that is no program, and `build` turns any other into the
+//! tree of [`syntax`]. None of them knows what a program means.
 
+mod build;
+mod errors;
 pub mod syntax;
 
+use pest::Parser;
+
 pub use syntax::Span;
+
+/// Matching takes some hundred bytes of memory for each token.
+const MAX_SOURCE_BYTES: usize = 4 << 20;
+/// How deep blocks and operands may nest; `stn.pest` enforces it.
+const MAX_NESTING: usize = 256;
+
+mod matcher {
+    #[derive(pest_derive::Parser)]
+    #[grammar = "stn.pest"]
+    pub struct Matcher;
+}
+use matcher::{Matcher, Rule};
 
 /// The first place where a text stops being a program.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,11 +31,33 @@ pub struct SyntaxError {
     pub help: Option<String>,
 }
 
+impl SyntaxError {
+    fn new(span: Span, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { span, message: message.into(), help: Some(help.into()) }
+    }
+}
+
 /// Parses one source file.
-pub fn parse(_text: &str) -> Result<syntax::File, SyntaxError> {
-    Err(SyntaxError {
-        span: Span::default(),
-        message: "parsing is not supported yet".into(),
-        help: None,
-    })
+pub fn parse(text: &str) -> Result<syntax::File, SyntaxError> {
+    if text.len() > MAX_SOURCE_BYTES {
+        return Err(SyntaxError::new(
+            Span::default(),
+            format!(
+                "this file is larger than {} MiB, the limit for a program",
+                MAX_SOURCE_BYTES >> 20
+            ),
+            "keep large tables in a .npy file, and `load` them",
+        ));
+    }
+    // The grammar matches every text, so pest fails only on a thread whose stack is too small for the nesting limit.
+    let pairs = Matcher::parse(Rule::file, text).map_err(|_| errors::too_deep(Span::default()))?;
+    match errors::first(text, pairs.clone()) {
+        Some(error) => Err(error),
+        None => build::file(pairs),
+    }
+}
+
+/// Offsets fit 32 bits, as no text is longer than `MAX_SOURCE_BYTES`.
+fn span_between(start: usize, end: usize) -> Span {
+    Span { start: start as u32, end: end as u32 }
 }

@@ -1,0 +1,72 @@
+//! Builds blocks and statements, the same way for stencils, procs and `run`.
+
+use super::expressions::{argument, binary_operator, call, expression, for_clause, term};
+use super::{Built, Node, Parts, name, parts, span};
+use crate::Rule;
+use crate::syntax::{Argument, Binding, Block, Branch, Statement, StatementKind};
+
+pub fn block(node: Node) -> Built<Block> {
+    Ok(Block { span: span(&node), statements: parts(node).map(statement).collect::<Built<_>>()? })
+}
+
+pub fn binding(mut parts: Parts) -> Built<Binding> {
+    Ok(Binding { name: name(parts.required()), value: expression(parts.required())? })
+}
+
+fn statement(node: Node) -> Built<Statement> {
+    use StatementKind::*;
+    let (rule, span) = (node.as_rule(), span(&node));
+    let mut parts = parts(node);
+    let kind = match rule {
+        Rule::let_binding => Let(binding(parts)?),
+        Rule::var_binding => Var(binding(parts)?),
+        Rule::assignment => Assign {
+            target: term(parts.required())?,
+            operator: binary_operator(parts.required().as_rule()),
+            value: expression(parts.required())?,
+        },
+        Rule::call_statement => Call(call(name(parts.required()), parts.required())?),
+        Rule::swap => Swap(name(parts.required()), name(parts.required())),
+        Rule::repeat => {
+            Repeat { count: expression(parts.required())?, body: block(parts.required())? }
+        }
+        Rule::for_statement => {
+            For { clause: for_clause(parts.required())?, body: block(parts.required())? }
+        }
+        Rule::while_statement => {
+            While { condition: expression(parts.required())?, body: block(parts.required())? }
+        }
+        Rule::break_statement => Break,
+        Rule::if_statement => If {
+            branches: parts.repeated(Rule::branch, branch)?,
+            otherwise: parts.next().map(block).transpose()?,
+        },
+        Rule::print => Print {
+            each: parts.optional(Rule::each).is_some(),
+            message: expression(parts.required())?,
+        },
+        Rule::assert => Assert {
+            condition: expression(parts.required())?,
+            message: parts.next().map(expression).transpose()?,
+        },
+        Rule::load => Load { target: name(parts.required()), path: expression(parts.required())? },
+        Rule::save => {
+            Save { outputs: outputs(parts.required())?, path: expression(parts.required())? }
+        }
+        Rule::append => {
+            Append { outputs: outputs(parts.required())?, path: expression(parts.required())? }
+        }
+        Rule::checkpoint => Checkpoint { path: expression(parts.required())? },
+        _ => unreachable!("{rule:?} is no statement"),
+    };
+    Ok(Statement { kind, span })
+}
+
+fn branch(node: Node) -> Built<Branch> {
+    let mut parts = parts(node);
+    Ok(Branch { condition: expression(parts.required())?, body: block(parts.required())? })
+}
+
+fn outputs(node: Node) -> Built<Vec<Argument>> {
+    parts(node).map(argument).collect()
+}
