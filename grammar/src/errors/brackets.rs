@@ -8,7 +8,9 @@ use crate::{Rule, SyntaxError, span_between};
 pub fn in_string(site: &Site) -> Option<SyntaxError> {
     if let Some(brace) = site.start_of(Rule::placeholder) {
         let rest_of_line = site.rest().lines().next().unwrap_or_default();
-        if site.text[brace..site.at].contains('\n') || !rest_of_line.contains('}') {
+        // After such a brace, the string's closing quote stands in the way or seems to open another string.
+        let meets_quote = site.token() == "\"" || site.parent() == Some(Rule::string);
+        if meets_quote || site.text[brace..site.at].contains('\n') || !rest_of_line.contains('}') {
             return Some(unclosed_placeholder(brace));
         }
         if site.at == brace + 1 && site.token() == "}" {
@@ -47,18 +49,21 @@ pub fn unbalanced(site: &Site) -> Option<SyntaxError> {
         _ => return None,
     };
     let (_, open) = site.enclosing().next()?;
-    (first_unmatched_bracket(site.rest()) != Some(close)).then(|| never_closed(site, open, close))
+    (first_unmatched_bracket(site.rest()) != Some(close))
+        .then(|| never_closed(site, open, close, site.at))
 }
 
-/// The innermost block, if the rest of the text does not close it.
-pub fn unclosed_block(site: &Site) -> Option<SyntaxError> {
+/// The innermost block, if the rest of the text does not close it; a declaration starts at `declaration`.
+pub fn unclosed_block(site: &Site, declaration: usize) -> Option<SyntaxError> {
     let open = site.start_of(Rule::block).or_else(|| site.start_of(Rule::exchange_body))?;
-    first_unmatched_bracket(site.rest()).is_none().then(|| never_closed(site, open, '}'))
+    first_unmatched_bracket(site.rest())
+        .is_none()
+        .then(|| never_closed(site, open, '}', declaration))
 }
 
-fn never_closed(site: &Site, open: usize, close: char) -> SyntaxError {
+fn never_closed(site: &Site, open: usize, close: char, noticed_at: usize) -> SyntaxError {
     let message = format!("this `{}` is never closed", &site.text[open..=open]);
-    let line = site.code_before(site.at).lines().count();
+    let line = site.code_before(noticed_at).lines().count();
     SyntaxError::new(
         span_between(open, open + 1),
         message,

@@ -4,10 +4,14 @@
 use unicode_ident::is_xid_continue;
 
 use super::site::Site;
-use crate::SyntaxError;
+use crate::{Rule, SyntaxError, span_between};
 
 pub fn foreign(site: &Site) -> Option<SyntaxError> {
-    let character = site.rest().chars().next().filter(|_| !site.at_line_end())?;
+    // In `1e−3` the number seems to end before the `e`.
+    let in_exponent =
+        site.rule == Rule::expected_number_end && site.token().eq_ignore_ascii_case("e");
+    let at = site.at + usize::from(in_exponent);
+    let character = site.text[at..].chars().next()?;
     let (what, help) = match character {
         '\u{2212}' => ("a Unicode minus sign", "type `-` instead"),
         '\u{2010}'..='\u{2015}' => ("a typographic dash", "type `-` instead"),
@@ -24,6 +28,7 @@ pub fn foreign(site: &Site) -> Option<SyntaxError> {
             ("a superscript", "write a power with `**`: `x**2`")
         }
         '…' => ("an ellipsis", "write a range with two full stops: `0..n`"),
+        '\r' if site.text[at..].starts_with("\r\n") => return None,
         '\r' => {
             ("a carriage return without a line feed", "save the file with LF or CRLF line ends")
         }
@@ -33,7 +38,10 @@ pub fn foreign(site: &Site) -> Option<SyntaxError> {
         | '\u{202A}'..='\u{202E}'
         | '\u{2060}'..='\u{2069}'
         | '\u{FEFF}' => ("an invisible character", "delete it"),
-        _ if character.is_ascii_graphic() || is_xid_continue(character) || character == ' ' => {
+        _ if character.is_ascii_graphic()
+            || is_xid_continue(character)
+            || " \t\n".contains(character) =>
+        {
             return None;
         }
         _ if character.is_whitespace() => ("an unusual space", "type an ordinary space instead"),
@@ -43,5 +51,6 @@ pub fn foreign(site: &Site) -> Option<SyntaxError> {
             "outside strings and comments, only names may go beyond ASCII",
         ),
     };
-    Some(site.error(format!("this is {what} (U+{:04X})", u32::from(character)), help))
+    let message = format!("this is {what} (U+{:04X})", u32::from(character));
+    Some(SyntaxError::new(span_between(at, at + character.len_utf8()), message, help))
 }

@@ -115,8 +115,7 @@ pub fn punctuation(site: &Site) -> Option<SyntaxError> {
     let in_condition = matches!(site.rule, Rule::expected_block | Rule::expected_then)
         && matches!(site.parent(), Some(Rule::branch | Rule::while_statement | Rule::conditional));
     let in_value = matches!(site.parent(), Some(Rule::group | Rule::arguments))
-        || site.rule == Rule::expected_end_of_line
-            && word_at(site.text, site.line_start(site.at)) == "assert";
+        || site.last_finished == Some(Rule::assert);
     let in_brackets = site.start_of(Rule::items).is_some();
     let (message, help) = match site.token() {
         "=" if site.rest().starts_with("==") => match site.rule {

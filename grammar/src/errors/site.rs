@@ -13,6 +13,7 @@ pub struct Site<'text> {
     open: Vec<(Rule, usize)>,
     comments: Vec<Span>,
     pub last_floor_divide: Option<usize>,
+    pub last_finished: Option<Rule>,
 }
 
 impl<'text> Site<'text> {
@@ -24,6 +25,7 @@ impl<'text> Site<'text> {
             open: Vec::new(),
             comments: Vec::new(),
             last_floor_divide: None,
+            last_finished: None,
         }
     }
 
@@ -33,7 +35,9 @@ impl<'text> Site<'text> {
     }
 
     pub fn leave(&mut self, end: usize) {
-        match self.open.pop() {
+        let finished = self.open.pop();
+        self.last_finished = finished.map(|(rule, _)| rule);
+        match finished {
             Some((Rule::comment, start)) => self.comments.push(span_between(start, end)),
             Some((Rule::floor_divide, start)) => self.last_floor_divide = Some(start),
             _ => {}

@@ -39,7 +39,7 @@ pub fn misused(site: &Site) -> Option<SyntaxError> {
     borrowed(site).or_else(|| match site.rule {
         Rule::expected_declaration => declaration(site),
         Rule::expected_statement | Rule::expected_assignment => statement(site),
-        Rule::expected_exchange_line => unclosed_block(site),
+        Rule::expected_exchange_line => unclosed_block(site, site.at),
         _ => clause(site).or_else(|| keyword(site)),
     })
 }
@@ -109,7 +109,7 @@ fn statement(site: &Site) -> Option<SyntaxError> {
         !word_at(site.text[start + word.len()..].trim_start_matches([' ', '\t']), 0).is_empty();
     if DECLARATIONS.contains(&word) && (name_follows || site.token() == "{") {
         let help = "move it to the top level; in a block, name a value with `let` or `var`";
-        return unclosed_block(site)
+        return unclosed_block(site, start)
             .or_else(|| Some(about(start, word, "cannot be declared inside a block", help)));
     }
     if word == "else" {
