@@ -1,1 +1,3 @@
-//! Compiles .stn text to a plan and kernels; internal to stencilc.
+//! Compiles .stn text to a plan and kernels. Internal to stencilc.
+
+pub mod ir;

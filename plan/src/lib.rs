@@ -1,1 +1,31 @@
-//! The contract between compiler and runtime; internal to stencilc.
+//! The contract between compiler and runtime, as plain serialisable data. Internal to stencilc.
+//!
+//! A [`Program`] says what to compute. A [`Plan`] adds how one kind of device computes it. The
+//! control program drives a [`Machine`], which is either a device or the reference interpreter.
+
+mod arithmetic;
+mod control;
+mod diagnostic;
+mod ids;
+mod kernel;
+mod machine;
+mod program;
+mod reduction;
+mod scalar;
+mod schedule;
+mod space;
+mod storage;
+
+pub use arithmetic::*;
+pub use control::*;
+pub use diagnostic::*;
+pub use ids::*;
+pub use kernel::*;
+pub use machine::*;
+pub use program::*;
+pub use reduction::*;
+pub use scalar::*;
+pub use schedule::*;
+pub use space::*;
+pub use stencilc_maths::Function;
+pub use storage::*;

@@ -1,0 +1,187 @@
+//! Per-cell arithmetic as a hash-consed graph.
+//!
+//! Invariant: a node's operands come before it, and equal nodes are one node. Axes are positions
+//! in the grid of whatever uses the node.
+
+use std::hash::Hash;
+use std::ops::Index;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use stencilc_plan::{Binary, MAX_AXES, Scalar, Site, Type, Unary};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub u32);
+
+pub type Offset = [i32; MAX_AXES];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node<I> {
+    pub op: Op<I>,
+    /// Only inputs, constants, elements, casts and selects are `U8`, which computes as `I32`.
+    pub ty: Type,
+    /// Whether this is typed real arithmetic, which the simplifier may round otherwise. False for
+    /// plain reals, and for everything that is no real.
+    pub flexible: bool,
+}
+
+/// Operands have the types that `stencilc_plan::Unary` and `Binary` ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op<I> {
+    Constant(Scalar),
+    Input(I),
+    /// The global coordinate, which wraps on a periodic axis. An `I64`.
+    Coordinate(usize),
+    /// The coordinate within the rank's block. An `I64`.
+    Local(usize),
+    /// The operand's value at another cell.
+    Shift(NodeId, Offset),
+    Unary(Unary, NodeId),
+    Binary(Binary, NodeId, NodeId),
+    Fma(NodeId, NodeId, NodeId),
+    /// Condition, then, else. If the condition is a bare run scalar, an `InRange` that only the
+    /// other branch uses does not fail; `and` and `or` after a run scalar are written this way.
+    Select(NodeId, NodeId, NodeId),
+    /// To the node's type, which may be the operand's: that is how a plain real becomes typed.
+    Cast(NodeId),
+    /// An `I64` index, which stops the run unless it is in `0..len`.
+    InRange { index: NodeId, len: i64, site: Site },
+    /// An array's element, by a flat `I64` index that is made of `InRange` nodes.
+    Element(I, NodeId),
+    /// `random(seed)` of an `I64` seed, by the cell's wrapped coordinates in the whole grid (0 for
+    /// axes that the space lacks).
+    Random(NodeId),
+}
+
+impl<I> Op<I> {
+    pub fn operands(&self) -> impl Iterator<Item = NodeId> + use<I> {
+        let operands = match *self {
+            Op::Constant(_) | Op::Input(_) | Op::Coordinate(_) | Op::Local(_) => [None; 3],
+            Op::Shift(a, _) | Op::Unary(_, a) | Op::Cast(a) | Op::Random(a) => {
+                [Some(a), None, None]
+            }
+            Op::InRange { index, .. } | Op::Element(_, index) => [Some(index), None, None],
+            Op::Binary(_, a, b) => [Some(a), Some(b), None],
+            Op::Fma(a, b, c) | Op::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+        };
+        operands.into_iter().flatten()
+    }
+
+    /// The same operation on other operands and inputs.
+    pub fn map<J>(
+        self,
+        mut operand: impl FnMut(NodeId) -> NodeId,
+        input: impl FnOnce(I) -> J,
+    ) -> Op<J> {
+        match self {
+            Op::Constant(value) => Op::Constant(value),
+            Op::Input(i) => Op::Input(input(i)),
+            Op::Coordinate(axis) => Op::Coordinate(axis),
+            Op::Local(axis) => Op::Local(axis),
+            Op::Shift(a, by) => Op::Shift(operand(a), by),
+            Op::Unary(op, a) => Op::Unary(op, operand(a)),
+            Op::Binary(op, a, b) => Op::Binary(op, operand(a), operand(b)),
+            Op::Fma(a, b, c) => Op::Fma(operand(a), operand(b), operand(c)),
+            Op::Select(a, b, c) => Op::Select(operand(a), operand(b), operand(c)),
+            Op::Cast(a) => Op::Cast(operand(a)),
+            Op::InRange { index, len, site } => Op::InRange { index: operand(index), len, site },
+            Op::Element(i, index) => Op::Element(input(i), operand(index)),
+            Op::Random(seed) => Op::Random(operand(seed)),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Graph<I> {
+    nodes: IndexSet<Node<I>, FxBuildHasher>,
+}
+
+impl<I> Default for Graph<I> {
+    fn default() -> Self {
+        Self { nodes: IndexSet::default() }
+    }
+}
+
+impl<I> Index<NodeId> for Graph<I> {
+    type Output = Node<I>;
+
+    fn index(&self, id: NodeId) -> &Node<I> {
+        &self.nodes[id.0 as usize]
+    }
+}
+
+impl<I: Copy + Eq + Hash> Graph<I> {
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = (NodeId, &Node<I>)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
+    }
+
+    /// Adds a node. Shifts of shifts merge, and a shift that changes nothing disappears.
+    pub fn add(&mut self, mut node: Node<I>) -> NodeId {
+        if let Op::Shift(of, by) = node.op {
+            let (of, by) = match self[of].op {
+                Op::Shift(inner, first) => (inner, add_offsets(first, by)),
+                _ => (of, by),
+            };
+            if by == [0; MAX_AXES] || matches!(self[of].op, Op::Constant(_)) {
+                return of;
+            }
+            node = Node { op: Op::Shift(of, by), ..self[of] };
+        }
+        NodeId(self.nodes.insert_full(node).0 as u32)
+    }
+
+    /// Adds an operation whose rounding is settled.
+    pub fn exact(&mut self, op: Op<I>, ty: Type) -> NodeId {
+        self.add(Node { op, ty, flexible: false })
+    }
+
+    pub fn constant(&mut self, value: impl Into<Scalar>) -> NodeId {
+        let value = value.into();
+        self.exact(Op::Constant(value), value.ty)
+    }
+
+    pub fn shift(&mut self, of: NodeId, by: Offset) -> NodeId {
+        self.exact(Op::Shift(of, by), self[of].ty)
+    }
+
+    pub fn binary(&mut self, op: Binary, a: NodeId, b: NodeId) -> NodeId {
+        self.exact(Op::Binary(op, a, b), op.result_type(self[a].ty))
+    }
+
+    pub fn select(&mut self, condition: NodeId, then: NodeId, otherwise: NodeId) -> NodeId {
+        self.exact(Op::Select(condition, then, otherwise), self[then].ty)
+    }
+
+    /// Every node that the roots use, once for each offset at which it is used, with the shifts
+    /// themselves resolved. Operands come before their users.
+    pub fn instances(&self, roots: &[NodeId]) -> Vec<(NodeId, Offset)> {
+        let (mut seen, mut order) = (FxHashSet::default(), Vec::new());
+        let mut stack: Vec<_> =
+            roots.iter().rev().map(|&root| (self.resolve(root, [0; MAX_AXES]), false)).collect();
+        while let Some((instance, finished)) = stack.pop() {
+            if finished {
+                order.push(instance);
+            } else if seen.insert(instance) {
+                stack.push((instance, true));
+                let first = stack.len();
+                let operands = self[instance.0].op.operands();
+                stack.extend(operands.map(|operand| (self.resolve(operand, instance.1), false)));
+                stack[first..].reverse();
+            }
+        }
+        order
+    }
+
+    /// Looks through a shift.
+    pub fn resolve(&self, id: NodeId, at: Offset) -> (NodeId, Offset) {
+        match self[id].op {
+            Op::Shift(of, by) => (of, add_offsets(at, by)),
+            Op::Constant(_) => (id, [0; MAX_AXES]),
+            _ => (id, at),
+        }
+    }
+}
+
+pub fn add_offsets(a: Offset, b: Offset) -> Offset {
+    std::array::from_fn(|axis| a[axis].saturating_add(b[axis]))
+}

@@ -1,0 +1,65 @@
+//! The checked program: what the interpreter evaluates and the lowering starts from.
+
+mod graph;
+
+pub use graph::{Graph, Node, NodeId, Offset, Op, add_offsets};
+use stencilc_plan::{Array, FieldId, Program, Site, Slot};
+
+/// Every function, procedure and stencil call is inlined, and every constant folded. The lists are
+/// indexed by the ids that `program` uses.
+#[derive(Clone, Debug, Default)]
+pub struct Checked {
+    pub program: Program,
+    pub graph: Graph<Input>,
+    /// For each field, axis of its grid and side: the expression of a `constant` or `antisymmetric`
+    /// rule for each component, in the field's type, or nothing. They read no input. That of an
+    /// `antisymmetric` rule is `2e`, with the wall's coordinate already put in.
+    pub boundaries: Vec<Vec<[Vec<NodeId>; 2]>>,
+    pub steps: Vec<Stencil>,
+    /// Each reduction's term, in the reducer's result type.
+    pub reductions: Vec<NodeId>,
+    /// Each view's values, row-major, in its element type.
+    pub views: Vec<Vec<NodeId>>,
+}
+
+/// What a cell's expression takes from outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Input {
+    /// A run scalar. Arithmetic and casts on scalars alone are done by the control program.
+    Slot(Slot),
+    /// A component's value from before the stencil.
+    Read(FieldId, usize),
+    /// The assignment's own target, after the stencil's earlier lines: the left side of `+=`. It is
+    /// never shifted, and is used only where an earlier line assigns that component.
+    Pending(FieldId, usize),
+    /// The subject of `Op::Element`.
+    Array(Array),
+}
+
+/// One call of a stencil, or one assignment in `run`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stencil {
+    /// The stencil's name, or `assign_` and the field's.
+    pub name: String,
+    pub site: Site,
+    pub assignments: Vec<Assignment>,
+    /// All targets of a sweep are on one space; the checker makes any other a loop of plain steps.
+    pub sweep: Option<Sweep>,
+    pub with_ghosts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Sweep {
+    pub axis: usize,
+    pub backward: bool,
+}
+
+/// `field[component, selection] = value`, on the field's space and in its type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Assignment {
+    pub field: FieldId,
+    pub component: usize,
+    /// An index into the selections of the one `Action::Step` that runs this stencil.
+    pub selection: usize,
+    pub value: NodeId,
+}

@@ -1,0 +1,252 @@
+//! The control program: three-address scalar code around steps, reductions and output.
+//!
+//! Invariant: all ranks reach the same statements in the same order, except within an `If` on a
+//! per-rank value, which holds only statements that need no other rank.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Binary, BufferId, ExchangeId, FieldId, ReductionId, Scalar, Site, Slot, StepId, TableId, Unary,
+    ViewId,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Atom {
+    Constant(Scalar),
+    Slot(Slot),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub site: Site,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    Set(Slot, Compute),
+    SetText(Slot, Text),
+    If {
+        condition: Atom,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
+    /// Runs until `Break`.
+    Loop(Vec<Statement>),
+    /// Counts `counter` through `from..to`. The body changes neither `counter` nor `to`.
+    For {
+        counter: Slot,
+        from: Atom,
+        to: Atom,
+        body: Vec<Statement>,
+    },
+    Break,
+    /// Fails with `message` unless `condition` holds. It needs no other rank, and guards what the
+    /// other statements take for granted: indices, roots and selections in range, and so on.
+    Require {
+        condition: Atom,
+        message: Text,
+        help: Option<String>,
+    },
+    /// If `condition` is false on any rank, all ranks run `prepare`, which computes what `message`
+    /// shows, and stop with the message of the lowest such rank.
+    Assert {
+        condition: Atom,
+        per_rank: bool,
+        prepare: Vec<Statement>,
+        message: Text,
+    },
+    Print {
+        text: Text,
+        each: bool,
+    },
+
+    /// Runs a stencil. `selections` has one entry for each of its assignments' distinct selections.
+    Step {
+        step: StepId,
+        selections: Vec<Selection>,
+    },
+    /// Two fields of one type, space and manual halo trade values.
+    Swap(FieldId, FieldId),
+    Exchange(ExchangeId),
+    /// `target` has the reducer's result type. `min` and `max` fail on no cells.
+    Reduce {
+        target: Slot,
+        reduction: ReductionId,
+        selection: Selection,
+    },
+    /// Reads the one selected cell of a view into `targets`, on every rank.
+    Probe {
+        targets: Vec<Slot>,
+        view: ViewId,
+        selection: Selection,
+    },
+
+    /// Sets every element of `to` to `value`, which has the buffer's type.
+    Fill {
+        to: Slice,
+        value: Atom,
+    },
+    /// `values` have the buffer's type, and are as many as `to` has elements.
+    Write {
+        to: Slice,
+        values: Vec<Atom>,
+    },
+    /// Copies as many elements as `to` has, cast to its type. The two may overlap.
+    Copy {
+        to: Slice,
+        from: Array,
+        start: Atom,
+    },
+    /// `send` and `receive` have one type and fitting counts; they may overlap.
+    Collective {
+        kind: Collective,
+        send: Slice,
+        receive: Slice,
+        root: Atom,
+    },
+
+    Load {
+        target: LoadTarget,
+        path: Text,
+    },
+    Save {
+        items: Vec<Labelled>,
+        path: Text,
+    },
+    Append {
+        items: Vec<Labelled>,
+        path: Text,
+    },
+    /// `place` and the keys of `live` derive from the source text alone (positions, chains of calls,
+    /// turns of unrolled loops), so that a later release finds them again. No slot but those in
+    /// `live`, which include the counters and bounds of the loops around, is read after this
+    /// statement before it is set.
+    Checkpoint {
+        path: Text,
+        place: String,
+        live: Vec<(String, Slot)>,
+    },
+}
+
+/// Operands have the types that `arithmetic` asks for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Compute {
+    /// The atom, cast to the slot's type.
+    Cast(Atom),
+    Unary(Unary, Atom),
+    Binary(Binary, Atom, Atom),
+    Fma(Atom, Atom, Atom),
+    /// An element, by its flat index.
+    Element(Array, Atom),
+    /// One of the atoms, by its index.
+    Choose(Vec<Atom>, Atom),
+    Rank,
+    Clock,
+}
+
+/// A flat, row-major array of scalars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Array {
+    Buffer(BufferId),
+    Table(TableId),
+    /// `storage(field)`.
+    Storage(FieldId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    pub buffer: BufferId,
+    pub start: Atom,
+    pub count: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Collective {
+    Reduce(Operator),
+    AllReduce(Operator),
+    Scan(Operator),
+    ExScan(Operator),
+    Gather,
+    AllGather,
+    Scatter,
+    Broadcast,
+    AllToAll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Operator {
+    Sum,
+    Product,
+    Min,
+    Max,
+}
+
+/// Cells in global coordinates, the same on all ranks: inside the grid, or none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Selection {
+    /// For each axis of the grid; `0..1` where the space lacks the axis.
+    pub ranges: Vec<Range>,
+    /// Each rank takes just its own block of them, and keeps the result. Never set in a step.
+    pub own: bool,
+}
+
+/// `I64` bounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Range {
+    pub lo: Atom,
+    pub hi: Atom,
+    /// Whether outputs leave the axis out of their shape: it is fixed by `=`, or absent.
+    pub fixed: bool,
+}
+
+pub type Text = Vec<Piece>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Piece {
+    Literal(String),
+    /// `spec` is a Python format spec, maybe empty, that suits the item's type.
+    Value { item: Item, spec: String },
+}
+
+/// Something to print, save or append.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Item {
+    Scalar(Atom),
+    Text(Text),
+    TextSlot(Slot),
+    List(Vec<Item>),
+    Array { array: Array, start: Atom, shape: Vec<usize> },
+    Cells { view: ViewId, selection: Selection },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Labelled {
+    /// The label given, or else the item's source text.
+    pub label: String,
+    pub item: Item,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LoadTarget {
+    Field(FieldId),
+    Buffer(BufferId),
+}
+
+impl Statement {
+    /// Calls `visit` on each statement, nested ones too, with the number of loops around it.
+    pub fn walk<'a>(body: &'a [Self], loops: usize, visit: &mut impl FnMut(&'a Self, usize)) {
+        for statement in body {
+            visit(statement, loops);
+            match &statement.action {
+                Action::If { then, otherwise, .. } => {
+                    Self::walk(then, loops, visit);
+                    Self::walk(otherwise, loops, visit);
+                }
+                Action::Loop(body) | Action::For { body, .. } => Self::walk(body, loops + 1, visit),
+                Action::Assert { prepare, .. } => Self::walk(prepare, loops, visit),
+                _ => {}
+            }
+        }
+    }
+}

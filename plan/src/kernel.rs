@@ -1,0 +1,102 @@
+//! How kernels are called.
+//!
+//! Every argument is one 64-bit word: an address, an integer, or `Scalar::bits`. A GPU kernel takes
+//! them as `.u64` parameters, a host kernel as an array.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CellBox, KernelId, MAX_AXES, Point, Result};
+
+pub type HostKernel = unsafe extern "C" fn(words: *const u64);
+
+/// Where the runtime gets code: the compiler, or a built directory. Host code stays valid for as
+/// long as this lives.
+pub trait KernelSource {
+    /// A module with at least these kernels, for a GPU of this compute capability (90 for 9.0).
+    fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String>;
+    fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>>;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kernel {
+    /// The PTX entry.
+    pub name: String,
+    /// The GPU's block size. Grids and blocks are one-dimensional.
+    pub threads: u32,
+    /// Whether the run is expected to need it, so that it is best compiled beforehand.
+    pub expected: bool,
+    pub shape: KernelShape,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum KernelShape {
+    Cells(Tiling),
+    /// Works through a table of [`Region`]s. Its words are the table's address, the address of the
+    /// linear memory (0 if it has none), and then those of its fields. A GPU launch has one block
+    /// for each region; a host call does the first region of the table only.
+    Regions,
+}
+
+/// A kernel over a box of cells. For each of the grid's `axes` in turn it takes three words: the
+/// box's `lo` and `hi` in local coordinates, and the block's first global coordinate. The launch's
+/// operands follow.
+///
+/// On the GPU a launch has [`Tiling::blocks`] blocks. On the host a call takes any box of at most
+/// [`MAX_HOST_CELLS`] cells (more for what is no reduction); tiles are what fits the caches, and
+/// threads may cut them further, along any axis but `serial`, preferably the first of `order`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tiling {
+    pub axes: usize,
+    /// Tiles begin at multiples of this size, in local coordinates. 1 beyond the grid's axes.
+    pub tile: Point,
+    /// The axes of the space, from the outermost loop to the innermost.
+    pub order: Vec<usize>,
+    /// A sweep's axis. A box always spans it whole, and its tile is the extent.
+    pub serial: Option<usize>,
+    /// A reduction writes one `Partial` for each GPU block or host call.
+    pub reduces: bool,
+}
+
+pub const MAX_HOST_CELLS: i64 = 1 << 21;
+
+impl Tiling {
+    /// How many tiles a box that is not empty touches along an axis.
+    pub fn tiles_along(&self, cells: &CellBox, axis: usize) -> i64 {
+        let tile = |cell: i64| cell.div_euclid(self.tile[axis]);
+        tile(cells.hi[axis] - 1) - tile(cells.lo[axis]) + 1
+    }
+
+    /// The GPU blocks to launch. Those of a reduction take several tiles each, but few enough that
+    /// a thread's digit sums stay exact.
+    pub fn blocks(&self, cells: &CellBox) -> i64 {
+        let tiles: i64 = (0..MAX_AXES).map(|axis| self.tiles_along(cells, axis)).product();
+        if self.reduces { tiles.min(2048).max(tiles / 4096 + 1) } else { tiles }
+    }
+}
+
+/// One entry of a region kernel's table: a box of one component of one of its fields. For each
+/// `i` in `0..extent` there is the field's cell `start + step * i`, in local coordinates, and:
+///
+/// | kernel | does | `other` is |
+/// | --- | --- | --- |
+/// | pack | `linear[offset + other · i] = cell` | strides in bytes |
+/// | unpack | `cell = combine(cell, linear[offset + other · i])` | strides in bytes |
+/// | copy | `to[other + i] = cell`; each field has two words, `from` and `to` | a local start |
+/// | boundary | applies the rules to the ghost `cell` | the block's first global cell |
+///
+/// No two regions of a launch write the same cell, and none reads what another writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Region {
+    /// The position among the kernel's fields.
+    pub field: i64,
+    pub component: i64,
+    /// In bytes, a multiple of the element's size.
+    pub offset: i64,
+    /// From 1 up, with a product below 2^31; 1 on axes that the field lacks.
+    pub extent: Point,
+    pub start: Point,
+    /// 1, or -1 for a mirror, or 0 for a repeated edge.
+    pub step: Point,
+    pub other: Point,
+}

@@ -1,0 +1,76 @@
+//! The seams between the control program, whatever holds the fields, and the other ranks.
+
+use crate::{
+    BufferId, CellBox, Collective, ExchangeId, FieldId, Partial, ReductionId, Result, Scalar,
+    StepId, Type, ViewId,
+};
+
+/// One rank's fields and buffers, and the per-cell work on them.
+///
+/// Boxes are in global coordinates. `slots` holds the control program's variables, by `Slot`.
+/// Dense data is little-endian and row-major over the box, with the components last.
+/// All ranks call the methods marked *collective* together, with the same ids and boxes.
+pub trait Machine {
+    /// Collective.
+    fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()>;
+    /// Collective.
+    fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()>;
+    /// Collective.
+    fn exchange(&mut self, exchange: ExchangeId) -> Result<()>;
+    /// Collective. Reduces the part of `cells` that lies in this rank's block.
+    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial>;
+    /// Collective. Gets ready for `read_view` on any part of `cells`.
+    fn prepare_view(&mut self, view: ViewId, cells: &CellBox) -> Result<()>;
+    /// `cells` lie in this rank's block.
+    fn read_view(
+        &mut self,
+        view: ViewId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        dense: &mut [u8],
+    ) -> Result<()>;
+
+    /// `cells` lie in this rank's block or its manual halo, where coordinates do not wrap.
+    fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()>;
+    /// Like `read_field`. `field_written` follows the last write.
+    fn write_field(&mut self, field: FieldId, cells: &CellBox, dense: &[u8]) -> Result<()>;
+    /// Collective.
+    fn field_written(&mut self, field: FieldId) -> Result<()>;
+    /// Reads elements of `storage(field)` from `start` on.
+    fn read_storage(&mut self, field: FieldId, start: usize, dense: &mut [u8]) -> Result<()>;
+
+    fn read_buffer(&mut self, buffer: BufferId, start: usize, dense: &mut [u8]) -> Result<()>;
+    fn write_buffer(&mut self, buffer: BufferId, start: usize, dense: &[u8]) -> Result<()>;
+    /// Collective.
+    fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()>;
+
+    /// Waits until this rank's device has done all earlier work.
+    fn finish(&mut self) -> Result<()>;
+}
+
+/// Consecutive elements of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub buffer: BufferId,
+    pub start: usize,
+    pub count: usize,
+}
+
+/// The ranks of a run, for host data. A call fails, and never hangs, if another rank has failed.
+pub trait Ranks {
+    fn rank(&self) -> usize;
+    fn count(&self) -> usize;
+    /// Every rank's bytes, which may differ in length, on every rank.
+    fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
+    /// Every rank's bytes on rank 0, and nothing on the others.
+    fn gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
+    /// A collective of the language. A rank that receives nothing keeps its `receive`.
+    fn collective(
+        &self,
+        kind: Collective,
+        element: Type,
+        send: &[u8],
+        receive: &mut [u8],
+        root: usize,
+    ) -> Result<()>;
+}

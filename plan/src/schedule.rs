@@ -1,0 +1,155 @@
+//! How one kind of device carries out a program: memory, launches and the ghost cells they need.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Array, FieldId, Kernel, KernelId, Point, Program, Site, Slot, Space, Storage, StorageId};
+
+/// The lists are indexed by the ids of the program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub program: Program,
+    pub storages: Vec<Storage>,
+    /// For each storage, how many allocations beyond its fields' the steps need at once.
+    pub spares: Vec<usize>,
+    pub fields: Vec<FieldPlan>,
+    pub kernels: Vec<Kernel>,
+    pub steps: Vec<Step>,
+    pub reductions: Vec<Query>,
+    pub views: Vec<Query>,
+    /// A mover whose fields are the exchange's lines, one for one. Its unpack kernel combines as
+    /// the line says; its copy kernel always copies.
+    pub exchanges: Vec<Mover>,
+    /// For each pair of fields that is swapped but stored differently, a step that swaps the
+    /// values, on the one selection of all cells. Other fields just trade allocations.
+    pub swaps: Vec<([FieldId; 2], Step)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldPlan {
+    pub storage: StorageId,
+    /// Moves this field alone.
+    pub mover: Mover,
+    /// Present if the field has ghost layers and a `constant` or `antisymmetric` rule.
+    ///
+    /// Every ghost cell derives from at most one cell of the grid: wrap or mirror each coordinate,
+    /// again and again if need be, until it is inside or meets a `constant` side. Once that cell
+    /// has been copied into the ghost cell, this region kernel finishes a ghost cell that met an
+    /// `antisymmetric` side, and must run on it exactly once. For one that met a `constant` side
+    /// nothing need be copied, and the kernel writes the same value every time. Fields with the
+    /// same kernel have the same such values.
+    pub boundary: Option<KernelId>,
+}
+
+/// The region kernels for a list of fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mover {
+    pub fields: Vec<FieldId>,
+    pub pack: KernelId,
+    pub unpack: KernelId,
+    pub copy: KernelId,
+}
+
+/// Refresh the ghost cells that all launches need, prepare the staged fields, run the launches in
+/// order, and commit the staged fields. Fields that are written but not staged change in place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub launches: Vec<Launch>,
+    pub staged: Vec<Staged>,
+    /// Covers the fields in the launches' needs, if there are any.
+    pub mover: Option<Mover>,
+}
+
+/// A field whose new values go to a second allocation, `Operand::Next`.
+///
+/// For each component, every cell outside the box of the first launch that writes it is carried
+/// over from the current allocation before the launches; then the two trade places. A field without
+/// heirs may instead be carried within the launches' bounding box only, which is then copied back.
+/// A manual field's ghost cells are cells like the others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Staged {
+    pub field: FieldId,
+    /// `p = old(u); q = old(p)` gives `u` the heirs `[p, q]`: each takes the allocation of the one
+    /// before, and the last one's is freed. They share a storage, and no launch writes them.
+    pub heirs: Vec<FieldId>,
+    /// Whether `Next` is the last heir's allocation, and not a spare one.
+    pub reuses_last_heir: bool,
+}
+
+/// A reduction or a view.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Query {
+    pub launch: Launch,
+    pub mover: Option<Mover>,
+}
+
+/// A cell kernel on this rank's part of a selection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub kernel: KernelId,
+    pub space: Space,
+    /// An index into the statement's selections; `None` for all cells. A query has `Some(0)`.
+    pub selection: Option<usize>,
+    /// `with ghosts`: the box grows by this much on every side.
+    pub margin: i64,
+    pub operands: Vec<Operand>,
+    pub needs: Vec<Need>,
+    /// How far the launch reads fields with needs, toward the low and the high side.
+    pub reach: [Point; 2],
+    /// Fields and components.
+    pub writes: Vec<(FieldId, usize)>,
+    /// The indices that the kernel checks, if it has a `Status` operand.
+    pub checks: Vec<IndexCheck>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Operand {
+    /// The address of a field's allocation.
+    Current(FieldId),
+    Next(FieldId),
+    /// The address of the array's first element.
+    Array(Array),
+    Scalar(Slot),
+    /// The address of a word that is 0 until an index is out of range; see [`IndexCheck::decode`].
+    Status,
+    /// The address of a reduction's partials, or of a view's dense data.
+    Output,
+    /// For a view: a cell's values begin at element `OutputStart + sum of local * OutputStride`.
+    OutputStart,
+    OutputStride(usize),
+}
+
+/// One ghost region that a launch reads. Manual fields have no needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Need {
+    pub field: FieldId,
+    pub component: usize,
+    /// Along each axis: `-d` for `d` layers below the block, `d` for `d` layers above it, 0 for
+    /// the block's own extent. Cells beyond a side without a rule are never read.
+    pub depth: Point,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexCheck {
+    pub site: Site,
+    pub len: i64,
+}
+
+impl IndexCheck {
+    /// A status holds the check's number, from 1, above this many bits of biased, clamped index.
+    pub const INDEX_BITS: u32 = 44;
+    pub const BIAS: i64 = 1 << (Self::INDEX_BITS - 1);
+
+    /// The position in `Launch::checks` and the index at fault.
+    pub fn decode(status: u64) -> Option<(usize, i64)> {
+        let check = (status >> Self::INDEX_BITS).checked_sub(1)?;
+        Some((check as usize, (status & ((1 << Self::INDEX_BITS) - 1)) as i64 - Self::BIAS))
+    }
+
+    pub fn failure(&self, index: i64) -> Box<crate::Diagnostic> {
+        let message = format!("index {index} is outside a list of {} items", self.len);
+        crate::Diagnostic::error(message)
+            .label(self.site, "a cell computes this index")
+            .help("clamp it with `min` and `max`; a per-cell `if` evaluates both of its branches")
+    }
+}

@@ -1,0 +1,144 @@
+//! Grids, their division among ranks, and boxes of cells.
+
+use serde::{Deserialize, Serialize};
+
+use crate::GridId;
+
+pub const MAX_AXES: usize = 8;
+
+/// A position or a distance, by the grid's axes. Entries beyond them are 0.
+pub type Point = [i64; MAX_AXES];
+
+/// The cells `lo..hi`. Axes that the grid or space lacks run over `0..1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CellBox {
+    pub lo: Point,
+    pub hi: Point,
+}
+
+impl CellBox {
+    pub const UNIT: Self = Self { lo: [0; MAX_AXES], hi: [1; MAX_AXES] };
+
+    pub fn extent(&self, axis: usize) -> i64 {
+        (self.hi[axis] - self.lo[axis]).max(0)
+    }
+
+    pub fn cells(&self) -> i64 {
+        (0..MAX_AXES).map(|axis| self.extent(axis)).product()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        (0..MAX_AXES).any(|axis| self.hi[axis] <= self.lo[axis])
+    }
+
+    pub fn intersect(&self, other: &Self) -> Self {
+        Self {
+            lo: std::array::from_fn(|axis| self.lo[axis].max(other.lo[axis])),
+            hi: std::array::from_fn(|axis| self.hi[axis].min(other.hi[axis])),
+        }
+    }
+
+    pub fn shifted(&self, by: &Point) -> Self {
+        Self {
+            lo: std::array::from_fn(|axis| self.lo[axis] + by[axis]),
+            hi: std::array::from_fn(|axis| self.hi[axis] + by[axis]),
+        }
+    }
+
+    /// The same cells, counted from `origin`.
+    pub fn relative_to(&self, origin: &Point) -> Self {
+        self.shifted(&origin.map(|coordinate| -coordinate))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grid {
+    pub name: String,
+    pub axes: Vec<Axis>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Axis {
+    pub name: String,
+    pub extent: i64,
+    pub periodic: bool,
+    pub spacing: f64,
+    /// How many blocks the axis is divided into. Over a grid their product is the rank count.
+    pub blocks: i64,
+}
+
+impl Axis {
+    /// The first cell of a block; `block` may be one past the last.
+    pub fn block_start(&self, block: i64) -> i64 {
+        block * (self.extent / self.blocks) + block.min(self.extent % self.blocks)
+    }
+
+    /// The block that holds a cell of the grid.
+    pub fn block_of(&self, cell: i64) -> i64 {
+        let (size, larger) = (self.extent / self.blocks, self.extent % self.blocks);
+        if cell < larger * (size + 1) { cell / (size + 1) } else { (cell - larger) / size }
+    }
+
+    pub fn largest_block(&self) -> i64 {
+        self.block_start(1)
+    }
+}
+
+impl Grid {
+    /// Which block a rank has along each axis.
+    pub fn position(&self, rank: usize) -> Point {
+        let (mut position, mut rest) = ([0; MAX_AXES], rank as i64);
+        for (index, axis) in self.axes.iter().enumerate().rev() {
+            position[index] = rest % axis.blocks;
+            rest /= axis.blocks;
+        }
+        position
+    }
+
+    pub fn rank_at(&self, position: &Point) -> usize {
+        self.axes.iter().zip(position).fold(0, |rank, (axis, at)| rank * axis.blocks + at) as usize
+    }
+}
+
+/// Some or all axes of a grid. Ranks that differ only along the others hold the same cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Space {
+    pub grid: GridId,
+    /// Bit `a` is set if the grid's axis `a` is present.
+    pub mask: u8,
+}
+
+impl Space {
+    pub fn has(self, axis: usize) -> bool {
+        self.mask >> axis & 1 == 1
+    }
+
+    pub fn axes(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..MAX_AXES).filter(move |&axis| self.has(axis))
+    }
+
+    pub fn whole(self, grids: &[Grid]) -> CellBox {
+        let mut cells = CellBox::UNIT;
+        for axis in self.axes() {
+            cells.hi[axis] = grids[self.grid.0].axes[axis].extent;
+        }
+        cells
+    }
+
+    /// A rank's cells, in global coordinates.
+    pub fn block(self, grids: &[Grid], rank: usize) -> CellBox {
+        let grid = &grids[self.grid.0];
+        let (mut cells, position) = (CellBox::UNIT, grid.position(rank));
+        for axis in self.axes() {
+            cells.lo[axis] = grid.axes[axis].block_start(position[axis]);
+            cells.hi[axis] = grid.axes[axis].block_start(position[axis] + 1);
+        }
+        cells
+    }
+
+    /// Whether this rank is the first of those that hold its block, and so speaks for it.
+    pub fn is_primary(self, grids: &[Grid], rank: usize) -> bool {
+        let position = grids[self.grid.0].position(rank);
+        (0..MAX_AXES).all(|axis| self.has(axis) || position[axis] == 0)
+    }
+}
