@@ -206,7 +206,10 @@ pub type Text = Vec<Piece>;
 pub enum Piece {
     Literal(String),
     /// `spec` is a Python format spec, maybe empty, that suits the item's type.
-    Value { item: Item, spec: String },
+    Value {
+        item: Item,
+        spec: String,
+    },
 }
 
 /// Something to print, save or append.

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod control;
 mod diagnostic;
+pub mod format;
 mod ids;
 mod kernel;
 mod machine;

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, FieldId, Kernel, KernelId, Point, Program, Site, Slot, Space, Storage, StorageId};
+use crate::{
+    Array, FieldId, Kernel, KernelId, Point, Program, Site, Slot, Space, Storage, StorageId,
+};
 
 /// The lists are indexed by the ids of the program.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

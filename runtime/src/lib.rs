@@ -1,1 +1,3 @@
 //! Executes a plan on devices and ranks; internal to stencilc.
+
+pub mod execute;
