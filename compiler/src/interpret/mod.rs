@@ -1,0 +1,177 @@
+//! The reference interpreter: the language's meaning, evaluated as plainly as possible.
+//!
+//! Invariant: it shares nothing with simplification, lowering or the runtime's engine. Between two
+//! calls every rank holds the same, whole copy of each field whose ghost layers are inferred, and
+//! its own block, with ghost cells, of each manual field.
+
+mod boundary;
+mod evaluate;
+mod exchange;
+mod layout;
+mod patch;
+mod random;
+mod step;
+
+use stencilc_plan::{
+    BufferId, CellBox, Collective, ExchangeId, Field, FieldId, Machine, Partial, Ranks,
+    ReductionId, Result, Run, Scalar, Space, StepId, ViewId,
+};
+
+use self::evaluate::Formula;
+use self::patch::{Patch, zeroed};
+use crate::ir::Checked;
+
+pub struct Interpreter<'a> {
+    checked: &'a Checked,
+    ranks: &'a dyn Ranks,
+    fields: Vec<Patch>,
+    buffers: Vec<Vec<u8>>,
+}
+
+impl<'a> Interpreter<'a> {
+    /// Fails only for lack of memory.
+    pub fn new(checked: &'a Checked, ranks: &'a dyn Ranks) -> Result<Self> {
+        let program = &checked.program;
+        let mut interpreter = Self { checked, ranks, fields: Vec::new(), buffers: Vec::new() };
+        for field in &program.fields {
+            let cells = interpreter.held_cells(field, ranks.rank());
+            interpreter.fields.push(Patch::new(field, cells).map_err(|e| e.at(field.site))?);
+        }
+        for buffer in &program.buffers {
+            interpreter.buffers.push(zeroed(buffer.element_count() * buffer.element.bytes())?);
+        }
+        Ok(interpreter)
+    }
+
+    fn field(&self, field: FieldId) -> &'a Field {
+        &self.checked.program.fields[field.0]
+    }
+
+    fn block(&self, space: Space, rank: usize) -> CellBox {
+        space.block(&self.checked.program.grids, rank)
+    }
+
+    fn held_cells(&self, field: &Field, rank: usize) -> CellBox {
+        let Some(halo) = field.manual_halo else {
+            return field.space.whole(&self.checked.program.grids);
+        };
+        let mut cells = self.block(field.space, rank);
+        for axis in field.space.axes() {
+            cells.lo[axis] -= halo;
+            cells.hi[axis] += halo;
+        }
+        cells
+    }
+
+    /// Tells all ranks what each has written, within `cells`, to its block of a field.
+    fn share(&mut self, id: FieldId, cells: &CellBox) -> Result<()> {
+        let field = self.field(id);
+        if field.manual_halo.is_some() || self.ranks.count() == 1 {
+            return Ok(());
+        }
+        let own = cells.intersect(&self.block(field.space, self.ranks.rank()));
+        let parts = self.ranks.all_gather(&self.fields[id.0].cut(field, own)?.bytes)?;
+        for (rank, part) in parts.iter().enumerate() {
+            let theirs = cells.intersect(&self.block(field.space, rank));
+            self.fields[id.0].write(&theirs, part);
+        }
+        Ok(())
+    }
+
+    fn buffer_bytes(&mut self, buffer: BufferId, start: usize, bytes: usize) -> &mut [u8] {
+        let first = start * self.checked.program.buffers[buffer.0].element.bytes();
+        &mut self.buffers[buffer.0][first..first + bytes]
+    }
+}
+
+impl Machine for Interpreter<'_> {
+    fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()> {
+        self.run_stencil(&self.checked.steps[step.0], selections, slots)
+    }
+
+    fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
+        self.fields.swap(a.0, b.0);
+        Ok(())
+    }
+
+    fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
+        let lines = &self.checked.program.exchanges[exchange.0].lines;
+        lines.iter().try_for_each(|line| self.exchange_line(line))
+    }
+
+    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
+        let reduction = &self.checked.program.reductions[id.0];
+        let (space, reducer) = (reduction.space, reduction.reducer);
+        let cells = cells.intersect(&self.block(space, self.ranks.rank()));
+        let formula = Formula::new(self.checked, space, &[self.checked.reductions[id.0]], slots);
+        let mut total = reducer.empty();
+        formula.evaluate(self, &cells, None, |_, _, term| {
+            total = reducer.merge(total, reducer.of_term(term));
+        })?;
+        Ok(total)
+    }
+
+    fn prepare_view(&mut self, _: ViewId, _: &CellBox) -> Result<()> {
+        Ok(())
+    }
+
+    fn read_view(
+        &mut self,
+        id: ViewId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        dense: &mut [u8],
+    ) -> Result<()> {
+        let view = &self.checked.program.views[id.0];
+        let formula = Formula::new(self.checked, view.space, &self.checked.views[id.0], slots);
+        let mut position = 0;
+        formula.evaluate(self, cells, None, |_, _, value| {
+            value.write(&mut dense[position..]);
+            position += view.element.bytes();
+        })
+    }
+
+    fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()> {
+        self.fields[field.0].read(cells, dense);
+        Ok(())
+    }
+
+    fn write_field(&mut self, field: FieldId, cells: &CellBox, dense: &[u8]) -> Result<()> {
+        self.fields[field.0].write(cells, dense);
+        Ok(())
+    }
+
+    fn field_written(&mut self, field: FieldId) -> Result<()> {
+        self.share(field, &self.field(field).space.whole(&self.checked.program.grids))
+    }
+
+    fn read_storage(&mut self, field: FieldId, start: usize, dense: &mut [u8]) -> Result<()> {
+        let elements = dense.chunks_exact_mut(self.field(field).element.bytes());
+        for (position, element) in (start..).zip(elements) {
+            self.stored_element(field, position as i64)?.write(element);
+        }
+        Ok(())
+    }
+
+    fn read_buffer(&mut self, buffer: BufferId, start: usize, dense: &mut [u8]) -> Result<()> {
+        dense.copy_from_slice(self.buffer_bytes(buffer, start, dense.len()));
+        Ok(())
+    }
+
+    fn write_buffer(&mut self, buffer: BufferId, start: usize, dense: &[u8]) -> Result<()> {
+        self.buffer_bytes(buffer, start, dense.len()).copy_from_slice(dense);
+        Ok(())
+    }
+
+    fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()> {
+        let element = self.checked.program.buffers[send.buffer.0].element;
+        let (ranks, size) = (self.ranks, element.bytes());
+        let sent = self.buffer_bytes(send.buffer, send.start, send.count * size).to_vec();
+        let received = self.buffer_bytes(receive.buffer, receive.start, receive.count * size);
+        ranks.collective(kind, element, &sent, received, root)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
