@@ -131,8 +131,8 @@ fn device_attribute(attribute: u32, ordinal: u32) -> Outcome<u32> {
         75 => settings.capability / 10,
         76 => settings.capability % 10,
         81 | 97 => settings.max_shared_bytes() as u32,
-        106 => 32,    // MAX_BLOCKS_PER_MULTIPROCESSOR
-        1..=130 => 0, // Every other feature is absent.
+        106 => 32,                                // MAX_BLOCKS_PER_MULTIPROCESSOR
+        _ if (1..=130).contains(&attribute) => 0, // Every other feature is absent.
         _ => return Err(Status::InvalidValue.because(format!("unknown attribute {attribute}"))),
     })
 }

@@ -115,8 +115,8 @@ impl Context {
                 self.write(to, &bytes)
             }
             Work::UploadStaged { to, ref bytes } => self.write(to, bytes),
-            // SAFETY: the memory is page-locked, and freeing that first completes all work.
             Work::Upload { to, host, size } => {
+                // SAFETY: the memory is page-locked, and freeing that first completes all work.
                 self.write(to, unsafe { std::slice::from_raw_parts(host as *const u8, size) })
             }
             Work::Download { host, from, size } => {
