@@ -1,9 +1,27 @@
 //! Runs the control program on a machine.
+//!
+//! Invariant: all of a run's own state is its slots and the index of its next instruction, so a
+//! checkpoint can hold it.
+
+mod actions;
+mod code;
+mod items;
+mod record;
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Instant;
 
-use stencilc_plan::{Diagnostic, Machine, Program, Ranks, Result};
+use stencilc_plan::{
+    Atom, CellBox, Diagnostic, Machine, Program, Ranks, Result, Scalar, Slot, Text,
+};
+
+use crate::files::{self, Context, Files};
+use code::Instruction;
+pub use record::Record;
+use record::Replay;
+
+const CLOSED_OUTPUT: &str = "the reader of the output has gone";
 
 pub struct Options<'a> {
     /// Where rank 0 prints.
@@ -18,11 +36,150 @@ pub struct Options<'a> {
     pub record: bool,
 }
 
-/// What one rank of a run took from outside the program.
-#[derive(Debug, Default)]
-pub struct Record {}
-
 /// Collective. Runs `program` to its end, and waits for the device.
-pub fn execute(_: &Program, _: &mut dyn Machine, _: &dyn Ranks, _: Options) -> Result<Record> {
-    Err(Diagnostic::error("running a program is not supported yet"))
+pub fn execute(
+    program: &Program,
+    machine: &mut dyn Machine,
+    ranks: &dyn Ranks,
+    options: Options,
+) -> Result<Record> {
+    let code = code::flatten(&program.body);
+    let mut executor = Executor {
+        context: Context::new(program, machine, ranks),
+        files: Files::default(),
+        output: options.output,
+        strict_fp: options.strict_fp,
+        record: options.record.then(Record::default),
+        replay: options.replay.map(Replay::new),
+        started: Instant::now(),
+        earlier_seconds: 0.0,
+        has_read_clock: false,
+        selections: Vec::new(),
+    };
+    let start = match (&mut executor.replay, options.resume) {
+        (Some(replay), _) => replay.start(&mut executor.context)?,
+        (None, Some(folder)) => executor.resume(&code, folder)?,
+        (None, None) => 0,
+    };
+    executor.run(&code, start)?;
+    executor.context.machine.finish()?;
+    Ok(executor.record.unwrap_or_default())
+}
+
+/// Whether a run ended because it printed into a closed pipe, which calls for no message.
+pub fn is_closed_output(fault: &Diagnostic) -> bool {
+    fault.message == CLOSED_OUTPUT
+}
+
+struct Executor<'a> {
+    context: Context<'a>,
+    files: Files,
+    output: &'a mut dyn Write,
+    strict_fp: bool,
+    record: Option<Record>,
+    replay: Option<Replay<'a>>,
+    started: Instant,
+    /// The clock at the checkpoint that the run resumed from.
+    earlier_seconds: f64,
+    has_read_clock: bool,
+    /// The boxes of the current step, kept for their memory.
+    selections: Vec<CellBox>,
+}
+
+impl Executor<'_> {
+    fn resume(&mut self, code: &[Instruction], folder: &Path) -> Result<usize> {
+        let resumption = files::resume(&mut self.context, folder, self.strict_fp)?;
+        let start = code::after_checkpoint(code, &resumption.place)
+            .ok_or_else(|| Diagnostic::bug("the executor", "a checkpoint was not flattened"))?;
+        self.files = resumption.files;
+        self.earlier_seconds = resumption.clock;
+        self.has_read_clock = resumption.clock > 0.0;
+        if let Some(record) = &mut self.record {
+            record.keep_start(&mut self.context, start)?;
+        }
+        Ok(start)
+    }
+
+    fn run(&mut self, code: &[Instruction], mut next: usize) -> Result<()> {
+        let mut failed_rank = None;
+        while let Some(instruction) = code.get(next) {
+            next += 1;
+            match *instruction {
+                Instruction::Do(statement) => {
+                    self.act(&statement.action).map_err(|fault| fault.at(statement.site))?;
+                }
+                Instruction::Jump(target) => next = target,
+                Instruction::JumpUnless(condition, target) => {
+                    if !self.value(condition).is_true() {
+                        next = target;
+                    }
+                }
+                Instruction::Enter { counter, from, to, exit } => {
+                    if !self.count(counter, self.value(from).as_i64(), to) {
+                        next = exit;
+                    }
+                }
+                Instruction::Next { counter, to, body } => {
+                    if self.count(counter, self.context.slots[counter.0].as_i64() + 1, to) {
+                        next = body;
+                    }
+                }
+                Instruction::Check { condition, per_rank, passed, site } => {
+                    let mut holds = self.value(condition).is_true();
+                    if per_rank && self.context.ranks.count() > 1 {
+                        let verdicts =
+                            self.context.pool(Ok(holds)).map_err(|fault| fault.at(site))?;
+                        failed_rank = verdicts.iter().position(|holds| !holds);
+                        holds = failed_rank.is_none();
+                    }
+                    if holds {
+                        next = passed;
+                    }
+                }
+                Instruction::Fail { message, site } => {
+                    let message = self.message_of(failed_rank.unwrap_or(0), message);
+                    let remark =
+                        failed_rank.map(|rank| format!("on rank {rank}")).unwrap_or_default();
+                    return Err(Diagnostic::error(message?).label(site, remark));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets a loop's counter, and says whether that turn is to run.
+    fn count(&mut self, counter: Slot, turn: i64, to: Atom) -> bool {
+        self.set(counter, turn.into());
+        turn < self.value(to).as_i64()
+    }
+
+    /// Collective. The text as one rank sees it.
+    fn message_of(&mut self, rank: usize, message: &Text) -> Result<String> {
+        let mine = self.render(message)?.text;
+        Ok(self.context.pool(Ok(mine))?.swap_remove(rank))
+    }
+
+    fn seconds(&self) -> f64 {
+        self.earlier_seconds + self.started.elapsed().as_secs_f64()
+    }
+
+    #[inline]
+    fn value(&self, atom: Atom) -> Scalar {
+        match atom {
+            Atom::Constant(value) => value,
+            Atom::Slot(slot) => self.context.slots[slot.0],
+        }
+    }
+
+    /// A `Require` has checked the range.
+    fn index(&self, atom: Atom) -> usize {
+        self.value(atom).as_i64() as usize
+    }
+
+    /// A slot keeps its type.
+    #[inline]
+    fn set(&mut self, slot: Slot, value: Scalar) {
+        let held = &mut self.context.slots[slot.0];
+        *held = if held.ty == value.ty { value } else { value.cast(held.ty) };
+    }
 }

@@ -1,0 +1,221 @@
+//! Carries out single statements.
+
+use std::io;
+use std::path::Path;
+
+use stencilc_plan::{
+    Action, Array, Atom, CellBox, Compute, Diagnostic, LoadTarget, PARTIAL_WORDS, Partial,
+    ReductionId, Result, Run, Scalar, Selection, Slice, Slot, Text, ViewId, fma,
+};
+
+use super::{CLOSED_OUTPUT, Executor};
+use crate::files::{self, Data, Progress};
+
+impl Executor<'_> {
+    /// The statements of a time loop come first, and allocate nothing.
+    #[inline]
+    pub(super) fn act(&mut self, action: &Action) -> Result<()> {
+        match action {
+            Action::Set(slot, compute) => {
+                let value = self.compute(compute)?;
+                self.set(*slot, value);
+                Ok(())
+            }
+            Action::Step { step, selections } => {
+                self.selections.clear();
+                for selection in selections {
+                    self.selections.push(self.cells(selection));
+                }
+                self.context.machine.step(*step, &self.selections, &self.context.slots)
+            }
+            Action::Swap(a, b) => self.context.machine.swap(*a, *b),
+            Action::Exchange(exchange) => self.context.machine.exchange(*exchange),
+            Action::Require { condition, .. } if self.value(*condition).is_true() => Ok(()),
+            _ => self.act_slowly(action),
+        }
+    }
+
+    #[inline(never)]
+    fn act_slowly(&mut self, action: &Action) -> Result<()> {
+        match action {
+            Action::SetText(slot, text) => self.context.texts[slot.0] = self.render(text)?,
+            Action::Require { message, help, .. } => {
+                let message = self.render(message)?.text;
+                return Err(Box::new(Diagnostic {
+                    message,
+                    labels: Vec::new(),
+                    help: help.clone(),
+                }));
+            }
+            Action::Reduce { target, reduction, selection } => {
+                let value = self.reduce(*reduction, selection)?;
+                self.set(*target, value);
+            }
+            Action::Probe { targets, view, selection } => self.probe(targets, *view, selection)?,
+            Action::Fill { to, value } => {
+                let value = self.value(*value);
+                self.fill(to, |_, _| value)?;
+            }
+            Action::Write { to, values } => {
+                self.fill(to, |this, index| this.value(values[index]))?
+            }
+            Action::Copy { to, from, start } => self.copy(to, *from, *start)?,
+            Action::Collective { kind, send, receive, root } => {
+                let (send, receive, root) =
+                    (self.run_of(send), self.run_of(receive), self.index(*root));
+                self.context.machine.collective(*kind, send, receive, root)?;
+            }
+            Action::Load { target, path } => self.load(*target, path)?,
+            Action::Print { .. }
+            | Action::Save { .. }
+            | Action::Append { .. }
+            | Action::Checkpoint { .. }
+                if self.replay.is_some() => {}
+            Action::Print { text, each } => self.print(text, *each)?,
+            Action::Save { items, path } => {
+                let (outputs, name) = (self.outputs(items)?, self.render(path)?);
+                self.files.save(&mut self.context, &outputs, &name)?;
+            }
+            Action::Append { items, path } => {
+                let (outputs, name) = (self.outputs(items)?, self.render(path)?);
+                self.files.append(&mut self.context, &outputs, &name.text)?;
+            }
+            Action::Checkpoint { path, place, live } => {
+                let folder = self.render(path)?.text;
+                // Without a reading, a checkpoint's bytes depend on the program's state alone.
+                let clock = if self.has_read_clock { self.seconds() } else { 0.0 };
+                let (folder, progress) = (Path::new(&folder), Progress { place, live, clock });
+                files::checkpoint(
+                    &mut self.context,
+                    &mut self.files,
+                    folder,
+                    progress,
+                    self.strict_fp,
+                )?;
+            }
+            _ => return Err(Diagnostic::bug("the executor", "a statement was not flattened")),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn compute(&mut self, compute: &Compute) -> Result<Scalar> {
+        Ok(match compute {
+            Compute::Cast(a) => self.value(*a),
+            Compute::Unary(operation, a) => operation.apply(self.value(*a)),
+            Compute::Binary(operation, a, b) => operation.apply(self.value(*a), self.value(*b)),
+            Compute::Fma(a, b, c) => fma(self.value(*a), self.value(*b), self.value(*c)),
+            Compute::Element(array, index) => {
+                let (element, mut bytes) = (self.context.element_of(*array), [0; 8]);
+                let index = self.index(*index);
+                self.context.read_array(*array, index, &mut bytes[..element.bytes()])?;
+                Scalar::read(element, &bytes)
+            }
+            Compute::Choose(atoms, index) => self.value(atoms[self.index(*index)]),
+            Compute::Rank => (self.context.ranks.rank() as i64).into(),
+            Compute::Clock => self.clock()?.into(),
+        })
+    }
+
+    fn clock(&mut self) -> Result<f64> {
+        if let Some(replay) = &mut self.replay {
+            return replay.clock();
+        }
+        self.context.machine.finish()?;
+        self.context.agree(Ok(()))?;
+        let seconds = self.context.ask_first(|| Ok(self.seconds()))?;
+        self.has_read_clock = true;
+        if let Some(record) = &mut self.record {
+            record.clock.push(seconds);
+        }
+        Ok(seconds)
+    }
+
+    fn reduce(&mut self, id: ReductionId, selection: &Selection) -> Result<Scalar> {
+        let (program, ranks, cells) =
+            (self.context.program, self.context.ranks, self.cells(selection));
+        let (space, reducer) = (program.reductions[id.0].space, program.reductions[id.0].reducer);
+        let mine = self.context.machine.reduce(id, &cells, &self.context.slots)?;
+        let own = || cells.intersect(&space.block(&program.grids, ranks.rank()));
+        if reducer.needs_cells() && if selection.own { own() } else { cells }.is_empty() {
+            return Err(Diagnostic::error("there is no least or greatest of no cells")
+                .help("the selection is empty; test its bounds with an `if` first"));
+        }
+        if selection.own || ranks.count() == 1 {
+            return Ok(reducer.result(mine));
+        }
+        let mut total = reducer.empty();
+        for (rank, bytes) in
+            ranks.all_gather(bytemuck::bytes_of(&mine.to_words()))?.iter().enumerate()
+        {
+            if space.is_primary(&program.grids, rank) {
+                let words: [u64; PARTIAL_WORDS] = bytemuck::try_pod_read_unaligned(bytes)
+                    .map_err(|cause| Diagnostic::bug("a reduction", cause))?;
+                total = reducer.merge(total, Partial::from_words(&words));
+            }
+        }
+        Ok(reducer.result(total))
+    }
+
+    fn probe(&mut self, targets: &[Slot], view: ViewId, selection: &Selection) -> Result<()> {
+        let data = Data::view(self.context.program, view, self.cells(selection), Vec::new());
+        let dense = data.collect(&mut self.context)?;
+        for (target, bytes) in targets.iter().zip(dense.chunks(data.element.bytes())) {
+            self.set(*target, Scalar::read(data.element, bytes));
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, to: &Slice, value: impl Fn(&Self, usize) -> Scalar) -> Result<()> {
+        let element = self.context.element_of(Array::Buffer(to.buffer));
+        let mut dense = vec![0; to.count * element.bytes()];
+        for (index, bytes) in dense.chunks_mut(element.bytes()).enumerate() {
+            value(self, index).cast(element).write(bytes);
+        }
+        let start = self.index(to.start);
+        self.context.machine.write_buffer(to.buffer, start, &dense)
+    }
+
+    fn copy(&mut self, to: &Slice, from: Array, start: Atom) -> Result<()> {
+        let (element, start) = (self.context.element_of(from), self.index(start));
+        let mut dense = vec![0; to.count * element.bytes()];
+        self.context.read_array(from, start, &mut dense)?;
+        self.fill(to, |_, index| Scalar::read(element, &dense[index * element.bytes()..]))
+    }
+
+    fn load(&mut self, target: LoadTarget, path: &Text) -> Result<()> {
+        if let Some(replay) = &mut self.replay {
+            return replay.load(&mut self.context, target, 0);
+        }
+        let name = self.render(path)?.text;
+        files::load(&mut self.context, target, Path::new(&name))?;
+        self.record.as_mut().map_or(Ok(()), |record| record.keep(&mut self.context, target, 0))
+    }
+
+    fn print(&mut self, text: &Text, each: bool) -> Result<()> {
+        let (line, ranks) = (self.render(text)?.text + "\n", self.context.ranks);
+        let lines = if each { ranks.gather(line.as_bytes())?.concat() } else { line.into() };
+        if ranks.rank() != 0 {
+            return Ok(());
+        }
+        let written = self.output.write_all(&lines).and_then(|()| self.output.flush());
+        written.map_err(|cause| match cause.kind() {
+            io::ErrorKind::BrokenPipe => Diagnostic::error(CLOSED_OUTPUT),
+            _ => Diagnostic::error(format!("cannot print: {cause}")),
+        })
+    }
+
+    fn run_of(&self, slice: &Slice) -> Run {
+        Run { buffer: slice.buffer, start: self.index(slice.start), count: slice.count }
+    }
+
+    #[inline]
+    pub(super) fn cells(&self, selection: &Selection) -> CellBox {
+        let mut cells = CellBox::UNIT;
+        for (axis, range) in selection.ranges.iter().enumerate() {
+            cells.lo[axis] = self.value(range.lo).as_i64();
+            cells.hi[axis] = self.value(range.hi).as_i64();
+        }
+        cells
+    }
+}

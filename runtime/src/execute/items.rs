@@ -1,0 +1,160 @@
+//! Evaluates what is printed, saved or appended. Where an item has cells, that is collective.
+
+use itertools::Itertools;
+use stencilc_plan::format::Spec;
+use stencilc_plan::{Atom, Diagnostic, Item, Labelled, Piece, Result, Scalar, Text, Type};
+
+use super::Executor;
+use crate::files::{Data, Holder, Number, Output, Rendered, Value};
+
+impl Executor<'_> {
+    pub(super) fn render(&mut self, text: &Text) -> Result<Rendered> {
+        let mut rendered = Rendered::default();
+        for piece in text {
+            match piece {
+                Piece::Literal(literal) => rendered.text += literal,
+                Piece::Value { item, spec } => {
+                    let spec =
+                        Spec::parse(spec).map_err(|cause| Diagnostic::bug("printing", cause))?;
+                    self.show(item, &spec, &mut rendered)?;
+                }
+            }
+        }
+        Ok(rendered)
+    }
+
+    fn show(&mut self, item: &Item, spec: &Spec, shown: &mut Rendered) -> Result<()> {
+        let start = shown.text.len();
+        match item {
+            Item::Scalar(atom) => {
+                let value = self.value(*atom);
+                shown.text += &spec.scalar(value);
+                // A series is numbered by the last variable in its name, or else the first constant.
+                if value.ty != Type::Bool
+                    && (matches!(atom, Atom::Slot(_)) || shown.number.is_none())
+                {
+                    let value = Spec::default().scalar(value);
+                    shown.number = Some(Number { bytes: start..shown.text.len(), value });
+                }
+            }
+            Item::Text(text) => embed(self.render(text)?, spec, shown),
+            Item::TextSlot(slot) => embed(self.context.texts[slot.0].clone(), spec, shown),
+            Item::List(items) => {
+                shown.text.push('[');
+                for (index, item) in items.iter().enumerate() {
+                    shown.text += if index == 0 { "" } else { ", " };
+                    self.show(item, spec, shown)?;
+                }
+                shown.text.push(']');
+            }
+            Item::Array { .. } | Item::Cells { .. } => {
+                let data = self.numbers(item)?;
+                let dense = data.collect(&mut self.context)?;
+                shown.text += &nested(&dense, data.element, &data.shape(), spec);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn outputs<'p>(&mut self, items: &'p [Labelled]) -> Result<Vec<Output<'p>>> {
+        let output = |Labelled { label, item }: &'p Labelled| {
+            let value = match item {
+                Item::Text(text) => Value::Text(self.render(text)?.text),
+                Item::TextSlot(slot) => Value::Text(self.context.texts[slot.0].text.clone()),
+                _ if has_own_cells(item) => {
+                    return Err(Diagnostic::error(format!("`{label}` differs from rank to rank"))
+                        .help("write the cells of the whole grid, or use `print each`"));
+                }
+                _ => Value::Data(Box::new(self.numbers(item)?)),
+            };
+            Ok(Output { label, value })
+        };
+        items.iter().map(output).collect()
+    }
+
+    fn numbers(&mut self, item: &Item) -> Result<Data> {
+        let program = self.context.program;
+        match item {
+            Item::Scalar(atom) => {
+                let value = self.value(*atom);
+                Ok(packed(&[value], value.ty, &[]))
+            }
+            Item::Array { array, start, shape } => {
+                let holder = Holder::Array(*array, self.index(*start));
+                Ok(Data::flat(holder, self.context.element_of(*array), shape))
+            }
+            Item::Cells { view, selection } => {
+                let axes = selection.ranges.iter().positions(|range| !range.fixed).collect();
+                let data = Data::view(program, *view, self.cells(selection), axes);
+                if !selection.own {
+                    return Ok(data);
+                }
+                // Preparing is collective, so it takes the cells of all ranks.
+                data.prepare(&mut self.context)?;
+                let (data, mut dense) =
+                    (data.of_rank(program, self.context.ranks.rank(), 0), Vec::new());
+                data.read(&mut self.context, &data.cells, &mut dense)?;
+                Ok(Data { holder: Holder::Bytes(dense), ..data })
+            }
+            Item::List(items) => self.stacked(items),
+            Item::Text(_) | Item::TextSlot(_) => {
+                Err(Diagnostic::error("a list of texts cannot go into a file")
+                    .help("append the texts as items of their own"))
+            }
+        }
+    }
+
+    /// A list as one array of its items' widest type.
+    fn stacked(&mut self, items: &[Item]) -> Result<Data> {
+        let parts: Vec<Data> = items.iter().map(|item| self.numbers(item)).try_collect()?;
+        if !parts.iter().map(Data::shape).all_equal() {
+            return Err(Diagnostic::error("the items of this list differ in shape")
+                .help("write them as items of their own"));
+        }
+        let mut values = Vec::new();
+        for part in &parts {
+            let dense = part.collect(&mut self.context)?;
+            values.extend(
+                dense.chunks(part.element.bytes()).map(|bytes| Scalar::read(part.element, bytes)),
+            );
+        }
+        let element = parts.iter().map(|part| part.element).max().unwrap_or(Type::F64);
+        let shape =
+            [vec![parts.len()], parts.first().map(Data::shape).unwrap_or_default()].concat();
+        Ok(packed(&values, element, &shape))
+    }
+}
+
+fn has_own_cells(item: &Item) -> bool {
+    match item {
+        Item::Cells { selection, .. } => selection.own,
+        Item::List(items) => items.iter().any(has_own_cells),
+        _ => false,
+    }
+}
+
+fn packed(values: &[Scalar], element: Type, shape: &[usize]) -> Data {
+    let mut dense = vec![0; values.len() * element.bytes()];
+    for (bytes, value) in dense.chunks_mut(element.bytes()).zip(values) {
+        value.cast(element).write(bytes);
+    }
+    Data::flat(Holder::Bytes(dense), element, shape)
+}
+
+fn embed(inner: Rendered, spec: &Spec, shown: &mut Rendered) {
+    let (start, text) = (shown.text.len(), spec.text(&inner.text));
+    if let Some(Number { bytes, value }) = inner.number.filter(|_| text == inner.text) {
+        shown.number = Some(Number { bytes: start + bytes.start..start + bytes.end, value });
+    }
+    shown.text += &text;
+}
+
+fn nested(dense: &[u8], element: Type, shape: &[usize], spec: &Spec) -> String {
+    let Some((&count, inner)) = shape.split_first() else {
+        return spec.scalar(Scalar::read(element, dense));
+    };
+    let size = dense.len() / count.max(1);
+    let mut items =
+        (0..count).map(|index| nested(&dense[index * size..][..size], element, inner, spec));
+    format!("[{}]", items.join(", "))
+}

@@ -1,0 +1,166 @@
+//! Files that grow by rows, and their return to an earlier length.
+//!
+//! Invariant: a .npy header counts only rows that are complete, and a failed row is taken back.
+
+use std::fmt;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use stencilc_plan::{Diagnostic, Result};
+
+use super::checkpoint::checksum;
+use super::writing::{Section, folder_of, publish, write_sections};
+use super::{Context, Data, Fastest, cannot, csv, npy};
+
+pub enum Row<'a> {
+    Array(&'a Data),
+    Line(csv::Line<'a>),
+}
+
+/// What has been appended to a file. Checkpoints hold these. The lengths are valid on rank 0,
+/// and for a .npy file on all ranks.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Appended {
+    form: Form,
+    rows: usize,
+    bytes: u64,
+    /// The CRC-32 of the file from the end of a .npy header up to `checked`.
+    checksum: u32,
+    checked: u64,
+}
+
+/// What all rows of a file have in common.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "format", rename_all = "lowercase")]
+enum Form {
+    Npy { dtype: String, shape: Vec<usize> },
+    Csv { columns: usize },
+}
+
+impl Row<'_> {
+    fn form(&self) -> Form {
+        match self {
+            Self::Array(data) => {
+                Form::Npy { dtype: npy::descr(data.element).into(), shape: data.shape() }
+            }
+            Self::Line(line) => Form::Csv { columns: line.columns },
+        }
+    }
+
+    fn section(&self) -> Section<'_> {
+        match self {
+            Self::Array(data) => Section::Data(data, Fastest::Last),
+            Self::Line(line) => Section::Bytes(line.bytes.clone()),
+        }
+    }
+}
+
+impl Form {
+    /// The start of the file, as far as it changes with each row.
+    fn header(&self, rows: usize) -> Vec<u8> {
+        match self {
+            Self::Npy { dtype, shape } => npy::header(dtype, &[&[rows], &shape[..]].concat()),
+            Self::Csv { .. } => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Npy { dtype, shape } => {
+                write!(f, "dtype '{dtype}' and the shape {}", npy::tuple(shape))
+            }
+            Self::Csv { columns: 1 } => f.write_str("1 column"),
+            Self::Csv { columns } => write!(f, "{columns} columns"),
+        }
+    }
+}
+
+impl Appended {
+    /// Collective. Replaces the file by one of a single row.
+    pub fn start(context: &mut Context, row: &Row, path: &Path) -> Result<Self> {
+        let form = row.form();
+        let header = form.header(1);
+        let checked = header.len() as u64;
+        let head = if let Row::Line(line) = row { line.heading()? } else { header };
+        let sections = [Section::Bytes(head), row.section()];
+        publish(context, path, &sections)?;
+        let bytes = sections.iter().map(Section::bytes).sum();
+        Ok(Self { form, rows: 1, bytes, checksum: 0, checked })
+    }
+
+    /// Collective.
+    pub fn extend(&mut self, context: &mut Context, row: &Row, path: &Path) -> Result<()> {
+        if row.form() != self.form {
+            return Err(Diagnostic::error(format!(
+                "this row has {}, but the rows of `{}` have {}",
+                row.form(),
+                path.display(),
+                self.form
+            ))
+            .help("make the rows alike, or append to another file"));
+        }
+        let unwritable = cannot("append to", path);
+        let file = context.on_first(|| {
+            let file = File::options().write(true).open(path).map_err(unwritable)?;
+            if file.metadata().map_err(unwritable)?.len() != self.bytes {
+                return Err(unwritable(io::Error::other("something else has changed the file")));
+            }
+            Ok(file)
+        })?;
+        let section = [row.section()];
+        let outcome = write_sections(context, path, path, self.bytes, &section).and_then(|()| {
+            let count = |file: &File| file.write_all_at(&self.form.header(self.rows + 1), 0);
+            context.agree(file.as_ref().map_or(Ok(()), count).map_err(unwritable))
+        });
+        if let (Err(_), Some(file)) = (&outcome, &file) {
+            // The first failure is the one to report.
+            let _ = self.cut_back(file);
+        }
+        outcome?;
+        self.rows += 1;
+        self.bytes += section[0].bytes();
+        Ok(())
+    }
+
+    /// Puts the rows so far on the disk, and brings the checksum up to date.
+    pub fn settle(&mut self, path: &Path) -> io::Result<()> {
+        let file = File::open(path)?;
+        self.checksum = checksum(&file, self.checksum, self.checked..self.bytes)?;
+        self.checked = self.bytes;
+        file.sync_all()?;
+        File::open(folder_of(path))?.sync_all()
+    }
+
+    /// Whether the file still begins with these rows. It is false for an empty file, by which the
+    /// user gives them up; anything else that lacks them is an error.
+    pub fn is_kept(&self, path: &Path) -> Result<bool> {
+        let inspect = || {
+            let file = File::options().read(true).write(true).open(path)?;
+            let rows = self.form.header(0).len() as u64..self.bytes;
+            match file.metadata()?.len() {
+                0 => Ok(false),
+                length if length < self.bytes => Err(io::Error::other(format!(
+                    "it has {length} bytes, but had {} at the checkpoint",
+                    self.bytes
+                ))),
+                _ if checksum(&file, 0, rows)? == self.checksum => Ok(true),
+                _ => Err(io::Error::other("its rows are not those from before the checkpoint")),
+            }
+        };
+        inspect().map_err(|cause| {
+            cannot("go on appending to", path)(cause)
+                .help("put the file back, or put an empty one there to go on without its rows")
+        })
+    }
+
+    /// Drops whatever follows these rows.
+    pub fn cut_back(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(&self.form.header(self.rows), 0)?;
+        file.set_len(self.bytes)
+    }
+}

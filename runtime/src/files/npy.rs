@@ -1,0 +1,162 @@
+//! NumPy's .npy: written as `numpy.save` writes it, and read in every form that holds numbers.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::Path;
+
+use itertools::Itertools;
+use npyz::{NpyHeader, Order};
+use stencilc_plan::{Diagnostic, LoadTarget, Result, Type};
+
+use super::cells::{chunks, reversed, transpose};
+use super::convert::Dtype;
+use super::writing::{Section, publish};
+use super::{Context, Data, Fastest, Place, cannot};
+
+pub fn save(context: &mut Context, data: &Data, path: &Path) -> Result<()> {
+    let header = header(descr(data.element), &data.shape());
+    publish(context, path, &[Section::Bytes(header), Section::Data(data, Fastest::Last)])
+}
+
+pub fn descr(element: Type) -> &'static str {
+    match element {
+        Type::Bool => "|b1",
+        Type::U8 => "|u1",
+        Type::I32 => "<i4",
+        Type::I64 => "<i8",
+        Type::F32 => "<f4",
+        Type::F64 => "<f8",
+    }
+}
+
+/// A header of version 1.0. Its length does not depend on the first extent, so that can grow.
+pub fn header(descr: &str, shape: &[usize]) -> Vec<u8> {
+    const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+    const ALIGNMENT: usize = 64;
+    const GROWTH_DIGITS: usize = 21;
+    let fields =
+        format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {}, }}", tuple(shape));
+    let growth = shape.first().map_or(0, |first| GROWTH_DIGITS - first.to_string().len());
+    let unpadded = MAGIC.len() + 2 + fields.len() + growth + 1;
+    let text = fields + &" ".repeat(growth + ALIGNMENT - unpadded % ALIGNMENT) + "\n";
+    [MAGIC, &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
+}
+
+/// A shape as Python prints it.
+pub fn tuple(shape: &[impl std::fmt::Display]) -> String {
+    format!("({}{})", shape.iter().join(", "), if shape.len() == 1 { "," } else { "" })
+}
+
+/// Collective. Nothing changes unless the file fits the target.
+pub(crate) fn load(context: &mut Context, target: LoadTarget, path: &Path) -> Result<()> {
+    let name = match target {
+        LoadTarget::Field(field) => &context.program.fields[field.0].name,
+        LoadTarget::Buffer(buffer) => &context.program.buffers[buffer.0].name,
+    };
+    let data = Data::whole(context.program, target);
+    let input = context.agree(Input::open(path, &data, name))?;
+    let outcome = input.read(context, &data, path);
+    context.agree(outcome)?;
+    data.written(context)
+}
+
+struct Input {
+    file: File,
+    offset: u64,
+    dtype: Dtype,
+    fastest: Fastest,
+}
+
+impl Input {
+    fn open(path: &Path, target: &Data, name: &str) -> Result<Self> {
+        let unreadable = cannot("read", path);
+        let mut file = File::open(path).map_err(unreadable)?;
+        let length = file.metadata().map_err(unreadable)?.len();
+        let (wanted, element) = (target.shape(), target.element);
+        let misfit = |found: String| {
+            Diagnostic::error(format!(
+                "`{}` {found}, but `{name}` needs {element} values in the shape {}",
+                path.display(),
+                tuple(&wanted)
+            ))
+        };
+        let header = NpyHeader::from_reader(&mut file).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                misfit(format!("is cut off in its header, at {length} bytes"))
+            }
+            io::ErrorKind::InvalidData => misfit("is no .npy file".into())
+                .help(format!("write it with `numpy.save`, not `savez` or `savetxt` ({cause})")),
+            _ => unreadable(cause),
+        })?;
+        let descr = header.dtype().descr();
+        let dtype = Dtype::of(&header.dtype()).map_err(|what| {
+            misfit(format!("holds {what} of dtype {descr}"))
+                .help("save an array of reals, integers or truth values, such as `a.real`")
+        })?;
+        if dtype.is_real() && !element.is_real() {
+            return Err(misfit(format!("holds reals of dtype {descr}")).help(format!(
+                "save `a.astype(int)`, or load into reals and assign those with `{element}(...)`"
+            )));
+        }
+        let (found, extents) = (header.shape(), wanted.iter().map(|&extent| extent as u64));
+        if !extents.clone().eq(found.iter().copied()) {
+            let fault = misfit(format!("has the shape {}", tuple(found)));
+            let is_transposed = extents.rev().eq(found.iter().copied());
+            return Err(fault.help(if is_transposed {
+                "the axes are in the opposite order: save `a.T`"
+            } else {
+                "the axes come in the order of their declaration, and the components last"
+            }));
+        }
+        let offset = file.stream_position().map_err(unreadable)?;
+        let (present, needed) = (length.saturating_sub(offset), header.len() * dtype.bytes as u64);
+        if present < needed {
+            return Err(misfit(format!("is cut off: it has {present} of {needed} bytes of data")));
+        }
+        let fastest = if header.order() == Order::C { Fastest::Last } else { Fastest::First };
+        if fastest == Fastest::First && target.components.len() > 1 {
+            return Err(misfit(format!("is in Fortran order with {} axes", found.len()))
+                .help("save `numpy.ascontiguousarray(a)`"));
+        }
+        Ok(Self { file, offset, dtype, fastest })
+    }
+
+    fn read(&self, context: &mut Context, target: &Data, path: &Path) -> Result<()> {
+        let place = Place { file: &self.file, path, offset: self.offset };
+        if self.fastest == Fastest::Last && self.dtype == Dtype::native(target.element) {
+            return target.restore(context, place);
+        }
+        let (components, size) = (target.component_count(), target.element.bytes());
+        let held = target.held_by(context.program, context.ranks.rank());
+        let (mut raw, mut plane, mut dense) = (Vec::new(), Vec::new(), Vec::new());
+        for chunk in chunks(held, components * size.max(self.dtype.bytes), self.fastest) {
+            let cells = chunk.cells() as usize;
+            dense.resize(target.bytes_of(&chunk), 0);
+            if self.fastest == Fastest::Last {
+                raw.resize(cells * components * self.dtype.bytes, 0);
+                place.read(&target.cells, &chunk, &mut raw)?;
+                self.dtype.convert(&mut raw, target.element, &mut dense);
+            } else {
+                // In Fortran order the components come one whole array after the other.
+                let (whole, part) = (reversed(&target.cells), reversed(&chunk));
+                raw.resize(cells * self.dtype.bytes, 0);
+                plane.resize(cells * size, 0);
+                for component in 0..components {
+                    let before = component * whole.cells() as usize * self.dtype.bytes;
+                    let place = Place { offset: self.offset + before as u64, ..place };
+                    place.read(&whole, &part, &mut raw)?;
+                    self.dtype.convert(&mut raw, target.element, &mut plane);
+                    transpose(
+                        &part,
+                        size,
+                        &plane,
+                        &mut dense[component * size..],
+                        components * size,
+                    );
+                }
+            }
+            target.write(context, &chunk, &dense)?;
+        }
+        Ok(())
+    }
+}
