@@ -1,4 +1,7 @@
 //! Executes a plan on devices and ranks; internal to stencilc.
 
+pub mod comm;
+pub mod device;
+pub mod engine;
 pub mod execute;
 mod files;

@@ -1,0 +1,209 @@
+//! The host's cores as a device. All work is done when its call returns.
+
+mod memory;
+mod pool;
+mod tiles;
+
+use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
+
+use stencilc_plan::{HostKernel, KernelId, PARTIAL_WORDS, Partial, Reducer, Region, Result};
+
+use super::{CellJob, Code, Device, Memory, Span, not_loaded, set_box};
+use pool::Pool;
+use tiles::Tiles;
+
+/// Less work than this, in values, is done sooner than another thread is told of it.
+const SMALL_WORK: i64 = 1 << 14;
+/// The parts into which each thread's share of the first touch is cut.
+const TOUCHES_PER_THREAD: usize = 16;
+
+thread_local! {
+    /// The words of the call that this thread is making.
+    static WORDS: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) struct Cpu {
+    pool: Pool,
+    available: u64,
+    allocator: memory::Allocator,
+    kernels: Vec<Option<HostKernel>>,
+    /// Each thread's part of the present launch.
+    shares: Vec<Tiles>,
+}
+
+impl Cpu {
+    pub fn open(threads: usize, available: u64) -> Result<Self> {
+        let (pool, allocator) = (Pool::start(threads)?, memory::Allocator::default());
+        Ok(Self { pool, available, allocator, kernels: Vec::new(), shares: Vec::new() })
+    }
+
+    fn kernel(&self, id: KernelId) -> Result<HostKernel> {
+        self.kernels.get(id.0).copied().flatten().ok_or_else(|| not_loaded(id))
+    }
+
+    /// Calls `call` with the words for each of some boxes that make up the job's.
+    fn spread(
+        &mut self,
+        job: CellJob,
+        call: impl Fn(&mut [u64]) + Sync,
+        between: &mut dyn FnMut(),
+    ) {
+        if job.cells.cells().saturating_mul(job.weight) < SMALL_WORK {
+            set_box(job.words, job.tiling, job.cells);
+            return call(job.words);
+        }
+        self.shares.clear();
+        tiles::divide(job.tiling, job.cells, self.pool.threads(), &mut self.shares);
+        let (shares, tiling, words) = (&self.shares, job.tiling, &*job.words);
+        let work = |share: usize, item| {
+            let cells = shares[share].tile(tiling, item);
+            with_copy(words, |words| {
+                set_box(words, tiling, &cells);
+                call(words);
+            });
+        };
+        self.pool.run(|share| shares[share].count(), &work, between);
+    }
+}
+
+fn with_copy(words: &[u64], work: impl FnOnce(&mut [u64])) {
+    WORDS.with_borrow_mut(|copy| {
+        copy.clear();
+        copy.extend_from_slice(words);
+        work(copy);
+    });
+}
+
+impl Device for Cpu {
+    fn describe(&self) -> String {
+        match self.pool.threads() {
+            1 => "CPU, 1 thread".into(),
+            threads => format!("CPU, {threads} threads"),
+        }
+    }
+
+    fn gpu_capability(&self) -> Option<u32> {
+        None
+    }
+
+    fn available_bytes(&self) -> u64 {
+        self.available
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Memory> {
+        self.allocator.allocate(bytes)
+    }
+
+    fn allocate_staging(&mut self, _: usize) -> Result<Option<Memory>> {
+        Ok(None)
+    }
+
+    fn address_of(&self, host: *const u8) -> Option<u64> {
+        Some(host as u64)
+    }
+
+    unsafe fn read(&mut self, from: u64, to: &mut [u8]) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.copy(from, to.as_mut_ptr() as u64, to.len()) }
+    }
+
+    unsafe fn write(&mut self, from: &[u8], to: u64) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.copy(from.as_ptr() as u64, to, from.len()) }
+    }
+
+    unsafe fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes) };
+        Ok(())
+    }
+
+    unsafe fn load(&mut self, code: Code, kernels: &[KernelId], unused: &[Span]) -> Result<()> {
+        let parts = self.pool.threads() * TOUCHES_PER_THREAD;
+        let touch = |share: usize, item: usize| {
+            for span in unused {
+                // SAFETY: the caller vouches that the span holds zeroes and is not in use.
+                unsafe { memory::touch(span, share * TOUCHES_PER_THREAD + item, parts) };
+            }
+        };
+        let items = if unused.is_empty() { 0 } else { TOUCHES_PER_THREAD };
+        let entries = self.pool.run_after(|| code.source.host(kernels), |_| items, &touch)?;
+        self.kernels.resize(code.kernels.len(), None);
+        for (id, entry) in kernels.iter().zip(entries) {
+            self.kernels[id.0] = Some(entry);
+        }
+        Ok(())
+    }
+
+    unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()> {
+        let kernel = self.kernel(job.kernel)?;
+        // SAFETY: the caller vouches for the words, and the boxes of the calls are disjoint.
+        self.spread(job, |words| unsafe { kernel(words.as_ptr()) }, meanwhile);
+        Ok(())
+    }
+
+    unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
+        let (kernel, total) = (self.kernel(job.kernel)?, Mutex::new(reducer.empty()));
+        let call = |words: &mut [u64]| {
+            let mut partial = [0; PARTIAL_WORDS];
+            words[output] = partial.as_mut_ptr() as u64;
+            // SAFETY: the caller vouches for the other words.
+            unsafe { kernel(words.as_ptr()) };
+            let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
+            *total = reducer.merge(*total, Partial::from_words(&partial));
+        };
+        self.spread(job, call, &mut || ());
+        Ok(total.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn region_cells(&self) -> i64 {
+        1 << 14
+    }
+
+    unsafe fn launch_regions(
+        &mut self,
+        kernel: KernelId,
+        words: &mut [u64],
+        regions: usize,
+        cells: i64,
+    ) -> Result<()> {
+        let (kernel, table) = (self.kernel(kernel)?, words[0]);
+        let call = |words: &mut [u64], region: usize| {
+            words[0] = table + (region * size_of::<Region>()) as u64;
+            // SAFETY: the caller vouches for the words, and regions are independent of each other.
+            unsafe { kernel(words.as_ptr()) };
+        };
+        if cells < SMALL_WORK {
+            (0..regions).for_each(|region| call(words, region));
+        } else {
+            let threads = self.pool.threads();
+            let first = |share: usize| regions * share / threads;
+            let work = |share, item| with_copy(words, |words| call(words, first(share) + item));
+            self.pool.run(|share| first(share + 1) - first(share), &work, &mut || ());
+        }
+        Ok(())
+    }
+
+    unsafe fn stage_out(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.copy(from, to, bytes) }
+    }
+
+    fn is_staged(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn await_staged(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.copy(from, to, bytes) }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

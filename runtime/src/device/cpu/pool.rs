@@ -1,0 +1,223 @@
+//! Threads that outlive the launches. Each works through its own share of a job's items from the
+//! front, and then takes what is left of the others' from the back.
+//!
+//! Invariant: a thread looks at the job only while it holds one of its items, and a job's call
+//! returns only when all its items are done. So no job waits for a thread that is asleep.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use stencilc_plan::{Diagnostic, Result};
+
+/// How long an idle thread stays awake for the next job.
+const WAKEFUL: Duration = Duration::from_micros(300);
+/// Polls between two offers of the core to other threads.
+const SPINS: u32 = 64;
+
+/// Does an item of a share.
+type Work<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+pub(super) struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// Points to the present job's `Work`.
+    work: AtomicPtr<()>,
+    jobs: AtomicU64,
+    closing: AtomicBool,
+    unfinished: OwnLine<AtomicUsize>,
+    /// The items left in each share: the first in the low half, the end in the high half.
+    shares: Vec<OwnLine<AtomicU64>>,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct OwnLine<T>(T);
+
+impl Pool {
+    /// The calling thread is one of the `threads`.
+    pub fn start(threads: usize) -> Result<Self> {
+        const MAX_THREADS: usize = 4096;
+        let refusal = |cause: &dyn std::fmt::Display| {
+            Diagnostic::error(format!("cannot start {threads} threads: {cause}"))
+                .help("ask for fewer with `--threads`")
+        };
+        if threads > MAX_THREADS {
+            return Err(refusal(&format_args!("the limit is {MAX_THREADS}")));
+        }
+        let shares = (0..threads).map(|_| OwnLine::default()).collect();
+        let shared = Arc::new(Shared { shares, ..Shared::default() });
+        let mut pool = Self { shared, workers: Vec::new() };
+        for thread in 1..threads {
+            let shared = Arc::clone(&pool.shared);
+            let worker = std::thread::Builder::new().spawn(move || shared.serve(thread));
+            pool.workers.push(worker.map_err(|error| refusal(&error))?);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.shares.len()
+    }
+
+    /// Does `items(share)` items of each thread's share. The calling thread calls `between` after
+    /// each of those that it does.
+    pub fn run(&mut self, items: impl Fn(usize) -> usize, work: Work, between: &mut dyn FnMut()) {
+        let _job = self.publish(items, &work);
+        self.shared.drain(0, between);
+    }
+
+    /// Like `run`, but the calling thread does `first` before it joins in.
+    pub fn run_after<T>(
+        &mut self,
+        first: impl FnOnce() -> T,
+        items: impl Fn(usize) -> usize,
+        work: Work,
+    ) -> T {
+        let _job = self.publish(items, &work);
+        first()
+    }
+
+    fn publish<'a>(&'a self, items: impl Fn(usize) -> usize, work: &'a Work) -> Job<'a> {
+        let shared = &*self.shared;
+        let total = (0..self.threads()).map(&items).sum();
+        assert!(u32::try_from(total).is_ok(), "a job of {total} items");
+        shared.work.store(std::ptr::from_ref(work).cast_mut().cast(), Ordering::Relaxed);
+        shared.unfinished.0.store(total, Ordering::Relaxed);
+        for (index, share) in shared.shares.iter().enumerate() {
+            share.0.store((items(index) as u64) << 32, Ordering::Release);
+        }
+        shared.jobs.fetch_add(1, Ordering::Release);
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
+        Job(shared)
+    }
+}
+
+/// Dropping it finishes the job, so that its work is not borrowed for too long even in a panic.
+struct Job<'a>(&'a Shared);
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        self.0.drain(0, &mut || ());
+        while !spin_until(|| self.0.unfinished.0.load(Ordering::Acquire) == 0) {}
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, Ordering::Relaxed);
+        self.shared.jobs.fetch_add(1, Ordering::Release);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            // A worker's panic has been printed already.
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self, thread: usize) {
+        loop {
+            let seen = self.jobs.load(Ordering::Acquire);
+            if self.closing.load(Ordering::Relaxed) {
+                return;
+            }
+            self.drain(thread, &mut || ());
+            let idle = Instant::now();
+            while !spin_until(|| self.jobs.load(Ordering::Relaxed) != seen) {
+                if idle.elapsed() > WAKEFUL {
+                    std::thread::park();
+                }
+            }
+        }
+    }
+
+    fn drain(&self, thread: usize, between: &mut dyn FnMut()) {
+        for share in (thread..self.shares.len()).chain(0..thread) {
+            while let Some(item) = self.claim(share, share == thread) {
+                let _claim = Claim(self);
+                // SAFETY: the job cannot end before this item is done, so its work is alive.
+                let work = unsafe { *self.work.load(Ordering::Relaxed).cast::<Work>() };
+                work(share, item);
+                between();
+            }
+        }
+    }
+
+    fn claim(&self, share: usize, from_front: bool) -> Option<usize> {
+        let range = |left: u64| (left as u32 as usize, (left >> 32) as usize);
+        let take = |left: u64| {
+            let (first, end) = range(left);
+            (first < end).then(|| if from_front { left + 1 } else { left - (1 << 32) })
+        };
+        let left = self.shares[share].0.fetch_update(Ordering::Acquire, Ordering::Relaxed, take);
+        let (first, end) = range(left.ok()?);
+        Some(if from_front { first } else { end - 1 })
+    }
+}
+
+/// Counts an item as done when it is dropped.
+struct Claim<'a>(&'a Shared);
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.unfinished.0.fetch_sub(1, Ordering::Release);
+    }
+}
+
+/// Polls for a moment, and yields the core if that was in vain.
+fn spin_until(ready: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS {
+        if ready() {
+            return true;
+        }
+        std::hint::spin_loop();
+    }
+    std::thread::yield_now();
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn every_item_is_done_once_before_the_job_returns() {
+        for threads in [1, 2, 5] {
+            let mut pool = Pool::start(threads).unwrap();
+            for job in 0..500 {
+                let items = |share: usize| (job + 3 * share) % 7;
+                let counts: Vec<[AtomicUsize; 7]> = (0..threads).map(|_| <_>::default()).collect();
+                let work = |share: usize, item: usize| {
+                    counts[share][item].fetch_add(1, Ordering::Relaxed);
+                };
+                pool.run(items, &work, &mut || ());
+                for (share, counts) in counts.iter().enumerate() {
+                    let counts = counts.each_ref().map(|count| count.load(Ordering::Relaxed));
+                    assert_eq!(counts, std::array::from_fn(|item| (item < items(share)).into()));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn sleeping_threads_wake_and_take_over_the_share_of_a_busy_caller() {
+        let mut pool = Pool::start(3).unwrap();
+        std::thread::sleep(WAKEFUL * 20);
+        let (meeting, caller) = (Barrier::new(3), std::thread::current().id());
+        let elsewhere = AtomicUsize::new(0);
+        let work = |_, _| {
+            elsewhere.fetch_add((std::thread::current().id() != caller).into(), Ordering::Relaxed);
+            meeting.wait();
+        };
+        pool.run_after(|| meeting.wait(), |share| if share == 0 { 2 } else { 0 }, &work);
+        assert_eq!(elsewhere.into_inner(), 2);
+    }
+}

@@ -1,0 +1,209 @@
+//! The driver's objects, each released exactly once, and its errors as messages.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::{null, null_mut};
+use std::rc::Rc;
+
+use cudarc::driver::sys::{self, CUresult};
+use stencilc_plan::{Diagnostic, Result};
+
+use crate::device::{Memory, amount};
+
+/// Calls the driver, and names the call if it fails.
+macro_rules! call {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        $crate::device::cuda::driver::check(stringify!($name), cudarc::driver::sys::$name($($argument),*))
+    };
+}
+pub(super) use call;
+
+pub(super) fn check(call: &str, result: CUresult) -> Result<()> {
+    if result == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let mut text: *const c_char = null();
+    // SAFETY: the driver gives a static string, or leaves the pointer null.
+    let text = unsafe {
+        sys::cuGetErrorString(result, &mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }.to_string_lossy()
+    };
+    let code = result as u32;
+    Err(Diagnostic::error(format!("the CUDA driver failed in {call}: {text} (error {code})")))
+}
+
+/// How many GPUs there are, which is at least one.
+pub(in crate::device) fn count() -> Result<usize> {
+    let instead = "use `--device cpu` to run without a GPU";
+    let mut count = 0;
+    // SAFETY: the library is the driver's, and is called only if it is there.
+    unsafe {
+        if !sys::is_culib_present() {
+            let message = "there is no CUDA driver: libcuda.so.1 cannot be loaded";
+            return Err(Diagnostic::error(message).help(instead));
+        }
+        call!(cuInit(0))
+            .and_then(|()| call!(cuDeviceGetCount(&mut count)))
+            .map_err(|error| error.help(instead))?;
+    }
+    match count {
+        1.. => Ok(count as usize),
+        _ => Err(Diagnostic::error("the CUDA driver finds no GPU").help(instead)),
+    }
+}
+
+/// One GPU's primary context, current on this thread, with our streams and events in it.
+pub(super) struct Context {
+    device: sys::CUdevice,
+    /// For kernels.
+    pub work: sys::CUstream,
+    /// For copies that overlap them.
+    pub copies: sys::CUstream,
+    pub packed: sys::CUevent,
+    pub staged: sys::CUevent,
+    pub arrived: sys::CUevent,
+}
+
+impl Context {
+    pub fn open(ordinal: usize) -> Result<Rc<Self>> {
+        let (mut device, mut handle, mut least, mut greatest) = (0, null_mut(), 0, 0);
+        // SAFETY: the driver has been started, and all results go to live places.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal as c_int))?;
+            call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+            let (stream, event) = (null_mut(), null_mut());
+            let mut context = Self {
+                device,
+                work: stream,
+                copies: stream,
+                packed: event,
+                staged: event,
+                arrived: event,
+            };
+            call!(cuCtxSetCurrent(handle))?;
+            call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
+            let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            call!(cuStreamCreateWithPriority(&mut context.work, flags, least))?;
+            call!(cuStreamCreateWithPriority(&mut context.copies, flags, greatest))?;
+            for event in [&mut context.packed, &mut context.staged, &mut context.arrived] {
+                call!(cuEventCreate(event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
+            }
+            Ok(Rc::new(context))
+        }
+    }
+
+    pub fn name(&self) -> Result<String> {
+        let mut name = [0_u8; 256];
+        // SAFETY: the driver writes no more than it is told, which leaves the last zero.
+        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.device))? };
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    pub fn capability(&self) -> Result<u32> {
+        use sys::CUdevice_attribute::{
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+        };
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the results go to live integers.
+        unsafe {
+            call!(cuDeviceGetAttribute(&mut major, MAJOR, self.device))?;
+            call!(cuDeviceGetAttribute(&mut minor, MINOR, self.device))?;
+        }
+        Ok((10 * major + minor) as u32)
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the results go to live integers.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total))? };
+        Ok(free as u64)
+    }
+
+    pub fn synchronise(&self) -> Result<()> {
+        let mut streams = [self.work, self.copies].into_iter().filter(|stream| !stream.is_null());
+        // SAFETY: the streams live as long as the context.
+        streams.try_for_each(|stream| unsafe { call!(cuStreamSynchronize(stream)) })
+    }
+
+    pub fn allocate(self: &Rc<Self>, bytes: usize) -> Result<Memory> {
+        let mut address = 0;
+        // SAFETY: the result goes to a live integer, and is freed once.
+        unsafe {
+            call!(cuMemAlloc_v2(&mut address, bytes.max(1))).map_err(|mut error| {
+                error.message = format!("cannot allocate {}: {error}", amount(bytes as u64));
+                error
+            })?;
+            let owner = self.on_drop(move || sys::cuMemFree_v2(address));
+            call!(cuMemsetD8Async(address, 0, bytes.max(1), self.work))?;
+            Ok(Memory { address, bytes, _owner: Box::new(owner) })
+        }
+    }
+
+    pub fn allocate_pinned(self: &Rc<Self>, bytes: usize) -> Result<Memory> {
+        let mut host = null_mut();
+        // SAFETY: the result goes to a live pointer, and is freed once.
+        unsafe {
+            call!(cuMemHostAlloc(&mut host, bytes.max(1), 0))?;
+            let owner = self.on_drop(move || sys::cuMemFreeHost(host));
+            Ok(Memory { address: host as u64, bytes, _owner: Box::new(owner) })
+        }
+    }
+
+    /// The entries of a module, which are valid as long as the `Resource`.
+    pub fn load(
+        self: &Rc<Self>,
+        ptx: &str,
+        names: &[&str],
+    ) -> Result<(Resource, Vec<sys::CUfunction>)> {
+        let text = |text: &str| CString::new(text).map_err(|error| Diagnostic::bug("PTX", error));
+        let (ptx, mut module) = (text(ptx)?, null_mut());
+        let mut functions = vec![null_mut(); names.len()];
+        // SAFETY: the texts end in zeroes, and the module is unloaded once.
+        unsafe {
+            call!(cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+            let owner = self.on_drop(move || sys::cuModuleUnload(module));
+            for (function, name) in functions.iter_mut().zip(names) {
+                call!(cuModuleGetFunction(function, module, text(name)?.as_ptr()))?;
+            }
+            Ok((owner, functions))
+        }
+    }
+
+    fn on_drop(self: &Rc<Self>, release: impl Fn() -> CUresult + 'static) -> Resource {
+        Resource { context: Rc::clone(self), release: Box::new(release) }
+    }
+}
+
+/// Something of the driver's that queued work may still be using.
+pub(super) struct Resource {
+    context: Rc<Context>,
+    release: Box<dyn Fn() -> CUresult>,
+}
+
+// Errors while releasing are dropped: one that matters sticks, and the next call reports it.
+impl Drop for Resource {
+    fn drop(&mut self) {
+        let _ = self.context.synchronise();
+        (self.release)();
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let _ = self.synchronise();
+        // SAFETY: all that was made in the context has been dropped, as it held on to it.
+        unsafe {
+            for event in [self.packed, self.staged, self.arrived] {
+                if !event.is_null() {
+                    sys::cuEventDestroy_v2(event);
+                }
+            }
+            for stream in [self.work, self.copies] {
+                if !stream.is_null() {
+                    sys::cuStreamDestroy_v2(stream);
+                }
+            }
+            sys::cuDevicePrimaryCtxRelease_v2(self.device);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! An NVIDIA GPU, through the driver alone. Kernels queue on one stream; the copies of messages
+//! run on a second one, tied to the first by events.
+
+mod driver;
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use cudarc::driver::sys::{self, CUresult};
+use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Result};
+
+use super::node::Node;
+use super::{CellJob, Code, Device, Memory, Span, not_loaded, set_box};
+pub(super) use driver::count;
+use driver::{Context, Resource, call};
+
+pub(super) struct Cuda {
+    context: Rc<Context>,
+    description: String,
+    capability: u32,
+    available: u64,
+    modules: Vec<Resource>,
+    /// Each kernel's entry and block size.
+    functions: Vec<Option<(sys::CUfunction, u32)>>,
+    parameters: Vec<*mut c_void>,
+    /// Where a reduction's blocks leave their results, on the device and on the host.
+    partials: Option<(Memory, Memory)>,
+}
+
+impl Cuda {
+    pub fn open(gpus: usize, node: &Node) -> Result<Self> {
+        let ordinal = node.rank % gpus;
+        let sharers = (node.ranks - ordinal).div_ceil(gpus);
+        let context = Context::open(ordinal)?;
+        let capability = context.capability()?;
+        Ok(Self {
+            description: format!("GPU {ordinal}, {} (sm_{capability})", context.name()?),
+            capability,
+            available: context.free_bytes()? / sharers as u64,
+            context,
+            modules: Vec::new(),
+            functions: Vec::new(),
+            parameters: Vec::new(),
+            partials: None,
+        })
+    }
+
+    /// # Safety
+    /// The words are what the kernel expects.
+    unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, words: &mut [u64]) -> Result<()> {
+        let entry = self.functions.get(kernel.0).copied().flatten();
+        let (function, threads) = entry.ok_or_else(|| not_loaded(kernel))?;
+        let blocks = i32::try_from(blocks)
+            .map_err(|_| Diagnostic::bug("a launch", format!("it has {blocks} blocks")))?
+            as u32;
+        self.parameters.clear();
+        self.parameters.extend(words.iter_mut().map(|word| std::ptr::from_mut(word).cast()));
+        let (stream, words, extra) = (self.context.work, self.parameters.as_mut_ptr(), null_mut());
+        // SAFETY: the driver copies the words before it returns.
+        unsafe {
+            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, words, extra))
+        }
+    }
+
+    /// The addresses of at least this much room for partials, on the device and on the host.
+    fn partials(&mut self, bytes: usize) -> Result<(u64, u64)> {
+        let (device, host) = match self.partials.take() {
+            Some(room) if room.0.bytes >= bytes => room,
+            _ => (self.context.allocate(bytes)?, self.context.allocate_pinned(bytes)?),
+        };
+        let addresses = (device.address, host.address);
+        self.partials = Some((device, host));
+        Ok(addresses)
+    }
+}
+
+impl Device for Cuda {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn gpu_capability(&self) -> Option<u32> {
+        Some(self.capability)
+    }
+
+    fn available_bytes(&self) -> u64 {
+        self.available
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Memory> {
+        self.context.allocate(bytes)
+    }
+
+    fn allocate_staging(&mut self, bytes: usize) -> Result<Option<Memory>> {
+        self.context.allocate_pinned(bytes).map(Some)
+    }
+
+    fn address_of(&self, _: *const u8) -> Option<u64> {
+        None
+    }
+
+    unsafe fn read(&mut self, from: u64, to: &mut [u8]) -> Result<()> {
+        let (host, stream) = (to.as_mut_ptr().cast(), self.context.work);
+        // SAFETY: the caller vouches for the address, and the copy ends before the borrow.
+        unsafe {
+            call!(cuMemcpyDtoHAsync_v2(host, from, to.len(), stream))?;
+            call!(cuStreamSynchronize(stream))
+        }
+    }
+
+    unsafe fn write(&mut self, from: &[u8], to: u64) -> Result<()> {
+        let stream = self.context.work;
+        // SAFETY: the caller vouches for the address, and the copy ends before the borrow.
+        unsafe {
+            call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream))?;
+            call!(cuStreamSynchronize(stream))
+        }
+    }
+
+    unsafe fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.context.work)) }
+    }
+
+    unsafe fn load(&mut self, code: Code, kernels: &[KernelId], _: &[Span]) -> Result<()> {
+        if kernels.is_empty() {
+            return Ok(());
+        }
+        let ptx = code.source.ptx(kernels, self.capability)?;
+        let names: Vec<_> = kernels.iter().map(|id| code.kernels[id.0].name.as_str()).collect();
+        let (module, functions) = self.context.load(&ptx, &names)?;
+        self.modules.push(module);
+        self.functions.resize(code.kernels.len(), None);
+        for (id, function) in kernels.iter().zip(functions) {
+            self.functions[id.0] = Some((function, code.kernels[id.0].threads));
+        }
+        Ok(())
+    }
+
+    unsafe fn launch(&mut self, job: CellJob, _: &mut dyn FnMut()) -> Result<()> {
+        set_box(job.words, job.tiling, job.cells);
+        // SAFETY: passed on to the caller.
+        unsafe { self.enqueue(job.kernel, job.tiling.blocks(job.cells), job.words) }
+    }
+
+    unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
+        let blocks = job.tiling.blocks(job.cells) as usize;
+        let bytes = blocks * size_of::<[u64; PARTIAL_WORDS]>();
+        let (device, host) = self.partials(bytes)?;
+        job.words[output] = device;
+        // SAFETY: the caller vouches for the other words, and both rooms hold all partials.
+        let partials = unsafe {
+            self.launch(job, &mut || ())?;
+            call!(cuMemcpyDtoHAsync_v2(host as _, device, bytes, self.context.work))?;
+            call!(cuStreamSynchronize(self.context.work))?;
+            std::slice::from_raw_parts(host as *const [u64; PARTIAL_WORDS], blocks)
+        };
+        let partials = partials.iter().map(Partial::from_words);
+        Ok(partials.fold(reducer.empty(), |total, partial| reducer.merge(total, partial)))
+    }
+
+    fn region_cells(&self) -> i64 {
+        1 << 11
+    }
+
+    unsafe fn launch_regions(
+        &mut self,
+        kernel: KernelId,
+        words: &mut [u64],
+        regions: usize,
+        _: i64,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.enqueue(kernel, regions as i64, words) }
+    }
+
+    unsafe fn stage_out(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        let Context { work, copies, packed, staged, .. } = *self.context;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            call!(cuEventRecord(packed, work))?;
+            call!(cuStreamWaitEvent(copies, packed, 0))?;
+            if bytes > 0 {
+                call!(cuMemcpyDtoHAsync_v2(to as _, from, bytes, copies))?;
+            }
+            call!(cuEventRecord(staged, copies))
+        }
+    }
+
+    fn is_staged(&mut self) -> Result<bool> {
+        // SAFETY: the event lives as long as the context.
+        match unsafe { sys::cuEventQuery(self.context.staged) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            result => driver::check("cuEventQuery", result).map(|()| true),
+        }
+    }
+
+    fn await_staged(&mut self) -> Result<()> {
+        // SAFETY: the event lives as long as the context.
+        unsafe { call!(cuEventSynchronize(self.context.staged)) }
+    }
+
+    unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        let Context { work, copies, arrived, .. } = *self.context;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            call!(cuMemcpyHtoDAsync_v2(to, from as _, bytes, copies))?;
+            call!(cuEventRecord(arrived, copies))?;
+            call!(cuStreamWaitEvent(work, arrived, 0))
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.context.synchronise()
+    }
+}

@@ -1,0 +1,140 @@
+//! The two devices behind one trait: memory, kernel launches and the way to the network.
+//!
+//! Invariant: work takes effect in the order of the calls, though a call may return before.
+
+mod cpu;
+mod cuda;
+mod node;
+
+use std::any::Any;
+
+use stencilc_plan::{
+    CellBox, Diagnostic, Kernel, KernelId, KernelSource, Partial, Ranks, Reducer, Result, Tiling,
+};
+
+use crate::comm::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceChoice {
+    /// GPUs if every rank has one.
+    Auto,
+    Cpu,
+    Cuda,
+}
+
+/// Collective. All ranks get the same kind of device, and those on one node share what it has.
+pub fn open(
+    choice: DeviceChoice,
+    threads: Option<usize>,
+    world: &World,
+) -> Result<Box<dyn Device>> {
+    let node = node::Node::survey(world)?;
+    if choice != DeviceChoice::Cpu {
+        let gpus = cuda::count();
+        let everywhere =
+            world.all_gather(&[u8::from(gpus.is_ok())])?.concat().iter().all(|&has| has == 1);
+        if everywhere || choice == DeviceChoice::Cuda {
+            let device = cuda::Cuda::open(gpus?, &node)?;
+            // No rank takes memory before the others on its GPU have seen how much is free.
+            world.all_gather(&[])?;
+            return Ok(Box::new(device));
+        }
+    }
+    Ok(Box::new(cpu::Cpu::open(threads.unwrap_or(node.cores).max(1), node.memory)?))
+}
+
+/// Addresses are the device's. The `unsafe` methods trust them, and trust the words of a launch to
+/// be what its kernel expects.
+#[allow(clippy::missing_safety_doc)]
+pub trait Device {
+    /// Such as "CPU, 8 threads".
+    fn describe(&self) -> String;
+    /// 90 for a GPU of compute capability 9.0.
+    fn gpu_capability(&self) -> Option<u32>;
+
+    /// This rank's share of the memory that was free at the start.
+    fn available_bytes(&self) -> u64;
+    /// Zeroed, and aligned to `ALLOCATION_ALIGNMENT`.
+    fn allocate(&mut self, bytes: usize) -> Result<Memory>;
+    /// Host memory through which to pass messages, unless the device's memory is the host's.
+    fn allocate_staging(&mut self, bytes: usize) -> Result<Option<Memory>>;
+    /// Where kernels find this host memory, if they can reach it.
+    fn address_of(&self, host: *const u8) -> Option<u64>;
+    unsafe fn read(&mut self, from: u64, to: &mut [u8]) -> Result<()>;
+    unsafe fn write(&mut self, from: &[u8], to: u64) -> Result<()>;
+    unsafe fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()>;
+
+    /// Makes kernels ready to launch. Meanwhile it may back `unused`, spans of zeroes that will each
+    /// be worked through from end to end, with pages.
+    unsafe fn load(&mut self, code: Code, kernels: &[KernelId], unused: &[Span]) -> Result<()>;
+    /// Calls `meanwhile` now and then, if the work occupies the calling thread.
+    unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()>;
+    /// `output` is the position of the word that the device sets to the place of the partials.
+    unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial>;
+    /// The most cells that suit one region.
+    fn region_cells(&self) -> i64;
+    /// `words` begin with the address of a table of `regions` entries, with `cells` in all.
+    unsafe fn launch_regions(
+        &mut self,
+        kernel: KernelId,
+        words: &mut [u64],
+        regions: usize,
+        cells: i64,
+    ) -> Result<()>;
+
+    /// Copies to staging memory once all earlier work is done, beside later work. `bytes` may be 0.
+    unsafe fn stage_out(&mut self, from: u64, to: u64, bytes: usize) -> Result<()>;
+    /// Whether the last `stage_out` and all work before it are done.
+    fn is_staged(&mut self) -> Result<bool>;
+    fn await_staged(&mut self) -> Result<()>;
+    /// Copies from staging memory, beside the work since `stage_out` and before any later work.
+    unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()>;
+
+    fn finish(&mut self) -> Result<()>;
+}
+
+/// An allocation, which is freed when this is dropped.
+pub struct Memory {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
+    _owner: Box<dyn Any>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
+}
+
+/// A plan's kernels and where to get them.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub(crate) kernels: &'a [Kernel],
+    pub(crate) source: &'a dyn KernelSource,
+}
+
+/// A cell kernel on a box that is not empty, in local coordinates.
+pub struct CellJob<'a> {
+    pub(crate) kernel: KernelId,
+    pub(crate) tiling: &'a Tiling,
+    pub(crate) cells: &'a CellBox,
+    /// Complete but for the box.
+    pub(crate) words: &'a mut [u64],
+    /// A rough measure of the work for one cell, from 1 up.
+    pub(crate) weight: i64,
+}
+
+fn set_box(words: &mut [u64], tiling: &Tiling, cells: &CellBox) {
+    for (axis, words) in words.chunks_exact_mut(3).take(tiling.axes).enumerate() {
+        (words[0], words[1]) = (cells.lo[axis] as u64, cells.hi[axis] as u64);
+    }
+}
+
+fn not_loaded(kernel: KernelId) -> Box<Diagnostic> {
+    Diagnostic::bug("a launch", format!("kernel {} has not been loaded", kernel.0))
+}
+
+/// Such as "1.5 GB".
+pub(crate) fn amount(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().si().to_string()
+}

@@ -1,0 +1,136 @@
+//! The allocations of the fields, which pass from name to name, and what their ghost cells hold.
+
+use stencilc_plan::{Diagnostic, FieldId, Plan, Result, Staged};
+
+use super::ghosts::Ghosts;
+use crate::device::{Device, Memory, Span};
+
+pub(super) struct Fields {
+    allocations: Vec<Allocation>,
+    /// By field, as indices of allocations. `next` has a meaning only within a step that stages it.
+    current: Vec<usize>,
+    next: Vec<usize>,
+    /// By storage.
+    spares: Vec<Vec<usize>>,
+    /// For each field, the first field that would fill an allocation's ghost cells as it does.
+    rules: Vec<usize>,
+}
+
+struct Allocation {
+    memory: Memory,
+    storage: usize,
+    ghosts: GhostState,
+}
+
+/// The lists are by the storage's ghost regions.
+pub(super) struct GhostState {
+    /// By which of `Fields::rules` the rest holds.
+    rules: Option<usize>,
+    /// Whether a region's cells that derive from others are up to date.
+    pub fresh: Vec<bool>,
+    /// Whether its cells beyond `constant` sides have their values.
+    pub filled: Vec<bool>,
+}
+
+impl GhostState {
+    fn adopt(&mut self, rules: usize) {
+        if self.rules != Some(rules) {
+            self.rules = Some(rules);
+            self.fresh.fill(false);
+            self.filled.fill(false);
+        }
+    }
+}
+
+impl Fields {
+    pub fn allocate(plan: &Plan, ghosts: &Ghosts, device: &mut dyn Device) -> Result<Self> {
+        let mut allocations = Vec::new();
+        let mut allocate = |storage: usize| {
+            let stale = vec![false; ghosts.count(storage)];
+            let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+            let memory = device.allocate(plan.storages[storage].bytes())?;
+            allocations.push(Allocation { memory, storage, ghosts });
+            Ok(allocations.len() - 1)
+        };
+        let current: Vec<_> =
+            plan.fields.iter().map(|field| allocate(field.storage.0)).collect::<Result<_>>()?;
+        let spares = (plan.spares.iter().enumerate())
+            .map(|(storage, &count)| (0..count).map(|_| allocate(storage)).collect())
+            .collect::<Result<_>>()?;
+        let rules_of = |index: usize| {
+            let field = &plan.program.fields[index];
+            (field.space, field.manual_halo, &field.boundary, plan.fields[index].boundary)
+        };
+        let rules = (0..plan.fields.len())
+            .map(|field| {
+                (0..field).find(|&other| rules_of(other) == rules_of(field)).unwrap_or(field)
+            })
+            .collect();
+        Ok(Self { allocations, next: current.clone(), current, spares, rules })
+    }
+
+    /// The stretches of memory that a step works through from end to end.
+    pub fn spans(&self, plan: &Plan) -> Vec<Span> {
+        let mut spans = Vec::new();
+        for Allocation { memory, storage, .. } in &self.allocations {
+            let storage = &plan.storages[*storage];
+            let is_planar = storage.axes.iter().all(|map| map.step() <= storage.component_stride);
+            let parts = if is_planar { storage.components.max(1) } else { 1 };
+            let bytes = memory.bytes / parts;
+            let span = |part| Span { address: memory.address + (part * bytes) as u64, bytes };
+            spans.extend((0..parts).map(span));
+        }
+        spans
+    }
+
+    pub fn current(&self, field: FieldId) -> u64 {
+        self.allocations[self.current[field.0]].memory.address
+    }
+
+    pub fn next(&self, field: FieldId) -> u64 {
+        self.allocations[self.next[field.0]].memory.address
+    }
+
+    /// What the ghost cells of the field's allocation hold, by the field's own rules.
+    pub fn ghosts_of(&mut self, field: FieldId) -> &mut GhostState {
+        let ghosts = &mut self.allocations[self.current[field.0]].ghosts;
+        ghosts.adopt(self.rules[field.0]);
+        ghosts
+    }
+
+    pub fn swap(&mut self, a: FieldId, b: FieldId) {
+        self.current.swap(a.0, b.0);
+    }
+
+    /// Chooses the allocation for a field's new values.
+    pub fn stage(&mut self, plan: &Plan, staged: &Staged) -> Result<()> {
+        let field = staged.field.0;
+        let next = match staged.heirs.last() {
+            Some(heir) if staged.reuses_last_heir => Some(self.current[heir.0]),
+            _ => self.spares[plan.fields[field].storage.0].pop(),
+        };
+        self.next[field] = next.ok_or_else(|| Diagnostic::bug("a step", "no spare allocation"))?;
+        if plan.program.fields[field].manual_halo.is_some() {
+            self.allocations[self.next[field]].ghosts.adopt(self.rules[field]);
+        }
+        Ok(())
+    }
+
+    /// Makes the new values current, and hands the old ones down to the heirs.
+    pub fn flip(&mut self, staged: &Staged) {
+        let mut passed = self.next[staged.field.0];
+        self.allocations[passed].ghosts.fresh.fill(false);
+        for field in std::iter::once(&staged.field).chain(&staged.heirs) {
+            std::mem::swap(&mut self.current[field.0], &mut passed);
+        }
+        if passed != self.next[staged.field.0] {
+            self.spares[self.allocations[passed].storage].push(passed);
+        }
+    }
+
+    /// Gives back the spare of a field whose new values have been copied out of it.
+    pub fn unstage(&mut self, field: FieldId) {
+        let spare = self.next[field.0];
+        self.spares[self.allocations[spare].storage].push(spare);
+    }
+}

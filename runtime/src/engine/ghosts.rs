@@ -1,0 +1,186 @@
+//! Inferred exchanges: finds the ghost regions that are needed and stale, and a route for them.
+//!
+//! Invariant: no kernel reads a ghost cell that is older than the last write of its source.
+
+use std::array::from_fn;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use stencilc_plan::{CellBox, Diagnostic, FieldId, Mover, Need, Plan, Point, Result, Rule};
+
+use super::Engine;
+use super::geometry::Halo;
+use super::route::{Route, RouteBuilder};
+
+/// More routes than this are forgotten, and built again when they come up.
+const MAX_ROUTES: usize = 256;
+
+pub(super) struct Ghosts {
+    /// For each storage, the regions that any launch needs of any of its fields.
+    regions: Vec<Vec<GhostRegion>>,
+    /// By the mover's address and what is to be done.
+    routes: FxHashMap<(usize, Vec<Chore>), Rc<Route>>,
+    /// The last key, kept for its room.
+    key: (usize, Vec<Chore>),
+}
+
+struct GhostRegion {
+    component: usize,
+    depth: Point,
+    /// The regions that lie within this one, itself among them.
+    covers: Vec<usize>,
+}
+
+/// One of the ghost regions of a field's storage.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Ghost {
+    pub field: FieldId,
+    pub region: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Chore(Ghost, Job);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Job {
+    Refresh,
+    FillConstants,
+}
+
+impl Ghosts {
+    pub fn new(plan: &Plan) -> Self {
+        let steps = plan.steps.iter().chain(plan.swaps.iter().map(|(_, step)| step));
+        let queries = plan.reductions.iter().chain(&plan.views).map(|query| &query.launch);
+        let mut regions: Vec<Vec<GhostRegion>> = plan.storages.iter().map(|_| Vec::new()).collect();
+        for launch in steps.flat_map(|step| &step.launches).chain(queries) {
+            for need @ &Need { field, component, depth } in &launch.needs {
+                let regions = &mut regions[plan.fields[field.0].storage.0];
+                if !regions.iter().any(|region| region.is(need)) {
+                    regions.push(GhostRegion { component, depth, covers: Vec::new() });
+                }
+            }
+        }
+        for regions in &mut regions {
+            for outer in 0..regions.len() {
+                let is_within = |inner: &usize| regions[*inner].is_within(&regions[outer]);
+                regions[outer].covers = (0..regions.len()).filter(is_within).collect();
+            }
+        }
+        Self { regions, routes: FxHashMap::default(), key: (0, Vec::new()) }
+    }
+
+    pub fn count(&self, storage: usize) -> usize {
+        self.regions[storage].len()
+    }
+
+    /// The region of a need, unless a launch on this global box never gets to it.
+    pub fn read_by(&self, plan: &Plan, need: &Need, cells: &CellBox) -> Option<Ghost> {
+        let region = self.of(plan, need.field).iter().position(|region| region.is(need))?;
+        halo(plan, need.field, need.depth)
+            .is_read_from(cells)
+            .then_some(Ghost { field: need.field, region })
+    }
+
+    /// The regions that go stale when one component is written in this global box.
+    pub fn spoilt_by(
+        &self,
+        plan: &Plan,
+        (field, component): (FieldId, usize),
+        cells: &CellBox,
+    ) -> impl Iterator<Item = Ghost> {
+        let is_spoilt = move |region: &GhostRegion| {
+            region.component == component && halo(plan, field, region.depth).may_derive_from(cells)
+        };
+        let regions = self.of(plan, field).iter().enumerate();
+        regions
+            .filter(move |(_, region)| is_spoilt(region))
+            .map(move |(region, _)| Ghost { field, region })
+    }
+
+    fn of(&self, plan: &Plan, field: FieldId) -> &[GhostRegion] {
+        &self.regions[plan.fields[field.0].storage.0]
+    }
+}
+
+impl GhostRegion {
+    fn is(&self, need: &Need) -> bool {
+        self.component == need.component && self.depth == need.depth
+    }
+
+    fn is_within(&self, outer: &Self) -> bool {
+        let is_shallower = |(a, b): (&i64, &i64)| a.signum() == b.signum() && a.abs() <= b.abs();
+        self.component == outer.component && self.depth.iter().zip(&outer.depth).all(is_shallower)
+    }
+}
+
+pub(super) fn halo(plan: &Plan, field: FieldId, depth: Point) -> Halo<'_> {
+    let field = &plan.program.fields[field.0];
+    Halo { grid: &plan.program.grids[field.space.grid.0], field, depth }
+}
+
+impl Engine<'_> {
+    /// The route that brings these regions up to date, if any is stale. They count as fresh now.
+    pub(super) fn route_for(
+        &mut self,
+        needs: &[Ghost],
+        mover: Option<&Mover>,
+    ) -> Result<Option<Rc<Route>>> {
+        let mut chores = std::mem::take(&mut self.ghosts.key.1);
+        chores.clear();
+        for &ghost in needs {
+            let state = self.fields.ghosts_of(ghost.field);
+            let region = &self.ghosts.of(self.plan, ghost.field)[ghost.region];
+            for (done, job) in
+                [(&mut state.fresh, Job::Refresh), (&mut state.filled, Job::FillConstants)]
+            {
+                if !done[ghost.region] {
+                    region.covers.iter().for_each(|&inner| done[inner] = true);
+                    chores.push(Chore(ghost, job));
+                }
+            }
+        }
+        // The fill of a field without a `constant` side is no work, and needs no route of its own.
+        chores.retain(|&Chore(ghost, job)| {
+            let rules = &self.plan.program.fields[ghost.field.0].boundary;
+            job == Job::Refresh || rules.as_flattened().contains(&Some(Rule::Constant))
+        });
+        self.ghosts.key = (mover.map_or(0, |mover| std::ptr::from_ref(mover).addr()), chores);
+        if self.ghosts.key.1.is_empty() {
+            return Ok(None);
+        }
+        if let Some(route) = self.ghosts.routes.get(&self.ghosts.key) {
+            return Ok(Some(Rc::clone(route)));
+        }
+        let mover = mover.ok_or_else(|| Diagnostic::bug("an exchange", "needs without a mover"))?;
+        let route = Rc::new(self.build_route(mover)?);
+        if self.ghosts.routes.len() >= MAX_ROUTES {
+            self.ghosts.routes.clear();
+        }
+        self.ghosts.routes.insert(self.ghosts.key.clone(), Rc::clone(&route));
+        Ok(Some(route))
+    }
+
+    fn build_route(&mut self, mover: &Mover) -> Result<Route> {
+        // Regions on one side overlap, and no cell may be written twice: take the box around them.
+        let mut merged = BTreeMap::new();
+        for &Chore(ghost, job) in &self.ghosts.key.1 {
+            let GhostRegion { component, depth, .. } =
+                self.ghosts.of(self.plan, ghost.field)[ghost.region];
+            let side = depth.map(i64::signum);
+            let widest: &mut Point = merged.entry((ghost.field, side, component, job)).or_default();
+            *widest = from_fn(|axis| side[axis] * depth[axis].abs().max(widest[axis].abs()));
+        }
+        let mut builder = RouteBuilder::new(self.plan, self.rank, mover, &mut self.ledger);
+        for ((field, _, component, job), depth) in merged {
+            let position = mover.fields.iter().position(|&moved| moved == field);
+            let position = position
+                .ok_or_else(|| Diagnostic::bug("an exchange", "a need outside the mover"))?;
+            match job {
+                Job::Refresh => builder.refresh(position, component, depth),
+                Job::FillConstants => builder.fill_constants(position, component, depth),
+            }
+        }
+        builder.build(&mut self.launcher)
+    }
+}

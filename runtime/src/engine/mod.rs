@@ -1,0 +1,213 @@
+//! Carries out a plan on one rank's device: the [`Machine`] behind a real run.
+//!
+//! Invariant: whatever decides that ranks communicate is worked out from the plan and from global
+//! boxes alone, so all ranks decide alike without asking each other.
+
+mod arrays;
+mod boxes;
+mod dense;
+mod exchange;
+mod fields;
+mod geometry;
+mod ghosts;
+mod launch;
+mod post;
+mod prepare;
+mod route;
+mod statistics;
+mod step;
+
+use std::rc::Rc;
+
+use stencilc_plan::{
+    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, KernelId, KernelSource,
+    Machine, Partial, Plan, Ranks, ReductionId, Result, Run, Scalar, StepId, ViewId,
+};
+
+use crate::comm::World;
+use crate::device::{Code, Device, Memory, amount};
+use prepare::Routine;
+pub use statistics::{Statistics, Traffic};
+
+#[derive(Clone, Copy, Debug)]
+pub struct EngineOptions {
+    /// Whether to give device memory to an MPI that says it takes it.
+    pub cuda_aware_mpi: bool,
+}
+
+pub struct Engine<'a> {
+    plan: &'a Plan,
+    world: &'a World,
+    rank: usize,
+    launcher: launch::Launcher<'a>,
+    fields: fields::Fields,
+    arrays: arrays::Arrays,
+    ghosts: ghosts::Ghosts,
+    routines: prepare::Routines,
+    /// The phases of each declared exchange that has run.
+    exchanges: Vec<Option<Rc<[route::Route]>>>,
+    postbox: Option<Rc<post::Postbox>>,
+    /// Whether messages go to MPI in device memory.
+    direct: bool,
+    /// Dense data on its way between the device and the host.
+    scratch: Option<Memory>,
+    ledger: statistics::Ledger,
+}
+
+impl<'a> Engine<'a> {
+    /// Allocates all fields and buffers, and loads the kernels that the run is expected to need.
+    pub fn new(
+        plan: &'a Plan,
+        kernels: &'a dyn KernelSource,
+        mut device: Box<dyn Device>,
+        world: &'a World,
+        options: EngineOptions,
+    ) -> Result<Self> {
+        if plan.program.ranks != world.count() {
+            let (planned, started) = (plan.program.ranks, world.count());
+            let message = format!("the program was built for {planned} ranks, not {started}");
+            return Err(
+                Diagnostic::error(message).help(format!("build it with `--ranks {started}`"))
+            );
+        }
+        check_memory(plan, &*device)?;
+        let ghosts = ghosts::Ghosts::new(plan);
+        let fields = fields::Fields::allocate(plan, &ghosts, &mut *device)?;
+        let arrays = arrays::Arrays::allocate(&plan.program, &mut *device)?;
+        let code = Code { kernels: &plan.kernels, source: kernels };
+        let mut launcher = launch::Launcher::new(device, code)?;
+        let expected = (0..plan.kernels.len()).filter(|&id| plan.kernels[id].expected);
+        // SAFETY: the fields have just been allocated.
+        unsafe { launcher.load(&expected.map(KernelId).collect::<Vec<_>>(), &fields.spans(plan))? };
+        Ok(Self {
+            plan,
+            world,
+            rank: world.rank(),
+            launcher,
+            fields,
+            arrays,
+            ghosts,
+            routines: prepare::Routines::new(plan),
+            exchanges: vec![None; plan.exchanges.len()],
+            postbox: None,
+            direct: options.cuda_aware_mpi && world.accepts_device_memory(),
+            scratch: None,
+            ledger: statistics::Ledger::default(),
+        })
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        self.ledger.statistics.clone()
+    }
+
+    pub fn device(&self) -> &dyn Device {
+        &*self.launcher.device
+    }
+}
+
+/// Refuses at once what would otherwise end in swapping, or in a kill without a word.
+fn check_memory(plan: &Plan, device: &dyn Device) -> Result<()> {
+    let program = &plan.program;
+    let bytes = |storage: usize| {
+        plan.storages[storage].len as u128 * plan.storages[storage].element.bytes() as u128
+    };
+    let fields = plan.fields.iter().map(|field| bytes(field.storage.0));
+    let spares = plan.spares.iter().enumerate().map(|(storage, &n)| n as u128 * bytes(storage));
+    let buffers =
+        program.buffers.iter().map(|b| b.element_count() as u128 * b.element.bytes() as u128);
+    let need = u64::try_from(fields.chain(spares).chain(buffers).sum::<u128>()).unwrap_or(u64::MAX);
+    if need <= device.available_bytes() {
+        return Ok(());
+    }
+    let mut refusal = Diagnostic::error(format!(
+        "not enough memory: the fields and buffers need {}{}, but {} is available ({})",
+        amount(need),
+        if program.ranks > 1 { " on each rank" } else { "" },
+        amount(device.available_bytes()),
+        device.describe(),
+    ));
+    let fields = program.fields.iter().zip(&plan.fields).rev();
+    let largest = fields.map(|(field, at)| (field, bytes(at.storage.0))).max_by_key(|&(_, n)| n);
+    if let Some((field, bytes)) = largest {
+        let bytes = amount(u64::try_from(bytes).unwrap_or(u64::MAX));
+        refusal = refusal.label(field.site, format!("the largest field takes {bytes}"));
+    }
+    Err(refusal.help("use a smaller grid or narrower types, or ranks on more devices"))
+}
+
+impl Machine for Engine<'_> {
+    fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()> {
+        self.ledger.statistics.cell_updates += self.run(Routine::Step(step), selections, slots)?;
+        Ok(())
+    }
+
+    fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
+        let program = &self.plan.program;
+        if let Some(index) = self.plan.swaps.iter().position(|s| s.0 == [a, b] || s.0 == [b, a]) {
+            let all = program.fields[a.0].space.whole(&program.grids);
+            return self.run(Routine::Swap(index), &[all], &[]).map(drop);
+        }
+        if self.plan.fields[a.0].storage != self.plan.fields[b.0].storage {
+            return Err(Diagnostic::bug("a swap", "the fields are stored differently"));
+        }
+        self.arrays.forget_storage();
+        self.fields.swap(a, b);
+        Ok(())
+    }
+
+    fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
+        self.run_exchange(exchange)
+    }
+
+    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
+        self.run_reduction(id, cells, slots)
+    }
+
+    fn prepare_view(&mut self, view: ViewId, cells: &CellBox) -> Result<()> {
+        self.ready_query(Routine::View(view), cells).map(drop)
+    }
+
+    fn read_view(
+        &mut self,
+        view: ViewId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        dense: &mut [u8],
+    ) -> Result<()> {
+        self.view_to_dense(view, cells, slots, dense)
+    }
+
+    fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()> {
+        self.field_to_dense(field, cells, dense)
+    }
+
+    fn write_field(&mut self, field: FieldId, cells: &CellBox, dense: &[u8]) -> Result<()> {
+        self.arrays.forget_storage();
+        self.dense_to_field(field, cells, dense)
+    }
+
+    fn field_written(&mut self, field: FieldId) -> Result<()> {
+        self.fields.ghosts_of(field).fresh.fill(false);
+        Ok(())
+    }
+
+    fn read_storage(&mut self, field: FieldId, start: usize, dense: &mut [u8]) -> Result<()> {
+        self.storage_to_host(field, start, dense)
+    }
+
+    fn read_buffer(&mut self, buffer: BufferId, start: usize, dense: &mut [u8]) -> Result<()> {
+        self.buffer_to_host(buffer, start, dense)
+    }
+
+    fn write_buffer(&mut self, buffer: BufferId, start: usize, dense: &[u8]) -> Result<()> {
+        self.host_to_buffer(buffer, start, dense)
+    }
+
+    fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()> {
+        self.run_collective(kind, send, receive, root)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.launcher.device.finish()
+    }
+}

@@ -1,0 +1,105 @@
+//! Runs steps and reductions. A step's messages travel while the first launch works on the cells
+//! that do not wait for them: pack, send, interior, unpack, rim.
+
+use std::rc::Rc;
+
+use stencilc_plan::{CellBox, Partial, ReductionId, Result, Scalar};
+
+use super::Engine;
+use super::boxes::around;
+use super::launch::{CellCall, Output};
+use super::prepare::{Commit, Prepared, Routine};
+
+impl Engine<'_> {
+    /// Collective. Returns the number of cells updated.
+    pub(super) fn run(
+        &mut self,
+        routine: Routine,
+        selections: &[CellBox],
+        slots: &[Scalar],
+    ) -> Result<u64> {
+        let (launches, staged, mover) = routine.parts(self.plan);
+        let prepared = self.prepared(routine, selections)?;
+        self.arrays.forget_storage();
+        let route = self.route_for(&prepared.needs, mover)?;
+        let mut under_way = match &route {
+            Some(route) => Some((route, self.depart(route)?)),
+            None => self.world.keep_pace().map(|()| None)?,
+        };
+
+        for (staged, staging) in staged.iter().zip(&prepared.stagings) {
+            self.fields.stage(self.plan, staged)?;
+            if let Some(carry) = &staging.carry {
+                let ends = [self.fields.current(staged.field), self.fields.next(staged.field)];
+                // SAFETY: the table was built for this field's storage, which both allocations have.
+                unsafe { self.launcher.regions(carry, 0, ends)? };
+            }
+        }
+
+        let output = &Output::default();
+        for (launch, place) in launches.iter().zip(&prepared.places) {
+            let call = CellCall { launch, origin: &place.block.lo, slots, output };
+            if let Some((route, mut journey)) = under_way.take() {
+                let (tiling, interior) = (
+                    self.launcher.tiling(launch.kernel)?,
+                    place.interior(&launch.reach, &route.waits),
+                );
+                self.launch(&call, &interior, &mut || journey.nudge())?;
+                self.arrive(route, journey)?;
+                if interior != place.local {
+                    // A sweep's axis is never divided among ranks, so no rim cuts across it.
+                    for rim in around(&place.local, &interior, &tiling.order) {
+                        self.launch(&call, &rim, &mut || ())?;
+                    }
+                }
+            } else {
+                self.launch(&call, &place.local, &mut || ())?;
+            }
+            self.check_indices(launch)?;
+        }
+
+        for (staged, staging) in staged.iter().zip(&prepared.stagings) {
+            match &staging.commit {
+                Commit::Flip => self.fields.flip(staged),
+                Commit::CopyBack(table) => {
+                    if let Some(table) = table {
+                        let ends =
+                            [self.fields.next(staged.field), self.fields.current(staged.field)];
+                        // SAFETY: as for the carry.
+                        unsafe { self.launcher.regions(table, 0, ends)? };
+                    }
+                    self.fields.unstage(staged.field);
+                }
+            }
+        }
+        for ghost in &prepared.spoilt {
+            self.fields.ghosts_of(ghost.field).fresh[ghost.region] = false;
+        }
+        Ok(prepared.cell_updates)
+    }
+
+    /// Collective. Refreshes the ghost cells that a reduction or view reads.
+    pub(super) fn ready_query(&mut self, query: Routine, cells: &CellBox) -> Result<Rc<Prepared>> {
+        let prepared = self.prepared(query, std::slice::from_ref(cells))?;
+        match self.route_for(&prepared.needs, query.parts(self.plan).2)? {
+            Some(route) => self.travel(&route)?,
+            None => self.world.keep_pace()?,
+        }
+        Ok(prepared)
+    }
+
+    pub(super) fn run_reduction(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+    ) -> Result<Partial> {
+        let prepared = self.ready_query(Routine::Reduction(id), cells)?;
+        let (launch, place) = (&self.plan.reductions[id.0].launch, &prepared.places[0]);
+        let call = CellCall { launch, origin: &place.block.lo, slots, output: &Output::default() };
+        let reducer = self.plan.program.reductions[id.0].reducer;
+        let partial = self.launch_reduction(&call, &place.local, reducer)?;
+        self.check_indices(launch)?;
+        Ok(partial)
+    }
+}
