@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{CellBox, Diagnostic, FieldId, Mover, Need, Plan, Point, Result, Rule};
+use stencilc_plan::{CellBox, Diagnostic, FieldId, Launch, Mover, Need, Plan, Point, Result, Rule};
 
 use super::Engine;
 use super::geometry::Halo;
@@ -74,12 +74,20 @@ impl Ghosts {
         self.regions[storage].len()
     }
 
-    /// The region of a need, unless a launch on this global box never gets to it.
-    pub fn read_by(&self, plan: &Plan, need: &Need, cells: &CellBox) -> Option<Ghost> {
-        let region = self.of(plan, need.field).iter().position(|region| region.is(need))?;
-        halo(plan, need.field, need.depth)
-            .is_read_from(cells)
-            .then_some(Ghost { field: need.field, region })
+    /// The regions that a launch needs, but for those that it never gets to from this global box.
+    pub fn read_by(
+        &self,
+        plan: &Plan,
+        launch: &Launch,
+        cells: &CellBox,
+    ) -> impl Iterator<Item = Ghost> {
+        launch.needs.iter().filter_map(move |need @ &Need { field, depth, .. }| {
+            // A need can be shallower than its shift, if the selection keeps away from the wall.
+            let reach = |axis: usize| launch.reach[usize::from(depth[axis] > 0)][axis];
+            let shift = from_fn(|axis| depth[axis].signum() * reach(axis));
+            let region = self.of(plan, field).iter().position(|region| region.is(need))?;
+            halo(plan, field, shift).is_read_from(cells).then_some(Ghost { field, region })
+        })
     }
 
     /// The regions that go stale when one component is written in this global box.

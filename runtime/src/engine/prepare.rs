@@ -120,9 +120,7 @@ impl Engine<'_> {
         };
         let (mut needs, mut spoilt) = (Vec::new(), Vec::new());
         for (launch, Place { global, .. }) in launches.iter().zip(&places) {
-            needs.extend(
-                launch.needs.iter().filter_map(|need| self.ghosts.read_by(plan, need, global)),
-            );
+            needs.extend(self.ghosts.read_by(plan, launch, global));
             for &written in launch.writes.iter().filter(|&&(field, _)| !flips(field)) {
                 spoilt.extend(self.ghosts.spoilt_by(plan, written, global));
             }
@@ -201,7 +199,7 @@ impl Place {
         let mut interior = self.local;
         for axis in 0..MAX_AXES {
             if waits[0][axis] {
-                interior.lo[axis] = interior.lo[axis].max(reach[0][axis].abs());
+                interior.lo[axis] = interior.lo[axis].max(reach[0][axis]);
             }
             if waits[1][axis] {
                 interior.hi[axis] = interior.hi[axis].min(self.block.extent(axis) - reach[1][axis]);

@@ -201,7 +201,10 @@ mod tests {
                 pool.run(items, &work, &mut || ());
                 for (share, counts) in counts.iter().enumerate() {
                     let counts = counts.each_ref().map(|count| count.load(Ordering::Relaxed));
-                    assert_eq!(counts, std::array::from_fn(|item| (item < items(share)).into()));
+                    assert_eq!(
+                        counts,
+                        std::array::from_fn(|item| usize::from(item < items(share)))
+                    );
                 }
             }
         }

@@ -61,6 +61,9 @@ fn bisect(tiling: &Tiling, cells: CellBox, threads: i64, emit: &mut impl FnMut(C
 impl Tiles {
     fn new(tiling: &Tiling, cells: CellBox, calls: usize) -> Self {
         let mut tiles = Self { cells, size: tiling.tile };
+        if let Some(serial) = tiling.serial {
+            tiles.size[serial] = i64::MAX;
+        }
         let is_too_coarse = |tiles: &Self| {
             let cells = tiles.largest_call();
             tiling.reduces && cells > MAX_HOST_CELLS || cells > SMALL_CALL && tiles.count() < calls
