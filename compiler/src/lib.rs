@@ -1,4 +1,13 @@
 //! Compiles .stn text to a plan and kernels. Internal to stencilc.
+//!
+//! `check` turns text into a checked program, which `interpret` evaluates as it stands and
+//! [`compile`] simplifies, lowers to a plan, and emits as code on demand.
 
+mod compiled;
+mod emit;
 pub mod interpret;
 pub mod ir;
+mod lower;
+mod simplify;
+
+pub use compiled::{Compiled, Options, Target, compile};

@@ -3,7 +3,7 @@
 //! Invariant: a node's operands come before it, and equal nodes are one node. Axes are positions
 //! in the grid of whatever uses the node.
 
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::ops::Index;
 
 use indexmap::IndexSet;
@@ -13,7 +13,16 @@ use stencilc_plan::{Binary, MAX_AXES, Scalar, Site, Type, Unary};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
 
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 pub type Offset = [i32; MAX_AXES];
+
+/// A node that is no shift, at some distance from the cell being computed.
+pub type Instance = (NodeId, Offset);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node<I> {
@@ -45,7 +54,11 @@ pub enum Op<I> {
     /// To the node's type, which may be the operand's: that is how a plain real becomes typed.
     Cast(NodeId),
     /// An `I64` index, which stops the run unless it is in `0..len`.
-    InRange { index: NodeId, len: i64, site: Site },
+    InRange {
+        index: NodeId,
+        len: i64,
+        site: Site,
+    },
     /// An array's element, by a flat `I64` index that is made of `InRange` nodes.
     Element(I, NodeId),
     /// `random(seed)` of an `I64` seed, by the cell's wrapped coordinates in the whole grid (0 for
@@ -102,11 +115,25 @@ impl<I> Default for Graph<I> {
     }
 }
 
+impl<I: PartialEq> PartialEq for Graph<I> {
+    fn eq(&self, other: &Self) -> bool {
+        self.nodes.as_slice() == other.nodes.as_slice()
+    }
+}
+
+impl<I: Eq> Eq for Graph<I> {}
+
+impl<I: Hash> Hash for Graph<I> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.nodes.as_slice().hash(state);
+    }
+}
+
 impl<I> Index<NodeId> for Graph<I> {
     type Output = Node<I>;
 
     fn index(&self, id: NodeId) -> &Node<I> {
-        &self.nodes[id.0 as usize]
+        &self.nodes[id.index()]
     }
 }
 
@@ -154,14 +181,23 @@ impl<I: Copy + Eq + Hash> Graph<I> {
 
     /// Every node that the roots use, once for each offset at which it is used, with the shifts
     /// themselves resolved. Operands come before their users.
-    pub fn instances(&self, roots: &[NodeId]) -> Vec<(NodeId, Offset)> {
+    pub fn instances(&self, roots: &[NodeId]) -> Vec<Instance> {
+        let roots: Vec<_> = roots.iter().map(|&root| self.resolve(root, [0; MAX_AXES])).collect();
+        self.instances_until(&roots, |_| false)
+    }
+
+    /// Like `instances`, but leaves out those that are `known`, and what only they use.
+    pub fn instances_until(
+        &self,
+        roots: &[Instance],
+        mut known: impl FnMut(Instance) -> bool,
+    ) -> Vec<Instance> {
         let (mut seen, mut order) = (FxHashSet::default(), Vec::new());
-        let mut stack: Vec<_> =
-            roots.iter().rev().map(|&root| (self.resolve(root, [0; MAX_AXES]), false)).collect();
+        let mut stack: Vec<_> = roots.iter().rev().map(|&root| (root, false)).collect();
         while let Some((instance, finished)) = stack.pop() {
             if finished {
                 order.push(instance);
-            } else if seen.insert(instance) {
+            } else if seen.insert(instance) && !known(instance) {
                 stack.push((instance, true));
                 let first = stack.len();
                 let operands = self[instance.0].op.operands();
@@ -172,8 +208,17 @@ impl<I: Copy + Eq + Hash> Graph<I> {
         order
     }
 
+    /// For each node, whether it or anything that it uses passes the test.
+    pub fn uses(&self, test: impl Fn(&Op<I>) -> bool) -> Vec<bool> {
+        let mut passes: Vec<bool> = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            passes.push(test(&node.op) || node.op.operands().any(|id| passes[id.index()]));
+        }
+        passes
+    }
+
     /// Looks through a shift.
-    pub fn resolve(&self, id: NodeId, at: Offset) -> (NodeId, Offset) {
+    pub fn resolve(&self, id: NodeId, at: Offset) -> Instance {
         match self[id].op {
             Op::Shift(of, by) => (of, add_offsets(at, by)),
             Op::Constant(_) => (id, [0; MAX_AXES]),
@@ -184,4 +229,9 @@ impl<I: Copy + Eq + Hash> Graph<I> {
 
 pub fn add_offsets(a: Offset, b: Offset) -> Offset {
     std::array::from_fn(|axis| a[axis].saturating_add(b[axis]))
+}
+
+/// The offset of `distance` cells along one axis.
+pub fn along(axis: usize, distance: i32) -> Offset {
+    std::array::from_fn(|other| if other == axis { distance } else { 0 })
 }

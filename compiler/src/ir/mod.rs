@@ -2,7 +2,7 @@
 
 mod graph;
 
-pub use graph::{Graph, Node, NodeId, Offset, Op, add_offsets};
+pub use graph::{Graph, Instance, Node, NodeId, Offset, Op, add_offsets, along};
 use stencilc_plan::{Array, FieldId, Program, Site, Slot};
 
 /// Every function, procedure and stencil call is inlined, and every constant folded. The lists are

@@ -1,0 +1,77 @@
+//! A program compiled for one kind of device. Kernels become code only when they are asked for.
+
+use std::cell::RefCell;
+
+use stencilc_plan::{HostKernel, KernelId, KernelSource, Plan, Result};
+
+use crate::emit::{Backend, Emitter, Loaded};
+use crate::ir::Checked;
+use crate::lower::kernel::KernelBody;
+use crate::lower::{dump, lower};
+use crate::simplify::simplify;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The processor that this runs on.
+    Host,
+    Gpu,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub target: Target,
+    pub strict_fp: bool,
+}
+
+pub struct Compiled {
+    plan: Plan,
+    bodies: Vec<KernelBody>,
+    loaded: RefCell<Vec<Loaded>>,
+}
+
+pub fn compile(checked: &Checked, options: &Options) -> Result<Compiled> {
+    // Rounding is settled before the target is looked at, so that all targets give the same bits.
+    let settled = if options.strict_fp { checked.clone() } else { simplify(checked) };
+    let (plan, bodies) = lower(settled, options.target)?;
+    Ok(Compiled { plan, bodies, loaded: RefCell::default() })
+}
+
+impl Compiled {
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn ir(&self) -> String {
+        dump(&self.plan, &self.bodies)
+    }
+
+    /// All kernels of a GPU plan, as LLVM IR.
+    pub fn llvm(&self, capability: u32) -> Result<String> {
+        self.emitter(&self.all_kernels(), Backend::gpu(capability)?).llvm()
+    }
+
+    /// All kernels of a host plan.
+    pub fn host_assembly(&self) -> Result<String> {
+        self.emitter(&self.all_kernels(), Backend::host()?).assembly()
+    }
+
+    fn all_kernels(&self) -> Vec<KernelId> {
+        (0..self.bodies.len()).map(KernelId).collect()
+    }
+
+    fn emitter<'a>(&'a self, kernels: &'a [KernelId], backend: Backend) -> Emitter<'a> {
+        Emitter { plan: &self.plan, bodies: &self.bodies, kernels, backend }
+    }
+}
+
+impl KernelSource for Compiled {
+    fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String> {
+        self.emitter(kernels, Backend::gpu(capability)?).assembly()
+    }
+
+    fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {
+        let (loaded, entries) = self.emitter(kernels, Backend::host()?).load()?;
+        self.loaded.borrow_mut().push(loaded);
+        Ok(entries)
+    }
+}

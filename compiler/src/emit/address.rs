@@ -1,0 +1,51 @@
+//! `Storage::index` as code. Every kernel finds its cells through this file.
+
+use inkwell::values::InstructionOpcode::{Add, Mul, UDiv, URem};
+use stencilc_plan::{AxisMap, Storage};
+
+use super::code::{Code, Value, lanes_of};
+use crate::ir::Offset;
+
+impl<'c> Code<'_, 'c> {
+    /// The address of the cell at `position + offset`. One coordinate may be a vector.
+    ///
+    /// What does not depend on the position is added last, so that neighbours share a register and
+    /// differ by a displacement.
+    pub fn cell(
+        &self,
+        base: Value<'c>,
+        storage: &Storage,
+        component: usize,
+        position: &[Value<'c>],
+        offset: Offset,
+    ) -> Value<'c> {
+        let mut fixed = storage.start + component as i64 * storage.component_stride;
+        let mut terms = Vec::new();
+        for (axis, map) in storage.axes.iter().enumerate().filter(|(_, map)| map.step() != 0) {
+            let shift = i64::from(offset[axis]) + map.before;
+            if map.tile == 1 {
+                fixed += shift * map.tile_stride;
+                terms.push(self.with(Mul, position[axis], map.tile_stride));
+            } else {
+                terms.push(self.tiled(map, self.with(Add, position[axis], shift)));
+            }
+        }
+        // The longest strides first: they change least often, so their sum leaves the inner loops.
+        let steps = storage.axes.iter().map(AxisMap::step).filter(|&step| step != 0);
+        let mut terms: Vec<_> = steps.zip(terms).collect();
+        terms.sort_by_key(|&(step, term)| (lanes_of(term), -step));
+        let moving = terms
+            .into_iter()
+            .map(|(_, term)| term)
+            .reduce(|sum, term| self.op(Add, self.splat(sum, lanes_of(term)), term));
+        let (moving, fixed) = (moving.unwrap_or(self.constant(0i64, 1)), self.constant(fixed, 1));
+        let [first, last] = if lanes_of(moving) == 1 { [moving, fixed] } else { [fixed, moving] };
+        self.element(self.element(base, storage.element, first), storage.element, last)
+    }
+
+    /// Unsigned, so that a power-of-two tile costs a shift and a mask.
+    fn tiled(&self, map: &AxisMap, stored: Value<'c>) -> Value<'c> {
+        let tiles = self.with(Mul, self.with(UDiv, stored, map.tile), map.tile_stride);
+        self.op(Add, tiles, self.with(Mul, self.with(URem, stored, map.tile), map.stride))
+    }
+}

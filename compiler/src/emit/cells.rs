@@ -1,0 +1,311 @@
+//! Evaluates a body's graph around one position, as scalars or as vectors along one axis.
+//!
+//! Each node is computed once for each offset, so cells that are evaluated together share their
+//! loads and intermediate results.
+
+use inkwell::IntPredicate::{SGE, SLT};
+use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
+use rustc_hash::FxHashMap;
+use stencilc_plan::{Binary, Scalar, Storage, Type};
+
+use super::code::{Code, Value};
+use crate::ir::{Instance, Node, NodeId, Offset, Op, add_offsets, along};
+use crate::lower::is_contiguous;
+use crate::lower::kernel::{Body, Effect, Parameter, Source};
+
+/// What is the same for all cells of a kernel's call.
+pub struct Frame<'a, 'c> {
+    pub code: &'a Code<'a, 'c>,
+    pub body: &'a Body,
+    pub storages: &'a [Storage],
+    /// By `Body::parameters`: pointers, and scalars in their own type.
+    pub arguments: Vec<Value<'c>>,
+    /// The block's first global coordinates.
+    pub origin: Vec<Value<'c>>,
+    /// The box in local coordinates: `lo` and `hi` for each axis.
+    pub bounds: Vec<[Value<'c>; 2]>,
+    /// The width of every value, and the axis along which its lanes lie.
+    pub lanes: u32,
+    pub axis: usize,
+}
+
+impl<'a, 'c> Frame<'a, 'c> {
+    /// Takes the words of a kernel that has a `Tiling`. Local coordinates get the type `index`.
+    pub fn new(
+        code: &'a Code<'a, 'c>,
+        body: &'a Body,
+        storages: &'a [Storage],
+        words: &[Value<'c>],
+        index: Type,
+    ) -> Self {
+        let (axes, operands) = words.split_at(3 * body.domain.extents.len());
+        let arguments =
+            body.parameters.iter().zip(operands).map(|(parameter, &word)| match *parameter {
+                Parameter::Scalar(ty) => code.of_bits(ty, word),
+                _ => word,
+            });
+        Self {
+            code,
+            body,
+            storages,
+            arguments: arguments.collect(),
+            origin: axes.chunks(3).map(|words| words[2]).collect(),
+            bounds: axes
+                .chunks(3)
+                .map(|words| [0, 1].map(|end| code.resize(words[end], index)))
+                .collect(),
+            lanes: 1,
+            axis: 0,
+        }
+    }
+
+    /// A field's address map, and whether the kernel reads it and writes it.
+    pub fn field(&self, position: usize) -> (&'a Storage, bool, bool) {
+        let Parameter::Field { storage, read, written } = self.body.parameters[position] else {
+            unreachable!("a cell belongs to a field");
+        };
+        (&self.storages[storage.0], read, written)
+    }
+
+    pub fn argument(&self, wanted: Parameter) -> Value<'c> {
+        let position = self.body.parameters.iter().position(|&parameter| parameter == wanted);
+        self.arguments[position.expect("the lowering adds the parameters that its effects use")]
+    }
+
+    /// The corner of the box, as a position to move on from.
+    pub fn corner(&self) -> Vec<Value<'c>> {
+        self.bounds.iter().map(|&[lo, _]| lo).collect()
+    }
+
+    pub fn at(&self, position: &[Value<'c>]) -> Cells<'_, 'c> {
+        Cells { frame: self, position: position.to_vec(), values: FxHashMap::default() }
+    }
+}
+
+pub struct Cells<'a, 'c> {
+    frame: &'a Frame<'a, 'c>,
+    /// The first lane's local coordinates.
+    position: Vec<Value<'c>>,
+    pub values: FxHashMap<Instance, Value<'c>>,
+}
+
+impl<'c> Cells<'_, 'c> {
+    pub fn value(&mut self, id: NodeId, at: Offset) -> Value<'c> {
+        let root = self.frame.body.graph.resolve(id, at);
+        for instance in self.missing(&[root]) {
+            let value = self.compute(instance);
+            self.values.insert(instance, value);
+        }
+        self.values[&root]
+    }
+
+    /// What is yet to be computed for these values, operands first.
+    pub fn missing(&self, roots: &[Instance]) -> Vec<Instance> {
+        self.frame.body.graph.instances_until(roots, |instance| self.values.contains_key(&instance))
+    }
+
+    fn compute(&self, (id, at): Instance) -> Value<'c> {
+        let Frame { code, body: Body { graph, .. }, lanes, .. } = *self.frame;
+        let operand = |id| self.values[&graph.resolve(id, at)];
+        let Node { op, ty, .. } = graph[id];
+        match op {
+            Op::Constant(value) => code.constant(value, lanes),
+            Op::Input(Source::Parameter(position)) => {
+                code.splat(self.frame.arguments[position], lanes)
+            }
+            Op::Input(Source::Cell { field, component }) => {
+                self.load(field, component, &self.position, at)
+            }
+            Op::Coordinate(axis) => self.coordinate(axis, at, ty),
+            Op::Local(axis) => self.local(axis, at, ty),
+            Op::Shift(..) => unreachable!("an instance is no shift"),
+            Op::Unary(op, a) => code.unary(op, graph[a].ty, operand(a)),
+            Op::Binary(op, a, b) => match graph[b].op {
+                Op::Constant(b) => code.binary_constant(op, operand(a), b),
+                _ => code.binary(op, graph[a].ty, operand(a), operand(b)),
+            },
+            Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
+            Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
+            Op::Cast(a) => code.cast(operand(a), graph[a].ty, ty),
+            Op::InRange { index, len, .. } => {
+                let index = operand(index);
+                code.clamp(index, code.like(index, 0), code.like(index, len - 1))
+            }
+            Op::Element(Source::Parameter(array), index) => {
+                let stored = ty.max(Type::U8);
+                let address = code.element(self.frame.arguments[array], stored, operand(index));
+                code.cast(self.gather(address, stored, true), stored, ty)
+            }
+            Op::Element(Source::Cell { field, component }, coordinate) => {
+                let axis = self.frame.body.domain.sweep.map_or(0, |sweep| sweep.axis);
+                let mut position = self.position.clone();
+                let is_narrow = position[axis].get_type() == code.ty(Type::I32, 1);
+                let index = if is_narrow { Type::I32 } else { Type::I64 };
+                position[axis] = code.resize(code.lane(operand(coordinate), 0), index);
+                let across = std::array::from_fn(|other| if other == axis { 0 } else { at[other] });
+                self.load(field, component, &position, across)
+            }
+            Op::Random(seed) => code.random(operand(seed), self.global_index(at)),
+        }
+    }
+
+    /// The lanes' local coordinates along an axis.
+    pub fn local(&self, axis: usize, at: Offset, ty: Type) -> Value<'c> {
+        let Frame { code, lanes, .. } = *self.frame;
+        let first = code.with(Add, code.resize(self.position[axis], ty), at[axis].into());
+        let same = code.splat(first, lanes);
+        if axis == self.frame.axis {
+            code.op(Add, same, code.resize(code.numbers(0..lanes), ty))
+        } else {
+            same
+        }
+    }
+
+    fn coordinate(&self, axis: usize, at: Offset, ty: Type) -> Value<'c> {
+        let Frame { code, body: Body { domain, .. }, lanes, .. } = *self.frame;
+        let origin = code.splat(code.resize(self.frame.origin[axis], ty), lanes);
+        let (global, extent) =
+            (code.op(Add, self.local(axis, at, ty), origin), domain.extents[axis]);
+        let outside = i64::from(at[axis]).abs() + domain.margin;
+        if !domain.periodic[axis] || outside == 0 {
+            return global;
+        }
+        if outside > extent {
+            return code.binary_constant(Binary::Mod, global, Scalar::integer(ty, extent));
+        }
+        let [below, above] = [(SLT, 0), (SGE, extent)]
+            .map(|(how, end)| code.compare(how, global, code.like(global, end)));
+        code.select(
+            below,
+            code.with(Add, global, extent),
+            code.select(above, code.with(Sub, global, extent), global),
+        )
+    }
+
+    fn global_index(&self, at: Offset) -> Value<'c> {
+        let Frame { code, body: Body { domain, .. }, lanes, .. } = *self.frame;
+        domain.extents.iter().enumerate().fold(
+            code.constant(0i64, lanes),
+            |index, (axis, &extent)| {
+                let row = code.with(Mul, index, extent);
+                if domain.axes.contains(&axis) {
+                    code.op(Add, row, self.coordinate(axis, at, Type::I64))
+                } else {
+                    row
+                }
+            },
+        )
+    }
+
+    /// Which lanes of the cell at this offset lie in the box, along the lanes' axis.
+    pub fn inside(&self, at: Offset) -> Value<'c> {
+        let Frame { code, lanes, axis, .. } = *self.frame;
+        // Distances from the first lane are small, so narrow compares do.
+        let [lo, hi] = self.frame.bounds[axis].map(|end| {
+            let distance = code.op(Sub, end, self.position[axis]);
+            let near = code.clamp(distance, code.like(end, 0), code.like(end, u8::MAX.into()));
+            code.splat(code.resize(near, Type::I32), lanes)
+        });
+        let lane = code.with(Add, code.numbers(0..lanes), at[axis].into());
+        code.op(And, code.compare(SGE, lane, lo), code.compare(SLT, lane, hi))
+    }
+
+    /// The first lane's address.
+    pub fn address(&self, field: usize, component: usize, at: Offset) -> Value<'c> {
+        self.frame.code.cell(
+            self.frame.arguments[field],
+            self.frame.field(field).0,
+            component,
+            &self.position,
+            at,
+        )
+    }
+
+    /// Every lane's address. Lanes beyond the box get that of its nearest cell.
+    pub fn addresses(
+        &self,
+        field: usize,
+        component: usize,
+        position: &[Value<'c>],
+        at: Offset,
+    ) -> Value<'c> {
+        let Frame { code, lanes, axis, .. } = *self.frame;
+        let [lo, hi] = self.frame.bounds[axis].map(|end| code.splat(end, lanes));
+        let mut position = position.to_vec();
+        position[axis] = code.clamp(self.local(axis, [0; _], Type::I64), lo, code.with(Sub, hi, 1));
+        code.cell(self.frame.arguments[field], self.frame.field(field).0, component, &position, at)
+    }
+
+    fn load(
+        &self,
+        field: usize,
+        component: usize,
+        position: &[Value<'c>],
+        at: Offset,
+    ) -> Value<'c> {
+        let Frame { code, lanes, axis, .. } = *self.frame;
+        let (storage, _, written) = self.frame.field(field);
+        let (map, ty) = (storage.axes[axis], storage.element);
+        let run = |lanes, at| {
+            let first = code.cell(self.frame.arguments[field], storage, component, position, at);
+            code.load(first, code.ty(ty, lanes), ty.bytes(), !written)
+        };
+        if lanes == 1 || map.step() == 0 {
+            return code.splat(run(1, at), lanes);
+        }
+        if !is_contiguous(storage, axis, lanes) {
+            return self.gather(self.addresses(field, component, position, at), ty, !written);
+        }
+        let skew = at[axis].rem_euclid(lanes as i32);
+        if map.tile == 1 || skew == 0 {
+            return run(lanes, at);
+        }
+        // The run may straddle two tiles.
+        let [low, high] =
+            [-skew, lanes as i32 - skew].map(|by| run(lanes, add_offsets(at, along(axis, by))));
+        code.shuffle(low, high, skew as u32..skew as u32 + lanes)
+    }
+
+    fn gather(&self, addresses: Value<'c>, ty: Type, unchanging: bool) -> Value<'c> {
+        let code = self.frame.code;
+        let load =
+            |lane| code.load(code.lane(addresses, lane), code.ty(ty, 1), ty.bytes(), unchanging);
+        code.vector(&(0..self.frame.lanes).map(load).collect::<Vec<_>>())
+    }
+
+    /// Reports a failed check of the lanes in `mask`.
+    pub fn check(&mut self, failed: NodeId, status: NodeId, at: Offset, mask: Option<Value<'c>>) {
+        let code = self.frame.code;
+        let (failed, status) = (self.value(failed, at), self.value(status, at));
+        let failed = mask.map_or(failed, |mask| code.op(And, failed, mask));
+        code.rarely(failed, || {
+            let worst =
+                code.across_lanes("smax", code.select(failed, status, code.like(status, 0)));
+            code.raise_atomically(self.frame.argument(Parameter::Status), worst);
+        });
+    }
+
+    /// Each of a view's values as it is stored, with its type and its lanes' positions in the output.
+    pub fn outputs(&mut self, at: Offset) -> Vec<(Value<'c>, Type, Value<'c>)> {
+        let Frame { code, body, lanes, .. } = *self.frame;
+        let values = body.effects.iter().filter_map(|effect| match *effect {
+            Effect::Output(value) => Some(value),
+            _ => None,
+        });
+        let output = |(number, value): (i64, NodeId)| {
+            let argument = |parameter| code.splat(self.frame.argument(parameter), lanes);
+            let first = code.with(Add, argument(Parameter::OutputStart), number);
+            let index = body.domain.axes.iter().fold(first, |index, &axis| {
+                let along = code.op(
+                    Mul,
+                    self.local(axis, at, Type::I64),
+                    argument(Parameter::OutputStride(axis)),
+                );
+                code.op(Add, index, along)
+            });
+            let (ty, stored) = (body.graph[value].ty, body.graph[value].ty.max(Type::U8));
+            (code.cast(self.value(value, at), ty, stored), stored, index)
+        };
+        (0..).zip(values).map(output).collect()
+    }
+}

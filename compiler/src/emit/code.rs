@@ -1,0 +1,402 @@
+//! A terse LLVM builder on which scalars and vectors look alike, with structured control flow.
+//!
+//! No instruction gets a fast-math flag, so LLVM rounds exactly as it is told to.
+
+use inkwell::builder::{Builder, BuilderError};
+use inkwell::context::Context;
+use inkwell::intrinsics::Intrinsic;
+use inkwell::module::Module;
+use inkwell::types::{BasicType, BasicTypeEnum, VectorType};
+use inkwell::values::{
+    BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, InstructionValue, PointerValue,
+};
+use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp, FloatPredicate, IntPredicate};
+use stencilc_plan::{Scalar, Type};
+
+pub type Value<'c> = BasicValueEnum<'c>;
+
+pub struct Code<'a, 'c> {
+    pub context: &'c Context,
+    pub module: &'a Module<'c>,
+    /// Where fields lie.
+    memory: AddressSpace,
+    function: FunctionValue<'c>,
+    builder: Builder<'c>,
+}
+
+/// A mutable local, which LLVM turns into registers.
+#[derive(Clone, Copy)]
+pub struct Variable<'c> {
+    address: PointerValue<'c>,
+    ty: BasicTypeEnum<'c>,
+}
+
+/// The builder fails only without a position or on mismatched types: never because of a program.
+fn built<T>(result: Result<T, BuilderError>) -> T {
+    result.expect("the emitter builds well-typed instructions inside a block")
+}
+
+pub fn lanes_of(value: Value) -> u32 {
+    if value.is_vector_value() { value.into_vector_value().get_type().get_size() } else { 1 }
+}
+
+fn element_of(value: Value) -> BasicTypeEnum {
+    match value.get_type() {
+        BasicTypeEnum::VectorType(vector) => vector.get_element_type(),
+        scalar => scalar,
+    }
+}
+
+fn vector_of(element: BasicTypeEnum, lanes: u32) -> BasicTypeEnum {
+    match element {
+        BasicTypeEnum::IntType(ty) if lanes > 1 => ty.vec_type(lanes).into(),
+        BasicTypeEnum::FloatType(ty) if lanes > 1 => ty.vec_type(lanes).into(),
+        BasicTypeEnum::PointerType(ty) if lanes > 1 => ty.vec_type(lanes).into(),
+        _ => element,
+    }
+}
+
+impl<'a, 'c> Code<'a, 'c> {
+    pub fn new(
+        context: &'c Context,
+        module: &'a Module<'c>,
+        function: FunctionValue<'c>,
+        memory: AddressSpace,
+    ) -> Self {
+        let builder = context.create_builder();
+        builder.position_at_end(context.append_basic_block(function, ""));
+        Self { context, module, memory, function, builder }
+    }
+
+    pub fn finish(self) {
+        built(self.builder.build_return(None));
+    }
+
+    pub fn ty(&self, ty: Type, lanes: u32) -> BasicTypeEnum<'c> {
+        let element = match ty {
+            Type::Bool => self.context.bool_type().into(),
+            Type::U8 => self.context.i8_type().into(),
+            Type::I32 => self.context.i32_type().into(),
+            Type::I64 => self.context.i64_type().into(),
+            Type::F32 => self.context.f32_type().into(),
+            Type::F64 => self.context.f64_type().into(),
+        };
+        vector_of(element, lanes)
+    }
+
+    pub fn constant(&self, value: impl Into<Scalar>, lanes: u32) -> Value<'c> {
+        let value = value.into();
+        self.splat(
+            self.of_bits(value.ty, self.context.i64_type().const_int(value.bits, false).into()),
+            lanes,
+        )
+    }
+
+    /// The scalar whose `Scalar::bits` are in a word.
+    pub fn of_bits(&self, ty: Type, word: Value<'c>) -> Value<'c> {
+        let integer = match ty {
+            Type::F32 => Type::I32,
+            Type::F64 => Type::I64,
+            _ => ty,
+        };
+        self.convert(InstructionOpcode::BitCast, self.resize(word, integer), ty)
+    }
+
+    /// A constant of the same type and width as `like`.
+    pub fn like(&self, like: Value<'c>, value: i64) -> Value<'c> {
+        let scalar = match element_of(like) {
+            BasicTypeEnum::FloatType(ty) => ty.const_float(value as f64).into(),
+            ty => ty.into_int_type().const_int(value as u64, true).into(),
+        };
+        self.splat(scalar, lanes_of(like))
+    }
+
+    /// The vector of these `I32`s.
+    pub fn numbers(&self, numbers: impl Iterator<Item = u32>) -> Value<'c> {
+        let numbers: Vec<_> =
+            numbers.map(|n| self.context.i32_type().const_int(n.into(), false)).collect();
+        if let [one] = numbers[..] { one.into() } else { VectorType::const_vector(&numbers).into() }
+    }
+
+    pub fn splat(&self, value: Value<'c>, lanes: u32) -> Value<'c> {
+        if lanes_of(value) == lanes {
+            return value;
+        }
+        let first = self.insert(vector_of(value.get_type(), lanes).const_zero(), 0, value);
+        self.shuffle(first, first, (0..lanes).map(|_| 0))
+    }
+
+    pub fn vector(&self, values: &[Value<'c>]) -> Value<'c> {
+        let empty = vector_of(values[0].get_type(), values.len() as u32).const_zero();
+        (0..).zip(values).fold(empty, |vector, (lane, &value)| self.insert(vector, lane, value))
+    }
+
+    fn insert(&self, vector: Value<'c>, lane: u32, value: Value<'c>) -> Value<'c> {
+        let Value::VectorValue(vector) = vector else { return value };
+        let lane = self.context.i32_type().const_int(lane.into(), false);
+        built(self.builder.build_insert_element(vector, value, lane, "")).into()
+    }
+
+    pub fn lane(&self, value: Value<'c>, lane: u32) -> Value<'c> {
+        let Value::VectorValue(vector) = value else { return value };
+        let lane = self.context.i32_type().const_int(lane.into(), false);
+        built(self.builder.build_extract_element(vector, lane, ""))
+    }
+
+    pub fn shuffle(
+        &self,
+        a: Value<'c>,
+        b: Value<'c>,
+        lanes: impl Iterator<Item = u32>,
+    ) -> Value<'c> {
+        let [a, b, lanes] = [a, b, self.numbers(lanes)].map(Value::into_vector_value);
+        built(self.builder.build_shuffle_vector(a, b, lanes, "")).into()
+    }
+
+    pub fn op(&self, op: InstructionOpcode, a: Value<'c>, b: Value<'c>) -> Value<'c> {
+        built(self.builder.build_binop(op, a, b, ""))
+    }
+
+    /// An operation with a constant on its right.
+    pub fn with(&self, op: InstructionOpcode, a: Value<'c>, b: i64) -> Value<'c> {
+        self.op(op, a, self.like(a, b))
+    }
+
+    pub fn negate_real(&self, value: Value<'c>) -> Value<'c> {
+        match value {
+            Value::VectorValue(vector) => built(self.builder.build_float_neg(vector, "")).into(),
+            _ => built(self.builder.build_float_neg(value.into_float_value(), "")).into(),
+        }
+    }
+
+    pub fn compare(&self, how: IntPredicate, a: Value<'c>, b: Value<'c>) -> Value<'c> {
+        match a {
+            Value::VectorValue(a) => {
+                built(self.builder.build_int_compare(how, a, b.into_vector_value(), "")).into()
+            }
+            _ => built(self.builder.build_int_compare(
+                how,
+                a.into_int_value(),
+                b.into_int_value(),
+                "",
+            ))
+            .into(),
+        }
+    }
+
+    pub fn compare_reals(&self, how: FloatPredicate, a: Value<'c>, b: Value<'c>) -> Value<'c> {
+        match a {
+            Value::VectorValue(a) => {
+                built(self.builder.build_float_compare(how, a, b.into_vector_value(), "")).into()
+            }
+            _ => built(self.builder.build_float_compare(
+                how,
+                a.into_float_value(),
+                b.into_float_value(),
+                "",
+            ))
+            .into(),
+        }
+    }
+
+    pub fn select(&self, condition: Value<'c>, then: Value<'c>, otherwise: Value<'c>) -> Value<'c> {
+        built(match condition {
+            Value::VectorValue(lanes) => self.builder.build_select(lanes, then, otherwise, ""),
+            _ => self.builder.build_select(condition.into_int_value(), then, otherwise, ""),
+        })
+    }
+
+    pub fn convert(&self, op: InstructionOpcode, value: Value<'c>, to: Type) -> Value<'c> {
+        built(self.builder.build_cast(op, value, self.ty(to, lanes_of(value)), ""))
+    }
+
+    /// Truncates or sign-extends an integer.
+    pub fn resize(&self, value: Value<'c>, to: Type) -> Value<'c> {
+        let [from_bits, to_bits] =
+            [element_of(value), self.ty(to, 1)].map(|ty| ty.into_int_type().get_bit_width());
+        let op =
+            if from_bits > to_bits { InstructionOpcode::Trunc } else { InstructionOpcode::SExt };
+        self.convert(op, value, to)
+    }
+
+    /// Calls an intrinsic that is overloaded on `types`.
+    pub fn intrinsic(
+        &self,
+        name: &str,
+        types: &[BasicTypeEnum<'c>],
+        arguments: &[Value<'c>],
+    ) -> Option<Value<'c>> {
+        let declaration =
+            Intrinsic::find(name).and_then(|found| found.get_declaration(self.module, types));
+        self.call(
+            declaration.expect("LLVM 19 has every intrinsic that the emitter names"),
+            arguments,
+        )
+    }
+
+    /// Calls an intrinsic that is overloaded on its first argument's type and gives a value.
+    pub fn apply(&self, name: &str, arguments: &[Value<'c>]) -> Value<'c> {
+        self.intrinsic(name, &[arguments[0].get_type()], arguments).unwrap_or(arguments[0])
+    }
+
+    pub fn call(&self, function: FunctionValue<'c>, arguments: &[Value<'c>]) -> Option<Value<'c>> {
+        let arguments: Vec<_> = arguments.iter().map(|&argument| argument.into()).collect();
+        built(self.builder.build_call(function, &arguments, "")).try_as_basic_value().basic()
+    }
+
+    /// Folds the lanes of an integer with `add`, `and`, `or`, `smin` or `smax`.
+    pub fn across_lanes(&self, op: &str, value: Value<'c>) -> Value<'c> {
+        if lanes_of(value) == 1 {
+            value
+        } else {
+            self.apply(&format!("llvm.vector.reduce.{op}"), &[value])
+        }
+    }
+
+    /// The pointers whose addresses are in these words.
+    fn pointer(&self, word: Value<'c>) -> Value<'c> {
+        let pointer = vector_of(self.context.ptr_type(self.memory).into(), lanes_of(word));
+        built(self.builder.build_cast(InstructionOpcode::IntToPtr, word, pointer, ""))
+    }
+
+    /// The address of `base[index]`, for each lane of `index`.
+    pub fn element(&self, base: Value<'c>, ty: Type, index: Value<'c>) -> Value<'c> {
+        if index.is_vector_value() {
+            let base = self
+                .splat(self.convert(InstructionOpcode::PtrToInt, base, Type::I64), lanes_of(index));
+            let bytes =
+                self.with(InstructionOpcode::Mul, self.resize(index, Type::I64), ty.bytes() as i64);
+            return self.pointer(self.op(InstructionOpcode::Add, base, bytes));
+        }
+        let (base, index) = (base.into_pointer_value(), index.into_int_value());
+        // SAFETY: one index suits any element type.
+        built(unsafe { self.builder.build_gep(self.ty(ty, 1), base, &[index], "") }).into()
+    }
+
+    /// `unchanging` promises that nothing writes there while the kernel runs.
+    pub fn load(
+        &self,
+        address: Value<'c>,
+        ty: BasicTypeEnum<'c>,
+        alignment: usize,
+        unchanging: bool,
+    ) -> Value<'c> {
+        let value = built(self.builder.build_load(ty, address.into_pointer_value(), ""));
+        if let Some(load) = value.as_instruction_value() {
+            self.annotate(load, alignment, unchanging.then_some(("invariant.load", None)));
+        }
+        value
+    }
+
+    pub fn store(&self, address: Value<'c>, value: Value<'c>, alignment: usize, streaming: bool) {
+        let store = built(self.builder.build_store(address.into_pointer_value(), value));
+        self.annotate(store, alignment, streaming.then_some(("nontemporal", Some(1))));
+    }
+
+    fn annotate(
+        &self,
+        access: InstructionValue<'c>,
+        alignment: usize,
+        tag: Option<(&str, Option<u64>)>,
+    ) {
+        access.set_alignment(alignment as u32).expect("a load or store of a power-of-two size");
+        if let Some((name, number)) = tag {
+            let number =
+                number.map(|number| self.context.i32_type().const_int(number, false).into());
+            let node = self.context.metadata_node(number.as_slice());
+            access.set_metadata(node, self.context.get_kind_id(name)).expect("a metadata node");
+        }
+    }
+
+    pub fn raise_atomically(&self, address: Value<'c>, word: Value<'c>) {
+        let (address, word) = (address.into_pointer_value(), word.into_int_value());
+        built(self.builder.build_atomicrmw(
+            AtomicRMWBinOp::UMax,
+            address,
+            word,
+            AtomicOrdering::Monotonic,
+        ));
+    }
+
+    pub fn variable(&self, initial: Value<'c>) -> Variable<'c> {
+        let entry = self.function.get_first_basic_block().expect("`new` adds a block");
+        let at_entry = self.context.create_builder();
+        match entry.get_first_instruction() {
+            Some(first) => at_entry.position_before(&first),
+            None => at_entry.position_at_end(entry),
+        }
+        let ty = initial.get_type().as_basic_type_enum();
+        let variable = Variable { address: built(at_entry.build_alloca(ty, "")), ty };
+        self.set(variable, initial);
+        variable
+    }
+
+    pub fn get(&self, variable: Variable<'c>) -> Value<'c> {
+        built(self.builder.build_load(variable.ty, variable.address, ""))
+    }
+
+    pub fn set(&self, variable: Variable<'c>, value: Value<'c>) {
+        built(self.builder.build_store(variable.address, value));
+    }
+
+    pub fn branch(&self, condition: Value<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        let [yes, no, after] = [(); 3].map(|()| self.context.append_basic_block(self.function, ""));
+        built(self.builder.build_conditional_branch(condition.into_int_value(), yes, no));
+        self.builder.position_at_end(yes);
+        then();
+        built(self.builder.build_unconditional_branch(after));
+        self.builder.position_at_end(no);
+        otherwise();
+        built(self.builder.build_unconditional_branch(after));
+        self.builder.position_at_end(after);
+    }
+
+    pub fn when(&self, condition: Value<'c>, then: impl FnOnce()) {
+        self.branch(condition, then, || {});
+    }
+
+    /// Runs `then` if any lane is true, which is expected to be rare.
+    pub fn rarely(&self, lanes: Value<'c>, then: impl FnOnce()) {
+        let any = self.across_lanes("or", lanes);
+        self.when(self.apply("llvm.expect", &[any, self.like(any, 0)]), then);
+    }
+
+    pub fn repeat_while(&self, condition: impl FnOnce() -> Value<'c>, body: impl FnOnce()) {
+        let [test, inside, after] =
+            [(); 3].map(|()| self.context.append_basic_block(self.function, ""));
+        built(self.builder.build_unconditional_branch(test));
+        self.builder.position_at_end(test);
+        built(self.builder.build_conditional_branch(condition().into_int_value(), inside, after));
+        self.builder.position_at_end(inside);
+        body();
+        built(self.builder.build_unconditional_branch(test));
+        self.builder.position_at_end(after);
+    }
+
+    /// Counts on by `step` while the counter is below `end`.
+    pub fn advance(
+        &self,
+        counter: Variable<'c>,
+        end: Value<'c>,
+        step: Value<'c>,
+        body: impl FnOnce(Value<'c>),
+    ) {
+        self.repeat_while(
+            || self.compare(IntPredicate::SLT, self.get(counter), end),
+            || {
+                let turn = self.get(counter);
+                body(turn);
+                self.set(counter, self.op(InstructionOpcode::Add, turn, step));
+            },
+        );
+    }
+
+    /// Runs through `from..to`, from its last value down if `backward`.
+    pub fn count(&self, [from, to]: [Value<'c>; 2], backward: bool, body: impl FnOnce(Value<'c>)) {
+        use InstructionOpcode::{Add, Sub};
+        let ends = self.with(Sub, self.op(Add, from, to), 1);
+        self.advance(self.variable(from), to, self.like(from, 1), |turn| {
+            body(if backward { self.op(Sub, ends, turn) } else { turn });
+        });
+    }
+}

@@ -1,0 +1,253 @@
+//! The GPU's loops around a body. A block takes a tile. A thread takes a few cells of a row, which
+//! it loads and stores at once, and marches along an outer axis with what it can reuse in registers.
+
+use indexmap::IndexMap;
+use inkwell::AddressSpace;
+use inkwell::IntPredicate::{EQ, SGT, SLT};
+use inkwell::module::Linkage;
+use inkwell::values::InstructionOpcode::{Add, And, LShr, Mul, Or, Shl, Sub, UDiv, URem, ZExt};
+use stencilc_plan::{PARTIAL_WORDS, Storage, Type};
+
+use super::cells::{Cells, Frame};
+use super::code::{Code, Value};
+use super::reduce::Accumulator;
+use crate::ir::{Instance, Offset, Op, add_offsets, along};
+use crate::lower::carried;
+use crate::lower::kernel::{Body, Effect, GpuNest, Parameter, Schedule, Source};
+
+const WARP: i64 = 32;
+const SHARED_MEMORY: u16 = 3;
+
+/// `tid`, `ctaid` or `nctaid`, as an `I32`.
+pub fn special_register<'c>(code: &Code<'_, 'c>, name: &str) -> Value<'c> {
+    code.intrinsic(&format!("llvm.nvvm.read.ptx.sreg.{name}.x"), &[], &[])
+        .expect("a register has a value")
+}
+
+pub fn emit<'c>(
+    code: &Code<'_, 'c>,
+    words: &[Value<'c>],
+    storages: &[Storage],
+    body: &Body,
+    schedule: &Schedule,
+    nest: &GpuNest,
+) {
+    let index = if nest.narrow { Type::I32 } else { Type::I64 };
+    let axis = schedule.order.last().copied().unwrap_or(0);
+    let frame = Frame { axis, ..Frame::new(code, body, storages, words, index) };
+    let [thread, block, blocks] =
+        ["tid", "ctaid", "nctaid"].map(|name| code.resize(special_register(code, name), index));
+    let cells = (0..schedule.lanes as i32).map(|lane| along(axis, lane)).collect();
+    let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, 1));
+    let loops = Loops { code, frame: &frame, schedule, nest, thread, cells, total };
+    let Some(total) = &loops.total else { return loops.tile(block) };
+
+    let counts = schedule.order.iter().map(|&axis| loops.tiles_along(axis)[1]);
+    let tiles = counts.fold(code.like(block, 1), |tiles, count| code.op(Mul, tiles, count));
+    code.advance(code.variable(block), tiles, blocks, |tile| loops.tile(tile));
+    let threads = nest.threads.iter().product();
+    let partial = total.finish(code, |op, value| across_block(code, op, value, threads));
+    code.when(code.compare(EQ, thread, code.like(thread, 0)), || {
+        let first = code.with(Mul, code.resize(block, Type::I64), PARTIAL_WORDS as i64);
+        for (number, word) in (0..).zip(partial) {
+            let address = code.element(
+                frame.argument(Parameter::Output),
+                Type::I64,
+                code.with(Add, first, number),
+            );
+            code.store(address, word, 8, false);
+        }
+    });
+}
+
+struct Loops<'a, 'c> {
+    code: &'a Code<'a, 'c>,
+    frame: &'a Frame<'a, 'c>,
+    schedule: &'a Schedule,
+    nest: &'a GpuNest,
+    thread: Value<'c>,
+    /// The offsets of the cells that a thread computes at once.
+    cells: Vec<Offset>,
+    total: Option<Accumulator<'c>>,
+}
+
+impl<'c> Loops<'_, 'c> {
+    /// The box's first tile, and `Tiling::tiles_along`.
+    fn tiles_along(&self, axis: usize) -> [Value<'c>; 2] {
+        let (code, [lo, hi]) = (self.code, self.frame.bounds[axis]);
+        let [first, last] = [lo, code.with(Sub, hi, 1)]
+            .map(|cell| code.floor_divide(cell, self.schedule.tile[axis]));
+        [first, code.with(Add, code.op(Sub, last, first), 1)]
+    }
+
+    fn tile(&self, mut number: Value<'c>) {
+        let (code, mut thread) = (self.code, self.thread);
+        let (mut position, mut active) = (self.frame.corner(), code.constant(true, 1));
+        let mut march = None;
+        for (depth, &axis) in self.schedule.order.iter().enumerate().rev() {
+            let (size, threads) = (self.schedule.tile[axis], self.nest.threads[axis]);
+            let [first, count] = self.tiles_along(axis);
+            let tile =
+                code.op(Add, first, if depth == 0 { number } else { code.op(URem, number, count) });
+            let within = code.with(Mul, code.with(URem, thread, threads), size / threads);
+            (number, thread) = (code.op(UDiv, number, count), code.with(UDiv, thread, threads));
+
+            let start = code.op(Add, code.with(Mul, tile, size), within);
+            let (end, [lo, hi]) = (code.with(Add, start, size / threads), self.frame.bounds[axis]);
+            active = code.op(
+                And,
+                active,
+                code.op(And, code.compare(SLT, start, hi), code.compare(SGT, end, lo)),
+            );
+            position[axis] = start;
+            if self.nest.march == Some(axis) {
+                march = Some((axis, [code.fold("smax", start, lo), code.fold("smin", end, hi)]));
+            }
+        }
+        code.when(active, || match march {
+            Some((axis, range)) => self.march(position, axis, range),
+            None => self.turn(&mut self.frame.at(&position), &[]),
+        });
+    }
+
+    fn march(&self, mut position: Vec<Value<'c>>, axis: usize, range: [Value<'c>; 2]) {
+        let (code, body) = (self.code, self.frame.body);
+        let kept = if self.nest.carry { carried(body, &self.cells, axis) } else { Vec::new() };
+        let ahead: Vec<_> =
+            kept.iter().map(|&(id, at)| (id, add_offsets(at, along(axis, 1)))).collect();
+        position[axis] = range[0];
+        let mut cells = self.frame.at(&position);
+        self.load_wide(&mut cells, &kept);
+        let registers: Vec<_> =
+            kept.iter().map(|&(id, at)| code.variable(cells.value(id, at))).collect();
+        code.count(range, body.domain.sweep.is_some_and(|sweep| sweep.backward), |coordinate| {
+            position[axis] = coordinate;
+            let mut cells = self.frame.at(&position);
+            cells.values.extend(
+                kept.iter().zip(&registers).map(|(&value, &register)| (value, code.get(register))),
+            );
+            self.turn(&mut cells, &ahead);
+            for (&register, &(id, at)) in registers.iter().zip(&ahead) {
+                code.set(register, cells.value(id, at));
+            }
+        });
+    }
+
+    /// Computes the thread's cells, and the values `ahead` for its next turn.
+    fn turn(&self, cells: &mut Cells<'_, 'c>, ahead: &[Instance]) {
+        let (code, frame) = (self.code, self.frame);
+        let wanted = [&frame.body.roots(&self.cells), ahead].concat();
+        self.load_wide(cells, &wanted);
+        for &(id, at) in &wanted {
+            cells.value(id, at);
+        }
+        let masks: Vec<_> =
+            self.cells.iter().map(|&at| (self.cells.len() > 1).then(|| cells.inside(at))).collect();
+        let only_if = |mask: Option<Value<'c>>, work: &dyn Fn()| {
+            mask.map_or_else(work, |mask| code.when(mask, work))
+        };
+        let mut stores = Vec::new();
+        for &effect in &frame.body.effects {
+            if let Effect::Store { field, component, value } = effect {
+                let address = cells.address(field, component, [0; _]);
+                let values: Vec<_> = self.cells.iter().map(|&at| cells.value(value, at)).collect();
+                stores.push((address, frame.field(field).0.element, values));
+            }
+            for (&at, &mask) in self.cells.iter().zip(&masks) {
+                match (effect, &self.total) {
+                    (Effect::Check { failed, code }, _) => cells.check(failed, code, at, mask),
+                    (Effect::Reduce(_, term), Some(total)) => {
+                        total.add(code, cells.value(term, at), mask)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        for (&at, &mask) in self.cells.iter().zip(&masks) {
+            for (value, ty, index) in cells.outputs(at) {
+                let address = code.element(frame.argument(Parameter::Output), ty, index);
+                only_if(mask, &|| code.store(address, value, ty.bytes(), false));
+            }
+        }
+
+        let wide = || {
+            for (address, ty, values) in &stores {
+                code.store(*address, code.vector(values), ty.bytes() * values.len(), false);
+            }
+        };
+        let one_by_one = || {
+            for (lane, &mask) in masks.iter().enumerate() {
+                only_if(mask, &|| {
+                    for (first, ty, values) in &stores {
+                        let address = code.element(*first, *ty, code.constant(lane as i64, 1));
+                        code.store(address, values[lane], ty.bytes(), false);
+                    }
+                });
+            }
+        };
+        match masks[0].zip(masks[masks.len() - 1]) {
+            Some((first, last)) => code.branch(code.op(And, first, last), wide, one_by_one),
+            None => wide(),
+        }
+    }
+
+    /// Loads at once each aligned run of which these values need more than one cell.
+    fn load_wide(&self, cells: &mut Cells<'_, 'c>, wanted: &[Instance]) {
+        let (code, axis, lanes) = (self.code, self.frame.axis, self.schedule.lanes);
+        let mut runs = IndexMap::<_, Vec<_>>::new();
+        for (id, at) in cells.missing(wanted) {
+            if let Op::Input(Source::Cell { field, component }) = self.frame.body.graph[id].op
+                && self.frame.field(field).0.axes[axis].step() != 0
+            {
+                let lane = at[axis].rem_euclid(lanes as i32);
+                let first = add_offsets(at, along(axis, -lane));
+                runs.entry((field, component, first)).or_default().push(((id, at), lane as u32));
+            }
+        }
+        for ((field, component, first), members) in
+            runs.into_iter().filter(|(_, members)| members.len() > 1)
+        {
+            let (&Storage { element, .. }, _, written) = self.frame.field(field);
+            let (address, bytes) =
+                (cells.address(field, component, first), element.bytes() * lanes as usize);
+            let run = code.load(address, code.ty(element, lanes), bytes, !written);
+            cells.values.extend(
+                members.into_iter().map(|(instance, lane)| (instance, code.lane(run, lane))),
+            );
+        }
+    }
+}
+
+/// Folds an `I64` over a block, whose threads must all come here, and gives each the result.
+fn across_block<'c>(
+    code: &Code<'_, 'c>,
+    op: &str,
+    mut value: Value<'c>,
+    threads: i64,
+) -> Value<'c> {
+    let number = |value: i64| code.numbers([value as u32].into_iter());
+    for distance in (0..WARP.ilog2()).map(|bit| 1 << bit) {
+        let [low, high] = [value, code.with(LShr, value, 32)].map(|half| {
+            let arguments =
+                [number(-1), code.resize(half, Type::I32), number(distance), number(WARP - 1)];
+            let other = code.intrinsic("llvm.nvvm.shfl.sync.bfly.i32", &[], &arguments);
+            code.convert(ZExt, other.expect("a shuffle has a value"), Type::I64)
+        });
+        value = code.fold(op, value, code.op(Or, low, code.with(Shl, high, 32)));
+    }
+    let words = code.context.i64_type().array_type((threads / WARP) as u32);
+    let shared =
+        code.module.add_global(words, Some(AddressSpace::from(SHARED_MEMORY)), "warp_results");
+    shared.set_linkage(Linkage::Internal);
+    shared.set_initializer(&words.get_undef());
+    shared.set_alignment(8);
+    let slot = |warp| code.element(shared.as_pointer_value().into(), Type::I64, warp);
+    let thread = special_register(code, "tid");
+    code.when(code.compare(EQ, code.with(URem, thread, WARP), number(0)), || {
+        code.store(slot(code.with(UDiv, thread, WARP)), value, 8, false);
+    });
+    code.intrinsic("llvm.nvvm.barrier0", &[], &[]);
+    let results =
+        (0..threads / WARP).map(|warp| code.load(slot(number(warp)), value.get_type(), 8, false));
+    results.reduce(|a, b| code.fold(op, a, b)).unwrap_or(value)
+}

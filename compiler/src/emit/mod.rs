@@ -1,0 +1,176 @@
+//! Turns kernel bodies into LLVM modules, and those into PTX or host code.
+//!
+//! Both devices share the arithmetic and the address maps. Only the loops around them differ.
+
+mod address;
+mod arithmetic;
+mod cells;
+mod code;
+mod gpu;
+mod host;
+mod maths;
+mod reduce;
+mod regions;
+mod target;
+
+use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::context::Context;
+use inkwell::execution_engine::ExecutionEngine;
+use inkwell::module::Module;
+use inkwell::values::FunctionValue;
+use inkwell::{AddressSpace, OptimizationLevel};
+use stencilc_plan::{HostKernel, Kernel, KernelId, Plan, Result, Type};
+pub use target::{Backend, Host};
+
+use self::code::{Code, Value};
+use self::regions::Regions;
+use self::target::llvm_bug;
+use crate::lower::kernel::{KernelBody, Nest};
+
+/// The emitter vectorises, unrolls and shares work itself, so a short pipeline is enough.
+const PASSES: &str = "always-inline,function(lower-expect,sroa,early-cse,\
+    instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse<memssa>,\
+    instcombine<no-verify-fixpoint>,simplifycfg,adce),globaldce";
+const PTX_KERNEL_CONVENTION: u32 = 71;
+const GLOBAL_MEMORY: u16 = 1;
+
+/// Some kernels of a plan, for one back end.
+pub struct Emitter<'a> {
+    pub plan: &'a Plan,
+    pub bodies: &'a [KernelBody],
+    pub kernels: &'a [KernelId],
+    pub backend: Backend,
+}
+
+/// Keeps host code alive.
+pub struct Loaded {
+    // Dropped first, as it borrows the context.
+    _engine: ExecutionEngine<'static>,
+    _context: Box<Context>,
+}
+
+impl Emitter<'_> {
+    pub fn llvm(&self) -> Result<String> {
+        Ok(self.module(&Context::create())?.to_string())
+    }
+
+    pub fn assembly(&self) -> Result<String> {
+        self.backend.assembly(&self.module(&Context::create())?)
+    }
+
+    pub fn load(&self) -> Result<(Loaded, Vec<HostKernel>)> {
+        let context = Box::new(Context::create());
+        // SAFETY: the box keeps the context in place, and outlives all that borrows it: the locals
+        // below, and the engine in `Loaded`.
+        let module = self.module(unsafe { &*std::ptr::from_ref(&*context) })?;
+        let engine =
+            module.create_jit_execution_engine(OptimizationLevel::Default).map_err(llvm_bug)?;
+        let entry = |id: &KernelId| {
+            let address =
+                engine.get_function_address(&self.plan.kernels[id.0].name).map_err(llvm_bug)?;
+            // SAFETY: `declare` gave the function this signature.
+            Ok(unsafe { std::mem::transmute::<usize, HostKernel>(address) })
+        };
+        let entries = self.kernels.iter().map(entry).collect::<Result<_>>()?;
+        drop(module);
+        Ok((Loaded { _engine: engine, _context: context }, entries))
+    }
+
+    fn module<'c>(&self, context: &'c Context) -> Result<Module<'c>> {
+        let module = context.create_module("stencilc");
+        self.backend.adopt(&module);
+        for id in self.kernels {
+            self.define(context, &module, &self.plan.kernels[id.0], &self.bodies[id.0])?;
+        }
+        maths::link(context, &module, &self.backend)?;
+        self.backend.tune(context, &module);
+        module.verify().map_err(llvm_bug)?;
+        self.backend.run_passes(&module, PASSES)?;
+        Ok(module)
+    }
+
+    fn define<'c>(
+        &self,
+        context: &'c Context,
+        module: &Module<'c>,
+        kernel: &Kernel,
+        body: &KernelBody,
+    ) -> Result<()> {
+        let (on_gpu, addresses) = (self.backend.is_gpu(), body.address_words());
+        let memory =
+            if on_gpu { AddressSpace::from(GLOBAL_MEMORY) } else { AddressSpace::default() };
+        let (pointer, word) = (context.ptr_type(memory).into(), context.i64_type().into());
+        let parameters = match on_gpu {
+            true => addresses
+                .iter()
+                .map(|&is_address| if is_address { pointer } else { word })
+                .collect(),
+            false => vec![pointer],
+        };
+        let function = module.add_function(
+            &kernel.name,
+            context.void_type().fn_type(&parameters, false),
+            None,
+        );
+        let never_unwinds =
+            context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
+        function.add_attribute(AttributeLoc::Function, never_unwinds);
+        let code = Code::new(context, module, function, memory);
+        let mut words: Vec<Value> = function.get_params();
+        if on_gpu {
+            mark_as_kernel(context, module, function, kernel.threads)?;
+        } else {
+            let load = |(position, &is_address): (i64, &bool)| {
+                let ty = if is_address {
+                    context.ptr_type(memory).into()
+                } else {
+                    code.ty(Type::I64, 1)
+                };
+                code.load(
+                    code.element(words[0], Type::I64, code.constant(position, 1)),
+                    ty,
+                    8,
+                    true,
+                )
+            };
+            words = (0..).zip(&addresses).map(load).collect();
+        }
+
+        let storages = &self.plan.storages;
+        let regions = || Regions::new(&code, &words, storages, on_gpu.then_some(kernel.threads));
+        match body {
+            KernelBody::Cells(body, schedule) => match &schedule.nest {
+                Nest::Host(nest) if !on_gpu => {
+                    host::emit(&code, &words, storages, body, schedule, nest)
+                }
+                Nest::Gpu(nest) if on_gpu => {
+                    gpu::emit(&code, &words, storages, body, schedule, nest)
+                }
+                _ => return Err(llvm_bug("the plan is for the other device")),
+            },
+            KernelBody::Pack(fields) => regions().pack(fields),
+            KernelBody::Unpack(fields) => regions().unpack(fields),
+            KernelBody::Copy(fields) => regions().copy(fields),
+            KernelBody::Boundary(body) => regions().boundary(body),
+        }
+        code.finish();
+        Ok(())
+    }
+}
+
+fn mark_as_kernel<'c>(
+    context: &'c Context,
+    module: &Module<'c>,
+    function: FunctionValue<'c>,
+    threads: u32,
+) -> Result<()> {
+    function.set_call_conventions(PTX_KERNEL_CONVENTION);
+    // Asking for one block per multiprocessor keeps ptxas from spilling to fit more.
+    for (name, number) in [("kernel", 1), ("maxntidx", threads), ("minctasm", 1)] {
+        let function = function.as_global_value().as_pointer_value().into();
+        let number = context.i32_type().const_int(number.into(), false).into();
+        let node = context.metadata_node(&[function, context.metadata_string(name).into(), number]);
+        module.add_global_metadata("nvvm.annotations", &node).map_err(llvm_bug)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,229 @@
+//! Pack, unpack, copy and boundary kernels, which work through a table of `stencilc_plan::Region`s.
+
+use std::mem::offset_of;
+
+use inkwell::IntPredicate::EQ;
+use inkwell::values::InstructionOpcode::{Add, Mul, UDiv, URem};
+use stencilc_plan::{Binary, Combine, Region, Storage, StorageId, Type};
+
+use super::cells::Frame;
+use super::code::{Code, Value};
+use super::gpu::special_register;
+use crate::lower::kernel::{Body, Effect};
+
+pub struct Regions<'a, 'c> {
+    code: &'a Code<'a, 'c>,
+    storages: &'a [Storage],
+    /// The block's size, on the GPU.
+    threads: Option<u32>,
+    region: Value<'c>,
+    linear: Value<'c>,
+    fields: Vec<Value<'c>>,
+}
+
+/// A cell of a region: its local coordinates, and how far it is from the region's first.
+struct Cell<'c> {
+    position: Vec<Value<'c>>,
+    steps: Vec<Value<'c>>,
+}
+
+impl<'a, 'c> Regions<'a, 'c> {
+    pub fn new(
+        code: &'a Code<'a, 'c>,
+        words: &[Value<'c>],
+        storages: &'a [Storage],
+        threads: Option<u32>,
+    ) -> Self {
+        let mut region = words[0];
+        if threads.is_some() {
+            let block = code.resize(special_register(code, "ctaid"), Type::I64);
+            region =
+                code.element(region, Type::U8, code.with(Mul, block, size_of::<Region>() as i64));
+        }
+        Self { code, storages, threads, region, linear: words[1], fields: words[2..].to_vec() }
+    }
+
+    pub fn pack(&self, fields: &[StorageId]) {
+        self.for_each_cell(fields.iter().copied(), |field, storage, cell| {
+            let value =
+                self.load(self.address(field, storage, &cell.position), storage.element, true);
+            self.code.store(
+                self.linear_address(storage, cell),
+                value,
+                storage.element.bytes(),
+                false,
+            );
+        });
+    }
+
+    pub fn unpack(&self, fields: &[(StorageId, Combine)]) {
+        self.for_each_cell(fields.iter().map(|&(storage, _)| storage), |field, storage, cell| {
+            let (address, ty) = (self.address(field, storage, &cell.position), storage.element);
+            let arrived = self.load(self.linear_address(storage, cell), ty, true);
+            let combine = |op| self.code.binary(op, ty, self.load(address, ty, false), arrived);
+            let value = match fields[field].1 {
+                Combine::Copy => arrived,
+                Combine::Add => combine(Binary::Add),
+                Combine::Min => combine(Binary::Min),
+                Combine::Max => combine(Binary::Max),
+            };
+            self.code.store(address, value, ty.bytes(), false);
+        });
+    }
+
+    pub fn copy(&self, fields: &[StorageId]) {
+        self.for_each_cell(fields.iter().copied(), |field, storage, cell| {
+            let value =
+                self.load(self.address(2 * field, storage, &cell.position), storage.element, false);
+            let moved = self
+                .other(storage)
+                .into_iter()
+                .zip(&cell.steps)
+                .map(|(to, &by)| self.code.op(Add, to, by));
+            let to = self.address(2 * field + 1, storage, &moved.collect::<Vec<_>>());
+            self.code.store(to, value, storage.element.bytes(), false);
+        });
+    }
+
+    pub fn boundary(&self, body: &Body) {
+        self.for_each_cell(body.storages(), |field, storage, cell| {
+            let arguments =
+                vec![self.component(field, storage), self.word(offset_of!(Region, component), 0)];
+            let (code, storages, origin) = (self.code, self.storages, self.other(storage));
+            let frame = Frame {
+                code,
+                body,
+                storages,
+                arguments,
+                origin,
+                bounds: Vec::new(),
+                lanes: 1,
+                axis: 0,
+            };
+            let mut cells = frame.at(&cell.position);
+            for &effect in &body.effects {
+                if let Effect::Store { field, component, value } = effect {
+                    let value = cells.value(value, [0; _]);
+                    code.store(
+                        cells.address(field, component, [0; _]),
+                        value,
+                        storage.element.bytes(),
+                        false,
+                    );
+                }
+            }
+        });
+    }
+
+    fn for_each_cell(
+        &self,
+        fields: impl Iterator<Item = StorageId>,
+        work: impl Fn(usize, &Storage, &Cell<'c>),
+    ) {
+        let (code, fields) = (self.code, fields.collect::<Vec<_>>());
+        let wanted = self.word(offset_of!(Region, field), 0);
+        for (field, id) in fields.iter().enumerate() {
+            let storage = &self.storages[id.0];
+            let visit = |steps: Vec<Value<'c>>| {
+                let coordinate = |(axis, &steps): (usize, &Value<'c>)| {
+                    let distance = code.op(Mul, self.word(offset_of!(Region, step), axis), steps);
+                    code.op(Add, self.word(offset_of!(Region, start), axis), distance)
+                };
+                work(
+                    field,
+                    storage,
+                    &Cell { position: steps.iter().enumerate().map(coordinate).collect(), steps },
+                );
+            };
+            let is_wanted = match fields.len() {
+                1 => code.constant(true, 1),
+                _ => code.compare(EQ, wanted, code.like(wanted, field as i64)),
+            };
+            let first = vec![code.constant(0i64, 1); storage.axes.len()];
+            code.when(is_wanted, || match self.threads {
+                Some(threads) => {
+                    self.share_among_threads(threads, &storage.axis_order(), first, &visit)
+                }
+                None => self.nest(&storage.axis_order(), first, &visit),
+            });
+        }
+    }
+
+    fn nest(&self, order: &[usize], mut steps: Vec<Value<'c>>, visit: &dyn Fn(Vec<Value<'c>>)) {
+        let Some((&axis, inner)) = order.split_first() else { return visit(steps) };
+        self.code.count(
+            [steps[axis], self.word(offset_of!(Region, extent), axis)],
+            false,
+            |step| {
+                steps[axis] = step;
+                self.nest(inner, steps, visit);
+            },
+        );
+    }
+
+    /// Neighbouring threads take neighbouring cells of the field's memory.
+    fn share_among_threads(
+        &self,
+        threads: u32,
+        order: &[usize],
+        mut steps: Vec<Value<'c>>,
+        visit: &dyn Fn(Vec<Value<'c>>),
+    ) {
+        let (code, thread) = (self.code, special_register(self.code, "tid"));
+        let extent = |axis| code.resize(self.word(offset_of!(Region, extent), axis), Type::I32);
+        let cells = order
+            .iter()
+            .fold(code.like(thread, 1), |cells, &axis| code.op(Mul, cells, extent(axis)));
+        code.advance(
+            code.variable(thread),
+            cells,
+            code.like(thread, threads.into()),
+            |mut number| {
+                for (depth, &axis) in order.iter().enumerate().rev() {
+                    let step =
+                        if depth == 0 { number } else { code.op(URem, number, extent(axis)) };
+                    (steps[axis], number) =
+                        (code.resize(step, Type::I64), code.op(UDiv, number, extent(axis)));
+                }
+                visit(steps);
+            },
+        );
+    }
+
+    /// An entry of the region's member at this byte offset. LLVM moves such loads out of the loops.
+    fn word(&self, member: usize, entry: usize) -> Value<'c> {
+        let position = self.code.constant((member / 8 + entry) as i64, 1);
+        self.load(self.code.element(self.region, Type::I64, position), Type::I64, true)
+    }
+
+    fn other(&self, storage: &Storage) -> Vec<Value<'c>> {
+        (0..storage.axes.len()).map(|axis| self.word(offset_of!(Region, other), axis)).collect()
+    }
+
+    fn load(&self, address: Value<'c>, ty: Type, unchanging: bool) -> Value<'c> {
+        self.code.load(address, self.code.ty(ty, 1), ty.bytes(), unchanging)
+    }
+
+    /// A field's address, moved on so that the region's component takes the place of the first.
+    fn component(&self, field: usize, storage: &Storage) -> Value<'c> {
+        let stride = if storage.components > 1 { storage.component_stride } else { 0 };
+        let skipped = self.code.with(Mul, self.word(offset_of!(Region, component), 0), stride);
+        self.code.element(self.fields[field], storage.element, skipped)
+    }
+
+    fn address(&self, field: usize, storage: &Storage, position: &[Value<'c>]) -> Value<'c> {
+        self.code.cell(self.component(field, storage), storage, 0, position, [0; _])
+    }
+
+    fn linear_address(&self, storage: &Storage, cell: &Cell<'c>) -> Value<'c> {
+        let distances = self
+            .other(storage)
+            .into_iter()
+            .zip(&cell.steps)
+            .map(|(stride, &by)| self.code.op(Mul, stride, by));
+        let bytes = distances.fold(self.word(offset_of!(Region, offset), 0), |sum, term| {
+            self.code.op(Add, sum, term)
+        });
+        self.code.element(self.linear, Type::U8, bytes)
+    }
+}

@@ -1,0 +1,305 @@
+//! Builds a kernel's body from the program's graph: fields and scalars become numbered parameters,
+//! so that calls which differ only in those share one kernel.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use stencilc_plan::{
+    Atom, Binary, FieldId, IndexCheck, Operand, Result, Scalar, Selection, Space, Staged,
+    StorageId, Type,
+};
+
+use super::boundary::Outside;
+use super::checks::index_checks;
+use super::ghosts::inferred_reads;
+use super::kernel::{Body, Domain, Effect, Parameter, Source};
+use super::narrow::narrow;
+use super::passes::Pass;
+use crate::ir::{Checked, Graph, Input, Instance, Node, NodeId, Offset, Op};
+
+pub struct BodyBuilder<'a> {
+    checked: &'a Checked,
+    staged: &'a [Staged],
+    space: Space,
+    parameters: Parameters<'a>,
+    graph: Graph<Source>,
+    effects: Vec<Effect>,
+    copies: FxHashMap<NodeId, NodeId>,
+    /// Whether a copy depends on `assigned`, and so goes stale with the next line.
+    copies_hold_targets: bool,
+    /// The latest value of each target.
+    assigned: IndexMap<(FieldId, usize), NodeId>,
+    /// The values computed, each with the condition under which it counts.
+    roots: Vec<(NodeId, NodeId)>,
+}
+
+pub struct Built {
+    pub body: Body,
+    pub operands: Vec<Operand>,
+    pub checks: Vec<IndexCheck>,
+}
+
+struct Parameters<'a> {
+    storage_of: &'a [StorageId],
+    list: IndexMap<Operand, Parameter>,
+}
+
+impl Parameters<'_> {
+    fn add(&mut self, operand: Operand, parameter: Parameter) -> usize {
+        self.list.insert_full(operand, parameter).0
+    }
+
+    fn field(&mut self, operand: Operand, field: FieldId, writes: bool) -> usize {
+        let (read, written) = match self.list.get(&operand) {
+            Some(&Parameter::Field { read, written, .. }) => (read || !writes, written || writes),
+            _ => (!writes, writes),
+        };
+        self.add(operand, Parameter::Field { storage: self.storage_of[field.0], read, written })
+    }
+}
+
+impl<'a> BodyBuilder<'a> {
+    pub fn new(
+        checked: &'a Checked,
+        storage_of: &'a [StorageId],
+        staged: &'a [Staged],
+        space: Space,
+    ) -> Self {
+        Self {
+            checked,
+            staged,
+            space,
+            parameters: Parameters { storage_of, list: IndexMap::new() },
+            graph: Graph::default(),
+            effects: Vec::new(),
+            copies: FxHashMap::default(),
+            copies_hold_targets: false,
+            assigned: IndexMap::new(),
+            roots: Vec::new(),
+        }
+    }
+
+    pub fn assignments(mut self, pass: &Pass, selections: &[Selection]) -> Result<Built> {
+        for line in &pass.assignments {
+            let mut selected = self.graph.constant(true);
+            let mut value;
+            if pass.sweep.is_some() {
+                // The lines of a sweep take turns plane by plane, so they share one kernel.
+                selected = self.is_selected(&selections[line.selection]);
+                value = self.copy_for_sweep(pass, line.value)?;
+                if !matches!(self.graph[selected].op, Op::Constant(_)) {
+                    let unchanged = self.pending(line.field, line.component);
+                    value = self.graph.select(selected, value, unchanged);
+                }
+            } else {
+                value = self.copy(line.value);
+            }
+            self.roots.push((value, selected));
+            self.assigned.insert((line.field, line.component), value);
+            if std::mem::take(&mut self.copies_hold_targets) {
+                self.copies.clear();
+            }
+        }
+        for ((field, component), value) in std::mem::take(&mut self.assigned) {
+            let field = self.parameters.field(self.destination(field), field, true);
+            self.effects.push(Effect::Store { field, component, value });
+        }
+        self.finish(pass)
+    }
+
+    pub fn query(
+        mut self,
+        pass: &Pass,
+        values: &[NodeId],
+        effect: impl Fn(NodeId) -> Effect,
+    ) -> Result<Built> {
+        let always = self.graph.constant(true);
+        for &value in values {
+            let value = self.copy(value);
+            self.roots.push((value, always));
+            self.effects.push(effect(value));
+        }
+        self.parameters.add(Operand::Output, Parameter::Output);
+        if !matches!(self.effects.first(), Some(Effect::Reduce(..))) {
+            self.parameters.add(Operand::OutputStart, Parameter::OutputStart);
+            for axis in self.space.axes() {
+                self.parameters.add(Operand::OutputStride(axis), Parameter::OutputStride(axis));
+            }
+        }
+        self.finish(pass)
+    }
+
+    fn finish(mut self, pass: &Pass) -> Result<Built> {
+        self.note_rule_indices(pass)?;
+        let (checks, failures): (Vec<_>, Vec<_>) =
+            index_checks(&mut self.graph, &self.roots).into_iter().unzip();
+        if !checks.is_empty() {
+            self.parameters.add(Operand::Status, Parameter::Status);
+        }
+        self.effects.extend(failures);
+        let axes = &self.checked.program.grids[self.space.grid.0].axes;
+        let domain = Domain {
+            extents: axes.iter().map(|axis| axis.extent).collect(),
+            periodic: axes.iter().map(|axis| axis.periodic).collect(),
+            axes: self.space.axes().collect(),
+            margin: pass.margin,
+            sweep: pass.sweep,
+        };
+        let (operands, parameters) = self.parameters.list.into_iter().unzip();
+        let body = Body { graph: self.graph, parameters, effects: self.effects, domain };
+        Ok(Built { body: narrow(body), operands, checks })
+    }
+
+    /// A boundary kernel cannot fail, so the kernel that reads a ghost cell checks its rule's indices.
+    fn note_rule_indices(&mut self, pass: &Pass) -> Result<()> {
+        let (checked, always) = (self.checked, self.graph.constant(true));
+        for read in inferred_reads(&checked.program, pass).filter(|read| read.offset != [0; _]) {
+            let rules =
+                checked.boundaries[read.field.0].iter().flatten().flatten().copied().collect_vec();
+            let is_index = |&(id, _): &Instance| matches!(checked.graph[id].op, Op::InRange { .. });
+            if checked.graph.instances(&rules).iter().any(is_index) {
+                let field = &checked.program.fields[read.field.0];
+                let mut outside = Outside::new(checked, read.field, &mut self.graph, read.offset);
+                for axis in field.space.axes().rev() {
+                    outside.fold(&mut self.graph, axis, i64::from(read.offset[axis]).abs())?;
+                }
+                let inside = self.graph.constant(Scalar::zero(field.element));
+                self.roots.push((outside.value(&mut self.graph, read.component, inside), always));
+            }
+        }
+        Ok(())
+    }
+
+    fn destination(&self, field: FieldId) -> Operand {
+        let staged = self.staged.iter().any(|staged| staged.field == field);
+        if staged { Operand::Next(field) } else { Operand::Current(field) }
+    }
+
+    fn source(&mut self, input: Input, ty: Type) -> Source {
+        let (operand, field, component) = match input {
+            Input::Array(array) => {
+                return Source::Parameter(
+                    self.parameters.add(Operand::Array(array), Parameter::Array),
+                );
+            }
+            Input::Slot(slot) => {
+                let scalar = self.parameters.add(Operand::Scalar(slot), Parameter::Scalar(ty));
+                return Source::Parameter(scalar);
+            }
+            Input::Pending(field, component) => (self.destination(field), field, component),
+            // One allocation must be one parameter, or it would pass for read-only.
+            Input::Read(field, component) => {
+                let reuses = |s: &&Staged| s.reuses_last_heir && s.heirs.last() == Some(&field);
+                let reuser = self.staged.iter().find(reuses);
+                (
+                    reuser.map_or(Operand::Current(field), |s| Operand::Next(s.field)),
+                    field,
+                    component,
+                )
+            }
+        };
+        Source::Cell { field: self.parameters.field(operand, field, false), component }
+    }
+
+    fn pending(&mut self, field: FieldId, component: usize) -> NodeId {
+        self.copies_hold_targets = true;
+        if let Some(&value) = self.assigned.get(&(field, component)) {
+            return value;
+        }
+        let ty = self.checked.program.fields[field.0].element;
+        let source = self.source(Input::Pending(field, component), ty);
+        self.graph.exact(Op::Input(source), ty)
+    }
+
+    fn copy(&mut self, id: NodeId) -> NodeId {
+        if let Some(&copy) = self.copies.get(&id) {
+            return copy;
+        }
+        let op = self.checked.graph[id].op.map(|operand| self.copy(operand), |input| input);
+        let copy = self.add(op, self.checked.graph[id].ty);
+        self.copies.insert(id, copy);
+        copy
+    }
+
+    /// Adds an operation whose operands are copied already.
+    fn add(&mut self, op: Op<Input>, ty: Type) -> NodeId {
+        match op {
+            Op::Input(Input::Pending(field, component)) => self.pending(field, component),
+            Op::Cast(operand) if self.graph[operand].ty == ty => operand,
+            _ => {
+                let op = op.map(|operand| operand, |input| self.source(input, ty));
+                self.graph.exact(op, ty)
+            }
+        }
+    }
+
+    /// Copies with every shift pushed down, so that each read of a target knows its distance.
+    fn copy_for_sweep(&mut self, pass: &Pass, root: NodeId) -> Result<NodeId> {
+        let (source, fields) = (&self.checked.graph, &self.checked.program.fields);
+        let axis = pass.sweep.map_or(0, |sweep| sweep.axis);
+        let mut copies = FxHashMap::<Instance, NodeId>::default();
+        for (id, at) in source.instances(&[root]) {
+            let Node { op, ty, .. } = source[id];
+            let copy = match op {
+                Op::Input(Input::Read(field, component))
+                    if at[axis] != 0
+                        && pass.assigns(field)
+                        && fields[field.0].manual_halo.is_none() =>
+                {
+                    self.read_in_column(field, component, axis, at)?
+                }
+                Op::Input(Input::Read(..)) | Op::Coordinate(_) | Op::Local(_) => {
+                    let leaf = self.add(op, ty);
+                    self.graph.shift(leaf, at)
+                }
+                Op::Random(seed) => {
+                    let seed = copies[&source.resolve(seed, at)];
+                    let seed = self.graph.shift(seed, at.map(|distance| -distance));
+                    let random = self.add(Op::Random(seed), ty);
+                    self.graph.shift(random, at)
+                }
+                _ => self
+                    .add(op.map(|operand| copies[&source.resolve(operand, at)], |input| input), ty),
+            };
+            copies.insert((id, at), copy);
+        }
+        Ok(copies[&source.resolve(root, [0; _])])
+    }
+
+    /// Ghost cells would be stale in the middle of a sweep, so the rules are applied on the spot.
+    fn read_in_column(
+        &mut self,
+        field: FieldId,
+        component: usize,
+        axis: usize,
+        at: Offset,
+    ) -> Result<NodeId> {
+        let ty = self.checked.program.fields[field.0].element;
+        let mut outside = Outside::new(self.checked, field, &mut self.graph, at);
+        outside.fold(&mut self.graph, axis, i64::from(at[axis]).abs())?;
+        let inside =
+            self.add(Op::Element(Input::Read(field, component), outside.coordinates[axis]), ty);
+        Ok(outside.value(&mut self.graph, component, inside))
+    }
+
+    fn is_selected(&mut self, selection: &Selection) -> NodeId {
+        let whole = self.space.whole(&self.checked.program.grids);
+        let mut selected = self.graph.constant(true);
+        for axis in self.space.axes() {
+            let range = selection.ranges[axis];
+            let sides =
+                [(range.lo, 0, Binary::GreaterEqual), (range.hi, whole.hi[axis], Binary::Less)];
+            for (bound, wall, inside) in sides {
+                let bound = match bound {
+                    Atom::Constant(value) if value.as_i64() == wall => continue,
+                    Atom::Constant(value) => self.graph.constant(value),
+                    Atom::Slot(slot) => self.add(Op::Input(Input::Slot(slot)), Type::I64),
+                };
+                let coordinate = self.graph.exact(Op::Coordinate(axis), Type::I64);
+                let inside = self.graph.binary(inside, coordinate, bound);
+                selected = self.graph.binary(Binary::And, selected, inside);
+            }
+        }
+        selected
+    }
+}

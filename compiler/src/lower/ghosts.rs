@@ -1,0 +1,75 @@
+//! Derives from a pass's reads the ghost regions that must be fresh, and the layers to allocate.
+//!
+//! A read at `(+1, +1, 0)` needs the faces `+x` and `+y` and the edge between them, nothing else.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use stencilc_plan::{MAX_AXES, Need, Point, Program};
+
+use super::passes::{Pass, Read};
+
+/// Ghost layers below and above a block, along each axis.
+pub type Layers = [Point; 2];
+
+pub fn widen(layers: &mut Layers, depth: &Point) {
+    for (axis, &depth) in depth.iter().enumerate() {
+        let side = &mut layers[usize::from(depth > 0)][axis];
+        *side = depth.abs().max(*side);
+    }
+}
+
+/// The reads that go through inferred ghost cells. A sweep applies the rules of its targets itself.
+pub fn inferred_reads<'a>(program: &'a Program, pass: &'a Pass) -> impl Iterator<Item = &'a Read> {
+    pass.reads.iter().filter(|read| {
+        program.fields[read.field.0].manual_halo.is_none()
+            && !(pass.sweep.is_some() && pass.assigns(read.field))
+    })
+}
+
+/// How far a read can get beyond a block, signed, along each axis.
+pub fn depth(program: &Program, pass: &Pass, read: &Read) -> Point {
+    let axes = &program.grids[pass.space.grid.0].axes;
+    std::array::from_fn(|axis| {
+        let shift = i64::from(read.offset[axis]);
+        if shift == 0 || axes[axis].blocks > 1 {
+            return shift;
+        }
+        let (lo, hi) = pass.bounds(program, axis);
+        if shift < 0 { (lo + shift).min(0) } else { (hi + shift - axes[axis].extent).max(0) }
+    })
+}
+
+pub fn needs(program: &Program, pass: &Pass) -> Vec<Need> {
+    let axes = &program.grids[pass.space.grid.0].axes;
+    let mut regions = IndexMap::<_, Point>::new();
+    for read in inferred_reads(program, pass) {
+        let depth = depth(program, pass, read);
+        let has_cells = |&axis: &usize| {
+            let rule = program.fields[read.field.0].boundary[axis][usize::from(depth[axis] > 0)];
+            axes[axis].periodic || axes[axis].blocks > 1 || rule.is_some()
+        };
+        let crossed = (0..MAX_AXES).filter(|&axis| depth[axis] != 0).filter(has_cells);
+        for sides in crossed.powerset().skip(1) {
+            let direction: Point =
+                std::array::from_fn(
+                    |axis| if sides.contains(&axis) { depth[axis].signum() } else { 0 },
+                );
+            let region = regions.entry((read.field, read.component, direction)).or_default();
+            for axis in sides {
+                region[axis] = direction[axis] * depth[axis].abs().max(region[axis].abs());
+            }
+        }
+    }
+    regions
+        .into_iter()
+        .map(|((field, component, _), depth)| Need { field, component, depth })
+        .collect()
+}
+
+pub fn reach(program: &Program, pass: &Pass) -> Layers {
+    let mut reach = Layers::default();
+    for read in inferred_reads(program, pass) {
+        widen(&mut reach, &read.offset.map(i64::from));
+    }
+    reach
+}

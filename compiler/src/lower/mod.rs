@@ -1,0 +1,264 @@
+//! Turns a checked program into a plan and the kernels that it launches.
+
+mod body;
+mod boundary;
+mod checks;
+mod dump;
+mod ghosts;
+pub mod kernel;
+mod narrow;
+mod passes;
+mod schedule;
+mod storage;
+mod table;
+
+pub use dump::dump;
+use itertools::Itertools;
+pub use schedule::carried;
+use stencilc_plan::{
+    Action, Combine, FieldId, FieldPlan, Launch, LoadTarget, Mover, Plan, Program, Query, Result,
+    Rule, Selection, Space, Statement, Step, Storage, StorageId,
+};
+pub use storage::{is_aligned, is_contiguous};
+
+use self::body::{BodyBuilder, Built};
+use self::kernel::{Effect, KernelBody};
+use self::passes::{Pass, Passes, plan_passes};
+use self::schedule::Scheduler;
+use self::table::{Expected, KernelTable};
+use crate::Target;
+use crate::emit::Host;
+use crate::ir::{Assignment, Checked, Input, NodeId, Op, Stencil};
+
+/// The plan, and the body of each of its kernels.
+pub fn lower(mut checked: Checked, target: Target) -> Result<(Plan, Vec<KernelBody>)> {
+    let uses = Uses::of(&checked);
+    let (traders, copied): (Vec<_>, Vec<_>) = uses.swaps.iter().partition(|[a, b]| {
+        storage::stored_alike(&checked.program.fields[a.0], &checked.program.fields[b.0])
+    });
+    let swaps = copied.iter().map(|&pair| swap_by_copying(&mut checked, pair)).collect_vec();
+    let (checked, program) = (&checked, &checked.program);
+
+    let steps = (checked.steps.iter().zip(&uses.steps))
+        .map(|(stencil, call)| match call {
+            Some((selections, _)) => plan_passes(checked, stencil, selections),
+            None => {
+                plan_passes(checked, &Stencil { assignments: Vec::new(), ..stencil.clone() }, &[])
+            }
+        })
+        .collect_vec();
+    let swaps = swaps.iter().map(|stencil| plan_passes(checked, stencil, &[])).collect_vec();
+    let reductions = (program.reductions.iter().zip(&checked.reductions))
+        .map(|(reduction, &term)| Pass::query(checked, reduction.space, &[term]))
+        .collect_vec();
+    let views = (program.views.iter().zip(&checked.views))
+        .map(|(view, values)| Pass::query(checked, view.space, values))
+        .collect_vec();
+
+    // Address maps are constants in the kernels, so every read must be known before any is built.
+    let passes = steps.iter().flat_map(|step| &step.passes).chain(&reductions).chain(&views);
+    let staged = steps.iter().flat_map(|step| &step.staged);
+    let inherited = staged.flat_map(|staged| staged.heirs.iter().map(|&heir| [staged.field, heir]));
+    let traders = traders.into_iter().chain(inherited).collect_vec();
+    let (storages, storage_of) = storage::lay_out(program, &passes.collect_vec(), &traders, target);
+
+    let host = (target == Target::Host).then(Host::detect);
+    let table = KernelTable::new(&storage_of);
+    let mut lowering =
+        Lowering { checked, storages: &storages, storage_of: &storage_of, host, table };
+    let mut plan = Plan {
+        program: program.clone(),
+        storages: storages.clone(),
+        spares: (0..storages.len()).map(|id| spares(&steps, &storage_of, StorageId(id))).collect(),
+        fields: Vec::new(),
+        kernels: Vec::new(),
+        steps: Vec::new(),
+        reductions: Vec::new(),
+        views: Vec::new(),
+        exchanges: Vec::new(),
+        swaps: Vec::new(),
+    };
+    for (step, call) in steps.iter().zip(&uses.steps) {
+        plan.steps.push(lowering.step(step, call.as_ref().is_some_and(|(_, repeated)| *repeated))?);
+    }
+    for (pair, step) in copied.into_iter().zip(&swaps) {
+        plan.swaps.push((pair, lowering.step(step, true)?));
+    }
+    for ((reduction, &term), pass) in
+        program.reductions.iter().zip(&checked.reductions).zip(&reductions)
+    {
+        let effect = |term| Effect::Reduce(reduction.reducer, term);
+        plan.reductions.push(lowering.query("reduce", pass, &[term], effect)?);
+    }
+    for (values, pass) in checked.views.iter().zip(&views) {
+        plan.views.push(lowering.query("view", pass, values, Effect::Output)?);
+    }
+    for exchange in &program.exchanges {
+        let lines = exchange.lines.iter().map(|line| (line.field, line.combine)).collect_vec();
+        let expected = Expected { pack: true, unpack: true, copy: true };
+        plan.exchanges.push(lowering.table.mover(&exchange.name, &lines, expected));
+    }
+    for field in (0..program.fields.len()).map(FieldId) {
+        plan.fields.push(lowering.field(field, &steps, &uses)?);
+    }
+    let bodies;
+    (plan.kernels, bodies) = lowering.table.finish();
+    Ok((plan, bodies))
+}
+
+/// What the control program does with steps and fields.
+struct Uses {
+    /// For each step that is run, its selections and whether it stands in a loop.
+    steps: Vec<Option<(Vec<Selection>, bool)>>,
+    swaps: Vec<[FieldId; 2]>,
+    loaded: Vec<FieldId>,
+    checkpoints: bool,
+}
+
+impl Uses {
+    fn of(checked: &Checked) -> Self {
+        let steps = vec![None; checked.steps.len()];
+        let mut uses = Self { steps, swaps: Vec::new(), loaded: Vec::new(), checkpoints: false };
+        Statement::walk(
+            &checked.program.body,
+            0,
+            &mut |statement, loops| match &statement.action {
+                Action::Step { step, selections } => {
+                    uses.steps[step.0] = Some((selections.clone(), loops > 0))
+                }
+                &Action::Swap(a, b) if !uses.swaps.contains(&[a, b]) => uses.swaps.push([a, b]),
+                &Action::Load { target: LoadTarget::Field(field), .. } => uses.loaded.push(field),
+                Action::Checkpoint { .. } => uses.checkpoints = true,
+                _ => {}
+            },
+        );
+        uses
+    }
+}
+
+fn swap_by_copying(checked: &mut Checked, [a, b]: [FieldId; 2]) -> Stencil {
+    let first = &checked.program.fields[a.0];
+    let lines = (0..first.component_count()).cartesian_product([(a, b), (b, a)]);
+    let assignments = lines.map(|(component, (field, from))| {
+        let value = checked.graph.exact(Op::Input(Input::Read(from, component)), first.element);
+        Assignment { field, component, selection: 0, value }
+    });
+    Stencil {
+        name: format!("swap_{}", first.name),
+        site: first.site,
+        assignments: assignments.collect(),
+        sweep: None,
+        with_ghosts: true,
+    }
+}
+
+fn spares(steps: &[Passes], storage_of: &[StorageId], storage: StorageId) -> usize {
+    let needed = |step: &Passes| {
+        let fresh = step.staged.iter().filter(|staged| !staged.reuses_last_heir);
+        fresh.filter(|staged| storage_of[staged.field.0] == storage).count()
+    };
+    steps.iter().map(needed).max().unwrap_or(0)
+}
+
+struct Lowering<'a> {
+    checked: &'a Checked,
+    storages: &'a [Storage],
+    storage_of: &'a [StorageId],
+    /// `None` for the GPU.
+    host: Option<Host>,
+    table: KernelTable<'a>,
+}
+
+impl Lowering<'_> {
+    fn step(&mut self, step: &Passes, repeated: bool) -> Result<Step> {
+        let mut launches = Vec::new();
+        for pass in &step.passes {
+            let builder = BodyBuilder::new(self.checked, self.storage_of, &step.staged, pass.space);
+            let built = builder.assignments(pass, &step.selections)?;
+            launches.push(self.launch(&step.name, pass, built, repeated));
+        }
+        let mover = self.ghost_mover(&step.name, &launches);
+        Ok(Step { name: step.name.clone(), launches, staged: step.staged.clone(), mover })
+    }
+
+    fn query(
+        &mut self,
+        name: &str,
+        pass: &Pass,
+        values: &[NodeId],
+        effect: impl Fn(NodeId) -> Effect,
+    ) -> Result<Query> {
+        let builder = BodyBuilder::new(self.checked, self.storage_of, &[], pass.space);
+        let launch = self.launch(name, pass, builder.query(pass, values, effect)?, false);
+        let mover = self.ghost_mover(name, std::slice::from_ref(&launch));
+        Ok(Query { launch: Launch { selection: Some(0), ..launch }, mover })
+    }
+
+    fn launch(&mut self, name: &str, pass: &Pass, built: Built, repeated: bool) -> Launch {
+        let program = &self.checked.program;
+        let extents =
+            std::array::from_fn(|a| if pass.space.has(a) { pass.extent(program, a) } else { 1 });
+        let scheduler = Scheduler { body: &built.body, storages: self.storages, extents, repeated };
+        let schedule = match &self.host {
+            Some(host) => scheduler.for_host(host),
+            None => scheduler.for_gpu(),
+        };
+        Launch {
+            kernel: self.table.add(name, KernelBody::Cells(built.body, schedule), true),
+            space: pass.space,
+            selection: pass.selection.as_ref().map(|(index, _)| *index),
+            margin: pass.margin,
+            operands: built.operands,
+            needs: ghosts::needs(program, pass),
+            reach: ghosts::reach(program, pass),
+            writes: pass
+                .assignments
+                .iter()
+                .map(|line| (line.field, line.component))
+                .unique()
+                .collect(),
+            checks: built.checks,
+        }
+    }
+
+    fn ghost_mover(&mut self, name: &str, launches: &[Launch]) -> Option<Mover> {
+        let program = &self.checked.program;
+        let needs = || launches.iter().flat_map(|launch| &launch.needs);
+        let lines = needs().map(|need| (need.field, Combine::Copy)).unique().collect_vec();
+        let copy = lines.iter().any(|&(field, _)| copies_own_cells(program, field));
+        let expected = Expected { pack: program.ranks > 1, unpack: program.ranks > 1, copy };
+        (!lines.is_empty()).then(|| self.table.mover(name, &lines, expected))
+    }
+
+    fn field(&mut self, field: FieldId, steps: &[Passes], uses: &Uses) -> Result<FieldPlan> {
+        let (program, storage) = (&self.checked.program, self.storage_of[field.0]);
+        let declared = &program.fields[field.0];
+        let carries_cells = |step: &Passes| {
+            let replaced = |component| {
+                let first = step.passes.iter().find(|pass| pass.writes(field, component));
+                first.is_some_and(|pass| pass.covers_all(program))
+            };
+            step.staged.iter().any(|staged| staged.field == field)
+                && (declared.manual_halo.is_some()
+                    || !(0..declared.component_count()).all(replaced))
+        };
+        let expected = Expected {
+            pack: uses.checkpoints,
+            unpack: uses.checkpoints || uses.loaded.contains(&field),
+            copy: steps.iter().any(carries_cells),
+        };
+        let mover = self.table.mover(&declared.name, &[(field, Combine::Copy)], expected);
+        let boundary = boundary::kernel(self.checked, field, storage, &self.storages[storage.0])?;
+        let name = format!("{}_boundary", declared.name);
+        let boundary = boundary.map(|body| self.table.add(&name, KernelBody::Boundary(body), true));
+        Ok(FieldPlan { storage, mover, boundary })
+    }
+}
+
+/// Whether some ghost cells of a field may be copies of the rank's own cells.
+fn copies_own_cells(program: &Program, field: FieldId) -> bool {
+    let field = &program.fields[field.0];
+    let Space { grid, .. } = field.space;
+    program.grids[grid.0].axes.iter().any(|axis| axis.periodic)
+        || field.boundary.iter().flatten().flatten().any(|&rule| rule != Rule::Constant)
+}

@@ -1,0 +1,91 @@
+//! The kernels of a plan: each distinct body once, under a name that PTX accepts.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use stencilc_plan::{Combine, FieldId, Kernel, KernelId, KernelShape, Mover, StorageId, Tiling};
+
+use super::kernel::{KernelBody, Nest};
+
+const REGION_THREADS: u32 = 256;
+
+/// Which kernels of a mover the run is likely to need.
+pub struct Expected {
+    pub pack: bool,
+    pub unpack: bool,
+    pub copy: bool,
+}
+
+pub struct KernelTable<'a> {
+    storage_of: &'a [StorageId],
+    /// A cell kernel is not shared between stencils, so that it carries its own stencil's name.
+    kernels: IndexMap<(KernelBody, Option<String>), Kernel>,
+    names: FxHashMap<String, usize>,
+}
+
+impl<'a> KernelTable<'a> {
+    pub fn new(storage_of: &'a [StorageId]) -> Self {
+        Self { storage_of, kernels: IndexMap::new(), names: FxHashMap::default() }
+    }
+
+    pub fn add(&mut self, name: &str, body: KernelBody, expected: bool) -> KernelId {
+        let (threads, shape) = shape(&body);
+        let owner = matches!(body, KernelBody::Cells(..)).then(|| name.to_owned());
+        let entry = self.kernels.entry((body, owner));
+        let id = KernelId(entry.index());
+        let kernel = entry.or_insert_with(|| {
+            // The number also keeps a name apart from PTX's words and the C library's.
+            let name = name.chars().map(ascii).join("");
+            let number = self.names.entry(name.clone()).and_modify(|n| *n += 1).or_default();
+            Kernel { name: format!("{name}_{number}"), threads, expected, shape }
+        });
+        kernel.expected |= expected;
+        id
+    }
+
+    pub fn mover(&mut self, name: &str, lines: &[(FieldId, Combine)], expected: Expected) -> Mover {
+        let combined =
+            lines.iter().map(|&(field, how)| (self.storage_of[field.0], how)).collect_vec();
+        let storages = combined.iter().map(|&(storage, _)| storage).collect_vec();
+        Mover {
+            fields: lines.iter().map(|&(field, _)| field).collect(),
+            pack: self.add(
+                &format!("{name}_pack"),
+                KernelBody::Pack(storages.clone()),
+                expected.pack,
+            ),
+            unpack: self.add(
+                &format!("{name}_unpack"),
+                KernelBody::Unpack(combined),
+                expected.unpack,
+            ),
+            copy: self.add(&format!("{name}_copy"), KernelBody::Copy(storages), expected.copy),
+        }
+    }
+
+    pub fn finish(self) -> (Vec<Kernel>, Vec<KernelBody>) {
+        self.kernels.into_iter().map(|((body, _), kernel)| (kernel, body)).unzip()
+    }
+}
+
+fn ascii(letter: char) -> String {
+    if letter.is_ascii() { letter.into() } else { format!("u{:04x}", u32::from(letter)) }
+}
+
+fn shape(body: &KernelBody) -> (u32, KernelShape) {
+    let KernelBody::Cells(body, schedule) = body else {
+        return (REGION_THREADS, KernelShape::Regions);
+    };
+    let threads = match &schedule.nest {
+        Nest::Host(_) => 1,
+        Nest::Gpu(nest) => nest.threads.iter().product::<i64>() as u32,
+    };
+    let tiling = Tiling {
+        axes: body.domain.extents.len(),
+        tile: schedule.tile,
+        order: schedule.order.clone(),
+        serial: body.domain.sweep.map(|sweep| sweep.axis),
+        reduces: body.reducer().is_some(),
+    };
+    (threads, KernelShape::Cells(tiling))
+}

@@ -1,0 +1,161 @@
+//! Regroups a sum: `c*a + c*b - d*e + f` becomes `fma(-d, e, fma(c, a + b, f))`.
+//!
+//! A coefficient is factored out of terms but never multiplied into a sum, so differences that
+//! the program takes first stay exact where they were.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
+
+use super::{Signed, Simplifier};
+use crate::ir::{NodeId, Op, along};
+
+/// A constant times a node of the source graph.
+type Term = (f64, NodeId);
+
+impl Simplifier<'_> {
+    /// The simplified form of a sum or product, if the node is one.
+    pub(super) fn arithmetic(&mut self, id: NodeId) -> Option<Signed> {
+        let ty = self.source[id].ty;
+        if let Some(terms) = self.split(1.0, id) {
+            return Some(self.sum(ty, terms));
+        }
+        let Op::Binary(op @ (Binary::Mul | Binary::Div), a, b) = self.source[id].op else {
+            return None;
+        };
+        let (a, b) = (self.signed(a), self.signed(b));
+        let node = self.graph.binary(op, a.node, b.node);
+        Some(Signed { negative: a.negative != b.negative, node })
+    }
+
+    fn constant(&self, id: NodeId) -> Option<f64> {
+        match self.source[id].op {
+            Op::Constant(value) => Some(value.as_f64()),
+            _ => None,
+        }
+    }
+
+    /// `factor * id` as terms of the node's operands.
+    fn split(&self, factor: f64, id: NodeId) -> Option<Vec<Term>> {
+        let ty = self.source[id].ty;
+        let scaled = |coefficient: f64, operand: NodeId| {
+            let droppable = coefficient == 0.0 && !self.can_fail[operand.index()];
+            let product = Scalar::real(ty, factor * coefficient).as_f64();
+            let normal =
+                if ty == Type::F32 { (product as f32).is_normal() } else { product.is_normal() };
+            (normal || droppable).then(|| vec![(product, operand)])
+        };
+        match self.source[id].op {
+            Op::Binary(Binary::Add, a, b) if factor.abs() == 1.0 => {
+                Some(vec![(factor, a), (factor, b)])
+            }
+            Op::Binary(Binary::Sub, a, b) if factor.abs() == 1.0 => {
+                Some(vec![(factor, a), (-factor, b)])
+            }
+            Op::Unary(Unary::Neg, a) => Some(vec![(-factor, a)]),
+            Op::Binary(Binary::Mul, a, b) => match (self.constant(a), self.constant(b)) {
+                (Some(coefficient), _) => scaled(coefficient, b),
+                (_, Some(coefficient)) => scaled(coefficient, a),
+                _ => None,
+            },
+            Op::Binary(Binary::Div, a, b) => {
+                scaled(self.constant(b).filter(|divisor| divisor.is_finite())?.recip(), a)
+            }
+            _ => None,
+        }
+    }
+
+    /// Dissolves what nothing else uses, and adds up the coefficients of each remaining node.
+    fn flatten(&self, ty: Type, mut pending: Vec<Term>) -> Vec<Term> {
+        let mut coefficients = IndexMap::<NodeId, f64>::new();
+        pending.reverse();
+        while let Some((factor, id)) = pending.pop() {
+            // A shared multiple of 0 or 1 costs nothing to dissolve in each of its users.
+            let is_free = |terms: &[Term]| {
+                let trivial = matches!(terms, [(c, _)] if *c == 0.0 || c.abs() == factor.abs());
+                trivial && self.source[id].flexible && !self.shifted.contains(&id)
+            };
+            match self.split(factor, id) {
+                _ if factor == 0.0 => {}
+                Some(terms) if self.is_private(id) || is_free(&terms) => {
+                    pending.extend(terms.into_iter().rev());
+                }
+                _ => *coefficients.entry(id).or_default() += factor,
+            }
+        }
+        let rounded = coefficients.into_iter().map(|(id, c)| (Scalar::real(ty, c).as_f64(), id));
+        rounded.filter(|&(c, id)| c != 0.0 || self.can_fail[id.index()]).collect()
+    }
+
+    fn sum(&mut self, ty: Type, terms: Vec<Term>) -> Signed {
+        let mut by_size = IndexMap::<u64, Vec<Term>>::new();
+        for (coefficient, id) in self.flatten(ty, terms) {
+            by_size
+                .entry(coefficient.abs().to_bits())
+                .or_default()
+                .push((coefficient.signum(), id));
+        }
+        let (mut addends, mut products) = (Vec::new(), Vec::new());
+        for (size, members) in by_size {
+            if f64::from_bits(size) != 1.0 {
+                let size = self.graph.constant(Scalar::real(ty, f64::from_bits(size)));
+                products.push((Signed { negative: false, node: size }, self.sum(ty, members)));
+                continue;
+            }
+            for (sign, id) in members {
+                let flip =
+                    |value: Signed| Signed { negative: value.negative != (sign < 0.0), ..value };
+                match self.source[id].op {
+                    Op::Binary(Binary::Mul, a, b) if self.is_private(id) => {
+                        products.push((flip(self.signed(a)), self.signed(b)));
+                    }
+                    _ => addends.push(flip(self.signed(id))),
+                }
+            }
+        }
+        let mut total = self.add_by_position(addends, 0);
+        for (a, b) in products {
+            let negative = a.negative != b.negative;
+            total = Some(match total {
+                None => Signed { negative, node: self.graph.binary(Binary::Mul, a.node, b.node) },
+                Some(total) => {
+                    let a = self.apply_sign(Signed { negative: negative != total.negative, ..a });
+                    Signed { node: self.graph.exact(Op::Fma(a, b.node, total.node), ty), ..total }
+                }
+            });
+        }
+        total.unwrap_or_else(|| Signed {
+            negative: false,
+            node: self.graph.constant(Scalar::zero(ty)),
+        })
+    }
+
+    /// Adds plane by plane and row by row, each part as a shift of a sum about the cell itself.
+    /// Neighbouring cells then have partial sums in common.
+    fn add_by_position(&mut self, mut addends: Vec<Signed>, axis: usize) -> Option<Signed> {
+        if axis < MAX_AXES && addends.len() > 1 {
+            let distance = |value: &Signed| self.graph.resolve(value.node, [0; MAX_AXES]).1[axis];
+            let parts = addends.iter().copied().into_group_map_by(distance);
+            addends.clear();
+            for (distance, mut part) in parts.into_iter().sorted_by_key(|(distance, _)| *distance) {
+                for value in &mut part {
+                    value.node = self.graph.shift(value.node, along(axis, -distance));
+                }
+                let sum = self.add_by_position(part, axis + 1)?;
+                addends.push(Signed {
+                    node: self.graph.shift(sum.node, along(axis, distance)),
+                    ..sum
+                });
+            }
+        }
+        addends.into_iter().reduce(|total, value| {
+            // `b - a` and not `-(a - b)`, so that equal operands give +0, as they do when written.
+            let (negative, op, a, b) = match (total.negative, value.negative) {
+                (true, false) => (false, Binary::Sub, value.node, total.node),
+                (false, true) => (false, Binary::Sub, total.node, value.node),
+                (negative, _) => (negative, Binary::Add, total.node, value.node),
+            };
+            Signed { negative, node: self.graph.binary(op, a, b) }
+        })
+    }
+}
