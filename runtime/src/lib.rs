@@ -5,3 +5,4 @@ pub mod device;
 pub mod engine;
 pub mod execute;
 mod files;
+pub mod tune;

@@ -51,6 +51,10 @@ pub trait Device {
     fn describe(&self) -> String;
     /// 90 for a GPU of compute capability 9.0.
     fn gpu_capability(&self) -> Option<u32>;
+    /// Whether the time that work takes says anything about hardware, as a simulator's does not.
+    fn keeps_time(&self) -> Result<bool> {
+        Ok(true)
+    }
 
     /// This rank's share of the memory that was free at the start.
     fn available_bytes(&self) -> u64;

@@ -78,6 +78,13 @@ impl<'a> Launcher<'a> {
         if self.loaded[kernel.0] { Ok(()) } else { unsafe { self.load(&[kernel], &[]) } }
     }
 
+    pub fn require_all(&mut self, kernels: &[KernelId]) -> Result<()> {
+        let missing = kernels.iter().copied().filter(|kernel| !self.loaded[kernel.0]);
+        let missing: Vec<_> = itertools::Itertools::unique(missing).collect();
+        // SAFETY: no memory is given.
+        if missing.is_empty() { Ok(()) } else { unsafe { self.load(&missing, &[]) } }
+    }
+
     pub fn tiling(&self, kernel: KernelId) -> Result<&'a Tiling> {
         match &self.code.kernels[kernel.0].shape {
             KernelShape::Cells(tiling) => Ok(tiling),

@@ -16,6 +16,7 @@ mod prepare;
 mod route;
 mod statistics;
 mod step;
+mod trials;
 
 use std::rc::Rc;
 
@@ -26,13 +27,20 @@ use stencilc_plan::{
 
 use crate::comm::World;
 use crate::device::{Code, Device, Memory, amount};
+use crate::tune::Tuner;
 use prepare::Routine;
 pub use statistics::{Statistics, Traffic};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct EngineOptions {
     /// Whether to give device memory to an MPI that says it takes it.
     pub cuda_aware_mpi: bool,
+    /// The name or family of the schedule to use wherever it is a candidate.
+    pub schedule: Option<String>,
+    /// Whether to time the candidates and remember the best, or else to trust the model.
+    pub tune: bool,
+    /// Whether the kernels round strictly, which changes what suits them.
+    pub strict_fp: bool,
 }
 
 pub struct Engine<'a> {
@@ -52,6 +60,7 @@ pub struct Engine<'a> {
     /// Dense data on its way between the device and the host.
     scratch: Option<Memory>,
     ledger: statistics::Ledger,
+    tuner: Tuner,
 }
 
 impl<'a> Engine<'a> {
@@ -71,6 +80,9 @@ impl<'a> Engine<'a> {
             );
         }
         check_memory(plan, &*device)?;
+        let tuner = trials::open_tuner(plan, &*device, world, &options)?;
+        // All sites have been named by now.
+        tuner.check_forced()?;
         let ghosts = ghosts::Ghosts::new(plan);
         let fields = fields::Fields::allocate(plan, &ghosts, &mut *device)?;
         let arrays = arrays::Arrays::allocate(&plan.program, &mut *device)?;
@@ -93,11 +105,12 @@ impl<'a> Engine<'a> {
             direct: options.cuda_aware_mpi && world.accepts_device_memory(),
             scratch: None,
             ledger: statistics::Ledger::default(),
+            tuner,
         })
     }
 
     pub fn statistics(&self) -> Statistics {
-        self.ledger.statistics.clone()
+        Statistics { schedules: self.tuner.schedules(), ..self.ledger.statistics.clone() }
     }
 
     pub fn device(&self) -> &dyn Device {

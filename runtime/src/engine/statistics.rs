@@ -11,6 +11,8 @@ pub struct Statistics {
     pub messages_sent: u64,
     pub bytes_sent: u64,
     pub traffic: Vec<Traffic>,
+    /// For each place that had a choice of schedules, its name and that of the best one.
+    pub schedules: Vec<(String, String)>,
 }
 
 /// The cells of one field that this rank has supplied.

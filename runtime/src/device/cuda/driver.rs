@@ -119,6 +119,21 @@ impl Context {
         Ok(free as u64)
     }
 
+    pub fn keeps_time(self: &Rc<Self>) -> Result<bool> {
+        let (mut event, mut milliseconds) = (null_mut(), 0.0);
+        // SAFETY: the results go to live places, and the event is destroyed once.
+        unsafe {
+            call!(cuEventCreate(&mut event, 0))?;
+            let _owner = self.on_drop(move || sys::cuEventDestroy_v2(event));
+            call!(cuEventRecord(event, self.work))?;
+            call!(cuEventSynchronize(event))?;
+            match sys::cuEventElapsedTime(&mut milliseconds, event, event) {
+                CUresult::CUDA_ERROR_NOT_SUPPORTED => Ok(false),
+                result => check("cuEventElapsedTime", result).map(|()| true),
+            }
+        }
+    }
+
     pub fn synchronise(&self) -> Result<()> {
         let mut streams = [self.work, self.copies].into_iter().filter(|stream| !stream.is_null());
         // SAFETY: the streams live as long as the context.

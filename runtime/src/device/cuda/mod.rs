@@ -84,6 +84,10 @@ impl Device for Cuda {
         Some(self.capability)
     }
 
+    fn keeps_time(&self) -> Result<bool> {
+        self.context.keeps_time()
+    }
+
     fn available_bytes(&self) -> u64 {
         self.available
     }

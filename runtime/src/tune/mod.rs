@@ -1,0 +1,214 @@
+//! Picks among candidate schedules by timing a run's own steps. It knows them only by name.
+//!
+//! Invariant: a choice depends only on rank 0's cache, on the calls made so far and on times that
+//! the ranks have agreed on, so all ranks choose alike.
+
+mod cache;
+mod contest;
+#[cfg(test)]
+mod tests;
+
+use itertools::Itertools;
+use stencilc_plan::{Diagnostic, Ranks, Result};
+
+pub use cache::Cache;
+use cache::Records;
+use contest::Contest;
+
+/// The candidate that every site has.
+pub const PLAIN: &str = "plain";
+
+/// The share of a site's time that may be lost to trials.
+const TRIAL_SHARE: f64 = 0.1;
+/// A site that takes fewer seconds than this in a whole run is not worth a trial.
+const BRIEF: f64 = 0.02;
+
+pub enum Policy {
+    /// The first candidate at every site.
+    Model,
+    /// At every site the first candidate of this name or family, and else the plain one.
+    Forced(String),
+    Measure(Cache),
+}
+
+pub struct Tuner {
+    policy: Policy,
+    records: Records,
+    sites: Vec<Site>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SiteId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// A position among the site's names.
+    pub candidate: usize,
+    /// Whether the tuner asks for this pass to be timed and reported.
+    pub timed: bool,
+}
+
+/// What a timed pass took on one rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    pub seconds: f64,
+    /// The turns of the loop that it made.
+    pub turns: u64,
+    /// The seconds spent beforehand on getting its kernels.
+    pub preparation: f64,
+}
+
+struct Site {
+    key: String,
+    names: Vec<String>,
+    /// The best candidate so far.
+    leader: usize,
+    /// Until the choice is settled.
+    trials: Option<Trials>,
+    is_used: bool,
+}
+
+struct Trials {
+    contest: Contest,
+    /// The candidate to time next.
+    next: usize,
+    /// The seconds that may be lost to trials now; none begins while this is negative.
+    credit: f64,
+    /// The seconds of the leader's last timed pass in this run.
+    pace: Option<f64>,
+}
+
+impl Tuner {
+    /// Collective.
+    pub fn new(policy: Policy, ranks: &dyn Ranks) -> Result<Self> {
+        let records = match &policy {
+            Policy::Measure(cache) => cache.share(ranks)?,
+            Policy::Model | Policy::Forced(_) => Records::new(),
+        };
+        Ok(Self { policy, records, sites: Vec::new() })
+    }
+
+    /// A place in the program that has a choice. `key` tells it from the program's other sites.
+    /// `names` are distinct, come best first by the model, and include [`PLAIN`].
+    pub fn site(&mut self, key: &str, names: &[String]) -> SiteId {
+        let (leader, trials) = match &self.policy {
+            Policy::Model => (0, None),
+            Policy::Forced(family) => {
+                let member = names.iter().position(|name| belongs(name, family));
+                (member.or_else(|| names.iter().position(|name| name == PLAIN)).unwrap_or(0), None)
+            }
+            Policy::Measure(_) => {
+                let known = self.records.get(key).filter(|contest| contest.is_among(names));
+                let credit = if known.is_some() { 0.0 } else { -TRIAL_SHARE * BRIEF };
+                let contest = known.cloned().unwrap_or_else(|| Contest::new(names));
+                let (leader, next) = (contest.leader(), contest.next());
+                (leader, next.map(|next| Trials { contest, next, credit, pace: None }))
+            }
+        };
+        let (key, names) = (key.to_owned(), names.to_vec());
+        self.sites.push(Site { key, names, leader, trials, is_used: false });
+        SiteId(self.sites.len() - 1)
+    }
+
+    /// Fails if a schedule is forced that none of the sites has.
+    pub fn check_forced(&self) -> Result<()> {
+        let Policy::Forced(family) = &self.policy else { return Ok(()) };
+        let names = self.sites.iter().flat_map(|site| &site.names).map(String::as_str);
+        let mut names = names.chain([PLAIN]).unique();
+        if names.clone().any(|name| belongs(name, family)) {
+            return Ok(());
+        }
+        Err(Diagnostic::error(format!("this program has no schedule `{family}` on this device"))
+            .help(format!("it has {}", names.join(", "))))
+    }
+
+    /// The candidate for the next pass. All ranks call this together.
+    pub fn choose(&mut self, site: SiteId) -> Choice {
+        let site = &mut self.sites[site.0];
+        site.is_used = true;
+        let Some(trials) = &mut site.trials else {
+            return Choice { candidate: site.leader, timed: false };
+        };
+        match (trials.due(site.leader), trials.pace) {
+            (Some(candidate), _) => Choice { candidate, timed: true },
+            (None, pace) => {
+                trials.credit += TRIAL_SHARE * pace.unwrap_or(0.0);
+                Choice { candidate: site.leader, timed: false }
+            }
+        }
+    }
+
+    /// Collective. Takes the time of the pass that `choose` last asked for. A pass that is not
+    /// typical, such as a short one at the end of a loop, may go unreported if it does on all ranks.
+    pub fn report(&mut self, site: SiteId, pass: Pass, ranks: &dyn Ranks) -> Result<()> {
+        let pass = pass.slowest(ranks)?;
+        let site = &mut self.sites[site.0];
+        let Some(trials) = site.trials.as_mut().filter(|_| pass.turns > 0) else { return Ok(()) };
+        let Some(candidate) = trials.due(site.leader) else { return Ok(()) };
+        let is_worth_keeping = candidate != site.leader || self.records.contains_key(&site.key);
+
+        trials.credit += TRIAL_SHARE * pass.seconds;
+        if candidate != site.leader {
+            let usual = trials.contest.best(site.leader) * pass.turns as f64;
+            trials.credit -= pass.preparation + (pass.seconds - usual).max(0.0);
+        }
+        trials.contest.enter(candidate, pass.seconds / pass.turns as f64);
+        site.leader = trials.contest.leader();
+        if candidate == site.leader {
+            trials.pace = Some(pass.seconds);
+        }
+
+        if let Policy::Measure(cache) = &self.policy
+            && (is_worth_keeping || trials.credit >= 0.0)
+        {
+            self.records.insert(site.key.clone(), trials.contest.clone());
+            if ranks.rank() == 0 {
+                cache.store(&self.records);
+            }
+        }
+        match trials.contest.next() {
+            Some(next) => trials.next = next,
+            None => site.trials = None,
+        }
+        Ok(())
+    }
+
+    /// For each site that has run, its key and the name of its best candidate so far.
+    pub fn schedules(&self) -> Vec<(String, String)> {
+        let used = self.sites.iter().filter(|site| site.is_used);
+        used.map(|site| (site.key.clone(), site.names[site.leader].clone())).collect()
+    }
+}
+
+impl Trials {
+    /// The candidate to time now, if any. A run's first pass meets cold caches and an idle
+    /// processor, so it is the leader's, which a slow pass cannot harm.
+    fn due(&self, leader: usize) -> Option<usize> {
+        match self.pace {
+            None => Some(leader),
+            Some(_) => (self.next == leader || self.credit >= 0.0).then_some(self.next),
+        }
+    }
+}
+
+impl Pass {
+    /// Collective.
+    fn slowest(mut self, ranks: &dyn Ranks) -> Result<Self> {
+        for theirs in ranks.all_gather(bytemuck::bytes_of(&[self.seconds, self.preparation]))? {
+            let [seconds, preparation]: [f64; 2] = bytemuck::pod_read_unaligned(&theirs);
+            self.seconds = self.seconds.max(seconds);
+            self.preparation = self.preparation.max(preparation);
+        }
+        Ok(self)
+    }
+}
+
+/// `time4-wide` belongs to the families `time`, `time4` and `time4-wide`; `time16` not to `time1`.
+fn belongs(name: &str, family: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    name.strip_prefix(family).is_some_and(|rest| {
+        rest.is_empty()
+            || rest.starts_with('-')
+            || (rest.starts_with(is_digit) && !family.ends_with(is_digit))
+    })
+}
