@@ -201,7 +201,10 @@ impl Lowering<'_> {
         let scheduler = Scheduler { body: &built.body, storages: self.storages, extents, repeated };
         let schedule = match &self.host {
             Some(host) => scheduler.for_host(host),
-            None => scheduler.for_gpu(),
+            None => match scheduler.gpu_shortlist().into_iter().next() {
+                Some(best) => best.schedule,
+                None => scheduler.for_gpu(),
+            },
         };
         Launch {
             kernel: self.table.add(name, KernelBody::Cells(built.body, schedule), true),

@@ -1,9 +1,12 @@
 //! Chooses the loops around a body, from its reads and the target's registers and caches.
 
+mod card;
 mod gpu;
 mod host;
+mod shortlist;
 
 pub use gpu::carried;
+pub use shortlist::Candidate;
 use stencilc_plan::{Point, Storage};
 
 use super::kernel::{Body, Effect, Parameter, Source};
@@ -24,6 +27,14 @@ pub struct Scheduler<'a> {
 impl Scheduler<'_> {
     fn fields(&self) -> impl Iterator<Item = &Storage> {
         self.body.storages().map(|id| &self.storages[id.0])
+    }
+
+    /// The address map of a parameter that is a field.
+    fn storage(&self, field: usize) -> &Storage {
+        let Parameter::Field { storage, .. } = self.body.parameters[field] else {
+            unreachable!("a cell belongs to a field");
+        };
+        &self.storages[storage.0]
     }
 
     /// The field whose memory order the loops follow: a target, or else one with the most axes.

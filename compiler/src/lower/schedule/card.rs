@@ -1,0 +1,61 @@
+//! A model of a large GPU, after the H100's data sheet. It ranks schedules, and measures nothing.
+
+use stencilc_plan::{Binary, Type, Unary};
+
+use crate::ir::{Graph, Node, NodeId, Op};
+use crate::lower::kernel::Source;
+
+pub const MULTIPROCESSORS: i64 = 132;
+const CYCLES_PER_SECOND: f64 = 1.7e9;
+/// What one multiprocessor gets through in a cycle: bytes, and instructions of single threads.
+const MEMORY_BYTES: f64 = 13.0;
+const CACHE_BYTES: f64 = 24.0;
+const LOCAL_BYTES: f64 = 128.0;
+const INSTRUCTIONS: f64 = 128.0;
+
+/// What a kernel does for each cell that it delivers.
+pub struct Work {
+    /// Bytes to and from the device's memory.
+    pub memory: f64,
+    /// Bytes to and from the second-level cache.
+    pub cache: f64,
+    /// Bytes through the first-level cache, shared memory and shuffles, which share a path.
+    pub local: f64,
+    pub instructions: f64,
+}
+
+impl Work {
+    /// The busiest unit sets the pace, but the others never hide behind it entirely.
+    pub fn seconds(&self) -> f64 {
+        let cycles = [
+            self.memory / MEMORY_BYTES,
+            self.cache / CACHE_BYTES,
+            self.local / LOCAL_BYTES,
+            self.instructions / INSTRUCTIONS,
+        ];
+        let blended = cycles.iter().map(|cycles| cycles.powi(3)).sum::<f64>().cbrt();
+        blended / CYCLES_PER_SECOND / MULTIPROCESSORS as f64
+    }
+}
+
+/// The time that a node takes to compute, in single-precision additions.
+pub fn instructions(graph: &Graph<Source>, id: NodeId) -> f64 {
+    let Node { op, ty, .. } = graph[id];
+    let count = match op {
+        Op::Constant(_) | Op::Input(_) | Op::Shift(..) => 0.0,
+        Op::Unary(Unary::Neg | Unary::Abs, _) if ty.is_real() => 0.0,
+        Op::Unary(Unary::Call(_), _) | Op::Binary(Binary::Call(_) | Binary::Pow, ..) => 40.0,
+        Op::Random(_) => 40.0,
+        Op::Unary(Unary::Sqrt, _) => 10.0,
+        Op::Binary(Binary::Div | Binary::FloorDiv | Binary::Mod, ..) => 10.0,
+        Op::Element(..) => 4.0,
+        _ => 1.0,
+    };
+    let widest = op.operands().map(|operand| words(graph[operand].ty)).fold(words(ty), usize::max);
+    count * widest as f64
+}
+
+/// The 32-bit registers that hold a value.
+pub fn words(ty: Type) -> usize {
+    ty.bytes().div_ceil(4)
+}

@@ -1,0 +1,73 @@
+//! The GPU schedules that are worth a trial, ranked by the model of a card.
+
+use itertools::Itertools;
+
+use super::card::{self, Work};
+use super::{LARGE_BODY, Scheduler};
+use crate::ir::{Instance, Op};
+use crate::lower::kernel::{Effect, Schedule, Source};
+
+/// The 32-bit words that the plain schedule may load for a cell whose intermediates it recomputes.
+const PLAIN_WORDS: usize = 128;
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub name: String,
+    pub schedule: Schedule,
+    /// Modelled seconds for each cell of a launch that fills the card. Comparable across bodies.
+    pub cost: f64,
+}
+
+impl Scheduler<'_> {
+    /// The best first. Empty for a deep body that no nest can take.
+    pub fn gpu_shortlist(&self) -> Vec<Candidate> {
+        let candidates = self.plain_candidate().into_iter();
+        candidates.sorted_by(|a, b| a.cost.total_cmp(&b.cost)).collect()
+    }
+
+    fn plain_candidate(&self) -> Option<Candidate> {
+        let (instances, graph) = (self.few_instances()?, &self.body.graph);
+        let bytes = |source| match source {
+            Source::Cell { field, .. } => self.storage(field).element.bytes() as f64,
+            Source::Parameter(_) => 0.0,
+        };
+        let stored = self.body.effects.iter().map(|&effect| match effect {
+            Effect::Store { field, component, .. } => bytes(Source::Cell { field, component }),
+            _ => 0.0,
+        });
+        let (stored, loads) = (stored.sum::<f64>(), self.loads(&instances).collect_vec());
+        let schedule = self.for_gpu();
+        let innermost = schedule.order.last().copied().unwrap_or(0);
+        let streams = loads.iter().map(|&(source, _)| source).unique();
+        let rows = loads.iter().unique_by(|&&(source, mut at)| {
+            at[innermost] = 0;
+            (source, at)
+        });
+        let streamed = streams.map(bytes).sum::<f64>();
+        let in_rows = rows.map(|&(source, _)| bytes(source)).sum::<f64>();
+        let computed = instances.iter().map(|&(id, _)| card::instructions(graph, id)).sum::<f64>();
+        let work = Work {
+            memory: stored + streamed,
+            // A block finds most of its neighbouring rows in its own cache, but not all.
+            cache: stored + streamed + (in_rows - streamed) / 4.0,
+            local: stored + 2.0 * loads.iter().map(|&(source, _)| bytes(source)).sum::<f64>(),
+            instructions: computed + loads.len() as f64 + 20.0 / f64::from(schedule.lanes),
+        };
+        Some(Candidate { name: "plain".into(), schedule, cost: work.seconds() })
+    }
+
+    /// One cell's instances, unless recomputing every shifted intermediate makes them too many.
+    fn few_instances(&self) -> Option<Vec<Instance>> {
+        let graph = &self.body.graph;
+        let (as_written, mut count) = (2 * graph.nodes().len(), 0);
+        let most = as_written.max(LARGE_BODY);
+        let instances = graph.instances_until(&self.body.roots(&[[0; _]]), |_| {
+            count += 1;
+            count > most
+        });
+        let loads = instances.iter().map(|&(id, _)| graph[id]);
+        let loads = loads.filter(|node| matches!(node.op, Op::Input(Source::Cell { .. })));
+        let words = loads.map(|node| card::words(node.ty)).sum::<usize>();
+        (count <= as_written || count <= most && words <= PLAIN_WORDS).then_some(instances)
+    }
+}
