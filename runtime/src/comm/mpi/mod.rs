@@ -2,6 +2,8 @@
 //!
 //! MPI's own errors keep their default handler, which ends all ranks with MPI's message.
 
+mod bytes;
+
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -234,6 +236,7 @@ fn take_unexpected(tag: c_int) -> Option<Vec<u8>> {
 /// # Safety
 /// The call's runs are valid for MPI's `count`, from the element `start` on.
 unsafe fn blocking(call: &Call, rank: usize, start: usize, count: c_int) {
+    let of = |operator| operation(operator, call.element);
     let at = |address: u64| (address as usize + start * call.element.bytes()) as *mut c_void;
     let (from, to, root, ty) = (at(call.send), at(call.receive), call.root as _, datatype(call));
     // SAFETY: passed on to the caller.
@@ -269,7 +272,10 @@ fn datatype(call: &Call) -> MPI_Datatype {
     }
 }
 
-fn of(operator: Operator) -> MPI_Op {
+fn operation(operator: Operator, element: Type) -> MPI_Op {
+    if element == Type::U8 {
+        return bytes::operation(operator);
+    }
     // SAFETY: the constants are set before `main`.
     unsafe {
         match operator {
