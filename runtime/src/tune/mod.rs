@@ -76,6 +76,8 @@ struct Trials {
     credit: f64,
     /// The seconds of the leader's last timed pass in this run.
     pace: Option<f64>,
+    /// The last challenger of this run. It needs no credit to go on, as its kernels are paid for.
+    loaded: Option<usize>,
 }
 
 impl Tuner {
@@ -102,7 +104,10 @@ impl Tuner {
                 let credit = if known.is_some() { 0.0 } else { -TRIAL_SHARE * BRIEF };
                 let contest = known.cloned().unwrap_or_else(|| Contest::new(names));
                 let (leader, next) = (contest.leader(), contest.next());
-                (leader, next.map(|next| Trials { contest, next, credit, pace: None }))
+                (
+                    leader,
+                    next.map(|next| Trials { contest, next, credit, pace: None, loaded: None }),
+                )
             }
         };
         let (key, names) = (key.to_owned(), names.to_vec());
@@ -149,6 +154,7 @@ impl Tuner {
 
         trials.credit += TRIAL_SHARE * pass.seconds;
         if candidate != site.leader {
+            trials.loaded = Some(candidate);
             let usual = trials.contest.best(site.leader) * pass.turns as f64;
             trials.credit -= pass.preparation + (pass.seconds - usual).max(0.0);
         }
@@ -184,10 +190,11 @@ impl Trials {
     /// The candidate to time now, if any. A run's first pass meets cold caches and an idle
     /// processor, so it is the leader's, which a slow pass cannot harm.
     fn due(&self, leader: usize) -> Option<usize> {
-        match self.pace {
-            None => Some(leader),
-            Some(_) => (self.next == leader || self.credit >= 0.0).then_some(self.next),
+        if self.pace.is_none() {
+            return Some(leader);
         }
+        let is_cheap = self.next == leader || self.loaded == Some(self.next);
+        (is_cheap || self.credit >= 0.0).then_some(self.next)
     }
 }
 

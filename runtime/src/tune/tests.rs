@@ -83,6 +83,15 @@ fn trials_cost_a_tenth_and_one_more_trial() {
 }
 
 #[test]
+fn a_candidate_that_is_dear_to_load_is_judged_within_one_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let time = |candidate, _| if candidate == 1 { 0.05 } else { 0.1 };
+    let run = run_on(&alone(), measuring(folder.path()), 20, 5.0, time);
+    assert_eq!(run.best, "time4-wide");
+    assert!(run.choices.iter().all(|choice| choice.candidate < 2));
+}
+
+#[test]
 fn a_clearly_slower_candidate_runs_once() {
     let folder = tempfile::tempdir().unwrap();
     let run = run(folder.path(), 200, [0.1, 0.2, 0.2, 0.2, 0.2]);
