@@ -1,6 +1,7 @@
 //! The two devices behind one trait: memory, kernel launches and the way to the network.
 //!
-//! Invariant: work takes effect in the order of the calls, though a call may return before.
+//! Invariant: work takes effect in the order of the calls, though a call may return before. Only
+//! [`Queues`] loosens that order.
 
 mod cpu;
 mod cuda;
@@ -94,7 +95,27 @@ pub trait Device {
     /// Copies from staging memory, beside the work since `stage_out` and before any later work.
     unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()>;
 
+    /// Present if the device can run two kernels side by side.
+    fn queues(&mut self) -> Option<&mut dyn Queues> {
+        None
+    }
+
     fn finish(&mut self) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Main,
+    /// For small work that others wait for.
+    Urgent,
+}
+
+/// Each queue keeps its own order. New memory is zeroed on the main one.
+pub trait Queues {
+    /// Where later work goes.
+    fn select(&mut self, queue: Queue);
+    /// Makes later work on `then` wait for all work so far on `first`.
+    fn order(&mut self, first: Queue, then: Queue) -> Result<()>;
 }
 
 /// An allocation, which is freed when this is dropped.

@@ -11,6 +11,7 @@ mod fields;
 mod geometry;
 mod ghosts;
 mod launch;
+mod overlap;
 mod post;
 mod prepare;
 mod route;

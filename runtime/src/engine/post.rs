@@ -10,7 +10,7 @@ use super::Engine;
 use super::launch::RegionTable;
 use super::route::Route;
 use crate::comm::{Message, Transfer};
-use crate::device::{Device, Memory};
+use crate::device::{Device, Memory, Queue};
 
 /// The linear memory of all exchanges and collectives.
 pub(super) struct Postbox {
@@ -48,6 +48,8 @@ impl Postbox {
 
 /// A route under way.
 pub(super) struct Journey<'a> {
+    /// Where it was packed.
+    pub queue: Queue,
     postbox: Option<Rc<Postbox>>,
     transfer: Option<Transfer<'a>>,
 }
@@ -61,7 +63,7 @@ impl Journey<'_> {
 }
 
 impl Route {
-    fn has_messages(&self) -> bool {
+    pub fn has_messages(&self) -> bool {
         !self.sends.is_empty() || !self.receives.is_empty()
     }
 }
@@ -81,15 +83,17 @@ impl<'a> Engine<'a> {
 
     /// Collective.
     pub(super) fn travel(&mut self, route: &Route) -> Result<()> {
-        let journey = self.depart(route)?;
+        let journey = self.depart(route, Queue::Main)?;
         self.arrive(route, journey)
     }
 
     /// Collective. Afterwards the ghost cells that wait for no message are ready.
-    pub(super) fn depart(&mut self, route: &Route) -> Result<Journey<'a>> {
-        let mut journey = Journey { postbox: None, transfer: None };
+    pub(super) fn depart(&mut self, route: &Route, queue: Queue) -> Result<Journey<'a>> {
+        let mut journey = Journey { queue, postbox: None, transfer: None };
         if route.incoming.end > 0 {
             let postbox = self.open_postbox(route.incoming.end)?;
+            self.order(Queue::Main, queue)?;
+            self.select(queue);
             if let Some(pack) = &route.pack {
                 self.move_linear(pack, postbox.on_device(0), &route.fields)?;
             }
@@ -99,6 +103,7 @@ impl<'a> Engine<'a> {
                     journey.transfer = Some(self.post(route, &postbox));
                 }
             }
+            self.select(Queue::Main);
             journey.postbox = Some(postbox);
         }
         if let Some(copy) = &route.copy {

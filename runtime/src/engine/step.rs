@@ -8,7 +8,9 @@ use stencilc_plan::{CellBox, Partial, ReductionId, Result, Scalar};
 use super::Engine;
 use super::boxes::around;
 use super::launch::{CellCall, Output};
+use super::overlap::in_whole_groups;
 use super::prepare::{Commit, Prepared, Routine};
+use crate::device::Queue;
 
 impl Engine<'_> {
     /// Collective. Returns the number of cells updated.
@@ -23,7 +25,10 @@ impl Engine<'_> {
         self.arrays.forget_storage();
         let route = self.route_for(&prepared.needs, mover)?;
         let mut under_way = match &route {
-            Some(route) => Some((route, self.depart(route)?)),
+            Some(route) => {
+                let queue = self.queue_for(route, launches, staged);
+                Some((route, self.depart(route, queue)?))
+            }
             None => self.world.keep_pace().map(|()| None)?,
         };
 
@@ -40,11 +45,18 @@ impl Engine<'_> {
         for (launch, place) in launches.iter().zip(&prepared.places) {
             let call = CellCall { launch, origin: &place.block.lo, slots, output };
             if let Some((route, mut journey)) = under_way.take() {
-                let (tiling, interior) = (
+                let (tiling, mut interior) = (
                     self.launcher.tiling(launch.kernel)?,
                     place.interior(&launch.reach, &route.waits),
                 );
+                let queue = journey.queue;
+                if let (Queue::Urgent, Some(&axis)) = (queue, tiling.order.last()) {
+                    interior =
+                        in_whole_groups(interior, axis, place.block.extent(axis), launch, route);
+                }
+                self.order(Queue::Main, queue)?;
                 self.launch(&call, &interior, &mut || journey.nudge())?;
+                self.select(queue);
                 self.arrive(route, journey)?;
                 if interior != place.local {
                     // A sweep's axis is never divided among ranks, so no rim cuts across it.
@@ -52,6 +64,8 @@ impl Engine<'_> {
                         self.launch(&call, &rim, &mut || ())?;
                     }
                 }
+                self.select(Queue::Main);
+                self.order(queue, Queue::Main)?;
             } else {
                 self.launch(&call, &place.local, &mut || ())?;
             }

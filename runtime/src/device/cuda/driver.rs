@@ -1,5 +1,6 @@
 //! The driver's objects, each released exactly once, and its errors as messages.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
@@ -7,7 +8,9 @@ use std::rc::Rc;
 use cudarc::driver::sys::{self, CUresult};
 use stencilc_plan::{Diagnostic, Result};
 
-use crate::device::{Memory, amount};
+use super::graph::{KernelLaunch, Stream};
+use super::repeats::{Repeats, Sink};
+use crate::device::{Memory, Queue, amount};
 
 /// Calls the driver, and names the call if it fails.
 macro_rules! call {
@@ -54,13 +57,13 @@ pub(in crate::device) fn count() -> Result<usize> {
 /// One GPU's primary context, current on this thread, with our streams and events in it.
 pub(super) struct Context {
     device: sys::CUdevice,
-    /// For kernels.
-    pub work: sys::CUstream,
-    /// For copies that overlap them.
-    pub copies: sys::CUstream,
-    pub packed: sys::CUevent,
+    main: sys::CUstream,
+    /// Its blocks start before any that wait on the main stream.
+    urgent: sys::CUstream,
+    /// Launches for the main stream, which may be held back until something else needs it.
+    repeats: RefCell<Repeats<Stream>>,
+    passed: sys::CUevent,
     pub staged: sys::CUevent,
-    pub arrived: sys::CUevent,
 }
 
 impl Context {
@@ -73,18 +76,18 @@ impl Context {
             let (stream, event) = (null_mut(), null_mut());
             let mut context = Self {
                 device,
-                work: stream,
-                copies: stream,
-                packed: event,
+                main: stream,
+                urgent: stream,
+                repeats: RefCell::new(Repeats::new()),
+                passed: event,
                 staged: event,
-                arrived: event,
             };
             call!(cuCtxSetCurrent(handle))?;
             call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
             let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            call!(cuStreamCreateWithPriority(&mut context.work, flags, least))?;
-            call!(cuStreamCreateWithPriority(&mut context.copies, flags, greatest))?;
-            for event in [&mut context.packed, &mut context.staged, &mut context.arrived] {
+            call!(cuStreamCreateWithPriority(&mut context.main, flags, least))?;
+            call!(cuStreamCreateWithPriority(&mut context.urgent, flags, greatest))?;
+            for event in [&mut context.passed, &mut context.staged] {
                 call!(cuEventCreate(event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
             }
             Ok(Rc::new(context))
@@ -125,7 +128,7 @@ impl Context {
         unsafe {
             call!(cuEventCreate(&mut event, 0))?;
             let _owner = self.on_drop(move || sys::cuEventDestroy_v2(event));
-            call!(cuEventRecord(event, self.work))?;
+            call!(cuEventRecord(event, self.stream(Queue::Main)?))?;
             call!(cuEventSynchronize(event))?;
             match sys::cuEventElapsedTime(&mut milliseconds, event, event) {
                 CUresult::CUDA_ERROR_NOT_SUPPORTED => Ok(false),
@@ -134,8 +137,34 @@ impl Context {
         }
     }
 
+    /// The stream, once it has all launches that were held back.
+    pub fn stream(&self, queue: Queue) -> Result<sys::CUstream> {
+        self.repeats.borrow_mut().flush(&Stream(self.main))?;
+        Ok(if queue == Queue::Main { self.main } else { self.urgent })
+    }
+
+    pub fn launch(&self, queue: Queue, launch: KernelLaunch) -> Result<()> {
+        match queue {
+            Queue::Main => self.repeats.borrow_mut().push(&Stream(self.main), launch),
+            Queue::Urgent => Stream(self.stream(queue)?).send(&launch),
+        }
+    }
+
+    /// Makes later work on `then` wait for all work so far on `first`.
+    pub fn order(&self, first: Queue, then: Queue) -> Result<()> {
+        if first == then {
+            return Ok(());
+        }
+        // SAFETY: the streams and the event live as long as the context.
+        unsafe {
+            call!(cuEventRecord(self.passed, self.stream(first)?))?;
+            call!(cuStreamWaitEvent(self.stream(then)?, self.passed, 0))
+        }
+    }
+
     pub fn synchronise(&self) -> Result<()> {
-        let mut streams = [self.work, self.copies].into_iter().filter(|stream| !stream.is_null());
+        let streams = [self.stream(Queue::Main)?, self.urgent];
+        let mut streams = streams.into_iter().filter(|stream| !stream.is_null());
         // SAFETY: the streams live as long as the context.
         streams.try_for_each(|stream| unsafe { call!(cuStreamSynchronize(stream)) })
     }
@@ -149,7 +178,7 @@ impl Context {
                 error
             })?;
             let owner = self.on_drop(move || sys::cuMemFree_v2(address));
-            call!(cuMemsetD8Async(address, 0, bytes.max(1), self.work))?;
+            call!(cuMemsetD8Async(address, 0, bytes.max(1), self.stream(Queue::Main)?))?;
             Ok(Memory { address, bytes, _owner: Box::new(owner) })
         }
     }
@@ -206,14 +235,15 @@ impl Drop for Resource {
 impl Drop for Context {
     fn drop(&mut self) {
         let _ = self.synchronise();
+        self.repeats.replace(Repeats::new());
         // SAFETY: all that was made in the context has been dropped, as it held on to it.
         unsafe {
-            for event in [self.packed, self.staged, self.arrived] {
+            for event in [self.passed, self.staged] {
                 if !event.is_null() {
                     sys::cuEventDestroy_v2(event);
                 }
             }
-            for stream in [self.work, self.copies] {
+            for stream in [self.main, self.urgent] {
                 if !stream.is_null() {
                     sys::cuStreamDestroy_v2(stream);
                 }

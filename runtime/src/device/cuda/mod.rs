@@ -1,19 +1,20 @@
-//! An NVIDIA GPU, through the driver alone. Kernels queue on one stream; the copies of messages
-//! run on a second one, tied to the first by events.
+//! An NVIDIA GPU, through the driver alone. Each queue is a stream, and the copies of messages
+//! always take the urgent one.
 
 mod driver;
+mod graph;
+mod repeats;
 
-use std::ffi::c_void;
-use std::ptr::null_mut;
 use std::rc::Rc;
 
 use cudarc::driver::sys::{self, CUresult};
 use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Result};
 
 use super::node::Node;
-use super::{CellJob, Code, Device, Memory, Span, not_loaded, set_box};
+use super::{CellJob, Code, Device, Memory, Queue, Queues, Span, not_loaded, set_box};
 pub(super) use driver::count;
 use driver::{Context, Resource, call};
+use graph::KernelLaunch;
 
 pub(super) struct Cuda {
     context: Rc<Context>,
@@ -23,7 +24,7 @@ pub(super) struct Cuda {
     modules: Vec<Resource>,
     /// Each kernel's entry and block size.
     functions: Vec<Option<(sys::CUfunction, u32)>>,
-    parameters: Vec<*mut c_void>,
+    queue: Queue,
     /// Where a reduction's blocks leave their results, on the device and on the host.
     partials: Option<(Memory, Memory)>,
 }
@@ -41,26 +42,25 @@ impl Cuda {
             context,
             modules: Vec::new(),
             functions: Vec::new(),
-            parameters: Vec::new(),
+            queue: Queue::Main,
             partials: None,
         })
     }
 
     /// # Safety
     /// The words are what the kernel expects.
-    unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, words: &mut [u64]) -> Result<()> {
+    unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, words: &[u64]) -> Result<()> {
         let entry = self.functions.get(kernel.0).copied().flatten();
         let (function, threads) = entry.ok_or_else(|| not_loaded(kernel))?;
         let blocks = i32::try_from(blocks)
             .map_err(|_| Diagnostic::bug("a launch", format!("it has {blocks} blocks")))?
             as u32;
-        self.parameters.clear();
-        self.parameters.extend(words.iter_mut().map(|word| std::ptr::from_mut(word).cast()));
-        let (stream, words, extra) = (self.context.work, self.parameters.as_mut_ptr(), null_mut());
-        // SAFETY: the driver copies the words before it returns.
-        unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, words, extra))
-        }
+        let words = words.to_vec();
+        self.context.launch(self.queue, KernelLaunch { function, blocks, threads, words })
+    }
+
+    fn stream(&self) -> Result<sys::CUstream> {
+        self.context.stream(self.queue)
     }
 
     /// The addresses of at least this much room for partials, on the device and on the host.
@@ -105,7 +105,7 @@ impl Device for Cuda {
     }
 
     unsafe fn read(&mut self, from: u64, to: &mut [u8]) -> Result<()> {
-        let (host, stream) = (to.as_mut_ptr().cast(), self.context.work);
+        let (host, stream) = (to.as_mut_ptr().cast(), self.stream()?);
         // SAFETY: the caller vouches for the address, and the copy ends before the borrow.
         unsafe {
             call!(cuMemcpyDtoHAsync_v2(host, from, to.len(), stream))?;
@@ -114,7 +114,7 @@ impl Device for Cuda {
     }
 
     unsafe fn write(&mut self, from: &[u8], to: u64) -> Result<()> {
-        let stream = self.context.work;
+        let stream = self.stream()?;
         // SAFETY: the caller vouches for the address, and the copy ends before the borrow.
         unsafe {
             call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream))?;
@@ -124,7 +124,7 @@ impl Device for Cuda {
 
     unsafe fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.context.work)) }
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream()?)) }
     }
 
     unsafe fn load(&mut self, code: Code, kernels: &[KernelId], _: &[Span]) -> Result<()> {
@@ -156,8 +156,8 @@ impl Device for Cuda {
         // SAFETY: the caller vouches for the other words, and both rooms hold all partials.
         let partials = unsafe {
             self.launch(job, &mut || ())?;
-            call!(cuMemcpyDtoHAsync_v2(host as _, device, bytes, self.context.work))?;
-            call!(cuStreamSynchronize(self.context.work))?;
+            call!(cuMemcpyDtoHAsync_v2(host as _, device, bytes, self.stream()?))?;
+            call!(cuStreamSynchronize(self.stream()?))?;
             std::slice::from_raw_parts(host as *const [u64; PARTIAL_WORDS], blocks)
         };
         let partials = partials.iter().map(Partial::from_words);
@@ -180,15 +180,14 @@ impl Device for Cuda {
     }
 
     unsafe fn stage_out(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
-        let Context { work, copies, packed, staged, .. } = *self.context;
+        self.context.order(self.queue, Queue::Urgent)?;
+        let stream = self.context.stream(Queue::Urgent)?;
         // SAFETY: passed on to the caller.
         unsafe {
-            call!(cuEventRecord(packed, work))?;
-            call!(cuStreamWaitEvent(copies, packed, 0))?;
             if bytes > 0 {
-                call!(cuMemcpyDtoHAsync_v2(to as _, from, bytes, copies))?;
+                call!(cuMemcpyDtoHAsync_v2(to as _, from, bytes, stream))?;
             }
-            call!(cuEventRecord(staged, copies))
+            call!(cuEventRecord(self.context.staged, stream))
         }
     }
 
@@ -206,16 +205,27 @@ impl Device for Cuda {
     }
 
     unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
-        let Context { work, copies, arrived, .. } = *self.context;
+        let stream = self.context.stream(Queue::Urgent)?;
         // SAFETY: passed on to the caller.
-        unsafe {
-            call!(cuMemcpyHtoDAsync_v2(to, from as _, bytes, copies))?;
-            call!(cuEventRecord(arrived, copies))?;
-            call!(cuStreamWaitEvent(work, arrived, 0))
-        }
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to, from as _, bytes, stream))? };
+        self.context.order(Queue::Urgent, self.queue)
+    }
+
+    fn queues(&mut self) -> Option<&mut dyn Queues> {
+        Some(self)
     }
 
     fn finish(&mut self) -> Result<()> {
         self.context.synchronise()
+    }
+}
+
+impl Queues for Cuda {
+    fn select(&mut self, queue: Queue) {
+        self.queue = queue;
+    }
+
+    fn order(&mut self, first: Queue, then: Queue) -> Result<()> {
+        self.context.order(first, then)
     }
 }
