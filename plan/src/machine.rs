@@ -31,6 +31,7 @@ pub trait Machine {
     ) -> Result<()>;
 
     /// `cells` lie in this rank's block or its manual halo, where coordinates do not wrap.
+    /// No step may have run since the last `finish`.
     fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()>;
     /// Like `read_field`. `field_written` follows the last write.
     fn write_field(&mut self, field: FieldId, cells: &CellBox, dense: &[u8]) -> Result<()>;
@@ -44,7 +45,7 @@ pub trait Machine {
     /// Collective.
     fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()>;
 
-    /// Waits until this rank's device has done all earlier work.
+    /// Collective. Waits until this rank's device has done all earlier work.
     fn finish(&mut self) -> Result<()>;
 }
 

@@ -147,6 +147,17 @@ pub struct Schedule {
     pub nest: Nest,
 }
 
+impl Schedule {
+    /// The same loops with ordinary stores, if these have streaming ones.
+    pub fn cached(&self) -> Option<Self> {
+        let Nest::Host(nest @ HostNest { streaming: true, .. }) = &self.nest else { return None };
+        Some(Self {
+            nest: Nest::Host(HostNest { streaming: false, ..nest.clone() }),
+            ..self.clone()
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Nest {
     Host(HostNest),

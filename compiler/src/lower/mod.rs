@@ -206,8 +206,12 @@ impl Lowering<'_> {
                 None => scheduler.for_gpu(),
             },
         };
+        let cached =
+            schedule.cached().filter(|_| repeated).map(|cached| (built.body.clone(), cached));
         Launch {
             kernel: self.table.add(name, KernelBody::Cells(built.body, schedule), true),
+            cached: cached
+                .map(|(body, cached)| self.table.add(name, KernelBody::Cells(body, cached), true)),
             space: pass.space,
             selection: pass.selection.as_ref().map(|(index, _)| *index),
             margin: pass.margin,

@@ -6,6 +6,7 @@
 mod cpu;
 mod cuda;
 mod node;
+pub(crate) mod skew;
 
 use std::any::Any;
 
@@ -97,6 +98,11 @@ pub trait Device {
 
     /// Present if the device can run two kernels side by side.
     fn queues(&mut self) -> Option<&mut dyn Queues> {
+        None
+    }
+
+    /// The device as one that gains from skewed tiles, if it is one.
+    fn skewing(&mut self) -> Option<&mut dyn skew::Skewing> {
         None
     }
 

@@ -98,6 +98,20 @@ impl Fields {
         ghosts
     }
 
+    /// Fields with the same number would fill an allocation's ghost cells alike.
+    pub fn rules(&self, field: FieldId) -> usize {
+        self.rules[field.0]
+    }
+
+    /// Which allocations the fields have and which are spare, for `rebind`.
+    pub fn bindings(&self) -> (Vec<usize>, Vec<Vec<usize>>) {
+        (self.current.clone(), self.spares.clone())
+    }
+
+    pub fn rebind(&mut self, bindings: (Vec<usize>, Vec<Vec<usize>>)) {
+        (self.current, self.spares) = bindings;
+    }
+
     pub fn swap(&mut self, a: FieldId, b: FieldId) {
         self.current.swap(a.0, b.0);
     }

@@ -106,6 +106,12 @@ impl Ghosts {
             .map(move |(region, _)| Ghost { field, region })
     }
 
+    /// A region's component and depth.
+    pub fn region(&self, plan: &Plan, ghost: Ghost) -> (usize, Point) {
+        let GhostRegion { component, depth, .. } = self.of(plan, ghost.field)[ghost.region];
+        (component, depth)
+    }
+
     fn of(&self, plan: &Plan, field: FieldId) -> &[GhostRegion] {
         &self.regions[plan.fields[field.0].storage.0]
     }
@@ -128,9 +134,32 @@ pub(super) fn halo(plan: &Plan, field: FieldId, depth: Point) -> Halo<'_> {
 }
 
 impl Engine<'_> {
+    /// Collective. Brings these regions up to date.
+    pub(super) fn refresh(&mut self, needs: &[Ghost], mover: Option<&Mover>) -> Result<()> {
+        match self.route_for(needs, mover)? {
+            Some(route) => self.travel(&route),
+            None => self.world.keep_pace(),
+        }
+    }
+
+    /// Collective. Gives just the cells beyond `constant` sides their values.
+    pub(super) fn fill_constants(&mut self, needs: &[Ghost], mover: Option<&Mover>) -> Result<()> {
+        let route = self.route_of(&[Job::FillConstants], needs, mover)?;
+        route.map_or(Ok(()), |route| self.travel(&route))
+    }
+
     /// The route that brings these regions up to date, if any is stale. They count as fresh now.
     pub(super) fn route_for(
         &mut self,
+        needs: &[Ghost],
+        mover: Option<&Mover>,
+    ) -> Result<Option<Rc<Route>>> {
+        self.route_of(&[Job::Refresh, Job::FillConstants], needs, mover)
+    }
+
+    fn route_of(
+        &mut self,
+        jobs: &[Job],
         needs: &[Ghost],
         mover: Option<&Mover>,
     ) -> Result<Option<Rc<Route>>> {
@@ -139,9 +168,8 @@ impl Engine<'_> {
         for &ghost in needs {
             let state = self.fields.ghosts_of(ghost.field);
             let region = &self.ghosts.of(self.plan, ghost.field)[ghost.region];
-            for (done, job) in
-                [(&mut state.fresh, Job::Refresh), (&mut state.filled, Job::FillConstants)]
-            {
+            for &job in jobs {
+                let done = if job == Job::Refresh { &mut state.fresh } else { &mut state.filled };
                 if !done[ghost.region] {
                     region.covers.iter().for_each(|&inner| done[inner] = true);
                     chores.push(Chore(ghost, job));
@@ -173,8 +201,7 @@ impl Engine<'_> {
         // Regions on one side overlap, and no cell may be written twice: take the box around them.
         let mut merged = BTreeMap::new();
         for &Chore(ghost, job) in &self.ghosts.key.1 {
-            let GhostRegion { component, depth, .. } =
-                self.ghosts.of(self.plan, ghost.field)[ghost.region];
+            let (component, depth) = self.ghosts.region(self.plan, ghost);
             let side = depth.map(i64::signum);
             let widest: &mut Point = merged.entry((ghost.field, side, component, job)).or_default();
             *widest = from_fn(|axis| side[axis] * depth[axis].abs().max(widest[axis].abs()));

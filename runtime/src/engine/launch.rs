@@ -9,6 +9,7 @@ use stencilc_plan::{
 
 use super::Engine;
 use super::boxes::{cut, dot, extents};
+use crate::device::skew::Skewing;
 use crate::device::{CellJob, Code, Device, Memory, Span};
 
 pub(super) struct Launcher<'a> {
@@ -83,6 +84,10 @@ impl<'a> Launcher<'a> {
         let missing: Vec<_> = itertools::Itertools::unique(missing).collect();
         // SAFETY: no memory is given.
         if missing.is_empty() { Ok(()) } else { unsafe { self.load(&missing, &[]) } }
+    }
+
+    pub fn skewing(&mut self) -> Result<&mut dyn Skewing> {
+        self.device.skewing().ok_or_else(|| Diagnostic::bug("a chain", "the device does not skew"))
     }
 
     pub fn tiling(&self, kernel: KernelId) -> Result<&'a Tiling> {
@@ -184,9 +189,19 @@ impl Engine<'_> {
         call: &CellCall,
         cells: &'s CellBox,
     ) -> Result<(&'s mut dyn Device, CellJob<'s>)> {
-        let (kernel, launcher) = (call.launch.kernel, &mut self.launcher);
-        launcher.require(kernel)?;
-        let tiling = launcher.tiling(kernel)?;
+        let kernel = call.launch.kernel;
+        self.launcher.require(kernel)?;
+        let (tiling, weight) =
+            (self.launcher.tiling(kernel)?, call.launch.writes.len().max(1) as i64);
+        self.words(call)?;
+        let Launcher { device, words, .. } = &mut self.launcher;
+        Ok((&mut **device, CellJob { kernel, tiling, cells, words, weight }))
+    }
+
+    /// A launch's words, complete but for the box.
+    pub(super) fn words(&mut self, call: &CellCall) -> Result<&[u64]> {
+        let launcher = &mut self.launcher;
+        let tiling = launcher.tiling(call.launch.kernel)?;
         let words = &mut launcher.words;
         words.clear();
         for &first in &call.origin[..tiling.axes] {
@@ -207,8 +222,7 @@ impl Engine<'_> {
             Operand::OutputStart => call.output.start as u64,
             Operand::OutputStride(axis) => call.output.strides[axis] as u64,
         }));
-        let weight = call.launch.writes.len().max(1) as i64;
-        Ok((&mut *launcher.device, CellJob { kernel, tiling, cells, words, weight }))
+        Ok(words)
     }
 
     /// Fails if the launch that has just run has met an index out of range.

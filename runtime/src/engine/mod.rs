@@ -5,6 +5,7 @@
 
 mod arrays;
 mod boxes;
+mod chain;
 mod dense;
 mod exchange;
 mod fields;
@@ -53,6 +54,7 @@ pub struct Engine<'a> {
     arrays: arrays::Arrays,
     ghosts: ghosts::Ghosts,
     routines: prepare::Routines,
+    queue: chain::Queue,
     /// The phases of each declared exchange that has run.
     exchanges: Vec<Option<Rc<[route::Route]>>>,
     postbox: Option<Rc<post::Postbox>>,
@@ -92,7 +94,7 @@ impl<'a> Engine<'a> {
         let expected = (0..plan.kernels.len()).filter(|&id| plan.kernels[id].expected);
         // SAFETY: the fields have just been allocated.
         unsafe { launcher.load(&expected.map(KernelId).collect::<Vec<_>>(), &fields.spans(plan))? };
-        Ok(Self {
+        let mut engine = Self {
             plan,
             world,
             rank: world.rank(),
@@ -101,13 +103,16 @@ impl<'a> Engine<'a> {
             arrays,
             ghosts,
             routines: prepare::Routines::new(plan),
+            queue: chain::Queue::default(),
             exchanges: vec![None; plan.exchanges.len()],
             postbox: None,
             direct: options.cuda_aware_mpi && world.accepts_device_memory(),
             scratch: None,
             ledger: statistics::Ledger::default(),
             tuner,
-        })
+        };
+        engine.open_queue(options.schedule.is_some())?;
+        Ok(engine)
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -151,25 +156,25 @@ fn check_memory(plan: &Plan, device: &dyn Device) -> Result<()> {
 
 impl Machine for Engine<'_> {
     fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()> {
-        self.ledger.statistics.cell_updates += self.run(Routine::Step(step), selections, slots)?;
-        Ok(())
+        self.submit(step, selections, slots)
     }
 
     fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
         let program = &self.plan.program;
         if let Some(index) = self.plan.swaps.iter().position(|s| s.0 == [a, b] || s.0 == [b, a]) {
             let all = program.fields[a.0].space.whole(&program.grids);
-            return self.run(Routine::Swap(index), &[all], &[]).map(drop);
+            let prepared = self.prepared(Routine::Swap(index), &[all])?;
+            self.flush()?;
+            return self.run(Routine::Swap(index), &prepared, &[]);
         }
         if self.plan.fields[a.0].storage != self.plan.fields[b.0].storage {
             return Err(Diagnostic::bug("a swap", "the fields are stored differently"));
         }
-        self.arrays.forget_storage();
-        self.fields.swap(a, b);
-        Ok(())
+        self.submit_swap(a, b)
     }
 
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
+        self.flush()?;
         self.run_exchange(exchange)
     }
 
@@ -222,6 +227,7 @@ impl Machine for Engine<'_> {
     }
 
     fn finish(&mut self) -> Result<()> {
+        self.flush()?;
         self.launcher.device.finish()
     }
 }

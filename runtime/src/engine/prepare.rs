@@ -81,6 +81,8 @@ pub(super) struct Place {
 pub(super) struct Staging {
     /// From the current allocation to the next, before the launches.
     pub carry: Option<RegionTable>,
+    /// The regions of that table.
+    pub carried: Vec<Region>,
     pub commit: Commit,
 }
 
@@ -189,7 +191,7 @@ impl Engine<'_> {
         let mut table =
             |regions| self.launcher.table(kernel, RegionKind::Copy, regions, |_| order.clone());
         let commit = if flips { Commit::Flip } else { Commit::CopyBack(table(&returned)?) };
-        Ok(Staging { carry: table(&carried)?, commit })
+        Ok(Staging { carry: table(&carried)?, carried, commit })
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use stencilc_plan::{CellBox, Partial, ReductionId, Result, Scalar};
+use stencilc_plan::{CellBox, Partial, ReductionId, Result, Scalar, Staged};
 
 use super::Engine;
 use super::boxes::around;
@@ -13,15 +13,14 @@ use super::prepare::{Commit, Prepared, Routine};
 use crate::device::Queue;
 
 impl Engine<'_> {
-    /// Collective. Returns the number of cells updated.
+    /// Collective.
     pub(super) fn run(
         &mut self,
         routine: Routine,
-        selections: &[CellBox],
+        prepared: &Prepared,
         slots: &[Scalar],
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let (launches, staged, mover) = routine.parts(self.plan);
-        let prepared = self.prepared(routine, selections)?;
         self.arrays.forget_storage();
         let route = self.route_for(&prepared.needs, mover)?;
         let mut under_way = match &route {
@@ -71,7 +70,11 @@ impl Engine<'_> {
             }
             self.check_indices(launch)?;
         }
+        self.commit(staged, prepared)
+    }
 
+    /// Makes a step's results the fields' values.
+    pub(super) fn commit(&mut self, staged: &[Staged], prepared: &Prepared) -> Result<()> {
         for (staged, staging) in staged.iter().zip(&prepared.stagings) {
             match &staging.commit {
                 Commit::Flip => self.fields.flip(staged),
@@ -89,16 +92,14 @@ impl Engine<'_> {
         for ghost in &prepared.spoilt {
             self.fields.ghosts_of(ghost.field).fresh[ghost.region] = false;
         }
-        Ok(prepared.cell_updates)
+        Ok(())
     }
 
     /// Collective. Refreshes the ghost cells that a reduction or view reads.
     pub(super) fn ready_query(&mut self, query: Routine, cells: &CellBox) -> Result<Rc<Prepared>> {
         let prepared = self.prepared(query, std::slice::from_ref(cells))?;
-        match self.route_for(&prepared.needs, query.parts(self.plan).2)? {
-            Some(route) => self.travel(&route)?,
-            None => self.world.keep_pace()?,
-        }
+        self.flush()?;
+        self.refresh(&prepared.needs, query.parts(self.plan).2)?;
         Ok(prepared)
     }
 

@@ -65,7 +65,10 @@ impl Executor<'_> {
                     (self.run_of(send), self.run_of(receive), self.index(*root));
                 self.context.machine.collective(*kind, send, receive, root)?;
             }
-            Action::Load { target, path } => self.load(*target, path)?,
+            Action::Load { target, path } => {
+                self.context.machine.finish()?;
+                self.load(*target, path)?;
+            }
             Action::Print { .. }
             | Action::Save { .. }
             | Action::Append { .. }
@@ -82,6 +85,7 @@ impl Executor<'_> {
             }
             Action::Checkpoint { path, place, live } => {
                 let folder = self.render(path)?.text;
+                self.context.machine.finish()?;
                 // Without a reading, a checkpoint's bytes depend on the program's state alone.
                 let clock = if self.has_read_clock { self.seconds() } else { 0.0 };
                 let (folder, progress) = (Path::new(&folder), Progress { place, live, clock });

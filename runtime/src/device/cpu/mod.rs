@@ -1,6 +1,7 @@
 //! The host's cores as a device. All work is done when its call returns.
 
 mod memory;
+mod pipeline;
 mod pool;
 mod tiles;
 
@@ -201,6 +202,10 @@ impl Device for Cpu {
     unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.copy(from, to, bytes) }
+    }
+
+    fn skewing(&mut self) -> Option<&mut dyn super::skew::Skewing> {
+        Some(self)
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -37,7 +37,7 @@ struct Shared {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct OwnLine<T>(T);
+pub(super) struct OwnLine<T>(pub T);
 
 impl Pool {
     /// The calling thread is one of the `threads`.
@@ -171,7 +171,7 @@ impl Drop for Claim<'_> {
 }
 
 /// Polls for a moment, and yields the core if that was in vain.
-fn spin_until(ready: impl Fn() -> bool) -> bool {
+pub(super) fn spin_until(ready: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS {
         if ready() {
             return true;

@@ -1,0 +1,122 @@
+//! Shares skewed tiles among threads. Each takes a strip of tiles along the outermost axis, and
+//! keeps one tile behind the thread that has the strip before.
+//!
+//! Invariant: strips are taken in order by running threads, so the one waited for always moves on.
+
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+
+use stencilc_plan::{CellBox, HostKernel, MAX_AXES, Result};
+
+use super::pool::{OwnLine, spin_until};
+use super::{Cpu, with_copy};
+use crate::device::skew::{Capacity, Link, Skewing, TileShape, Work};
+use crate::device::{CellJob, Device, set_box};
+
+impl Skewing for Cpu {
+    fn capacity(&self) -> Capacity {
+        // SAFETY: `sysconf` only looks up a number.
+        let cache = unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) }.clamp(256 << 10, 2 << 20);
+        Capacity { threads: self.pool.threads() as i64, cache }
+    }
+
+    unsafe fn run_chain(&mut self, links: &[Link], shape: &TileShape) -> Result<()> {
+        let links = links.iter().filter(|link| !link.cells.is_empty());
+        let calls =
+            links.map(|link| Ok((self.kernel(link.kernel)?, link))).collect::<Result<Vec<_>>>()?;
+        let cuts = shape.iter().map(|&(axis, size)| {
+            let first =
+                calls.iter().map(|(_, link)| link.cells.lo[axis] + link.skew[axis]).min()?;
+            let last =
+                calls.iter().map(|(_, link)| link.cells.hi[axis] + link.skew[axis] - 1).max()?;
+            Some(Cut { axis, size, first: first / size, count: last / size - first / size + 1 })
+        });
+        let Some(cuts) = cuts.collect::<Option<Vec<_>>>() else { return Ok(()) };
+        let Some((march, across)) = cuts.split_first() else { return Ok(()) };
+        let strips = across.iter().map(|cut| cut.count as usize).product();
+        let progress: Vec<OwnLine<AtomicI64>> = (0..strips).map(|_| OwnLine::default()).collect();
+        let next = AtomicUsize::new(0);
+
+        let run_strip = |strip: usize| {
+            let (mut tile, mut rest) = (EVERYWHERE, strip as i64);
+            for cut in across.iter().rev() {
+                cut.select(&mut tile, rest % cut.count);
+                rest /= cut.count;
+            }
+            for turn in 0..march.count {
+                while !spin_until(|| {
+                    strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > turn
+                }) {}
+                march.select(&mut tile, turn);
+                for &(kernel, link) in &calls {
+                    // SAFETY: the caller vouches for the link, and all tiles before this are done.
+                    unsafe {
+                        call(kernel, link, &tile.relative_to(&link.skew).intersect(&link.cells))
+                    };
+                }
+                progress[strip].0.store(turn + 1, Ordering::Release);
+            }
+        };
+        let take_strips = |_, _| {
+            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            taken.take_while(|&strip| strip < strips).for_each(run_strip);
+        };
+        self.pool.run(|_| 1, &take_strips, &mut || ());
+        Ok(())
+    }
+
+    unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()> {
+        let Work::Cells(tiling) = link.work else {
+            // SAFETY: passed on to the caller.
+            unsafe { call(self.kernel(link.kernel)?, link, cells) };
+            return Ok(());
+        };
+        let words = &mut link.words.clone();
+        let job = CellJob { kernel: link.kernel, tiling, cells, words, weight: 1 };
+        // SAFETY: passed on to the caller.
+        unsafe { self.launch(job, &mut || ()) }
+    }
+}
+
+const EVERYWHERE: CellBox = CellBox { lo: [i64::MIN / 2; MAX_AXES], hi: [i64::MAX / 2; MAX_AXES] };
+
+/// The tiles along one axis.
+struct Cut {
+    axis: usize,
+    size: i64,
+    first: i64,
+    count: i64,
+}
+
+impl Cut {
+    fn select(&self, tile: &mut CellBox, number: i64) {
+        tile.lo[self.axis] = (self.first + number) * self.size;
+        tile.hi[self.axis] = tile.lo[self.axis] + self.size;
+    }
+}
+
+/// # Safety
+/// The kernel is the link's, whose words are what it expects, and the cells are among the link's.
+unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox) {
+    if cells.is_empty() {
+        return;
+    }
+    with_copy(&link.words, |words| {
+        let mut part;
+        match link.work {
+            Work::Cells(tiling) => set_box(words, tiling, cells),
+            Work::Copy(region, all) | Work::Boundary(region, all) => {
+                part = region;
+                for axis in 0..MAX_AXES {
+                    part.start[axis] += region.step[axis] * (cells.lo[axis] - all.lo[axis]);
+                    part.extent[axis] = cells.extent(axis);
+                }
+                if matches!(link.work, Work::Copy(..)) {
+                    part.other = cells.lo;
+                }
+                words[0] = std::ptr::from_ref(&part) as u64;
+            }
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { kernel(words.as_ptr()) };
+    });
+}

@@ -1,0 +1,41 @@
+//! Skewed tiles: a device with caches takes one tile through many launches before the next.
+
+use stencilc_plan::{CellBox, KernelId, Point, Region, Result, Tiling};
+
+/// One launch of a chain. Its part of the tile `lo..hi` is `lo - skew..hi - skew`, which is far
+/// enough behind the earlier launches to find their results, and to overwrite nothing they need.
+pub struct Link<'a> {
+    pub(crate) kernel: KernelId,
+    pub(crate) words: Vec<u64>,
+    pub(crate) work: Work<'a>,
+    /// The cells to write, in local coordinates.
+    pub(crate) cells: CellBox,
+    pub(crate) skew: Point,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Work<'a> {
+    Cells(&'a Tiling),
+    /// A region, which writes the box given.
+    Copy(Region, CellBox),
+    Boundary(Region, CellBox),
+}
+
+/// The tiles' size along the axes that are cut, the outermost first.
+pub type TileShape = Vec<(usize, i64)>;
+
+#[derive(Clone, Copy, Default)]
+pub struct Capacity {
+    pub(crate) threads: i64,
+    /// The bytes of cache that a thread has to itself.
+    pub(crate) cache: i64,
+}
+
+#[allow(clippy::missing_safety_doc)]
+pub trait Skewing {
+    fn capacity(&self) -> Capacity;
+    /// Gives the results of running the links one after the other. Trusts their words and skews.
+    unsafe fn run_chain(&mut self, links: &[Link], shape: &TileShape) -> Result<()>;
+    /// Runs one link on the cells given.
+    unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()>;
+}

@@ -1,0 +1,260 @@
+//! Turns waiting steps into links: launches with their addresses, skews and shares of the pyramid.
+//!
+//! A link lags behind the last writer of what it reads by its own reach, and behind the readers of
+//! what it writes by theirs. The same lag keeps it away from the sides whose ghost cells change.
+
+use std::array::from_fn;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use stencilc_plan::{
+    CellBox, Diagnostic, FieldId, KernelId, MAX_AXES, Operand, Point, Region, Result, Rule,
+};
+
+use super::shape::Blocking;
+use super::{Call, Waiting};
+use crate::device::skew::{Link, Work};
+use crate::engine::Engine;
+use crate::engine::ghosts::{Ghost, halo};
+use crate::engine::launch::{CellCall, Output, region};
+
+#[derive(Default)]
+pub(super) struct Chain<'a> {
+    /// Their cells are those of the pyramid.
+    pub links: Vec<Link<'a>>,
+    /// For each link, all the cells that it writes.
+    pub boxes: Vec<CellBox>,
+    /// For each call.
+    pub rims: Vec<Rim>,
+    /// For each allocation, the least skew of a reader before its reach, and of a writer.
+    lags: FxHashMap<u64, [Point; 2]>,
+    /// The low and high sides whose ghost cells change, other than within the tiles.
+    live: [[bool; MAX_AXES]; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Rim {
+    /// What an exchange must bring first.
+    pub needs: Vec<Ghost>,
+    /// How many links the call has.
+    pub links: usize,
+}
+
+/// The allocations that a link touches.
+struct Access<'a> {
+    shifted: &'a [u64],
+    reach: Point,
+    written: &'a [u64],
+}
+
+impl<'a> Chain<'a> {
+    fn add(&mut self, mut link: Link<'a>, access: Access, blocking: &Blocking) {
+        let latest = |a: Point, b: Point| from_fn(|axis| a[axis].max(b[axis]));
+        let beyond = |lag: Point| from_fn(|axis| lag[axis] + access.reach[axis]);
+        let lag = |address, role: usize| self.lags.get(address).map_or([0; _], |lags| lags[role]);
+        let reads = access.shifted.iter().map(|address| beyond(lag(address, 0)));
+        let skew =
+            reads.chain(access.written.iter().map(|address| lag(address, 1))).fold([0; _], latest);
+        link.skew = from_fn(|axis| blocking.round_skew(axis, skew[axis]));
+        for &address in access.shifted {
+            let lags = self.lags.entry(address).or_default();
+            lags[1] = latest(lags[1], beyond(link.skew));
+        }
+        for &address in access.written {
+            let lags = self.lags.entry(address).or_default();
+            *lags = [link.skew, latest(lags[1], link.skew)];
+        }
+        self.boxes.push(link.cells);
+        self.links.push(link);
+    }
+
+    fn add_region(
+        &mut self,
+        kernel: KernelId,
+        work: Work<'a>,
+        fields: &[u64],
+        blocking: &Blocking,
+    ) {
+        let (Work::Copy(_, cells) | Work::Boundary(_, cells)) = work else { return };
+        let link = Link { kernel, words: [&[0, 0], fields].concat(), work, cells, skew: [0; _] };
+        let (from, to) = fields.split_at(fields.len() - 1);
+        self.add(link, Access { shifted: from, reach: [0; _], written: to }, blocking);
+    }
+
+    fn shrink_to_pyramid(&mut self, block: &CellBox) {
+        for Link { cells, skew, .. } in &mut self.links {
+            for axis in 0..MAX_AXES {
+                if self.live[0][axis] {
+                    cells.lo[axis] = cells.lo[axis].max(skew[axis]);
+                }
+                if self.live[1][axis] {
+                    cells.hi[axis] = cells.hi[axis].min(block.extent(axis) - skew[axis]);
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Engine<'a> {
+    /// Collective. Also fills the ghost cells that stay as they are. `None` if some allocation would
+    /// have to hold the ghost cells of two different rules at once.
+    pub(super) fn link(
+        &mut self,
+        calls: &[Call],
+        blocking: &Blocking,
+    ) -> Result<Option<Chain<'a>>> {
+        let plan = self.plan;
+        let changing = calls.iter().flat_map(|call| match call {
+            Call::Swap(a, b) => vec![*a, *b],
+            Call::Step(waiting) => {
+                let step = &plan.steps[waiting.step.0];
+                let written =
+                    step.launches.iter().flat_map(|launch| &launch.writes).map(|write| write.0);
+                written.chain(step.staged.iter().flat_map(|staged| staged.heirs.clone())).collect()
+            }
+        });
+        let changing = changing.unique().collect_vec();
+
+        // The allocations pass from name to name here only to learn their addresses.
+        let before = self.fields.bindings();
+        let (mut chain, mut rules, mut agree) = (Chain::default(), FxHashMap::default(), true);
+        for call in calls {
+            let waiting = match *call {
+                Call::Step(ref waiting) => waiting,
+                Call::Swap(a, b) => {
+                    self.fields.swap(a, b);
+                    chain.rims.push(Rim::default());
+                    continue;
+                }
+            };
+            for Ghost { field, .. } in &waiting.prepared.needs {
+                let rule = self.fields.rules(*field);
+                agree &= *rules.entry(self.fields.current(*field)).or_insert(rule) == rule;
+            }
+            let first = chain.links.len();
+            let needs = self.link_ghosts(&mut chain, waiting, &changing, blocking)?;
+            self.link_step(&mut chain, waiting, blocking)?;
+            chain.rims.push(Rim { needs, links: chain.links.len() - first });
+        }
+        self.fields.rebind(before);
+        chain.shrink_to_pyramid(&blocking.block);
+        self.launcher.require_all(&chain.links.iter().map(|link| link.kernel).collect_vec())?;
+        Ok(agree.then_some(chain))
+    }
+
+    /// Links the copies to the ends of whole rows, and gives the other needs that change.
+    fn link_ghosts(
+        &mut self,
+        chain: &mut Chain<'a>,
+        waiting: &Waiting,
+        changing: &[FieldId],
+        blocking: &Blocking,
+    ) -> Result<Vec<Ghost>> {
+        let (plan, mover) = (self.plan, self.plan.steps[waiting.step.0].mover.as_ref());
+        let (mut needs, steady): (Vec<_>, Vec<_>) =
+            waiting.prepared.needs.iter().partition(|ghost| changing.contains(&ghost.field));
+        self.refresh(&steady, mover)?;
+        self.fill_constants(&needs, mover)?;
+
+        let depth_of = |ghost: &Ghost| self.ghosts.region(plan, *ghost).1;
+        let crossed = |depth: Point| (0..MAX_AXES).filter(move |&axis| depth[axis] != 0);
+        let is_row_end =
+            |ghost: &mut Ghost| crossed(depth_of(ghost)).all(|axis| blocking.whole == Some(axis));
+        for ghost in needs.extract_if(.., is_row_end) {
+            let ((component, depth), address) =
+                (self.ghosts.region(plan, ghost), self.fields.current(ghost.field));
+            let kernels = &plan.fields[ghost.field.0];
+            for piece in halo(plan, ghost.field, depth).wanted_by(self.rank) {
+                let Some(source) = piece.source else { continue };
+                let cells = region(0, component, &piece.ghosts);
+                let copy = Region { start: source.start, step: source.step, ..cells };
+                chain.add_region(
+                    kernels.mover.copy,
+                    Work::Copy(copy, piece.ghosts),
+                    &[address; 2],
+                    blocking,
+                );
+                if source.is_antisymmetric {
+                    let kernel = kernels
+                        .boundary
+                        .ok_or_else(|| Diagnostic::bug("a chain", "no boundary kernel"))?;
+                    let rules = Region { other: blocking.block.lo, ..cells };
+                    chain.add_region(
+                        kernel,
+                        Work::Boundary(rules, piece.ghosts),
+                        &[address],
+                        blocking,
+                    );
+                }
+            }
+        }
+        for ghost in &needs {
+            let field = &plan.program.fields[ghost.field.0];
+            let axes = &plan.program.grids[field.space.grid.0].axes;
+            for axis in crossed(depth_of(ghost)).filter(|&axis| blocking.whole != Some(axis)) {
+                // A side that only supplies cells counts too: its rim keeps them until they are sent.
+                let at_wall =
+                    [blocking.block.lo[axis] == 0, blocking.block.hi[axis] == axes[axis].extent];
+                for side in 0..2 {
+                    let is_steady =
+                        matches!(field.boundary[axis][side], None | Some(Rule::Constant));
+                    chain.live[side][axis] |= axes[axis].periodic || !at_wall[side] || !is_steady;
+                }
+            }
+        }
+        Ok(needs)
+    }
+
+    fn link_step(
+        &mut self,
+        chain: &mut Chain<'a>,
+        waiting: &Waiting,
+        blocking: &Blocking,
+    ) -> Result<()> {
+        let (plan, step) = (self.plan, &self.plan.steps[waiting.step.0]);
+        for (staged, staging) in step.staged.iter().zip(&waiting.prepared.stagings) {
+            self.fields.stage(plan, staged)?;
+            let ends = [self.fields.current(staged.field), self.fields.next(staged.field)];
+            for &carried in &staging.carried {
+                let cells = CellBox { lo: [0; _], hi: carried.extent }.shifted(&carried.start);
+                chain.add_region(
+                    plan.fields[staged.field.0].mover.copy,
+                    Work::Copy(carried, cells),
+                    &ends,
+                    blocking,
+                );
+            }
+        }
+        for (launch, place) in step.launches.iter().zip(&waiting.prepared.places) {
+            let (kernel, slots) = (launch.cached.unwrap_or(launch.kernel), &waiting.slots);
+            let words = self
+                .words(&CellCall {
+                    launch,
+                    origin: &place.block.lo,
+                    slots,
+                    output: &Output::default(),
+                })?
+                .to_vec();
+            let (mut shifted, mut written) = (Vec::new(), Vec::new());
+            for &operand in &launch.operands {
+                match operand {
+                    Operand::Next(field) => written.push(self.fields.next(field)),
+                    Operand::Current(field) => {
+                        let is_staged = step.staged.iter().any(|staged| staged.field == field);
+                        let is_written =
+                            !is_staged && launch.writes.iter().any(|write| write.0 == field);
+                        written.extend(is_written.then(|| self.fields.current(field)));
+                        shifted.push(self.fields.current(field));
+                    }
+                    _ => {}
+                }
+            }
+            let work = Work::Cells(self.launcher.tiling(kernel)?);
+            let reach = from_fn(|axis| launch.reach[0][axis].max(launch.reach[1][axis]));
+            let link = Link { kernel, words, work, cells: place.local, skew: [0; _] };
+            chain.add(link, Access { shifted: &shifted, reach, written: &written }, blocking);
+        }
+        step.staged.iter().for_each(|staged| self.fields.flip(staged));
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! Time blocking where caches do the work: steps wait in a queue, and then run tile by tile.
+//!
+//! A chain of steps first computes a pyramid: each launch keeps further from the sides of the block
+//! whose ghost cells change. The rims then follow step by step, with the usual exchanges. No cell is
+//! computed twice and no ghost layer deepens, so this is legal for any rule and rank count.
+//!
+//! Invariant: all ranks queue and flush alike, as only collective calls and global boxes decide.
+
+mod links;
+mod shape;
+
+use std::rc::Rc;
+
+use itertools::Itertools;
+use stencilc_plan::{
+    Array, CellBox, FieldId, Launch, Operand, Ranks, Result, Scalar, Space, StepId,
+};
+
+use super::Engine;
+use super::boxes::around;
+use super::prepare::{Commit, Prepared, Routine};
+use crate::device::skew::Capacity;
+use crate::tune::SiteId;
+use shape::{Blocking, Candidate, Model};
+
+/// The most calls that wait. Several chains' worth, so that they can be cut evenly.
+const QUEUE: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    calls: Vec<Call>,
+    space: Option<Space>,
+    /// For each step that may wait.
+    choices: Vec<Option<Rc<Choices>>>,
+}
+
+/// How to run the chains in which a step is the heaviest.
+struct Choices {
+    site: SiteId,
+    model: Model,
+    candidates: Vec<Candidate>,
+}
+
+enum Call {
+    Step(Waiting),
+    Swap(FieldId, FieldId),
+}
+
+struct Waiting {
+    step: StepId,
+    prepared: Rc<Prepared>,
+    /// The slots that the step reads, as they were when it was called.
+    slots: Vec<Scalar>,
+}
+
+impl Call {
+    fn waiting(&self) -> Option<&Waiting> {
+        if let Self::Step(waiting) = self { Some(waiting) } else { None }
+    }
+}
+
+/// Shifts into manual halos and along sweeps are not in `Launch::reach`; a failed check must stop
+/// the run at once; and a buffer may change on one rank alone, which cannot flush by itself.
+fn can_wait(engine: &Engine, launch: &Launch) -> bool {
+    let is_tame = |operand: &Operand| match *operand {
+        Operand::Current(field) | Operand::Next(field) => {
+            engine.plan.program.fields[field.0].manual_halo.is_none()
+        }
+        Operand::Array(array) => matches!(array, Array::Table(_)),
+        _ => true,
+    };
+    launch.checks.is_empty()
+        && launch.operands.iter().all(is_tame)
+        && engine.launcher.tiling(launch.kernel).is_ok_and(|tiling| tiling.serial.is_none())
+}
+
+impl Engine<'_> {
+    /// Collective. Finds the steps that may wait: none if the device has no use for it, and unless
+    /// a schedule is forced, none whose fields fit the caches anyway.
+    pub(super) fn open_queue(&mut self, is_forced: bool) -> Result<()> {
+        self.queue.choices.resize_with(self.plan.steps.len(), || None);
+        let Some(own) = self.launcher.device.skewing().map(|device| device.capacity()) else {
+            return Ok(());
+        };
+        // Nodes may differ, but ranks must decide alike.
+        let all = self.world.all_gather(bytemuck::bytes_of(&[own.threads, own.cache]))?;
+        let [threads, cache] = bytemuck::pod_read_unaligned(&all[0]);
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            let Some(first) = step.launches.first() else { continue };
+            if step
+                .launches
+                .iter()
+                .all(|launch| launch.space == first.space && can_wait(self, launch))
+            {
+                let order = &self.launcher.tiling(first.kernel)?.order;
+                let model = Model::new(self.plan, step, order, Capacity { threads, cache });
+                if is_forced || model.outgrows_caches() {
+                    let candidates = model.candidates();
+                    let names =
+                        candidates.iter().map(|candidate| candidate.name.clone()).collect_vec();
+                    let site = self.tuner.site(&format!("{}#{index}", step.name), &names);
+                    self.queue.choices[index] = Some(Rc::new(Choices { site, model, candidates }));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Collective. Runs a step, now or later.
+    pub(super) fn submit(
+        &mut self,
+        step: StepId,
+        selections: &[CellBox],
+        slots: &[Scalar],
+    ) -> Result<()> {
+        let prepared = self.prepared(Routine::Step(step), selections)?;
+        self.ledger.statistics.cell_updates += prepared.cell_updates;
+        let flips =
+            || prepared.stagings.iter().all(|staging| matches!(staging.commit, Commit::Flip));
+        if self.queue.choices[step.0].is_none() || !flips() {
+            self.flush()?;
+            return self.run(Routine::Step(step), &prepared, slots);
+        }
+        let launches = &self.plan.steps[step.0].launches;
+        if self.queue.space != Some(launches[0].space) || self.queue.calls.len() >= QUEUE {
+            self.flush()?;
+        }
+        let read =
+            launches.iter().flat_map(|launch| &launch.operands).filter_map(
+                |operand| match operand {
+                    Operand::Scalar(slot) => Some(slot.0 + 1),
+                    _ => None,
+                },
+            );
+        let slots = slots[..read.max().unwrap_or(0)].to_vec();
+        self.queue.space = Some(launches[0].space);
+        self.queue.calls.push(Call::Step(Waiting { step, prepared, slots }));
+        Ok(())
+    }
+
+    /// Collective. Two fields of one storage trade allocations, after the steps that wait.
+    pub(super) fn submit_swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
+        // `storage(field)` is read without a flush.
+        if self.plan.program.fields[a.0].manual_halo.is_some() || self.queue.calls.is_empty() {
+            self.arrays.forget_storage();
+            self.fields.swap(a, b);
+        } else {
+            self.queue.calls.push(Call::Swap(a, b));
+        }
+        Ok(())
+    }
+
+    /// Collective. Runs all that waits.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.queue.calls.is_empty() {
+            return Ok(());
+        }
+        let calls = std::mem::take(&mut self.queue.calls);
+        let heaviest = calls.iter().filter_map(Call::waiting).max_by_key(|waiting| {
+            let weight = self.queue.choices[waiting.step.0]
+                .as_ref()
+                .map_or(0, |choices| choices.model.weight());
+            (i128::from(weight) * i128::from(waiting.prepared.cell_updates), waiting.step)
+        });
+        let choices = heaviest.and_then(|waiting| self.queue.choices[waiting.step.0].clone());
+        let (Some(heaviest), Some(choices), 2..) = (heaviest, choices, calls.len()) else {
+            return self.run_in_turn(&calls);
+        };
+        // A turn is a call of the heaviest step, with the calls that follow it.
+        let is_turn =
+            |call: &Call| call.waiting().is_some_and(|waiting| waiting.step == heaviest.step);
+        let mut starts = calls.iter().positions(is_turn).collect_vec();
+        starts[0] = 0;
+        let mut done = 0;
+        while done < starts.len() {
+            let (choice, left) = (self.tuner.choose(choices.site), starts.len() - done);
+            let candidate = &choices.candidates[choice.candidate];
+            let turns = left.div_ceil(left.div_ceil(candidate.turns));
+            let chain =
+                &calls[starts[done]..starts.get(done + turns).copied().unwrap_or(calls.len())];
+            let is_timed = choice.timed && 2 * turns > candidate.turns;
+            let trial = is_timed.then(|| self.begin_trial(choices.site, &[])).transpose()?;
+            match choices
+                .model
+                .blocking(self.plan, candidate, self.rank)
+                .filter(|_| turns > 1 || self.has_passes_to_fuse(chain))
+            {
+                Some(blocking) => self.run_skewed(chain, &blocking)?,
+                None => self.run_in_turn(chain)?,
+            }
+            if let Some(trial) = trial {
+                self.end_trial(trial, turns as u64)?;
+            }
+            done += turns;
+        }
+        Ok(())
+    }
+
+    /// Whether a single turn has several launches over most of the grid, which tiles would fuse.
+    fn has_passes_to_fuse(&self, calls: &[Call]) -> bool {
+        let cells =
+            self.queue.space.map_or(0, |space| space.whole(&self.plan.program.grids).cells());
+        let is_large = |waiting: &&Waiting| waiting.prepared.cell_updates > cells as u64 / 2;
+        calls.iter().filter_map(Call::waiting).filter(is_large).count() > 1
+    }
+
+    fn run_in_turn(&mut self, calls: &[Call]) -> Result<()> {
+        calls.iter().try_for_each(|call| match *call {
+            Call::Step(Waiting { step, ref prepared, ref slots }) => {
+                self.run(Routine::Step(step), prepared, slots)
+            }
+            Call::Swap(a, b) => {
+                self.fields.swap(a, b);
+                Ok(())
+            }
+        })
+    }
+
+    fn run_skewed(&mut self, calls: &[Call], blocking: &Blocking) -> Result<()> {
+        let Some(chain) = self.link(calls, blocking)? else { return self.run_in_turn(calls) };
+        // SAFETY: the links follow the plan's operands and reaches.
+        unsafe { self.launcher.skewing()?.run_chain(&chain.links, &blocking.shape)? };
+        let mut links = chain.links.iter().zip(&chain.boxes);
+        for (call, rim) in calls.iter().zip(&chain.rims) {
+            let Waiting { step, prepared, .. } = match *call {
+                Call::Step(ref waiting) => waiting,
+                Call::Swap(a, b) => {
+                    self.fields.swap(a, b);
+                    continue;
+                }
+            };
+            let step = &self.plan.steps[step.0];
+            self.refresh(&rim.needs, step.mover.as_ref())?;
+            step.staged.iter().try_for_each(|staged| self.fields.stage(self.plan, staged))?;
+            for (link, all) in links.by_ref().take(rim.links) {
+                for cells in around(all, &link.cells, &blocking.order) {
+                    // SAFETY: as above, and the ghost cells that the rim reads are fresh.
+                    unsafe { self.launcher.skewing()?.run_link(link, &cells)? };
+                }
+            }
+            self.commit(&step.staged, prepared)?;
+        }
+        Ok(())
+    }
+}
