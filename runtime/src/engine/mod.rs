@@ -84,8 +84,6 @@ impl<'a> Engine<'a> {
         }
         check_memory(plan, &*device)?;
         let tuner = trials::open_tuner(plan, &*device, world, &options)?;
-        // All sites have been named by now.
-        tuner.check_forced()?;
         let ghosts = ghosts::Ghosts::new(plan);
         let fields = fields::Fields::allocate(plan, &ghosts, &mut *device)?;
         let arrays = arrays::Arrays::allocate(&plan.program, &mut *device)?;
@@ -112,6 +110,8 @@ impl<'a> Engine<'a> {
             tuner,
         };
         engine.open_queue(options.schedule.is_some())?;
+        // All sites have been named by now.
+        engine.tuner.check_forced()?;
         Ok(engine)
     }
 

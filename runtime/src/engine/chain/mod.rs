@@ -178,7 +178,7 @@ impl Engine<'_> {
             let turns = left.div_ceil(left.div_ceil(candidate.turns));
             let chain =
                 &calls[starts[done]..starts.get(done + turns).copied().unwrap_or(calls.len())];
-            let is_timed = choice.timed && 2 * turns > candidate.turns;
+            let is_timed = choice.timed && 2 * turns > candidate.turns.min(starts.len());
             let trial = is_timed.then(|| self.begin_trial(choices.site, &[])).transpose()?;
             match choices
                 .model
