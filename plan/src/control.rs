@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binary, BufferId, ExchangeId, FieldId, ReductionId, Scalar, Site, Slot, StepId, TableId, Unary,
-    ViewId,
+    Binary, BufferId, CellBox, ExchangeId, FieldId, ReductionId, Scalar, Site, Slot, StepId,
+    TableId, Unary, ViewId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -234,6 +234,31 @@ pub struct Labelled {
 pub enum LoadTarget {
     Field(FieldId),
     Buffer(BufferId),
+}
+
+impl Action {
+    /// Whether it works on run scalars alone: it jumps nowhere, and sees nothing that a step does.
+    pub fn is_scalar(&self) -> bool {
+        match self {
+            Self::Set(_, Compute::Clock | Compute::Element(Array::Storage(_), _)) => false,
+            _ => matches!(self, Self::Set(..) | Self::Require { .. }),
+        }
+    }
+}
+
+impl Selection {
+    #[inline]
+    pub fn cells(&self, slots: &[Scalar]) -> CellBox {
+        let value = |atom| match atom {
+            Atom::Constant(value) => value.as_i64(),
+            Atom::Slot(slot) => slots[slot.0].as_i64(),
+        };
+        let mut cells = CellBox::UNIT;
+        for (axis, range) in self.ranges.iter().enumerate() {
+            (cells.lo[axis], cells.hi[axis]) = (value(range.lo), value(range.hi));
+        }
+        cells
+    }
 }
 
 impl Statement {

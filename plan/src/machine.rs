@@ -1,8 +1,8 @@
 //! The seams between the control program, whatever holds the fields, and the other ranks.
 
 use crate::{
-    BufferId, CellBox, Collective, ExchangeId, FieldId, Partial, ReductionId, Result, Scalar,
-    StepId, Type, ViewId,
+    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, Fusion, FusionId, Partial,
+    ReductionId, Result, Scalar, StepId, Type, ViewId,
 };
 
 /// One rank's fields and buffers, and the per-cell work on them.
@@ -15,6 +15,14 @@ pub trait Machine {
     fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()>;
     /// Collective.
     fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()>;
+    /// The runs of steps that this machine takes through `run_turns`, and not one by one.
+    fn fusions(&self) -> Vec<Fusion> {
+        Vec::new()
+    }
+    /// Collective. If the fusion ends with a reduction, `turns` is 1 and `reduce` is called next.
+    fn run_turns(&mut self, _fusion: FusionId, _turns: u64, _slots: &[Scalar]) -> Result<()> {
+        Err(Diagnostic::bug("a loop", "the machine has no fusions"))
+    }
     /// Collective.
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()>;
     /// Collective. Reduces the part of `cells` that lies in this rank's block.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, FieldId, Kernel, KernelId, Point, Program, Site, Slot, Space, Storage, StorageId,
+    Array, FieldId, Fusion, Kernel, KernelId, Point, Program, Site, Slot, Space, Storage, StorageId,
 };
 
 /// The lists are indexed by the ids of the program.
@@ -15,7 +15,9 @@ pub struct Plan {
     pub spares: Vec<usize>,
     pub fields: Vec<FieldPlan>,
     pub kernels: Vec<Kernel>,
+    /// Those of the fusions' candidates follow the program's own.
     pub steps: Vec<Step>,
+    pub fusions: Vec<Fusion>,
     pub reductions: Vec<Query>,
     pub views: Vec<Query>,
     /// A mover whose fields are the exchange's lines, one for one. Its unpack kernel combines as

@@ -33,6 +33,7 @@ pub struct BodyBuilder<'a> {
     roots: Vec<(NodeId, NodeId)>,
 }
 
+#[derive(Clone)]
 pub struct Built {
     pub body: Body,
     pub operands: Vec<Operand>,
@@ -104,7 +105,12 @@ impl<'a> BodyBuilder<'a> {
             let field = self.parameters.field(self.destination(field), field, true);
             self.effects.push(Effect::Store { field, component, value });
         }
-        self.finish(pass)
+        match pass.reduction {
+            Some((reducer, term)) => {
+                self.query(pass, &[term], |term| Effect::Reduce(reducer, term))
+            }
+            None => self.finish(pass),
+        }
     }
 
     pub fn query(
@@ -120,7 +126,7 @@ impl<'a> BodyBuilder<'a> {
             self.effects.push(effect(value));
         }
         self.parameters.add(Operand::Output, Parameter::Output);
-        if !matches!(self.effects.first(), Some(Effect::Reduce(..))) {
+        if !matches!(self.effects.last(), Some(Effect::Reduce(..))) {
             self.parameters.add(Operand::OutputStart, Parameter::OutputStart);
             for axis in self.space.axes() {
                 self.parameters.add(Operand::OutputStride(axis), Parameter::OutputStride(axis));

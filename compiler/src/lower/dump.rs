@@ -37,6 +37,15 @@ fn write_plan(text: &mut String, plan: &Plan, bodies: &[KernelBody]) -> fmt::Res
         }
         step.launches.iter().try_for_each(|launch| write_launch(text, plan, launch))?;
     }
+    for fusion in &plan.fusions {
+        writeln!(text, "\nfusion {}", fusion.name)?;
+        for candidate in &fusion.candidates {
+            let kernels =
+                candidate.launches(plan).map(|at| &plan.kernels[at.kernel.0].name).join(", ");
+            writeln!(text, "  candidate {}: {kernels}", candidate.name)?;
+        }
+        fusion.obstacle.iter().try_for_each(|reason| writeln!(text, "  no deeper: {reason}"))?;
+    }
     for (kind, queries) in [("reduction", &plan.reductions), ("view", &plan.views)] {
         for query in queries {
             writeln!(text, "\n{kind}")?;

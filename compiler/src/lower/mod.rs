@@ -3,7 +3,9 @@
 mod body;
 mod boundary;
 mod checks;
+mod demands;
 mod dump;
+mod fuse;
 mod ghosts;
 pub mod kernel;
 mod narrow;
@@ -17,12 +19,14 @@ use itertools::Itertools;
 pub use schedule::carried;
 use stencilc_plan::{
     Action, Combine, FieldId, FieldPlan, Launch, LoadTarget, Mover, Plan, Program, Query, Result,
-    Rule, Selection, Space, Statement, Step, Storage, StorageId,
+    Rule, Selection, Space, Statement, Step,
 };
 pub use storage::{is_aligned, is_contiguous};
 
 use self::body::{BodyBuilder, Built};
-use self::kernel::{Effect, KernelBody};
+use self::demands::{Demands, Memory};
+use self::fuse::Outline;
+use self::kernel::{Effect, KernelBody, Schedule};
 use self::passes::{Pass, Passes, plan_passes};
 use self::schedule::Scheduler;
 use self::table::{Expected, KernelTable};
@@ -37,42 +41,46 @@ pub fn lower(mut checked: Checked, target: Target) -> Result<(Plan, Vec<KernelBo
         storage::stored_alike(&checked.program.fields[a.0], &checked.program.fields[b.0])
     });
     let swaps = copied.iter().map(|&pair| swap_by_copying(&mut checked, pair)).collect_vec();
-    let (checked, program) = (&checked, &checked.program);
 
     let steps = (checked.steps.iter().zip(&uses.steps))
         .map(|(stencil, call)| match call {
-            Some((selections, _)) => plan_passes(checked, stencil, selections),
+            Some((selections, _)) => plan_passes(&checked, stencil, selections),
             None => {
-                plan_passes(checked, &Stencil { assignments: Vec::new(), ..stencil.clone() }, &[])
+                plan_passes(&checked, &Stencil { assignments: Vec::new(), ..stencil.clone() }, &[])
             }
         })
         .collect_vec();
-    let swaps = swaps.iter().map(|stencil| plan_passes(checked, stencil, &[])).collect_vec();
-    let reductions = (program.reductions.iter().zip(&checked.reductions))
-        .map(|(reduction, &term)| Pass::query(checked, reduction.space, &[term]))
+    let swaps = swaps.iter().map(|stencil| plan_passes(&checked, stencil, &[])).collect_vec();
+    let reductions = (checked.program.reductions.iter().zip(&checked.reductions))
+        .map(|(reduction, &term)| Pass::query(&checked, reduction.space, &[term]))
         .collect_vec();
-    let views = (program.views.iter().zip(&checked.views))
-        .map(|(view, values)| Pass::query(checked, view.space, values))
+    let views = (checked.program.views.iter().zip(&checked.views))
+        .map(|(view, values)| Pass::query(&checked, view.space, values))
         .collect_vec();
 
     // Address maps are constants in the kernels, so every read must be known before any is built.
-    let passes = steps.iter().flat_map(|step| &step.passes).chain(&reductions).chain(&views);
-    let staged = steps.iter().flat_map(|step| &step.staged);
-    let inherited = staged.flat_map(|staged| staged.heirs.iter().map(|&heir| [staged.field, heir]));
-    let traders = traders.into_iter().chain(inherited).collect_vec();
-    let (storages, storage_of) = storage::lay_out(program, &passes.collect_vec(), &traders, target);
+    let demands = Demands {
+        steps: &steps,
+        reductions: &reductions,
+        views: &views,
+        traders: &traders,
+        target,
+    };
+    let outlines = fuse::outline(&mut checked, &demands)?;
+    let (checked, program) = (&checked, &checked.program);
+    let memory = &demands.lay_out(program, &outlines.iter().flat_map(Outline::steps).collect_vec());
 
     let host = (target == Target::Host).then(Host::detect);
-    let table = KernelTable::new(&storage_of);
     let mut lowering =
-        Lowering { checked, storages: &storages, storage_of: &storage_of, host, table };
+        Lowering { checked, memory, host, table: KernelTable::new(&memory.storage_of) };
     let mut plan = Plan {
         program: program.clone(),
-        storages: storages.clone(),
-        spares: (0..storages.len()).map(|id| spares(&steps, &storage_of, StorageId(id))).collect(),
+        storages: memory.storages.clone(),
+        spares: memory.spares.clone(),
         fields: Vec::new(),
         kernels: Vec::new(),
         steps: Vec::new(),
+        fusions: Vec::new(),
         reductions: Vec::new(),
         views: Vec::new(),
         exchanges: Vec::new(),
@@ -80,6 +88,10 @@ pub fn lower(mut checked: Checked, target: Target) -> Result<(Plan, Vec<KernelBo
     };
     for (step, call) in steps.iter().zip(&uses.steps) {
         plan.steps.push(lowering.step(step, call.as_ref().is_some_and(|(_, repeated)| *repeated))?);
+    }
+    for outline in &outlines {
+        let fusion = lowering.fusion(&mut plan, &demands, outline)?;
+        plan.fusions.push(fusion);
     }
     for (pair, step) in copied.into_iter().zip(&swaps) {
         plan.swaps.push((pair, lowering.step(step, true)?));
@@ -152,18 +164,9 @@ fn swap_by_copying(checked: &mut Checked, [a, b]: [FieldId; 2]) -> Stencil {
     }
 }
 
-fn spares(steps: &[Passes], storage_of: &[StorageId], storage: StorageId) -> usize {
-    let needed = |step: &Passes| {
-        let fresh = step.staged.iter().filter(|staged| !staged.reuses_last_heir);
-        fresh.filter(|staged| storage_of[staged.field.0] == storage).count()
-    };
-    steps.iter().map(needed).max().unwrap_or(0)
-}
-
 struct Lowering<'a> {
     checked: &'a Checked,
-    storages: &'a [Storage],
-    storage_of: &'a [StorageId],
+    memory: &'a Memory,
     /// `None` for the GPU.
     host: Option<Host>,
     table: KernelTable<'a>,
@@ -173,7 +176,8 @@ impl Lowering<'_> {
     fn step(&mut self, step: &Passes, repeated: bool) -> Result<Step> {
         let mut launches = Vec::new();
         for pass in &step.passes {
-            let builder = BodyBuilder::new(self.checked, self.storage_of, &step.staged, pass.space);
+            let builder =
+                BodyBuilder::new(self.checked, &self.memory.storage_of, &step.staged, pass.space);
             let built = builder.assignments(pass, &step.selections)?;
             launches.push(self.launch(&step.name, pass, built, repeated));
         }
@@ -188,19 +192,19 @@ impl Lowering<'_> {
         values: &[NodeId],
         effect: impl Fn(NodeId) -> Effect,
     ) -> Result<Query> {
-        let builder = BodyBuilder::new(self.checked, self.storage_of, &[], pass.space);
+        let builder = BodyBuilder::new(self.checked, &self.memory.storage_of, &[], pass.space);
         let launch = self.launch(name, pass, builder.query(pass, values, effect)?, false);
         let mover = self.ghost_mover(name, std::slice::from_ref(&launch));
         Ok(Query { launch: Launch { selection: Some(0), ..launch }, mover })
     }
 
     fn launch(&mut self, name: &str, pass: &Pass, built: Built, repeated: bool) -> Launch {
-        let program = &self.checked.program;
-        let extents =
-            std::array::from_fn(|a| if pass.space.has(a) { pass.extent(program, a) } else { 1 });
-        let scheduler = Scheduler { body: &built.body, storages: self.storages, extents, repeated };
+        let (extents, storages) = (pass.extents(&self.checked.program), &self.memory.storages);
+        let scheduler = Scheduler { body: &built.body, storages, extents, repeated };
         let schedule = match &self.host {
             Some(host) => scheduler.for_host(host),
+            // In a loop, the other schedules are candidates of a fusion.
+            None if repeated => scheduler.for_gpu(),
             None => match scheduler.gpu_shortlist().into_iter().next() {
                 Some(best) => best.schedule,
                 None => scheduler.for_gpu(),
@@ -208,10 +212,24 @@ impl Lowering<'_> {
         };
         let cached =
             schedule.cached().filter(|_| repeated).map(|cached| (built.body.clone(), cached));
+        let launch = self.launch_as(name, pass, built, schedule, true);
+        let cached = cached
+            .map(|(body, cached)| self.table.add(name, KernelBody::Cells(body, cached), true));
+        Launch { cached, ..launch }
+    }
+
+    fn launch_as(
+        &mut self,
+        name: &str,
+        pass: &Pass,
+        built: Built,
+        schedule: Schedule,
+        expected: bool,
+    ) -> Launch {
+        let program = &self.checked.program;
         Launch {
-            kernel: self.table.add(name, KernelBody::Cells(built.body, schedule), true),
-            cached: cached
-                .map(|(body, cached)| self.table.add(name, KernelBody::Cells(body, cached), true)),
+            kernel: self.table.add(name, KernelBody::Cells(built.body, schedule), expected),
+            cached: None,
             space: pass.space,
             selection: pass.selection.as_ref().map(|(index, _)| *index),
             margin: pass.margin,
@@ -238,7 +256,7 @@ impl Lowering<'_> {
     }
 
     fn field(&mut self, field: FieldId, steps: &[Passes], uses: &Uses) -> Result<FieldPlan> {
-        let (program, storage) = (&self.checked.program, self.storage_of[field.0]);
+        let (program, storage) = (&self.checked.program, self.memory.storage_of[field.0]);
         let declared = &program.fields[field.0];
         let carries_cells = |step: &Passes| {
             let replaced = |component| {
@@ -255,7 +273,8 @@ impl Lowering<'_> {
             copy: steps.iter().any(carries_cells),
         };
         let mover = self.table.mover(&declared.name, &[(field, Combine::Copy)], expected);
-        let boundary = boundary::kernel(self.checked, field, storage, &self.storages[storage.0])?;
+        let boundary =
+            boundary::kernel(self.checked, field, storage, &self.memory.storages[storage.0])?;
         let name = format!("{}_boundary", declared.name);
         let boundary = boundary.map(|body| self.table.add(&name, KernelBody::Boundary(body), true));
         Ok(FieldPlan { storage, mover, boundary })

@@ -2,7 +2,9 @@
 //! values from before the stencil: in place where no pass can see a new value, else staged.
 
 use itertools::Itertools;
-use stencilc_plan::{Array, Atom, FieldId, MAX_AXES, Program, Range, Selection, Space, Staged};
+use stencilc_plan::{
+    Array, Atom, FieldId, MAX_AXES, Point, Program, Range, Reducer, Selection, Space, Staged,
+};
 
 use crate::ir::{Assignment, Checked, Input, NodeId, Offset, Op, Stencil, Sweep};
 
@@ -14,6 +16,8 @@ pub struct Pass {
     pub margin: i64,
     pub sweep: Option<Sweep>,
     pub assignments: Vec<Assignment>,
+    /// A term that is reduced over the same cells, in terms of the values before the pass.
+    pub reduction: Option<(Reducer, NodeId)>,
     pub reads: Vec<Read>,
 }
 
@@ -35,7 +39,15 @@ pub struct Passes {
 impl Pass {
     pub fn query(checked: &Checked, space: Space, values: &[NodeId]) -> Self {
         let reads = reads(checked, values);
-        Self { space, selection: None, margin: 0, sweep: None, assignments: Vec::new(), reads }
+        Self {
+            space,
+            selection: None,
+            margin: 0,
+            sweep: None,
+            assignments: Vec::new(),
+            reduction: None,
+            reads,
+        }
     }
 
     pub fn writes(&self, field: FieldId, component: usize) -> bool {
@@ -60,8 +72,14 @@ impl Pass {
         self.range(axis).map_or((0, extent), |range| (known(range.lo, 0), known(range.hi, extent)))
     }
 
-    /// At most how many cells a rank computes along an axis.
-    pub fn extent(&self, program: &Program, axis: usize) -> i64 {
+    /// At most how many cells a rank computes along each axis.
+    pub fn extents(&self, program: &Program) -> Point {
+        std::array::from_fn(
+            |axis| if self.space.has(axis) { self.extent(program, axis) } else { 1 },
+        )
+    }
+
+    fn extent(&self, program: &Program, axis: usize) -> i64 {
         let (lo, hi) = self.bounds(program, axis);
         let block = program.grids[self.space.grid.0].axes[axis].largest_block();
         let fixed = self.range(axis).is_some_and(|range| range.fixed);
@@ -107,6 +125,7 @@ pub fn plan_passes(checked: &Checked, stencil: &Stencil, selections: &[Selection
                 margin: if stencil.with_ghosts { field.manual_halo.unwrap_or(0) } else { 0 },
                 sweep: stencil.sweep,
                 assignments: vec![line],
+                reduction: None,
                 reads: Vec::new(),
             }),
         }

@@ -159,7 +159,7 @@ impl Engine<'_> {
         cells: &CellBox,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<()> {
-        if cells.is_empty() {
+        if cells.is_empty() || self.launch_if_reducing(call, cells)? {
             return Ok(());
         }
         let (device, job) = self.job(call, cells)?;

@@ -19,12 +19,13 @@ mod route;
 mod statistics;
 mod step;
 mod trials;
+mod turns;
 
 use std::rc::Rc;
 
 use stencilc_plan::{
-    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, KernelId, KernelSource,
-    Machine, Partial, Plan, Ranks, ReductionId, Result, Run, Scalar, StepId, ViewId,
+    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, Fusion, FusionId, KernelId,
+    KernelSource, Machine, Partial, Plan, Ranks, ReductionId, Result, Run, Scalar, StepId, ViewId,
 };
 
 use crate::comm::World;
@@ -64,6 +65,7 @@ pub struct Engine<'a> {
     scratch: Option<Memory>,
     ledger: statistics::Ledger,
     tuner: Tuner,
+    turns: turns::Turns,
 }
 
 impl<'a> Engine<'a> {
@@ -83,7 +85,8 @@ impl<'a> Engine<'a> {
             );
         }
         check_memory(plan, &*device)?;
-        let tuner = trials::open_tuner(plan, &*device, world, &options)?;
+        let mut tuner = trials::open_tuner(plan, &*device, world, &options)?;
+        let turns = turns::Turns::new(plan, &mut tuner);
         let ghosts = ghosts::Ghosts::new(plan);
         let fields = fields::Fields::allocate(plan, &ghosts, &mut *device)?;
         let arrays = arrays::Arrays::allocate(&plan.program, &mut *device)?;
@@ -108,6 +111,7 @@ impl<'a> Engine<'a> {
             scratch: None,
             ledger: statistics::Ledger::default(),
             tuner,
+            turns,
         };
         engine.open_queue(options.schedule.is_some())?;
         // All sites have been named by now.
@@ -173,13 +177,21 @@ impl Machine for Engine<'_> {
         self.submit_swap(a, b)
     }
 
+    fn fusions(&self) -> Vec<Fusion> {
+        self.plan.fusions.clone()
+    }
+
+    fn run_turns(&mut self, fusion: FusionId, turns: u64, slots: &[Scalar]) -> Result<()> {
+        self.run_fusion(fusion, turns, slots)
+    }
+
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
         self.flush()?;
         self.run_exchange(exchange)
     }
 
     fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
-        self.run_reduction(id, cells, slots)
+        self.turns.reduced.take().map_or_else(|| self.run_reduction(id, cells, slots), Ok)
     }
 
     fn prepare_view(&mut self, view: ViewId, cells: &CellBox) -> Result<()> {

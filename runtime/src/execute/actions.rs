@@ -215,11 +215,6 @@ impl Executor<'_> {
 
     #[inline]
     pub(super) fn cells(&self, selection: &Selection) -> CellBox {
-        let mut cells = CellBox::UNIT;
-        for (axis, range) in selection.ranges.iter().enumerate() {
-            cells.lo[axis] = self.value(range.lo).as_i64();
-            cells.hi[axis] = self.value(range.hi).as_i64();
-        }
-        cells
+        selection.cells(&self.context.slots)
     }
 }

@@ -1,11 +1,13 @@
 //! Flattens the control program to a list with jumps, so that a run can start anywhere in it.
 
-use stencilc_plan::{Action, Atom, Site, Slot, Statement, Text};
+use stencilc_plan::{Action, Atom, FusionId, Site, Slot, Statement, Text};
 
 #[derive(Clone, Copy)]
 pub enum Instruction<'p> {
     /// A statement that holds no others and does not jump.
     Do(&'p Statement),
+    /// One turn of the steps and swaps of a fusion.
+    Turn(FusionId),
     Jump(usize),
     JumpUnless(Atom, usize),
     /// Starts a counted loop, or skips it.

@@ -5,6 +5,7 @@
 
 mod actions;
 mod code;
+mod defer;
 mod items;
 mod record;
 
@@ -13,7 +14,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use stencilc_plan::{
-    Atom, CellBox, Diagnostic, Machine, Program, Ranks, Result, Scalar, Slot, Text,
+    Atom, CellBox, Diagnostic, Fusion, Machine, Program, Ranks, Result, Scalar, Slot, Text,
 };
 
 use crate::files::{self, Context, Files};
@@ -43,7 +44,8 @@ pub fn execute(
     ranks: &dyn Ranks,
     options: Options,
 ) -> Result<Record> {
-    let code = code::flatten(&program.body);
+    let (mut code, fusions) = (code::flatten(&program.body), machine.fusions());
+    defer::mark_turns(&mut code, &fusions);
     let mut executor = Executor {
         context: Context::new(program, machine, ranks),
         files: Files::default(),
@@ -55,6 +57,8 @@ pub fn execute(
         earlier_seconds: 0.0,
         has_read_clock: false,
         selections: Vec::new(),
+        fusions,
+        deferred: None,
     };
     let start = match (&mut executor.replay, options.resume) {
         (Some(replay), _) => replay.start(&mut executor.context)?,
@@ -62,6 +66,7 @@ pub fn execute(
         (None, None) => 0,
     };
     executor.run(&code, start)?;
+    executor.catch_up()?;
     executor.context.machine.finish()?;
     Ok(executor.record.unwrap_or_default())
 }
@@ -84,6 +89,8 @@ struct Executor<'a> {
     has_read_clock: bool,
     /// The boxes of the current step, kept for their memory.
     selections: Vec<CellBox>,
+    fusions: Vec<Fusion>,
+    deferred: Option<defer::Deferred>,
 }
 
 impl Executor<'_> {
@@ -106,8 +113,12 @@ impl Executor<'_> {
             next += 1;
             match *instruction {
                 Instruction::Do(statement) => {
+                    if self.deferred.is_some() && !statement.action.is_scalar() {
+                        self.catch_up()?;
+                    }
                     self.act(&statement.action).map_err(|fault| fault.at(statement.site))?;
                 }
+                Instruction::Turn(fusion) => self.defer(fusion)?,
                 Instruction::Jump(target) => next = target,
                 Instruction::JumpUnless(condition, target) => {
                     if !self.value(condition).is_true() {
@@ -137,6 +148,7 @@ impl Executor<'_> {
                     }
                 }
                 Instruction::Fail { message, site } => {
+                    self.catch_up()?;
                     let message = self.message_of(failed_rank.unwrap_or(0), message);
                     let remark =
                         failed_rank.map(|rank| format!("on rank {rank}")).unwrap_or_default();

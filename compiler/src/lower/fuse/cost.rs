@@ -1,0 +1,102 @@
+//! Prices whole steps by the model of a card. The figures rank candidates, and measure nothing.
+
+use stencilc_plan::{Candidate, Program, Result, Space};
+
+use crate::ir::{Checked, NodeId};
+use crate::lower::body::{BodyBuilder, Built};
+use crate::lower::demands::Memory;
+use crate::lower::ghosts;
+use crate::lower::kernel::{Effect, Schedule};
+use crate::lower::passes::{Pass, Passes};
+use crate::lower::schedule::{self, Scheduler};
+
+const LAUNCH_SECONDS: f64 = 3e-6;
+const EXCHANGE_SECONDS: f64 = 2e-5;
+/// For each cell of a body that is too large for the model: more than any that it prices.
+const UNPRICED_SECONDS: f64 = 1e-8;
+/// Fewer cells do not fill a card, which the model takes for granted.
+const SMALL_GRID: i64 = 1 << 18;
+
+pub fn is_small(program: &Program, space: Space) -> bool {
+    let axes = &program.grids[space.grid.0].axes;
+    space.axes().map(|axis| axes[axis].largest_block()).fold(1, i64::saturating_mul) < SMALL_GRID
+}
+
+/// The launches of a step or a reduction.
+pub struct Priced(pub Vec<Offer>);
+
+pub struct Offer {
+    pub built: Built,
+    shortlist: Vec<schedule::Candidate>,
+    cells: f64,
+    overhead: f64,
+}
+
+impl Priced {
+    pub fn step(checked: &Checked, memory: &Memory, step: &Passes) -> Result<Self> {
+        let offer = |pass: &Pass| {
+            let builder = BodyBuilder::new(checked, &memory.storage_of, &step.staged, pass.space);
+            Ok(Offer::new(checked, memory, pass, builder.assignments(pass, &step.selections)?))
+        };
+        step.passes.iter().map(offer).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn reduction(
+        checked: &Checked,
+        memory: &Memory,
+        pass: &Pass,
+        term: NodeId,
+        effect: impl Fn(NodeId) -> Effect,
+    ) -> Result<Self> {
+        let builder = BodyBuilder::new(checked, &memory.storage_of, &[], pass.space);
+        Ok(Self(vec![Offer::new(checked, memory, pass, builder.query(pass, &[term], effect)?)]))
+    }
+
+    /// The names of the schedules for the slowest launch, the best first.
+    pub fn schedules(&self) -> impl Iterator<Item = &str> {
+        let slowest = self.0.iter().max_by(|a, b| a.least_seconds().total_cmp(&b.least_seconds()));
+        slowest.into_iter().flat_map(|offer| &offer.shortlist).map(|option| option.name.as_str())
+    }
+
+    /// With this schedule for the launches that have it, and the plain one for the others.
+    pub fn seconds(&self, name: &str) -> f64 {
+        let seconds =
+            |offer: &Offer| offer.seconds(offer.named(name).or(offer.named(Candidate::PLAIN)));
+        self.0.iter().map(seconds).sum()
+    }
+
+    pub fn least_seconds(&self) -> f64 {
+        self.0.iter().map(Offer::least_seconds).sum()
+    }
+}
+
+impl Offer {
+    fn new(checked: &Checked, memory: &Memory, pass: &Pass, built: Built) -> Self {
+        let (program, storages) = (&checked.program, &memory.storages);
+        let extents = pass.extents(program);
+        let scheduler = Scheduler { body: &built.body, storages, extents, repeated: true };
+        let exchanges = program.ranks > 1 && ghosts::reach(program, pass) != [[0; _]; 2];
+        Self {
+            shortlist: scheduler.gpu_shortlist(),
+            cells: extents.iter().map(|&extent| extent as f64).product(),
+            overhead: LAUNCH_SECONDS + if exchanges { EXCHANGE_SECONDS } else { 0.0 },
+            built,
+        }
+    }
+
+    pub fn schedule(&self, name: &str) -> Option<&Schedule> {
+        self.named(name).map(|option| &option.schedule)
+    }
+
+    fn named(&self, name: &str) -> Option<&schedule::Candidate> {
+        self.shortlist.iter().find(|option| option.name == name)
+    }
+
+    fn seconds(&self, option: Option<&schedule::Candidate>) -> f64 {
+        self.overhead + self.cells * option.map_or(UNPRICED_SECONDS, |option| option.cost)
+    }
+
+    fn least_seconds(&self) -> f64 {
+        self.seconds(self.shortlist.first())
+    }
+}

@@ -1,0 +1,102 @@
+//! Runs the turns of a fusion: passes of the chosen candidate, and what is left over plainly.
+
+use itertools::Itertools;
+use stencilc_plan::{
+    Action, Candidate, CellBox, Diagnostic, FusionId, Machine, Operand, Partial, Plan, Reducer,
+    Result, Scalar, Selection,
+};
+
+use super::Engine;
+use super::launch::CellCall;
+use super::prepare::Routine;
+use crate::tune::{SiteId, Tuner};
+
+pub(super) struct Turns {
+    /// The tuner's name for each fusion.
+    sites: Vec<SiteId>,
+    /// While a step's kernel reduces: the reducer, and the result of its launches so far.
+    reducing: Option<(Reducer, Partial)>,
+    /// The reduction that ended a fusion, for the call of `Machine::reduce` that comes next.
+    pub reduced: Option<Partial>,
+}
+
+impl Turns {
+    pub fn new(plan: &Plan, tuner: &mut Tuner) -> Self {
+        let sites = plan.fusions.iter().map(|fusion| {
+            let names = fusion.candidates.iter().map(|candidate| candidate.name.clone());
+            tuner.site(&fusion.name, &names.collect_vec())
+        });
+        Self { sites: sites.collect(), reducing: None, reduced: None }
+    }
+}
+
+impl Engine<'_> {
+    pub(super) fn run_fusion(&mut self, id: FusionId, turns: u64, slots: &[Scalar]) -> Result<()> {
+        let (fusion, site) = (&self.plan.fusions[id.0], self.turns.sites[id.0]);
+        let plain = fusion.plain().ok_or_else(|| Diagnostic::bug("a fusion", "no plain steps"))?;
+        self.flush()?;
+        let mut left = turns;
+        while left > 0 {
+            let choice = self.tuner.choose(site);
+            let chosen = &fusion.candidates[choice.candidate];
+            let candidate = if chosen.fits(left) { chosen } else { plain };
+            // Where outputs leave a candidate no room at all, the plain steps are what it costs.
+            if choice.timed && (chosen.fits(left) || !chosen.fits(turns)) {
+                let kernels = candidate.launches(self.plan).map(|launch| launch.kernel);
+                let trial = self.begin_trial(site, &kernels.collect_vec())?;
+                self.run_pass(candidate, slots)?;
+                self.end_trial(trial, candidate.turns)?;
+            } else {
+                self.run_pass(candidate, slots)?;
+            }
+            left -= candidate.turns;
+        }
+        // Cells that a pass computes twice or leaves out do not count.
+        for action in &plain.steps {
+            if let Action::Step { step, selections } = action {
+                let prepared = self.prepared(Routine::Step(*step), &boxes(selections, slots))?;
+                self.ledger.statistics.cell_updates += turns * prepared.cell_updates;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_pass(&mut self, candidate: &Candidate, slots: &[Scalar]) -> Result<()> {
+        if let Some(Action::Reduce { reduction, .. }) = candidate.steps.last()
+            && candidate.launches(self.plan).any(|at| at.operands.contains(&Operand::Output))
+        {
+            let reducer = self.plan.program.reductions[reduction.0].reducer;
+            self.turns.reducing = Some((reducer, reducer.empty()));
+        }
+        for action in &candidate.steps {
+            match action {
+                Action::Step { step, selections } => {
+                    let prepared =
+                        self.prepared(Routine::Step(*step), &boxes(selections, slots))?;
+                    self.run(Routine::Step(*step), &prepared, slots)?;
+                }
+                &Action::Swap(a, b) => self.swap(a, b)?,
+                Action::Reduce { reduction, selection, .. } => {
+                    self.turns.reduced = Some(match self.turns.reducing.take() {
+                        Some((_, partial)) => partial,
+                        None => self.run_reduction(*reduction, &selection.cells(slots), slots)?,
+                    });
+                }
+                _ => return Err(Diagnostic::bug("a fusion", "it holds a statement of no step")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Launches a step's kernel if it also reduces, and says whether it did.
+    pub(super) fn launch_if_reducing(&mut self, call: &CellCall, cells: &CellBox) -> Result<bool> {
+        let Some((reducer, so_far)) = self.turns.reducing else { return Ok(false) };
+        let partial = self.launch_reduction(call, cells, reducer)?;
+        self.turns.reducing = Some((reducer, reducer.merge(so_far, partial)));
+        Ok(true)
+    }
+}
+
+fn boxes(selections: &[Selection], slots: &[Scalar]) -> Vec<CellBox> {
+    selections.iter().map(|selection| selection.cells(slots)).collect_vec()
+}
