@@ -3,6 +3,7 @@
 //! `check` turns text into a checked program, which `interpret` evaluates as it stands and
 //! [`compile`] simplifies, lowers to a plan, and emits as code on demand.
 
+pub mod check;
 mod compiled;
 mod emit;
 pub mod interpret;

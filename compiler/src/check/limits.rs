@@ -1,0 +1,54 @@
+//! How large a program may grow. Each limit is far above real programs, and keeps the checker's
+//! time and memory bounded.
+
+use stencilc_plan::{Diagnostic, Result};
+
+/// Units of work: about one for each expression evaluated and each operand stored.
+pub const WORK: usize = 12_000_000;
+/// Expressions, calls and declarations that are being evaluated at once.
+pub const EVALUATION_DEPTH: usize = 10_000;
+/// The longest chain of operations that each need the one before.
+pub const OPERATION_DEPTH: u32 = 100_000;
+/// Blocks within blocks, once procs are inlined.
+pub const BLOCK_DEPTH: usize = 1_000;
+/// The items of a list, nested ones included, and the bytes of a text.
+pub const ITEMS: usize = 1 << 20;
+/// What a statement of the control program counts as, in units of work.
+pub const STATEMENT_WORK: usize = 16;
+pub const FILES: usize = 1_000;
+/// The cells that a read may be shifted along an axis, and the width of a halo or tile.
+pub const SHIFT: i64 = 1 << 20;
+pub const COMPONENTS: i64 = 1 << 12;
+/// The cells of a grid, and the bytes of a field or buffer. Products with them cannot overflow.
+pub const BYTES: i64 = 1 << 52;
+/// The points of a finite difference.
+pub const POINTS: usize = 129;
+/// The longest buffer that is folded without a loop.
+pub const UNROLLED_FOLD: usize = 8;
+
+/// The work done so far.
+#[derive(Default)]
+pub struct Budget(usize);
+
+impl Budget {
+    pub fn spend(&mut self, units: usize) -> Result<()> {
+        self.0 = self.0.saturating_add(units);
+        if self.0 <= WORK {
+            return Ok(());
+        }
+        Err(Diagnostic::error("the program is too large once its loops and calls are unrolled")
+            .help("use `repeat`, or a `for` in `run` whose variable need not be a constant"))
+    }
+}
+
+pub fn check_items(count: usize) -> Result<()> {
+    if count <= ITEMS {
+        return Ok(());
+    }
+    Err(Diagnostic::error(format!("this list or text is too long: the limit is {ITEMS} items"))
+        .help("keep large tables in a buffer or a field"))
+}
+
+pub fn too_deep(what: &str, limit: usize) -> Box<Diagnostic> {
+    Diagnostic::error(format!("{what} are nested too deeply: the limit is {limit} levels"))
+}

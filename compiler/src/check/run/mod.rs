@@ -1,0 +1,204 @@
+//! Turns `run` and the procs that it calls into the control program.
+//!
+//! Invariant: every `If` and loop around a statement that needs other ranks is the same on all.
+
+mod buffers;
+mod loops;
+mod outputs;
+mod scalars;
+mod statements;
+mod stencils;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use stencilc_grammar::syntax::{DeclarationKind, File};
+use stencilc_plan::{Action, Diagnostic, Result, Site, Slot, Statement};
+
+use super::declarations::declarations;
+use super::demands::At;
+use super::value::{Held, Kind, NO_TURN, Op, Stage, Turn, Value, flag};
+use super::{Checker, limits, sources};
+
+pub struct Run {
+    /// The place of the statements that are being emitted.
+    pub site: Site,
+    block: Vec<Statement>,
+    depth: usize,
+    /// What the current statement has computed on the way to here, by settling or by hoisting.
+    computed: IndexMap<(Value, scalars::Pass), Value, FxBuildHasher>,
+    /// The calls and the turns of unrolled loops that lead here.
+    place: String,
+    /// The slots that later statements may read, with their keys in a checkpoint.
+    live: Vec<(String, Slot)>,
+    /// How many `break`s the innermost loop has so far, if there is a loop.
+    breaks: Option<usize>,
+    /// The loops around here that could yet be unrolled.
+    turns: Turn,
+    /// The loop whose variable the latest error needed as a constant.
+    pub wanted_turn: Turn,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self {
+            site: Site::default(),
+            block: Vec::new(),
+            depth: 0,
+            computed: IndexMap::default(),
+            place: String::new(),
+            live: Vec::new(),
+            breaks: None,
+            turns: 0,
+            wanted_turn: NO_TURN,
+        }
+    }
+}
+
+impl<'a> Checker<'a> {
+    /// Tells whether there is a `run` block.
+    pub fn check_run(&mut self, files: &'a [File]) -> Result<bool> {
+        let mut first = None;
+        for (file, declaration) in declarations(files) {
+            let DeclarationKind::Run(body) = &declaration.kind else { continue };
+            let site = sources::site(file, declaration.span);
+            let site = Site { end: site.start + "run".len() as u32, ..site };
+            if file > 0 {
+                return Err(Diagnostic::error("an imported file cannot have a `run` block")
+                    .at(site)
+                    .help("make it a `proc`, and call that from the main file"));
+            }
+            if let Some(first) = first.replace(site) {
+                return Err(Diagnostic::error("the program has two `run` blocks")
+                    .at(site)
+                    .label(first, "the first is here")
+                    .help("join them, or make one a `proc`"));
+            }
+            self.in_frame(file, [], |this| this.check_block(body))?;
+        }
+        self.program.body = std::mem::take(&mut self.run.block);
+        Ok(first.is_some())
+    }
+
+    fn emit(&mut self, action: Action) -> Result<()> {
+        self.budget.spend(limits::STATEMENT_WORK)?;
+        self.run.block.push(Statement { site: self.run.site, action });
+        Ok(())
+    }
+
+    pub fn at_site<T>(
+        &mut self,
+        site: Site,
+        check: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let outer = std::mem::replace(&mut self.run.site, site);
+        let result = check(self);
+        self.run.site = outer;
+        result.at(site)
+    }
+
+    /// Collects the statements that `check` emits, for a block that may or may not be run.
+    fn nested<T>(
+        &mut self,
+        check: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Vec<Statement>, T)> {
+        if self.run.depth == limits::BLOCK_DEPTH {
+            return Err(limits::too_deep("conditions, loops and calls", limits::BLOCK_DEPTH));
+        }
+        let (outer, computed) = (std::mem::take(&mut self.run.block), self.run.computed.len());
+        self.run.depth += 1;
+        let result = check(self);
+        self.run.depth -= 1;
+        self.run.computed.truncate(computed);
+        let block = std::mem::replace(&mut self.run.block, outer);
+        Ok((block, result?))
+    }
+
+    /// Runs `check` one call or turn further in, whose variables end with it.
+    fn within<T>(&mut self, step: &str, check: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (place, live) = (self.run.place.len(), self.run.live.len());
+        self.run.place.push_str(step);
+        let result = self.in_block(check);
+        self.run.place.truncate(place);
+        self.run.live.truncate(live);
+        result
+    }
+
+    /// A name for what stands at `site` here, made of the source text alone.
+    fn key(&mut self, name: &str, site: Site) -> Result<String> {
+        self.budget.spend(self.run.place.len() / 8)?;
+        Ok(format!("{}{name}@{}:{}", self.run.place, site.file, site.start))
+    }
+
+    /// Undoes all that `check` adds to the program, unless `keep` accepts its result.
+    fn tentatively<T>(
+        &mut self,
+        check: impl FnOnce(&mut Self) -> T,
+        keep: impl FnOnce(&T) -> bool,
+    ) -> T {
+        let program = &self.program;
+        let (slots, buffers, tables) =
+            (program.slots.len(), program.buffers.len(), program.tables.len());
+        let (reductions, views) = (program.reductions.len(), program.views.len());
+        let (steps, statements) = (self.cells.steps.len(), self.run.block.len());
+        let result = check(self);
+        if !keep(&result) {
+            self.program.slots.truncate(slots);
+            self.program.buffers.truncate(buffers);
+            self.program.tables.truncate(tables);
+            self.program.reductions.truncate(reductions);
+            self.program.views.truncate(views);
+            self.cells.cut_back(steps, &self.program);
+            self.run.block.truncate(statements);
+            self.run.computed.clear();
+        }
+        result
+    }
+
+    /// Checks something that is no part of the program.
+    pub fn without_effect(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (learned, sees_ranks) = (self.learned.clone(), self.program.sees_ranks);
+        let result = self.tentatively(check, |_| false);
+        (self.learned, self.program.sees_ranks) = (learned, sees_ranks);
+        result
+    }
+
+    fn new_slot(&mut self, kind: Kind) -> Slot {
+        self.program.slots.push(kind.machine());
+        Slot(self.program.slots.len() - 1)
+    }
+
+    /// The contents of a slot that is set once, to `value`.
+    fn held(&mut self, slot: Slot, value: Value) -> Result<Value> {
+        let (per_rank, turn) = (self.has(value, flag::PER_RANK), self.facts(value).turn);
+        self.make(Op::Slot(Held { slot, changes: false, per_rank, turn }), &[], self.kind(value))
+    }
+
+    /// Computes the scalars of a value now, so that it keeps for the rest of the block. What is per
+    /// cell in it, and buffers, stay as they are: they are passed by name.
+    fn capture(&mut self, value: Value, key: &str) -> Result<Value> {
+        if self.stage(value) == Stage::Constant {
+            return Ok(value);
+        }
+        if self.kind(value) == Kind::List {
+            let mut indices = 0..;
+            return self.rebuild(value, |this, item| {
+                this.capture(item, &format!("{key}[{}]", indices.next().unwrap_or(0)))
+            });
+        }
+        let is_scalar = self.kind(value).machine().is_some() || self.kind(value) == Kind::Text;
+        if !is_scalar || self.stage(value) == Stage::Cell || self.has(value, flag::NEEDS_GRID) {
+            return Ok(value);
+        }
+        let mut settled = self.settle(value)?;
+        if let Op::Slot(Held { mut slot, changes, .. }) = self[settled].op {
+            if changes {
+                slot = self.new_slot(self.kind(value));
+                self.store(slot, settled)?;
+                settled = self.held(slot, settled)?;
+            }
+            self.budget.spend(key.len() / 8)?;
+            self.run.live.push((key.into(), slot));
+        }
+        Ok(settled)
+    }
+}
