@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CellBox, KernelId, MAX_AXES, Point, Result};
 
+/// Goes up with every change to what this module describes, which makes built programs recompile.
+pub const CALLING_CONVENTION: u32 = 1;
+
 pub type HostKernel = unsafe extern "C" fn(words: *const u64);
 
 /// Where the runtime gets code: the compiler, or a built directory. Host code stays valid for as

@@ -1,0 +1,66 @@
+//! Compiles a program ahead of its run, into a folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use stencilc_compiler::ir::Checked;
+use stencilc_compiler::{Options, Target, compile};
+use stencilc_plan::{Diagnostic, KernelId, KernelSource, Result};
+
+use crate::{Recipe, built};
+
+/// A form of the program that `build` can write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Emit {
+    /// NAME.ptx, the GPU's kernels; always written
+    Ptx,
+    /// NAME.ll, the same kernels as LLVM IR
+    Llvm,
+    /// NAME.ir, stencilc's own form of them
+    Ir,
+    /// NAME.s, the kernels for this machine's CPU
+    Asm,
+}
+
+pub struct BuildSettings<'a> {
+    pub folder: &'a Path,
+    /// The GPU's compute capability: 90 for sm_90.
+    pub capability: u32,
+    pub emit: &'a [Emit],
+    pub strict_fp: bool,
+}
+
+/// Returns the files written. Nothing is written unless everything compiles.
+pub fn build(recipe: Recipe, checked: &Checked, settings: &BuildSettings) -> Result<Vec<PathBuf>> {
+    let &BuildSettings { folder, capability, emit, strict_fp } = settings;
+    let compiled = compile(checked, &Options { target: Target::Gpu, strict_fp })?;
+    let plan = compiled.plan();
+    let ptx = compiled.ptx(&(0..plan.kernels.len()).map(KernelId).collect_vec(), capability)?;
+    let [plan, ptx] = built::serialise(recipe, plan, &ptx, capability, strict_fp)
+        .map_err(|error| Diagnostic::bug("writing the plan", error))?;
+    let mut files = vec![("ptx", ptx), ("plan.json", plan)];
+    for form in emit.iter().unique() {
+        files.push(match form {
+            Emit::Ptx => continue,
+            Emit::Llvm => ("ll", compiled.llvm(capability)?),
+            Emit::Ir => ("ir", compiled.ir()),
+            Emit::Asm => {
+                let for_host = compile(checked, &Options { target: Target::Host, strict_fp })?;
+                ("s", for_host.host_assembly()?)
+            }
+        });
+    }
+
+    let name = Path::new(&checked.program.sources[0].name).file_stem().unwrap_or_default();
+    let unwritable = |path: &Path, error| {
+        Diagnostic::error(format!("cannot write `{}`: {error}", path.display()))
+    };
+    fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
+    let write = |(extension, text)| {
+        let path = folder.join(name).with_added_extension(extension);
+        fs::write(&path, text).map_err(|error| unwritable(&path, error))?;
+        Ok(path)
+    };
+    files.into_iter().map(write).collect()
+}

@@ -1,0 +1,107 @@
+//! Carries out a command line.
+//!
+//! Invariant: under a launcher everything is said once, and before any rank leaves.
+
+mod arguments;
+mod progress;
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use stencilc::{BuildSettings, Failure, Recipe, RunSettings};
+use stencilc_plan::Ranks;
+use stencilc_runtime::comm::{Outcome, World};
+use stencilc_runtime::device::DeviceChoice;
+use stencilc_runtime::execute::is_closed_output;
+
+use self::arguments::{Arguments, Build, Check, Command, Device, Run};
+use self::progress::Progress;
+
+const WRONG_USAGE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let launched = Instant::now();
+    let world = match World::start() {
+        Ok(world) => world,
+        Err(diagnostic) => {
+            report(&diagnostic.into());
+            return ExitCode::FAILURE;
+        }
+    };
+    let result = match Arguments::try_parse().map(|arguments| arguments.command) {
+        Err(answer) => return answer_usage(&answer, &world),
+        Ok(Command::Run(arguments)) => run(&arguments, &world, launched),
+        Ok(_) if world.rank() > 0 => Ok(()),
+        Ok(Command::Build(arguments)) => build(&arguments),
+        Ok(Command::Check(arguments)) => check(&arguments).map(drop),
+    };
+    let verdict = result.as_ref().map_err(|failure| failure.diagnostic.clone());
+    match (world.conclude(verdict), &result) {
+        (Outcome::Done(()), _) => return ExitCode::SUCCESS,
+        (Outcome::Report(cause), Err(failure)) if !is_closed_output(&cause) => report(failure),
+        _ => {}
+    }
+    // The launcher passes on the status of whichever rank ends first, so all give the same.
+    let wrong_usage = result.is_err_and(|failure| failure.wrong_usage);
+    if wrong_usage { WRONG_USAGE.into() } else { ExitCode::FAILURE }
+}
+
+pub fn report(failure: &Failure) {
+    // There is nowhere to say that standard error is closed.
+    let _ = writeln!(anstream::stderr(), "{}", failure.render(true));
+}
+
+/// Prints the help, the version, or what is wrong with the command line.
+fn answer_usage(answer: &clap::Error, world: &World) -> ExitCode {
+    if world.rank() == 0 {
+        let _ = answer.print();
+    }
+    world.conclude(Ok(()));
+    if answer.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS }
+}
+
+fn run(arguments: &Run, world: &World, launched: Instant) -> Result<(), Failure> {
+    let settings = RunSettings {
+        defines: &arguments.params.defines,
+        device: match arguments.device {
+            Device::Auto => DeviceChoice::Auto,
+            Device::Cpu => DeviceChoice::Cpu,
+            Device::Cuda => DeviceChoice::Cuda,
+        },
+        threads: arguments.threads.map(NonZeroUsize::get),
+        strict_fp: arguments.strict_fp,
+        validate: arguments.validate,
+        tolerance: arguments.tolerance,
+        resume: arguments.resume.as_deref(),
+        cuda_aware_mpi: !arguments.no_cuda_aware_mpi,
+        schedule: arguments.schedule.as_deref(),
+        tune: !arguments.no_tune,
+    };
+    let mut progress = Progress::new(world, arguments.quiet, launched);
+    stencilc::run(&arguments.program, settings, world, &mut io::stdout(), &mut |event| {
+        progress.show(&event);
+    })
+}
+
+fn build(arguments: &Build) -> Result<(), Failure> {
+    let (recipe, checked) = check(&arguments.program)?;
+    let settings = BuildSettings {
+        folder: &arguments.output,
+        capability: arguments.arch,
+        emit: &arguments.emit,
+        strict_fp: arguments.strict_fp,
+    };
+    let written = stencilc::build(recipe, &checked, &settings)
+        .map_err(|diagnostic| Failure::within(&checked.program.sources, diagnostic))?;
+    for file in written {
+        let _ = writeln!(io::stderr(), "wrote {}", file.display());
+    }
+    Ok(())
+}
+
+fn check(arguments: &Check) -> Result<(Recipe, stencilc_compiler::ir::Checked), Failure> {
+    Recipe::read(&arguments.file, &arguments.params.defines, arguments.ranks.get())
+}

@@ -1,0 +1,99 @@
+//! A program's text with all that it imports, and its params: enough to compile it anywhere.
+//!
+//! Invariant: built plans of every release embed this, so its serialised form only ever grows.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use stencilc_compiler::check::{Request, check};
+use stencilc_compiler::ir::Checked;
+use stencilc_plan::{Diagnostic, Source};
+
+use crate::Failure;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// The main file first.
+    sources: Vec<Source>,
+    imports: Vec<Import>,
+    /// Names and values, as `-D` takes them.
+    defines: Vec<(String, String)>,
+}
+
+/// Which of the sources an `import` names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Import {
+    importer: String,
+    path: String,
+    source: usize,
+}
+
+impl Recipe {
+    /// Reads and checks a file, with its imports.
+    pub fn read(
+        file: &Path,
+        defines: &[(String, String)],
+        ranks: usize,
+    ) -> Result<(Self, Checked), Failure> {
+        let main = read_source(file).map_err(Diagnostic::error)?;
+        Self::of_source(main, defines, ranks)
+    }
+
+    /// Checks a text. Its imports are files, relative to its name.
+    pub fn of_source(
+        main: Source,
+        defines: &[(String, String)],
+        ranks: usize,
+    ) -> Result<(Self, Checked), Failure> {
+        // A file has one name, the first, however many paths lead to it.
+        let mut known: HashMap<_, _> = fs::canonicalize(&main.name).into_iter().zip([0]).collect();
+        let mut recipe =
+            Self { sources: vec![main], imports: Vec::new(), defines: defines.to_vec() };
+        let checked = recipe.clone().check_with(ranks, &mut |importer, path| {
+            let file = Path::new(importer).parent().unwrap_or(Path::new("")).join(path);
+            let text = read_source(&file)?;
+            let identity = fs::canonicalize(&file).unwrap_or(file);
+            let source = *known.entry(identity).or_insert_with(|| {
+                recipe.sources.push(text);
+                recipe.sources.len() - 1
+            });
+            recipe.imports.push(Import { importer: importer.into(), path: path.into(), source });
+            Ok(recipe.sources[source].clone())
+        })?;
+        Ok((recipe, checked))
+    }
+
+    /// Checks the program again, without reading any file.
+    pub fn check(&self, ranks: usize) -> Result<Checked, Failure> {
+        self.check_with(ranks, &mut |importer, path| {
+            let import = self.imports.iter().find(|i| i.importer == importer && i.path == path);
+            let source = import.and_then(|import| self.sources.get(import.source));
+            source.cloned().ok_or_else(|| format!("the built plan does not hold `{path}`"))
+        })
+    }
+
+    fn check_with(
+        &self,
+        ranks: usize,
+        load: &mut dyn FnMut(&str, &str) -> Result<Source, String>,
+    ) -> Result<Checked, Failure> {
+        let main = self.sources.first().cloned();
+        let main = main.ok_or_else(|| Diagnostic::error("the built plan holds no source"))?;
+        check(&Request { main, defines: self.defines.clone(), ranks }, load).map_err(|rejection| {
+            Failure {
+                sources: rejection.sources,
+                diagnostic: rejection.diagnostic,
+                wrong_usage: rejection.bad_define,
+            }
+        })
+    }
+}
+
+fn read_source(file: &Path) -> Result<Source, String> {
+    let name = file.display().to_string();
+    let text =
+        fs::read_to_string(file).map_err(|error| format!("cannot read `{name}`: {error}"))?;
+    Ok(Source { name, text })
+}
