@@ -1,0 +1,168 @@
+//! Runs the `stencilc` binary.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+use std::sync::LazyLock;
+
+use crate::repository;
+
+/// Only a hang lasts this long.
+const SECONDS_ALLOWED: &str = "300";
+
+/// Keeps Open MPI on shared memory and loopback, also for root.
+const OPEN_MPI: [(&str, &str); 6] = [
+    ("HWLOC_COMPONENTS", "-gl"),
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+];
+
+/// `$STENCILC`, or else a fresh build: testing this package alone does not make one.
+static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(path) = std::env::var_os("STENCILC") {
+        return path.into();
+    }
+    let mut cargo = process::Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--bin", "stencilc", "--message-format=json"]);
+    let messages = standard_output(cargo.current_dir(repository("")));
+    let executable = |line| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        message["executable"].as_str().map(PathBuf::from)
+    };
+    messages.lines().find_map(executable).expect("cargo names the binary")
+});
+
+/// The library path that puts the simulator in the driver's place.
+static SIMULATOR: LazyLock<String> = LazyLock::new(|| {
+    let mut script = process::Command::new(repository("scripts/with-simulator"));
+    standard_output(script.args(["printenv", "LD_LIBRARY_PATH"])).trim_end().into()
+});
+
+static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().expect("a scratch folder");
+    std::fs::write(folder.path().join("empty.stn"), "run { }").expect("it can be written");
+    let exit = Command::new(["run", "empty.stn"]).folder(folder.path()).succeed();
+    !exit.stderr.contains("device: CPU")
+});
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    arguments: Vec<OsString>,
+    variables: Vec<(String, OsString)>,
+    ranks: usize,
+    folder: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Exit {
+    /// `None` after a signal.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Command {
+    pub fn new(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self { arguments: Vec::new(), variables: Vec::new(), ranks: 1, folder: None }
+            .args(arguments)
+    }
+
+    /// `stencilc run PROGRAM`.
+    pub fn run(program: impl AsRef<OsStr>) -> Self {
+        Self::new(["run".as_ref(), program.as_ref()])
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self
+    }
+
+    pub fn define(self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.args(["-D", &format!("{name}={value}")])
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    /// The working directory. By default it is a scratch folder, which is gone afterwards.
+    pub fn folder(self, folder: &Path) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// More than one run under Open MPI's launcher.
+    pub fn ranks(self, ranks: usize) -> Self {
+        Self { ranks, ..self }
+    }
+
+    pub fn on_cpu(self) -> Self {
+        self.args(["--device", "cpu"])
+    }
+
+    /// On a real driver if there is one, and else on the simulator.
+    pub fn on_gpu(self) -> Self {
+        if *HAS_DRIVER { self.args(["--device", "cuda"]) } else { self.on_simulator() }
+    }
+
+    pub fn on_simulator(self) -> Self {
+        self.with_simulator().args(["--device", "cuda"])
+    }
+
+    /// Puts the simulator in place, and leaves the choice of device open.
+    pub fn with_simulator(self) -> Self {
+        self.env("LD_LIBRARY_PATH", &*SIMULATOR)
+    }
+
+    pub fn exit(&self) -> Exit {
+        let scratch = tempfile::tempdir().expect("a scratch folder");
+        let mut command = process::Command::new("timeout");
+        command.arg(SECONDS_ALLOWED);
+        if self.ranks > 1 {
+            // Launchers that start side by side race for a shared session folder.
+            command.envs(OPEN_MPI).env("OMPI_MCA_orte_tmpdir_base", scratch.path());
+            command.args(["mpirun.openmpi", "--quiet", "--oversubscribe", "--bind-to", "none"]);
+            // After a failure the launcher would wait a second for ranks that have ended already.
+            command.args(["--mca", "odls_base_sigkill_timeout", "0"]);
+            command.args(["-n", &self.ranks.to_string()]);
+        }
+        command.arg(&*BINARY).args(&self.arguments).envs(self.variables.clone());
+        command.env("XDG_CACHE_HOME", scratch.path().join("cache")).stdin(Stdio::null());
+        command.current_dir(self.folder.as_deref().unwrap_or(scratch.path()));
+        let output = command.output().expect("the command starts");
+        let text = |bytes| String::from_utf8(bytes).expect("it prints UTF-8");
+        Exit {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    /// Panics unless the exit status is 0.
+    pub fn succeed(&self) -> Exit {
+        self.exit_with(0)
+    }
+
+    /// Panics unless the command ends with this status and one diagnostic, which it returns.
+    pub fn fail(&self, status: i32) -> String {
+        let stderr = self.exit_with(status).stderr;
+        let errors = stderr.lines().filter(|line| line.starts_with("error")).count();
+        assert_eq!(errors, 1, "{self:?} must report one error:\n{stderr}");
+        stderr
+    }
+
+    fn exit_with(&self, status: i32) -> Exit {
+        let exit = self.exit();
+        assert_eq!(exit.status, Some(status), "{self:?}:\n{}{}", exit.stdout, exit.stderr);
+        exit
+    }
+}
+
+fn standard_output(command: &mut process::Command) -> String {
+    let output = command.stderr(Stdio::inherit()).output().expect("the command starts");
+    assert!(output.status.success(), "{command:?} failed");
+    String::from_utf8(output.stdout).expect("it prints UTF-8")
+}

@@ -1,0 +1,8 @@
+//! The end-to-end tests. They share one binary, because linking takes longer than most of them.
+
+mod built;
+mod command_line;
+mod conformance;
+mod programs;
+mod validation;
+mod workloads;
