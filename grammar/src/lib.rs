@@ -1,14 +1,17 @@
 //! The syntax of .stn programs; internal to stencilc.
 //!
 //! `stn.pest` matches the text, `errors` explains a text that is no program, and `build` turns any other into the
-//! tree of [`syntax`]. None of them knows what a program means.
+//! tree of [`syntax`], while `format` lays it out anew. None of them knows what a program means.
 
 mod build;
 mod errors;
+mod format;
 pub mod syntax;
 
 use pest::Parser;
+use pest::iterators::Pairs;
 
+pub use format::format;
 pub use syntax::Span;
 
 /// Matching takes some hundred bytes of memory for each token.
@@ -39,6 +42,11 @@ impl SyntaxError {
 
 /// Parses one source file.
 pub fn parse(text: &str) -> Result<syntax::File, SyntaxError> {
+    build::file(match_text(text)?)
+}
+
+/// The pairs of a text, none of which is an error rule.
+fn match_text(text: &str) -> Result<Pairs<'_, Rule>, SyntaxError> {
     if text.len() > MAX_SOURCE_BYTES {
         return Err(SyntaxError::new(
             Span::default(),
@@ -53,7 +61,7 @@ pub fn parse(text: &str) -> Result<syntax::File, SyntaxError> {
     let pairs = Matcher::parse(Rule::file, text).map_err(|_| errors::too_deep(Span::default()))?;
     match errors::first(text, pairs.clone()) {
         Some(error) => Err(error),
-        None => build::file(pairs),
+        None => Ok(pairs),
     }
 }
 

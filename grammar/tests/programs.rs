@@ -1,23 +1,9 @@
 //! The project's programs parse, however they are saved, and no damage to them makes the parser panic.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+mod common;
 
+use common::programs;
 use stencilc_grammar::parse;
-
-fn programs() -> Vec<(PathBuf, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let folders = ["bench/programs", "tests/conformance", "examples"];
-    let programs: Vec<_> = folders
-        .into_iter()
-        .flat_map(|folder| fs::read_dir(root.join(folder)).unwrap())
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().is_some_and(|extension| extension == "stn"))
-        .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
-        .collect();
-    assert!(programs.len() >= 17);
-    programs
-}
 
 #[test]
 fn every_program_parses_with_a_byte_order_mark_crlf_and_tabs_too() {
