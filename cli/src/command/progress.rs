@@ -30,7 +30,7 @@ impl Progress {
             }
             _ if self.quiet => return,
             Event::Opened(device) if self.ranks == 1 => format!("device: {device}"),
-            Event::Opened(device) => format!("device: {device}, on each of {} ranks", self.ranks),
+            Event::Opened(device) => format!("device: {device}; rank 0 of {}", self.ranks),
             Event::Finished(statistics) => self.summary(statistics),
             Event::Validated(tolerance) => format!(
                 "validated: all fields and buffers match the reference interpreter's {}",

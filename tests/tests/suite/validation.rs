@@ -13,7 +13,7 @@ fn validating(text: &str) -> (Command, TempDir) {
 
 /// The simulator flips the top mantissa bit of the largest value that `plant` stores.
 fn corrupted(command: Command) -> Command {
-    command.on_simulator().env("STENCILC_SIM_CORRUPT", "plant")
+    command.on_simulator().env("STENCILC_SIM_CORRUPT", "plant_0")
 }
 
 const PLANTED: &str = "grid g [x: 4, y: 6]
