@@ -15,7 +15,7 @@ use crate::ir::{Instance, Offset, Op, add_offsets, along};
 use crate::lower::carried;
 use crate::lower::kernel::{Body, Effect, GpuNest, Parameter, Schedule, Source};
 
-const WARP: i64 = 32;
+pub const WARP: i64 = 32;
 const SHARED_MEMORY: u16 = 3;
 
 /// `tid`, `ctaid` or `nctaid`, as an `I32`.
@@ -35,17 +35,31 @@ pub fn emit<'c>(
     let index = if nest.narrow { Type::I32 } else { Type::I64 };
     let axis = schedule.order.last().copied().unwrap_or(0);
     let frame = Frame { axis, ..Frame::new(code, body, storages, words, index) };
+    let thread = code.resize(special_register(code, "tid"), index);
+    let cells: Vec<_> = (0..schedule.lanes as i32).map(|lane| along(axis, lane)).collect();
+    for_each_tile(&frame, schedule, nest.threads.iter().product(), |number, total| {
+        Loops { code, frame: &frame, schedule, nest, thread, cells: &cells, total }.tile(number)
+    });
+}
+
+/// Works on each of the block's tiles, by number, and writes a reduction's partial result.
+pub fn for_each_tile<'c>(
+    frame: &Frame<'_, 'c>,
+    schedule: &Schedule,
+    threads: i64,
+    work: impl FnOnce(Value<'c>, Option<&Accumulator<'c>>),
+) {
+    let code = frame.code;
+    let is_narrow = frame.bounds[0][0].get_type() == code.ty(Type::I32, 1);
+    let index = if is_narrow { Type::I32 } else { Type::I64 };
     let [thread, block, blocks] =
         ["tid", "ctaid", "nctaid"].map(|name| code.resize(special_register(code, name), index));
-    let cells = (0..schedule.lanes as i32).map(|lane| along(axis, lane)).collect();
-    let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, 1));
-    let loops = Loops { code, frame: &frame, schedule, nest, thread, cells, total };
-    let Some(total) = &loops.total else { return loops.tile(block) };
+    let Some(reducer) = frame.body.reducer() else { return work(block, None) };
 
-    let counts = schedule.order.iter().map(|&axis| loops.tiles_along(axis)[1]);
+    let total = Accumulator::new(code, reducer, 1);
+    let counts = schedule.order.iter().map(|&axis| tiles_along(frame, schedule, axis)[1]);
     let tiles = counts.fold(code.like(block, 1), |tiles, count| code.op(Mul, tiles, count));
-    code.advance(code.variable(block), tiles, blocks, |tile| loops.tile(tile));
-    let threads = nest.threads.iter().product();
+    code.advance(code.variable(block), tiles, blocks, |tile| work(tile, Some(&total)));
     let partial = total.finish(code, |op, value| across_block(code, op, value, threads));
     code.when(code.compare(EQ, thread, code.like(thread, 0)), || {
         let first = code.with(Mul, code.resize(block, Type::I64), PARTIAL_WORDS as i64);
@@ -60,6 +74,31 @@ pub fn emit<'c>(
     });
 }
 
+/// The box's first tile, and `Tiling::tiles_along`.
+fn tiles_along<'c>(frame: &Frame<'_, 'c>, schedule: &Schedule, axis: usize) -> [Value<'c>; 2] {
+    let (code, [lo, hi]) = (frame.code, frame.bounds[axis]);
+    let [first, last] =
+        [lo, code.with(Sub, hi, 1)].map(|cell| code.floor_divide(cell, schedule.tile[axis]));
+    [first, code.with(Add, code.op(Sub, last, first), 1)]
+}
+
+/// The first cell of the box's tile with this number.
+pub fn tile_start<'c>(
+    frame: &Frame<'_, 'c>,
+    schedule: &Schedule,
+    mut number: Value<'c>,
+) -> Vec<Value<'c>> {
+    let (code, mut start) = (frame.code, frame.corner());
+    for (depth, &axis) in schedule.order.iter().enumerate().rev() {
+        let [first, count] = tiles_along(frame, schedule, axis);
+        let tile =
+            code.op(Add, first, if depth == 0 { number } else { code.op(URem, number, count) });
+        start[axis] = code.with(Mul, tile, schedule.tile[axis]);
+        number = code.op(UDiv, number, count);
+    }
+    start
+}
+
 struct Loops<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
@@ -67,32 +106,22 @@ struct Loops<'a, 'c> {
     nest: &'a GpuNest,
     thread: Value<'c>,
     /// The offsets of the cells that a thread computes at once.
-    cells: Vec<Offset>,
-    total: Option<Accumulator<'c>>,
+    cells: &'a [Offset],
+    total: Option<&'a Accumulator<'c>>,
 }
 
 impl<'c> Loops<'_, 'c> {
-    /// The box's first tile, and `Tiling::tiles_along`.
-    fn tiles_along(&self, axis: usize) -> [Value<'c>; 2] {
-        let (code, [lo, hi]) = (self.code, self.frame.bounds[axis]);
-        let [first, last] = [lo, code.with(Sub, hi, 1)]
-            .map(|cell| code.floor_divide(cell, self.schedule.tile[axis]));
-        [first, code.with(Add, code.op(Sub, last, first), 1)]
-    }
-
-    fn tile(&self, mut number: Value<'c>) {
+    fn tile(&self, number: Value<'c>) {
         let (code, mut thread) = (self.code, self.thread);
-        let (mut position, mut active) = (self.frame.corner(), code.constant(true, 1));
+        let mut position = tile_start(self.frame, self.schedule, number);
+        let mut active = code.constant(true, 1);
         let mut march = None;
-        for (depth, &axis) in self.schedule.order.iter().enumerate().rev() {
+        for &axis in self.schedule.order.iter().rev() {
             let (size, threads) = (self.schedule.tile[axis], self.nest.threads[axis]);
-            let [first, count] = self.tiles_along(axis);
-            let tile =
-                code.op(Add, first, if depth == 0 { number } else { code.op(URem, number, count) });
             let within = code.with(Mul, code.with(URem, thread, threads), size / threads);
-            (number, thread) = (code.op(UDiv, number, count), code.with(UDiv, thread, threads));
+            thread = code.with(UDiv, thread, threads);
 
-            let start = code.op(Add, code.with(Mul, tile, size), within);
+            let start = code.op(Add, position[axis], within);
             let (end, [lo, hi]) = (code.with(Add, start, size / threads), self.frame.bounds[axis]);
             active = code.op(
                 And,
@@ -112,7 +141,7 @@ impl<'c> Loops<'_, 'c> {
 
     fn march(&self, mut position: Vec<Value<'c>>, axis: usize, range: [Value<'c>; 2]) {
         let (code, body) = (self.code, self.frame.body);
-        let kept = if self.nest.carry { carried(body, &self.cells, axis) } else { Vec::new() };
+        let kept = if self.nest.carry { carried(body, self.cells, axis) } else { Vec::new() };
         let ahead: Vec<_> =
             kept.iter().map(|&(id, at)| (id, add_offsets(at, along(axis, 1)))).collect();
         position[axis] = range[0];
@@ -135,60 +164,13 @@ impl<'c> Loops<'_, 'c> {
 
     /// Computes the thread's cells, and the values `ahead` for its next turn.
     fn turn(&self, cells: &mut Cells<'_, 'c>, ahead: &[Instance]) {
-        let (code, frame) = (self.code, self.frame);
-        let wanted = [&frame.body.roots(&self.cells), ahead].concat();
+        let frame = self.frame;
+        let wanted = [&frame.body.roots(self.cells), ahead].concat();
         self.load_wide(cells, &wanted);
         for &(id, at) in &wanted {
             cells.value(id, at);
         }
-        let masks: Vec<_> =
-            self.cells.iter().map(|&at| (self.cells.len() > 1).then(|| cells.inside(at))).collect();
-        let only_if = |mask: Option<Value<'c>>, work: &dyn Fn()| {
-            mask.map_or_else(work, |mask| code.when(mask, work))
-        };
-        let mut stores = Vec::new();
-        for &effect in &frame.body.effects {
-            if let Effect::Store { field, component, value } = effect {
-                let address = cells.address(field, component, [0; _]);
-                let values: Vec<_> = self.cells.iter().map(|&at| cells.value(value, at)).collect();
-                stores.push((address, frame.field(field).0.element, values));
-            }
-            for (&at, &mask) in self.cells.iter().zip(&masks) {
-                match (effect, &self.total) {
-                    (Effect::Check { failed, code }, _) => cells.check(failed, code, at, mask),
-                    (Effect::Reduce(_, term), Some(total)) => {
-                        total.add(code, cells.value(term, at), mask)
-                    }
-                    _ => {}
-                }
-            }
-        }
-        for (&at, &mask) in self.cells.iter().zip(&masks) {
-            for (value, ty, index) in cells.outputs(at) {
-                let address = code.element(frame.argument(Parameter::Output), ty, index);
-                only_if(mask, &|| code.store(address, value, ty.bytes(), false));
-            }
-        }
-
-        let wide = || {
-            for (address, ty, values) in &stores {
-                code.store(*address, code.vector(values), ty.bytes() * values.len(), false);
-            }
-        };
-        let one_by_one = || {
-            for (lane, &mask) in masks.iter().enumerate() {
-                only_if(mask, &|| {
-                    for (first, ty, values) in &stores {
-                        let address = code.element(*first, *ty, code.constant(lane as i64, 1));
-                        code.store(address, values[lane], ty.bytes(), false);
-                    }
-                });
-            }
-        };
-        match masks[0].zip(masks[masks.len() - 1]) {
-            Some((first, last)) => code.branch(code.op(And, first, last), wide, one_by_one),
-            None => wide(),
-        }
+        apply_effects(frame, cells, self.cells, self.total);
     }
 
     /// Loads at once each aligned run of which these values need more than one cell.
@@ -218,6 +200,78 @@ impl<'c> Loops<'_, 'c> {
     }
 }
 
+/// Carries out the effects for an aligned run of cells, of which at least one lies in the box.
+pub fn apply_effects<'c>(
+    frame: &Frame<'_, 'c>,
+    cells: &mut Cells<'_, 'c>,
+    offsets: &[Offset],
+    total: Option<&Accumulator<'c>>,
+) {
+    let code = frame.code;
+    let masks: Vec<_> =
+        offsets.iter().map(|&at| (offsets.len() > 1).then(|| cells.inside(at))).collect();
+    let only_if = |mask: Option<Value<'c>>, work: &dyn Fn()| {
+        mask.map_or_else(work, |mask| code.when(mask, work))
+    };
+    let mut stores = Vec::new();
+    for &effect in &frame.body.effects {
+        if let Effect::Store { field, component, value } = effect {
+            let address = cells.address(field, component, offsets[0]);
+            let values: Vec<_> = offsets.iter().map(|&at| cells.value(value, at)).collect();
+            stores.push((address, frame.field(field).0.element, values));
+        }
+        for (&at, &mask) in offsets.iter().zip(&masks) {
+            match (effect, total) {
+                (Effect::Check { failed, code }, _) => cells.check(failed, code, at, mask),
+                (Effect::Reduce(_, term), Some(total)) => {
+                    total.add(code, cells.value(term, at), mask)
+                }
+                _ => {}
+            }
+        }
+    }
+    for (&at, &mask) in offsets.iter().zip(&masks) {
+        for (value, ty, index) in cells.outputs(at) {
+            let address = code.element(frame.argument(Parameter::Output), ty, index);
+            only_if(mask, &|| code.store(address, value, ty.bytes(), false));
+        }
+    }
+
+    let wide = || {
+        for (address, ty, values) in &stores {
+            code.store(*address, code.vector(values), ty.bytes() * values.len(), false);
+        }
+    };
+    let one_by_one = || {
+        for (lane, &mask) in masks.iter().enumerate() {
+            only_if(mask, &|| {
+                for (first, ty, values) in &stores {
+                    let address = code.element(*first, *ty, code.constant(lane as i64, 1));
+                    code.store(address, values[lane], ty.bytes(), false);
+                }
+            });
+        }
+    };
+    match masks[0].zip(masks[masks.len() - 1]) {
+        Some((first, last)) => code.branch(code.op(And, first, last), wide, one_by_one),
+        None => wide(),
+    }
+}
+
+/// The address of so many bytes of the block's shared memory, aligned for any access.
+pub fn shared_memory<'c>(code: &Code<'_, 'c>, name: &str, bytes: i64) -> Value<'c> {
+    let ty = code.context.i8_type().array_type(bytes as u32);
+    let shared = code.module.add_global(ty, Some(AddressSpace::from(SHARED_MEMORY)), name);
+    shared.set_linkage(Linkage::Internal);
+    shared.set_initializer(&ty.get_undef());
+    shared.set_alignment(16);
+    shared.as_pointer_value().into()
+}
+
+pub fn barrier(code: &Code) {
+    code.intrinsic("llvm.nvvm.barrier0", &[], &[]);
+}
+
 /// Folds an `I64` over a block, whose threads must all come here, and gives each the result.
 fn across_block<'c>(
     code: &Code<'_, 'c>,
@@ -235,18 +289,13 @@ fn across_block<'c>(
         });
         value = code.fold(op, value, code.op(Or, low, code.with(Shl, high, 32)));
     }
-    let words = code.context.i64_type().array_type((threads / WARP) as u32);
-    let shared =
-        code.module.add_global(words, Some(AddressSpace::from(SHARED_MEMORY)), "warp_results");
-    shared.set_linkage(Linkage::Internal);
-    shared.set_initializer(&words.get_undef());
-    shared.set_alignment(8);
-    let slot = |warp| code.element(shared.as_pointer_value().into(), Type::I64, warp);
+    let shared = shared_memory(code, "warp_results", threads / WARP * 8);
+    let slot = |warp| code.element(shared, Type::I64, warp);
     let thread = special_register(code, "tid");
     code.when(code.compare(EQ, code.with(URem, thread, WARP), number(0)), || {
         code.store(slot(code.with(UDiv, thread, WARP)), value, 8, false);
     });
-    code.intrinsic("llvm.nvvm.barrier0", &[], &[]);
+    barrier(code);
     let results =
         (0..threads / WARP).map(|warp| code.load(slot(number(warp)), value.get_type(), 8, false));
     results.reduce(|a, b| code.fold(op, a, b)).unwrap_or(value)

@@ -11,6 +11,7 @@ mod host;
 mod maths;
 mod reduce;
 mod regions;
+mod stream;
 mod target;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -145,6 +146,9 @@ impl Emitter<'_> {
                 }
                 Nest::Gpu(nest) if on_gpu => {
                     gpu::emit(&code, &words, storages, body, schedule, nest)
+                }
+                Nest::Stream(nest) if on_gpu => {
+                    stream::emit(&code, &words, storages, body, schedule, nest)
                 }
                 _ => return Err(llvm_bug("the plan is for the other device")),
             },

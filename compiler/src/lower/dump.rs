@@ -87,6 +87,13 @@ fn write_schedule(text: &mut String, body: &Body, schedule: &Schedule) -> fmt::R
     write!(text, "  order {order:?}, lanes {lanes}, tile {:?}", &tile[..axes])?;
     match nest {
         Nest::Host(nest) => writeln!(text, ", jam {:?}, streaming {}", nest.jam, nest.streaming),
+        Nest::Stream(nest) => {
+            let (threads, overlap) = (&nest.threads[..axes], &nest.overlap[..axes]);
+            let (rows, march, prefetch) =
+                (nest.patch.rows, nest.flow.march_axis, nest.flow.prefetch);
+            write!(text, ", threads {threads:?}, stream {march}, rows {rows}")?;
+            writeln!(text, ", overlap {overlap:?}, prefetch {prefetch}, unroll {}", nest.unroll)
+        }
         Nest::Gpu(nest) => {
             writeln!(text, ", threads {:?}, march {:?}", &nest.threads[..axes], nest.march)
         }

@@ -2,6 +2,7 @@
 
 use stencilc_plan::{Combine, Point, Reducer, StorageId, Type};
 
+use super::stream::StreamNest;
 use crate::ir::{Graph, Instance, NodeId, Offset, Sweep};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -162,6 +163,7 @@ impl Schedule {
 pub enum Nest {
     Host(HostNest),
     Gpu(GpuNest),
+    Stream(StreamNest),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -12,6 +12,7 @@ mod narrow;
 mod passes;
 mod schedule;
 mod storage;
+pub mod stream;
 mod table;
 
 pub use dump::dump;

@@ -79,6 +79,7 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
     let threads = match &schedule.nest {
         Nest::Host(_) => 1,
         Nest::Gpu(nest) => nest.threads.iter().product::<i64>() as u32,
+        Nest::Stream(nest) => nest.threads.iter().product::<i64>() as u32,
     };
     let tiling = Tiling {
         axes: body.domain.extents.len(),

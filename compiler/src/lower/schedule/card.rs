@@ -6,6 +6,20 @@ use crate::ir::{Graph, Node, NodeId, Op};
 use crate::lower::kernel::Source;
 
 pub const MULTIPROCESSORS: i64 = 132;
+pub const WARP: i64 = 32;
+pub const SECTOR: i64 = 32;
+pub const STATIC_SHARED_BYTES: i64 = 48 << 10;
+pub const MOST_REGISTERS: usize = 255;
+/// The time that a multiprocessor idles while its only block gathers at a barrier.
+pub const BARRIER_INSTRUCTIONS: f64 = 40.0 * INSTRUCTIONS;
+/// What a multiprocessor holds. Each of its four schedulers has a quarter of the registers.
+const SCHEDULERS: i64 = 4;
+const REGISTERS: i64 = 64 << 10;
+const SHARED_BYTES: i64 = 192 << 10;
+const THREADS: i64 = 2048;
+const BLOCKS: i64 = 32;
+/// From a load to its use, when the memory is busy.
+const LATENCY_CYCLES: f64 = 900.0;
 const CYCLES_PER_SECOND: f64 = 1.7e9;
 /// What one multiprocessor gets through in a cycle: bytes, and instructions of single threads.
 const MEMORY_BYTES: f64 = 13.0;
@@ -22,6 +36,8 @@ pub struct Work {
     /// Bytes through the first-level cache, shared memory and shuffles, which share a path.
     pub local: f64,
     pub instructions: f64,
+    /// How often a multiprocessor waits for memory, with all its loads under way.
+    pub round_trips: f64,
 }
 
 impl Work {
@@ -32,10 +48,20 @@ impl Work {
             self.cache / CACHE_BYTES,
             self.local / LOCAL_BYTES,
             self.instructions / INSTRUCTIONS,
+            self.round_trips * LATENCY_CYCLES,
         ];
         let blended = cycles.iter().map(|cycles| cycles.powi(3)).sum::<f64>().cbrt();
         blended / CYCLES_PER_SECOND / MULTIPROCESSORS as f64
     }
+}
+
+/// How many blocks run at once on a multiprocessor, if any does.
+pub fn resident_blocks(threads: i64, registers: usize, shared_bytes: i64) -> Option<i64> {
+    let registers_of_warp = registers.next_multiple_of(8) as i64 * WARP;
+    let warps = REGISTERS / SCHEDULERS / registers_of_warp * SCHEDULERS;
+    let blocks = (warps * WARP).min(THREADS) / threads;
+    let blocks = blocks.min(SHARED_BYTES / shared_bytes.max(1)).min(BLOCKS);
+    (blocks > 0 && threads % WARP == 0 && shared_bytes <= STATIC_SHARED_BYTES).then_some(blocks)
 }
 
 /// The time that a node takes to compute, in single-precision additions.

@@ -66,14 +66,19 @@ impl Scheduler<'_> {
             };
         }
         let tile: Point = std::array::from_fn(|axis| threads[axis] * share[axis]);
-        let small = |count: i64| count < i64::from(i32::MAX) / 2;
-        let padded = order.iter().map(|&axis| self.extents[axis] + 2 * tile[axis]);
-        let narrow = self.fields().all(|field| small(field.len))
-            && self.body.domain.extents.iter().all(|&extent| small(extent))
-            && padded.into_iter().try_fold(1, i64::checked_mul).is_some_and(small);
+        let narrow = self.is_narrow(&order, &tile);
         let march = march.filter(|&axis| sweep.is_some() || share[axis] > 1);
         let carry = march.is_some() && can_carry(lanes);
         Schedule { order, lanes, tile, nest: Nest::Gpu(GpuNest { threads, march, carry, narrow }) }
+    }
+
+    /// Whether every index fits 32 bits, even in tiles that jut out of the grid.
+    pub(super) fn is_narrow(&self, order: &[usize], tile: &Point) -> bool {
+        let small = |count: i64| count < i64::from(i32::MAX) / 2;
+        let padded = order.iter().map(|&axis| self.extents[axis] + 2 * tile[axis]);
+        self.fields().all(|field| small(field.len))
+            && self.body.domain.extents.iter().all(|&extent| small(extent))
+            && padded.into_iter().try_fold(1, i64::checked_mul).is_some_and(small)
     }
 
     /// Fills a block from the innermost axis outward, leaving few threads idle.

@@ -4,6 +4,7 @@ mod card;
 mod gpu;
 mod host;
 mod shortlist;
+mod stream;
 
 pub use gpu::carried;
 pub use shortlist::Candidate;

@@ -10,6 +10,9 @@ use crate::lower::kernel::{Effect, Schedule, Source};
 /// The 32-bit words that the plain schedule may load for a cell whose intermediates it recomputes.
 const PLAIN_WORDS: usize = 128;
 
+/// How many streaming schedules make the shortlist.
+const STREAMS: usize = 4;
+
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub name: String,
@@ -21,8 +24,19 @@ pub struct Candidate {
 impl Scheduler<'_> {
     /// The best first. Empty for a deep body that no nest can take.
     pub fn gpu_shortlist(&self) -> Vec<Candidate> {
-        let candidates = self.plain_candidate().into_iter();
-        candidates.sorted_by(|a, b| a.cost.total_cmp(&b.cost)).collect()
+        let by_cost = |a: &Candidate, b: &Candidate| a.cost.total_cmp(&b.cost);
+        let streams = self.stream_candidates().into_iter().sorted_by(by_cost);
+        let streams = streams.unique_by(|candidate| candidate.name.clone()).take(STREAMS);
+        streams.chain(self.plain_candidate()).sorted_by(by_cost).collect()
+    }
+
+    /// What the effects store for one cell.
+    pub(super) fn stored_bytes(&self) -> f64 {
+        let bytes = self.body.effects.iter().map(|&effect| match effect {
+            Effect::Store { field, .. } => self.storage(field).element.bytes(),
+            _ => 0,
+        });
+        bytes.sum::<usize>() as f64
     }
 
     fn plain_candidate(&self) -> Option<Candidate> {
@@ -31,11 +45,7 @@ impl Scheduler<'_> {
             Source::Cell { field, .. } => self.storage(field).element.bytes() as f64,
             Source::Parameter(_) => 0.0,
         };
-        let stored = self.body.effects.iter().map(|&effect| match effect {
-            Effect::Store { field, component, .. } => bytes(Source::Cell { field, component }),
-            _ => 0.0,
-        });
-        let (stored, loads) = (stored.sum::<f64>(), self.loads(&instances).collect_vec());
+        let (stored, loads) = (self.stored_bytes(), self.loads(&instances).collect_vec());
         let schedule = self.for_gpu();
         let innermost = schedule.order.last().copied().unwrap_or(0);
         let streams = loads.iter().map(|&(source, _)| source).unique();
@@ -45,13 +55,16 @@ impl Scheduler<'_> {
         });
         let streamed = streams.map(bytes).sum::<f64>();
         let in_rows = rows.map(|&(source, _)| bytes(source)).sum::<f64>();
+        let unaligned = loads.iter().filter(|(_, at)| at[innermost] != 0);
+        let unaligned = unaligned.map(|&(source, _)| bytes(source)).sum::<f64>();
         let computed = instances.iter().map(|&(id, _)| card::instructions(graph, id)).sum::<f64>();
         let work = Work {
             memory: stored + streamed,
-            // A block finds most of its neighbouring rows in its own cache, but not all.
-            cache: stored + streamed + (in_rows - streamed) / 4.0,
+            // A block finds most of its neighbouring cells in its own cache, but not all.
+            cache: stored + streamed + (in_rows - streamed + unaligned) / 4.0,
             local: stored + 2.0 * loads.iter().map(|&(source, _)| bytes(source)).sum::<f64>(),
             instructions: computed + loads.len() as f64 + 20.0 / f64::from(schedule.lanes),
+            round_trips: 0.0,
         };
         Some(Candidate { name: "plain".into(), schedule, cost: work.seconds() })
     }

@@ -1,0 +1,181 @@
+//! The loops of the GPU's streaming nest, which `lower::stream` describes.
+//!
+//! Invariant: all threads of a block take every turn, so that none misses a shuffle or a barrier.
+//! Only loads and effects depend on where a thread is.
+
+mod exchange;
+
+use inkwell::IntPredicate::{SGE, SLT};
+use inkwell::values::InstructionOpcode::{Add, And, Mul, UDiv, URem};
+use itertools::Itertools;
+use stencilc_plan::{Storage, Type};
+
+use self::exchange::{SharedRows, shuffle};
+use super::cells::{Cells, Frame};
+use super::code::{Code, Value, Variable};
+use super::gpu::{apply_effects, for_each_tile, special_register, tile_start};
+use super::reduce::Accumulator;
+use crate::ir::{Instance, Offset, Op};
+use crate::lower::kernel::{Body, Schedule, Source};
+use crate::lower::stream::{Stage, Stages, Step, StreamNest, Turn, stored_range};
+
+pub fn emit<'c>(
+    code: &Code<'_, 'c>,
+    words: &[Value<'c>],
+    storages: &[Storage],
+    body: &Body,
+    schedule: &Schedule,
+    nest: &StreamNest,
+) {
+    let (stages, turn) = nest.unfold(body);
+    // Threads in the overlap lie outside the grid, where periodic coordinates must still wrap.
+    let reach = stages.footprint().into_iter().flatten().map(i32::abs).max().unwrap_or(0);
+    let mut body = body.clone();
+    body.domain.margin += i64::from(reach);
+
+    let index = if nest.narrow { Type::I32 } else { Type::I64 };
+    let axis = nest.flow.lane_axis;
+    let frame = Frame { axis, ..Frame::new(code, &body, storages, words, index) };
+    let shared = SharedRows::new(code, &body, nest, &turn);
+    let thread = code.resize(special_register(code, "tid"), index);
+    for_each_tile(&frame, schedule, nest.threads.iter().product(), |number, total| {
+        let (mut position, mut bounds) =
+            (tile_start(&frame, schedule, number), frame.bounds.clone());
+        let mut thread = thread;
+        for &axis in schedule.order.iter().rev() {
+            let (start, [lo, hi], threads) = (position[axis], bounds[axis], nest.threads[axis]);
+            let end = code.with(Add, start, schedule.tile[axis]);
+            bounds[axis] = [code.fold("smax", start, lo), code.fold("smin", end, hi)];
+            let cells = if axis == frame.axis { nest.patch.lanes } else { nest.patch.rows };
+            let within = code.with(Mul, code.with(URem, thread, threads), cells.into());
+            let first = if axis == nest.flow.march_axis { bounds[axis][0] } else { start };
+            position[axis] =
+                code.op(Add, code.with(Add, first, (-nest.overlap[axis]).into()), within);
+            thread = code.with(UDiv, thread, threads);
+        }
+        let (frame, stages, turn, shared) = (&frame, &stages, &turn, shared.as_ref());
+        Stream { code, frame, stages, turn, shared, total, bounds }.march(position, nest.unroll);
+    });
+}
+
+struct Stream<'a, 'c> {
+    code: &'a Code<'a, 'c>,
+    frame: &'a Frame<'a, 'c>,
+    stages: &'a Stages,
+    turn: &'a Turn,
+    shared: Option<&'a SharedRows<'a, 'c>>,
+    total: Option<&'a Accumulator<'c>>,
+    /// The cells that the block delivers: its tile's part of the box.
+    bounds: Vec<[Value<'c>; 2]>,
+}
+
+impl<'c> Stream<'_, 'c> {
+    /// Turns past the last plane, which fill up a round of the loop, load and deliver nothing.
+    fn march(&self, mut position: Vec<Value<'c>>, unroll: i32) {
+        let (code, axis) = (self.code, self.turn.flow.march_axis);
+        let zero = |&(id, _): &Instance| code.ty(self.frame.body.graph[id].ty, 1).const_zero();
+        let queues = self.turn.carried.iter().map(|value| code.variable(zero(value))).collect_vec();
+        let (plane, step) =
+            (code.variable(position[axis]), code.like(position[axis], unroll.into()));
+        code.advance(plane, self.bounds[axis][1], step, |plane| {
+            for ahead in 0..unroll {
+                position[axis] = code.with(Add, plane, ahead.into());
+                self.take_turn(&position, &queues);
+            }
+        });
+    }
+
+    fn take_turn(&self, position: &[Value<'c>], queues: &[Variable<'c>]) {
+        let (code, turn, mut cells) = (self.code, self.turn, self.frame.at(position));
+        cells.values.extend(turn.carried.iter().copied().zip(queues.iter().map(|&q| code.get(q))));
+        // The loads are under way while the block waits at the barrier.
+        let loads = turn.steps.iter().take_while(|step| matches!(step, Step::Load { .. })).count();
+        for &step in &turn.steps[..loads] {
+            self.take_step(&mut cells, position, step);
+        }
+        if let Some(shared) = self.shared {
+            shared.publish(|value| cells.values[&value]);
+        }
+        for &step in &turn.steps[loads..] {
+            self.take_step(&mut cells, position, step);
+        }
+        for (&queue, &value) in queues.iter().zip(&turn.carried) {
+            code.set(queue, cells.values[&turn.successor(value)]);
+        }
+    }
+
+    fn take_step(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>], step: Step) {
+        let (code, turn) = (self.code, self.turn);
+        match step {
+            Step::Load { stage, row } => self.load(cells, position, &self.stages.list[stage], row),
+            Step::Compute((id, at)) => {
+                cells.value(id, at);
+            }
+            Step::Shuffle { to, from, threads } => {
+                let ty = self.frame.body.graph[to.0].ty;
+                cells.values.insert(to, shuffle(code, cells.values[&from], ty, threads));
+            }
+            Step::Receive { first, slot, threads } => {
+                let shared = self.shared.expect("what is received was published");
+                cells.values.extend(turn.lanes(first).zip(shared.receive(slot, threads)));
+            }
+            Step::Deliver { row } => {
+                // Later rows and turns may use these values too, so no branch may hold them.
+                let offsets = turn.cells(row);
+                for (id, at) in self.frame.body.roots(&offsets) {
+                    cells.value(id, at);
+                }
+                let ranges = turn.flow.axes().map(|axis| (axis, self.bounds[axis]));
+                let delivers = self.touches(position, offsets[0], ranges);
+                code.when(delivers, || apply_effects(self.frame, cells, &offsets, self.total));
+            }
+        }
+    }
+
+    /// Loads a row of the patch if the block needs it and the field stores it. Else it is zero.
+    fn load(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>], stage: &Stage, row: i32) {
+        let (code, body, first) = (self.code, self.frame.body, self.turn.first_lane(stage, row));
+        let Op::Input(Source::Cell { field, component }) = body.graph[stage.node].op else {
+            unreachable!("a load is of a cell");
+        };
+        let (storage, _, written) = self.frame.field(field);
+        let ranges = storage.axis_order().into_iter().map(|axis| {
+            let stored = stored_range(storage, axis, body.domain.extents[axis]);
+            let end = |side: usize, tighter| {
+                let distance = stage.base[axis] + stage.need[side][axis];
+                let needed = code.with(Add, self.bounds[axis][side], distance.into());
+                code.fold(tighter, needed, code.like(needed, stored[side]))
+            };
+            (axis, [end(0, "smax"), end(1, "smin")])
+        });
+        let wanted = self.touches(position, first.1, ranges);
+        let has_rows = storage.axes[self.frame.axis].step() != 0;
+        let lanes = if has_rows { self.turn.patch.lanes as u32 } else { 1 };
+        let (ty, bytes) =
+            (code.ty(storage.element, lanes), storage.element.bytes() * lanes as usize);
+        let (address, run) =
+            (cells.address(field, component, first.1), code.variable(ty.const_zero()));
+        code.when(wanted, || code.set(run, code.load(address, ty, bytes, !written)));
+        let run = code.get(run);
+        cells.values.extend(self.turn.lanes(first).zip((0..).map(|lane| code.lane(run, lane))));
+    }
+
+    /// Whether any of the lanes from this offset on lies within the ranges along their axes.
+    fn touches(
+        &self,
+        position: &[Value<'c>],
+        at: Offset,
+        ranges: impl Iterator<Item = (usize, [Value<'c>; 2])>,
+    ) -> Value<'c> {
+        let code = self.code;
+        // The march comes last, so that the rest can leave the loop.
+        let ranges = ranges.sorted_by_key(|&(axis, _)| axis == self.turn.flow.march_axis);
+        ranges.fold(code.constant(true, 1), |touches, (axis, [lo, hi])| {
+            let width = if axis == self.frame.axis { self.turn.patch.lanes } else { 1 };
+            let [first, last] =
+                [0, width - 1].map(|lane| code.with(Add, position[axis], (at[axis] + lane).into()));
+            let within = code.op(And, code.compare(SGE, last, lo), code.compare(SLT, first, hi));
+            code.op(And, touches, within)
+        })
+    }
+}

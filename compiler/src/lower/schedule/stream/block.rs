@@ -1,0 +1,173 @@
+//! Fits a block of threads around a turn: its tile, its length of march, and its modelled cost.
+
+use itertools::Itertools;
+use stencilc_plan::{MAX_AXES, Point};
+
+use super::tally::Tally;
+use crate::lower::kernel::{Nest, Schedule};
+use crate::lower::schedule::card::{self, MULTIPROCESSORS, SECTOR, WARP, Work};
+use crate::lower::schedule::{Candidate, Scheduler};
+use crate::lower::stream::{Stage, Stages, StreamNest, Turn};
+
+/// A march is at least so many times as long as its warm-up, and so many planes.
+const WARM_UPS: i64 = 5;
+const SHORTEST_MARCH: i64 = 8;
+const LONGEST_MARCH: i64 = 1024;
+/// The terms that a thread may add up for one tile; see `Tiling::blocks`.
+const MOST_TERMS: i64 = 512;
+/// The shared memory with which a reduction ends.
+const REDUCTION_BYTES: i64 = 256;
+const MOST_UNROLLED_TURNS: i32 = 4;
+const MOST_UNROLLED_INSTRUCTIONS: f64 = 2400.0;
+/// The share of a tile's overlap that the neighbouring blocks have not left in the cache.
+const OVERLAP_MISSES: f64 = 0.3;
+
+pub struct Design<'a> {
+    pub scheduler: &'a Scheduler<'a>,
+    pub stages: &'a Stages,
+    pub turn: &'a Turn,
+    pub tally: Tally,
+}
+
+impl Design<'_> {
+    /// The schedule with so many threads along a row and in all, if it fits.
+    pub fn candidate(&self, row_threads: i64, all_threads: i64) -> Option<Candidate> {
+        let (flow, patch, scheduler) = (self.turn.flow, self.turn.patch, self.scheduler);
+        let (lanes, [lo, hi]) = (i64::from(patch.lanes), self.stages.footprint());
+        let (mut threads, mut tile) = ([1; MAX_AXES], [1; MAX_AXES]);
+        let mut overlap = lo.map(|distance| -distance);
+
+        // Stores fill whole sectors, and the overlap takes whole threads.
+        let axis = flow.lane_axis;
+        overlap[axis] = round_up(overlap[axis].into(), lanes) as i32;
+        let room = row_threads * lanes - i64::from(overlap[axis] + hi[axis]);
+        let unit = SECTOR / scheduler.element_bytes();
+        (threads[axis], tile[axis]) = (row_threads, self.even_share(axis, room, unit)?);
+        let mut name = format!("stream-{}", row_threads * lanes);
+        if let Some(axis) = flow.row_axis {
+            threads[axis] = all_threads / row_threads;
+            let rows = threads[axis] * i64::from(patch.rows);
+            tile[axis] = self.even_share(axis, rows - i64::from(hi[axis] - lo[axis]), 1)?;
+            name = format!("{name}x{rows}");
+        } else if all_threads != row_threads {
+            return None;
+        }
+
+        let reserved = if scheduler.body.reducer().is_some() { REDUCTION_BYTES } else { 0 };
+        let buffer = self.tally.published as i64 * all_threads;
+        let double_buffered = 2 * buffer + reserved <= card::STATIC_SHARED_BYTES;
+        let shared = buffer * if double_buffered { 2 } else { 1 } + reserved;
+        let resident = card::resident_blocks(all_threads, self.tally.registers, shared)?;
+        tile[flow.march_axis] = self.march(&tile, resident);
+
+        let (order, unroll) = (scheduler.order(), self.unroll());
+        let narrow = scheduler.is_narrow(&order, &tile);
+        let nest = StreamNest { flow, patch, threads, overlap, unroll, double_buffered, narrow };
+        let cost = self.work(&nest, &tile, resident).seconds();
+        let schedule = Schedule { order, lanes: lanes as u32, tile, nest: Nest::Stream(nest) };
+        Some(Candidate { name, schedule, cost })
+    }
+
+    /// The size, in whole units, of the fewest equal tiles that cover an axis and fit the room.
+    fn even_share(&self, axis: usize, room: i64, unit: i64) -> Option<i64> {
+        let (most, extent) = (room / unit * unit, self.scheduler.extents[axis]);
+        (most > 0).then(|| round_up(parts(extent, parts(extent, most)), unit))
+    }
+
+    fn warm_up(&self) -> i64 {
+        (-self.stages.footprint()[0][self.turn.flow.march_axis]).into()
+    }
+
+    /// Long marches waste less on warming up. Short ones fill the card's last wave of blocks better.
+    fn march(&self, cross_section: &Point, resident: i64) -> i64 {
+        let (extents, axis) = (self.scheduler.extents, self.turn.flow.march_axis);
+        let others = (0..MAX_AXES).filter(|&other| other != axis);
+        let columns = others.map(|a| parts(extents[a], cross_section[a]) as f64).product::<f64>();
+        let (extent, warm_up, patch) = (extents[axis], self.warm_up(), self.turn.patch);
+        let longest = match self.scheduler.body.reducer() {
+            Some(_) => MOST_TERMS / i64::from(patch.rows * patch.lanes),
+            None => LONGEST_MARCH,
+        };
+        let shortest = (WARM_UPS * warm_up).max(SHORTEST_MARCH).min(longest).min(extent);
+        let time = |&planes: &i64| {
+            let waves =
+                columns * parts(extent, planes) as f64 / (resident * MULTIPROCESSORS) as f64;
+            // Blocks drift apart, and cards differ, so waves are whole only in part.
+            ((planes + warm_up) as f64 * (waves.ceil() + waves + 0.5)) as i64
+        };
+        let lengths =
+            (shortest..=longest.min(extent)).map(|most| parts(extent, parts(extent, most)));
+        lengths.filter(|&planes| planes >= shortest).dedup().min_by_key(time).unwrap_or(shortest)
+    }
+
+    /// The turns through which the longest-lived value keeps its register.
+    fn lifetime(&self) -> i32 {
+        let axis = self.turn.flow.march_axis;
+        let age = |&value| Some(self.stages.holding(value)?.base[axis] - value.1[axis]);
+        self.turn.carried.iter().filter_map(age).max().unwrap_or(0) + 1
+    }
+
+    fn unroll(&self) -> i32 {
+        let affordable = (MOST_UNROLLED_INSTRUCTIONS / self.tally.instructions) as i32;
+        self.lifetime().min(MOST_UNROLLED_TURNS).min(affordable).max(1)
+    }
+
+    fn work(&self, nest: &StreamNest, tile: &Point, resident: i64) -> Work {
+        let (scheduler, tally, flow) = (self.scheduler, &self.tally, nest.flow);
+        let filled: [f64; MAX_AXES] = std::array::from_fn(|axis| {
+            scheduler.extents[axis] as f64 / parts(scheduler.extents[axis], tile[axis]) as f64
+        });
+        let turns_per_cell = (round_up(tile[flow.march_axis] + self.warm_up(), nest.unroll.into())
+            as f64)
+            / filled.iter().product::<f64>();
+        let threads = nest.threads.iter().product::<i64>();
+
+        let loads = scheduler.loaded(self.stages).collect_vec();
+        let bytes = |field| scheduler.storage(field).element.bytes() as f64;
+        let fetched = loads.iter().map(|&(stage, field, _)| {
+            bytes(field) * self.fetched(stage, &filled, SECTOR as f64 / bytes(field))
+        });
+        let (fetched, stored) = (fetched.sum::<f64>(), scheduler.stored_bytes());
+        let streams = loads.iter().unique_by(|(stage, ..)| stage.node);
+        let streamed = streams.map(|&(_, field, _)| bytes(field)).sum::<f64>();
+
+        let moves = if self.lifetime() > nest.unroll { tally.carried_registers } else { 0 };
+        let instructions = tally.instructions + moves as f64 / f64::from(nest.unroll);
+        let barriers = match tally.published {
+            0 => 0.0,
+            _ if nest.double_buffered => 1.0,
+            _ => 2.0,
+        };
+        let waiting = barriers * card::BARRIER_INSTRUCTIONS / resident as f64;
+        // Few warps leave gaps between instructions that depend on each other.
+        let gaps = 1.0 + 2.0 / (resident * threads / WARP) as f64;
+        let turns_in_flight = f64::from(flow.prefetch).max(0.7) * resident as f64;
+        Work {
+            memory: stored + streamed + (fetched - streamed) * OVERLAP_MISSES,
+            cache: stored + fetched,
+            local: stored + fetched + (tally.exchanged as i64 * threads) as f64 * turns_per_cell,
+            instructions: (instructions * threads as f64 * gaps + waiting) * turns_per_cell,
+            round_trips: turns_per_cell / turns_in_flight,
+        }
+    }
+
+    /// How many cells a stage loads for each cell of a tile, with rows widened to whole sectors.
+    fn fetched(&self, stage: &Stage, tile: &[f64; MAX_AXES], sector: f64) -> f64 {
+        let flow = self.turn.flow;
+        let share = |axis: usize| {
+            let unit = if axis == flow.lane_axis { sector } else { 1.0 };
+            let [lo, hi] = stage.need.map(|end| f64::from(end[axis]) / unit);
+            1.0 + (hi.ceil() - lo.floor()) * unit / tile[axis]
+        };
+        flow.axes().map(share).product()
+    }
+}
+
+/// Into how many parts of at most this size a positive count falls.
+fn parts(count: i64, size: i64) -> i64 {
+    (count + size - 1) / size
+}
+
+fn round_up(count: i64, unit: i64) -> i64 {
+    parts(count, unit) * unit
+}

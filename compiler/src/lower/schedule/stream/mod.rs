@@ -1,0 +1,103 @@
+//! The streaming schedules of a body: each shape of patch and block that fits a multiprocessor.
+
+mod block;
+mod tally;
+
+use itertools::{Itertools, iproduct};
+
+use self::block::Design;
+use self::tally::Tally;
+use super::card::MOST_REGISTERS;
+use super::{Candidate, Scheduler};
+use crate::ir::Op;
+use crate::lower::is_aligned;
+use crate::lower::kernel::{Effect, Source};
+use crate::lower::stream::{Flow, Keep, Patch, Stage, Stages, Turn};
+
+const WIDEST_ACCESS: i64 = 16;
+const BLOCK_THREADS: [i64; 6] = [32, 64, 128, 256, 384, 512];
+const ROW_THREADS: [i64; 3] = [32, 16, 8];
+/// A longer turn would not stay in the instruction cache.
+const MOST_INSTRUCTIONS: f64 = 6000.0;
+
+impl Scheduler<'_> {
+    pub(super) fn stream_candidates(&self) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for flow in self.flows() {
+            let Some(stages) = Stages::of(self.body, flow) else { continue };
+            if !self.shares_cells(&stages) || self.overlap_is_stored(&stages) {
+                continue;
+            }
+            for patch in self.patches(flow) {
+                let turn = Turn::of(self.body, &stages, patch);
+                let tally = Tally::of(self.body, &stages, &turn);
+                if tally.registers > MOST_REGISTERS || tally.instructions > MOST_INSTRUCTIONS {
+                    continue;
+                }
+                let design = Design { scheduler: self, stages: &stages, turn: &turn, tally };
+                let blocks = iproduct!(ROW_THREADS, BLOCK_THREADS);
+                candidates.extend(blocks.filter_map(|(row, all)| design.candidate(row, all)));
+            }
+        }
+        candidates
+    }
+
+    fn flows(&self) -> Vec<Flow> {
+        let (domain, order) = (&self.body.domain, self.order());
+        let wide = order.iter().copied().filter(|&axis| self.extents[axis] > 1).collect_vec();
+        let (march_axis, row_axis, lane_axis) = match wide[..] {
+            [.., march, row, lane] => (march, Some(row), lane),
+            [march, lane] => (march, None, lane),
+            _ => return Vec::new(),
+        };
+        let has_plain_rows = self.fields().all(|field| {
+            field.axes.iter().all(|map| map.tile == 1)
+                && field.axes[lane_axis].step() <= 1
+                && (field.components == 1 || field.component_stride > 1)
+        });
+        if domain.sweep.is_some() || domain.margin > 0 || !has_plain_rows {
+            return Vec::new();
+        }
+        let flow = |(keep, prefetch)| Flow { march_axis, row_axis, lane_axis, keep, prefetch };
+        iproduct!([Keep::Costly, Keep::All], 0..=2).map(flow).collect()
+    }
+
+    fn patches(&self, flow: Flow) -> Vec<Patch> {
+        let axis = flow.lane_axis;
+        let fits = |&lanes: &i32| {
+            i64::from(lanes) * self.element_bytes() <= WIDEST_ACCESS
+                && self
+                    .fields()
+                    .all(|f| f.axes[axis].step() == 0 || is_aligned(f, axis, lanes as _))
+        };
+        let rows = if flow.row_axis.is_some() { &[1, 2, 3, 4, 6][..] } else { &[1] };
+        let lanes = [4, 2, 1].into_iter().filter(fits).take(2);
+        iproduct!(lanes, rows).map(|(lanes, &rows)| Patch { rows, lanes }).collect()
+    }
+
+    /// The stages that are loads, with their fields and components.
+    fn loaded<'s>(&self, stages: &'s Stages) -> impl Iterator<Item = (&'s Stage, usize, usize)> {
+        stages.list.iter().filter_map(|stage| match self.body.graph[stage.node].op {
+            Op::Input(Source::Cell { field, component }) => Some((stage, field, component)),
+            _ => None,
+        })
+    }
+
+    /// Whether any cell is wanted in several places, or off its alignment. Else streams gain nothing.
+    fn shares_cells(&self, stages: &Stages) -> bool {
+        let lane = stages.flow.lane_axis;
+        stages.list.iter().any(|Stage { need: [lo, hi], .. }| lo != hi || lo[lane] != 0)
+    }
+
+    /// Whether a block would load cells that another one stores.
+    fn overlap_is_stored(&self, stages: &Stages) -> bool {
+        self.loaded(stages).any(|(stage, field, component)| {
+            let stores = |effect: &Effect| {
+                matches!(*effect, Effect::Store { field: f, component: c, .. }
+                    if (f, c) == (field, component))
+            };
+            let own_cells = stage.need == [stage.base.map(|distance| -distance); 2];
+            !own_cells && self.body.effects.iter().any(stores)
+        })
+    }
+}

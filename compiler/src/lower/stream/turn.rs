@@ -1,0 +1,143 @@
+//! One turn of a stream as straight-line steps, which the model counts and the emitter follows.
+//!
+//! Offsets count from the first cell of a thread's patch, in the plane that the turn delivers.
+//! Values that read no cell have no steps: they are computed where they are used.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::{Flow, Patch, Stage, Stages, moved};
+use crate::ir::{Instance, Offset, Op, add_offsets, along};
+use crate::lower::kernel::Body;
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    /// Loads one row of the patch for the stage at this position in the list.
+    Load {
+        stage: usize,
+        row: i32,
+    },
+    Compute(Instance),
+    /// Takes what the thread so many further along the lanes holds as `from`.
+    Shuffle {
+        to: Instance,
+        from: Instance,
+        threads: i32,
+    },
+    /// Takes the lanes from `first` on, which the thread so many further along the rows published.
+    Receive {
+        first: Instance,
+        slot: usize,
+        threads: i32,
+    },
+    /// Carries out the effects for one row of the patch.
+    Deliver {
+        row: i32,
+    },
+}
+
+pub struct Turn {
+    pub flow: Flow,
+    pub patch: Patch,
+    /// The values at hand when a turn begins. In the turn before, each lay one plane further on.
+    pub carried: IndexSet<Instance, FxBuildHasher>,
+    /// By slot, the first lanes of the carried rows that go to shared memory.
+    pub published: IndexSet<Instance, FxBuildHasher>,
+    /// Loads come first.
+    pub steps: Vec<Step>,
+}
+
+impl Turn {
+    pub fn of(body: &Body, stages: &Stages, patch: Patch) -> Self {
+        let (flow, carried, published) = (stages.flow, IndexSet::default(), IndexSet::default());
+        let turn = Self { flow, patch, carried, published, steps: Vec::new() };
+        let mut builder = Builder { body, stages, turn, known: FxHashSet::default() };
+        let is_load = |stage: &Stage| matches!(body.graph[stage.node].op, Op::Input(_));
+        for (stage, _) in stages.list.iter().enumerate().filter(|(_, stage)| is_load(stage)) {
+            builder.turn.steps.extend((0..patch.rows).map(|row| Step::Load { stage, row }));
+        }
+        for stage in stages.list.iter().filter(|stage| !is_load(stage)) {
+            for row in 0..patch.rows {
+                for (id, at) in builder.turn.lanes(builder.turn.first_lane(stage, row)) {
+                    let operands = body.graph[id].op.operands();
+                    builder.supply(operands.map(|id| body.graph.resolve(id, at)).collect());
+                    builder.turn.steps.push(Step::Compute((id, at)));
+                }
+            }
+        }
+        for row in 0..patch.rows {
+            for cell in builder.turn.cells(row) {
+                builder.supply(body.roots(&[cell]));
+            }
+            builder.turn.steps.push(Step::Deliver { row });
+        }
+        builder.turn
+    }
+
+    /// What a stage makes in each turn for the first cell of a row of the patch.
+    pub fn first_lane(&self, stage: &Stage, row: i32) -> Instance {
+        (stage.node, add_offsets(stage.base, self.flow.rows(row)))
+    }
+
+    pub fn lanes(&self, first: Instance) -> impl Iterator<Item = Instance> + use<> {
+        let axis = self.flow.lane_axis;
+        (0..self.patch.lanes).map(move |lane| moved(first, axis, lane))
+    }
+
+    /// The offsets of a row of the patch.
+    pub fn cells(&self, row: i32) -> Vec<Offset> {
+        let lane = |lane| along(self.flow.lane_axis, lane);
+        (0..self.patch.lanes).map(|at| add_offsets(self.flow.rows(row), lane(at))).collect()
+    }
+
+    /// What becomes the carried value in the next turn.
+    pub fn successor(&self, carried: Instance) -> Instance {
+        moved(carried, self.flow.march_axis, 1)
+    }
+}
+
+struct Builder<'a> {
+    body: &'a Body,
+    stages: &'a Stages,
+    turn: Turn,
+    known: FxHashSet<Instance>,
+}
+
+impl Builder<'_> {
+    /// Adds the steps that lead to these values from the stages.
+    fn supply(&mut self, values: Vec<Instance>) {
+        let (body, stages) = (self.body, self.stages);
+        let missing = body.graph.instances_until(&values, |value| {
+            let stage = stages.holding(value);
+            stage.inspect(|stage| self.fetch(stage, value));
+            stage.is_some() || !stages.reads_cells[value.0.index()] || !self.known.insert(value)
+        });
+        self.turn.steps.extend(missing.into_iter().map(Step::Compute));
+    }
+
+    /// Gets a stage's value from the thread that owns its cell. For a corner, that takes two hops.
+    fn fetch(&mut self, stage: &Stage, value: Instance) {
+        if self.known.contains(&value) {
+            return;
+        }
+        let (flow, Patch { rows, lanes }, (id, at)) = (self.turn.flow, self.turn.patch, value);
+        let sideways = at[flow.lane_axis].div_euclid(lanes);
+        let across = (flow.row_of(at) - flow.row_of(stage.base)).div_euclid(rows);
+        if sideways != 0 {
+            let from = moved(value, flow.lane_axis, -sideways * lanes);
+            self.fetch(stage, from);
+            self.turn.steps.push(Step::Shuffle { to: value, from, threads: sideways });
+        } else if across != 0 {
+            let first = moved(value, flow.lane_axis, -at[flow.lane_axis]);
+            let own = (id, add_offsets(first.1, flow.rows(-across * rows)));
+            self.turn.lanes(own).for_each(|lane| self.fetch(stage, lane));
+            let slot = self.turn.published.insert_full(own).0;
+            self.turn.steps.push(Step::Receive { first, slot, threads: across });
+            self.known.extend(self.turn.lanes(first));
+        } else {
+            let age = stage.base[flow.march_axis] - at[flow.march_axis];
+            self.turn.carried.extend((0..age).map(|planes| moved(value, flow.march_axis, planes)));
+        }
+        self.known.insert(value);
+    }
+}
