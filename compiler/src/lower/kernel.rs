@@ -163,7 +163,7 @@ impl Schedule {
 pub enum Nest {
     Host(HostNest),
     Gpu(GpuNest),
-    Stream(StreamNest),
+    Stream(Box<StreamNest>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 //! shared memory. A thread at the block's edge gets some other thread's value, and discards it.
 
 use inkwell::values::InstructionOpcode::{Add, BitCast, LShr, Mul, Or, Shl, URem, Xor, ZExt};
-use stencilc_plan::Type;
+use stencilc_plan::{Scalar, Type};
 
 use crate::emit::code::{Code, Value, Variable};
 use crate::emit::gpu::{WARP, barrier, shared_memory, special_register};
@@ -21,7 +21,7 @@ fn travelling(ty: Type) -> Type {
 pub fn shuffle<'c>(code: &Code<'_, 'c>, value: Value<'c>, ty: Type, threads: i32) -> Value<'c> {
     let (direction, limit) = if threads < 0 { ("up", 0) } else { ("down", WARP as i32 - 1) };
     let word = |word| {
-        let [members, distance, limit] = [-1, threads.abs(), limit].map(|n| code.constant(n, 1));
+        let [members, distance, limit] = [-1, threads.abs(), limit].map(|n| integer(code, n));
         let name = format!("llvm.nvvm.shfl.sync.{direction}.i32");
         code.intrinsic(&name, &[], &[members, word, distance, limit])
             .expect("a shuffle has a value")
@@ -68,7 +68,7 @@ impl<'a, 'c> SharedRows<'a, 'c> {
         (buffer_bytes > 0).then(|| {
             let bytes = buffer_bytes * if nest.double_buffered { 2 } else { 1 };
             let memory = shared_memory(code, "rows", bytes);
-            let buffer = code.variable(code.constant(0, 1));
+            let buffer = code.variable(integer(code, 0));
             Self { code, nest, turn, memory, slots, buffer_bytes, buffer }
         })
     }
@@ -110,4 +110,8 @@ impl<'a, 'c> SharedRows<'a, 'c> {
         let address = code.element(self.memory, Type::U8, moving);
         (code.element(address, Type::U8, code.constant(start, 1)), bytes.min(WIDEST_ACCESS))
     }
+}
+
+fn integer<'c>(code: &Code<'_, 'c>, value: i32) -> Value<'c> {
+    code.constant(Scalar::integer(Type::I32, value.into()), 1)
 }

@@ -5,7 +5,7 @@
 
 mod exchange;
 
-use inkwell::IntPredicate::{SGE, SLT};
+use inkwell::IntPredicate::{SGE, SLE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, Mul, UDiv, URem};
 use itertools::Itertools;
 use stencilc_plan::{Storage, Type};
@@ -17,7 +17,7 @@ use super::gpu::{apply_effects, for_each_tile, special_register, tile_start};
 use super::reduce::Accumulator;
 use crate::ir::{Instance, Offset, Op};
 use crate::lower::kernel::{Body, Schedule, Source};
-use crate::lower::stream::{Stage, Stages, Step, StreamNest, Turn, stored_range};
+use crate::lower::stream::{Interior, Stage, Stages, Step, StreamNest, Turn, stored_range};
 
 pub fn emit<'c>(
     code: &Code<'_, 'c>,
@@ -28,6 +28,7 @@ pub fn emit<'c>(
     nest: &StreamNest,
 ) {
     let (stages, turn) = nest.unfold(body);
+    let interior = Interior::of(body, &turn);
     // Threads in the overlap lie outside the grid, where periodic coordinates must still wrap.
     let reach = stages.footprint().into_iter().flatten().map(i32::abs).max().unwrap_or(0);
     let mut body = body.clone();
@@ -41,26 +42,28 @@ pub fn emit<'c>(
     for_each_tile(&frame, schedule, nest.threads.iter().product(), |number, total| {
         let (mut position, mut bounds) =
             (tile_start(&frame, schedule, number), frame.bounds.clone());
-        let mut thread = thread;
+        let (mut thread, mut corner) = (thread, position.clone());
         for &axis in schedule.order.iter().rev() {
             let (start, [lo, hi], threads) = (position[axis], bounds[axis], nest.threads[axis]);
             let end = code.with(Add, start, schedule.tile[axis]);
             bounds[axis] = [code.fold("smax", start, lo), code.fold("smin", end, hi)];
-            let cells = if axis == frame.axis { nest.patch.lanes } else { nest.patch.rows };
+            let cells = nest.cells_along(axis);
             let within = code.with(Mul, code.with(URem, thread, threads), cells.into());
             let first = if axis == nest.flow.march_axis { bounds[axis][0] } else { start };
-            position[axis] =
-                code.op(Add, code.with(Add, first, (-nest.overlap[axis]).into()), within);
+            corner[axis] = code.with(Add, first, (-nest.overlap[axis]).into());
+            position[axis] = code.op(Add, corner[axis], within);
             thread = code.with(UDiv, thread, threads);
         }
         let (frame, stages, turn, shared) = (&frame, &stages, &turn, shared.as_ref());
-        Stream { code, frame, stages, turn, shared, total, bounds }.march(position, nest.unroll);
+        let stream = Stream { code, frame, nest, stages, turn, shared, total, bounds };
+        stream.march(&position, &corner, &interior);
     });
 }
 
 struct Stream<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
+    nest: &'a StreamNest,
     stages: &'a Stages,
     turn: &'a Turn,
     shared: Option<&'a SharedRows<'a, 'c>>,
@@ -70,23 +73,62 @@ struct Stream<'a, 'c> {
 }
 
 impl<'c> Stream<'_, 'c> {
+    /// `position` is that of this thread's patch in the first turn, and `corner` the first thread's.
     /// Turns past the last plane, which fill up a round of the loop, load and deliver nothing.
-    fn march(&self, mut position: Vec<Value<'c>>, unroll: i32) {
+    fn march(&self, position: &[Value<'c>], corner: &[Value<'c>], interior: &Interior) {
         let (code, axis) = (self.code, self.turn.flow.march_axis);
         let zero = |&(id, _): &Instance| code.ty(self.frame.body.graph[id].ty, 1).const_zero();
         let queues = self.turn.carried.iter().map(|value| code.variable(zero(value))).collect_vec();
-        let (plane, step) =
-            (code.variable(position[axis]), code.like(position[axis], unroll.into()));
-        code.advance(plane, self.bounds[axis][1], step, |plane| {
-            for ahead in 0..unroll {
-                position[axis] = code.with(Add, plane, ahead.into());
-                self.take_turn(&position, &queues);
+        let plane = code.variable(position[axis]);
+        let in_plane = |position: &[Value<'c>]| {
+            let mut position = position.to_vec();
+            position[axis] = code.get(plane);
+            position
+        };
+        let round = |turns, known: &[(Instance, bool)]| {
+            for _ in 0..turns {
+                self.take_turn(&in_plane(position), &queues, known);
+                code.set(plane, code.with(Add, code.get(plane), 1));
             }
+        };
+        let unfinished = || code.compare(SLT, code.get(plane), self.bounds[axis][1]);
+        let unrolled = || round(self.nest.unroll, &interior.tests);
+        if interior.tests.is_empty() {
+            return code.repeat_while(unfinished, unrolled);
+        }
+        code.repeat_while(unfinished, || {
+            let inside = || self.round_lies_in(interior, &in_plane(corner));
+            code.repeat_while(|| code.op(And, unfinished(), inside()), unrolled);
+            code.when(unfinished(), || round(1, &[]));
         });
     }
 
-    fn take_turn(&self, position: &[Value<'c>], queues: &[Variable<'c>]) {
+    /// Whether all of the block's patches stay in the interior for a round from this corner on.
+    fn round_lies_in(&self, interior: &Interior, corner: &[Value<'c>]) -> Value<'c> {
+        let (code, nest) = (self.code, self.nest);
+        let ranges = (0..).zip(interior.range).filter_map(|(axis, range)| Some((axis, range?)));
+        ranges.fold(code.constant(true, 1), |inside, (axis, [lo, hi])| {
+            let span = match axis == nest.flow.march_axis {
+                true => i64::from(nest.unroll - 1),
+                false => (nest.threads[axis] - 1) * i64::from(nest.cells_along(axis)),
+            };
+            let origin = self.frame.origin[axis];
+            let first = code.op(Add, code.resize(corner[axis], Type::I64), origin);
+            let [above, below] = [(SGE, lo), (SLE, hi - span)]
+                .map(|(how, end)| code.compare(how, first, code.like(first, end)));
+            code.op(And, inside, code.op(And, above, below))
+        })
+    }
+
+    /// `known` are conditions that need no computing.
+    fn take_turn(
+        &self,
+        position: &[Value<'c>],
+        queues: &[Variable<'c>],
+        known: &[(Instance, bool)],
+    ) {
         let (code, turn, mut cells) = (self.code, self.turn, self.frame.at(position));
+        cells.values.extend(known.iter().map(|&(test, value)| (test, code.constant(value, 1))));
         cells.values.extend(turn.carried.iter().copied().zip(queues.iter().map(|&q| code.get(q))));
         // The loads are under way while the block waits at the barrier.
         let loads = turn.steps.iter().take_while(|step| matches!(step, Step::Load { .. })).count();

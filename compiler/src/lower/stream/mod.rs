@@ -12,9 +12,11 @@
 //! Blocks overlap, and begin some planes early, by as much as the stages reach. What is computed
 //! there from cells that nobody loaded is wrong, and is never used for a cell of the tile.
 
+mod interior;
 mod stages;
 mod turn;
 
+pub use interior::Interior;
 pub use stages::{Keep, Stage, Stages};
 use stencilc_plan::{Point, Storage};
 pub use turn::{Step, Turn};
@@ -73,6 +75,15 @@ pub struct Patch {
 }
 
 impl StreamNest {
+    /// The size of a patch.
+    pub fn cells_along(&self, axis: usize) -> i32 {
+        match axis {
+            _ if axis == self.flow.lane_axis => self.patch.lanes,
+            _ if Some(axis) == self.flow.row_axis => self.patch.rows,
+            _ => 1,
+        }
+    }
+
     /// The stages and the turn, which the scheduler has made before.
     pub fn unfold(&self, body: &Body) -> (Stages, Turn) {
         let stages = Stages::of(body, self.flow).expect("the scheduler found these stages");

@@ -45,12 +45,15 @@ pub struct Turn {
     pub published: IndexSet<Instance, FxBuildHasher>,
     /// Loads come first.
     pub steps: Vec<Step>,
+    /// The values that the steps use and that read no cell.
+    pub load_free: Vec<Instance>,
 }
 
 impl Turn {
     pub fn of(body: &Body, stages: &Stages, patch: Patch) -> Self {
         let (flow, carried, published) = (stages.flow, IndexSet::default(), IndexSet::default());
-        let turn = Self { flow, patch, carried, published, steps: Vec::new() };
+        let turn =
+            Self { flow, patch, carried, published, steps: Vec::new(), load_free: Vec::new() };
         let mut builder = Builder { body, stages, turn, known: FxHashSet::default() };
         let is_load = |stage: &Stage| matches!(body.graph[stage.node].op, Op::Input(_));
         for (stage, _) in stages.list.iter().enumerate().filter(|(_, stage)| is_load(stage)) {
@@ -108,9 +111,13 @@ impl Builder<'_> {
     fn supply(&mut self, values: Vec<Instance>) {
         let (body, stages) = (self.body, self.stages);
         let missing = body.graph.instances_until(&values, |value| {
+            if !stages.reads_cells[value.0.index()] {
+                self.turn.load_free.push(value);
+                return true;
+            }
             let stage = stages.holding(value);
             stage.inspect(|stage| self.fetch(stage, value));
-            stage.is_some() || !stages.reads_cells[value.0.index()] || !self.known.insert(value)
+            stage.is_some() || !self.known.insert(value)
         });
         self.turn.steps.extend(missing.into_iter().map(Step::Compute));
     }

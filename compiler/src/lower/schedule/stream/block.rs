@@ -17,7 +17,7 @@ const LONGEST_MARCH: i64 = 1024;
 const MOST_TERMS: i64 = 512;
 /// The shared memory with which a reduction ends.
 const REDUCTION_BYTES: i64 = 256;
-const MOST_UNROLLED_TURNS: i32 = 4;
+const MOST_UNROLLED_TURNS: i32 = 5;
 const MOST_UNROLLED_INSTRUCTIONS: f64 = 2400.0;
 /// The share of a tile's overlap that the neighbouring blocks have not left in the cache.
 const OVERLAP_MISSES: f64 = 0.3;
@@ -64,7 +64,8 @@ impl Design<'_> {
         let narrow = scheduler.is_narrow(&order, &tile);
         let nest = StreamNest { flow, patch, threads, overlap, unroll, double_buffered, narrow };
         let cost = self.work(&nest, &tile, resident).seconds();
-        let schedule = Schedule { order, lanes: lanes as u32, tile, nest: Nest::Stream(nest) };
+        let schedule =
+            Schedule { order, lanes: lanes as u32, tile, nest: Nest::Stream(nest.into()) };
         Some(Candidate { name, schedule, cost })
     }
 

@@ -1,4 +1,4 @@
-//! Counts what one thread does, and keeps, in one turn of a stream.
+//! Counts what one thread does, and keeps, in one turn of a stream through the interior.
 
 use std::array::from_fn;
 
@@ -8,7 +8,7 @@ use stencilc_plan::Reducer;
 use crate::ir::{Instance, Op};
 use crate::lower::kernel::{Body, Effect, Parameter};
 use crate::lower::schedule::card::{instructions, words};
-use crate::lower::stream::{Stages, Step, Turn};
+use crate::lower::stream::{Interior, Stages, Step, Turn};
 
 /// For counters, bounds, and what the assembler needs to overlap instructions.
 const SPARE_REGISTERS: usize = 24;
@@ -33,6 +33,7 @@ impl Tally {
     pub fn of(body: &Body, stages: &Stages, turn: &Turn) -> Self {
         let (graph, lanes) = (&body.graph, turn.patch.lanes as usize);
         let size = |(id, _): Instance| words(graph[id].ty);
+        let truth = Interior::of(body, turn).truth;
         let published = turn.published.iter().map(|&first| 4 * lanes * size(first)).sum();
         let mut tally = Self {
             instructions: LOOP_INSTRUCTIONS + turn.published.len() as f64,
@@ -43,7 +44,7 @@ impl Tally {
         };
         // Going backward, a value is live from its last use until the step that makes it.
         let mut live: FxHashSet<_> = turn.carried.iter().map(|&v| turn.successor(v)).collect();
-        let (mut held, mut load_free) = (tally.carried_registers, Vec::new());
+        let mut held = tally.carried_registers;
         for &step in turn.steps.iter().rev() {
             let (made, used): (Vec<_>, Vec<_>) = match step {
                 Step::Load { stage, row } => {
@@ -51,7 +52,10 @@ impl Tally {
                     (turn.lanes(turn.first_lane(&stages.list[stage], row)).collect(), Vec::new())
                 }
                 Step::Compute(value @ (id, at)) => {
-                    tally.instructions += instructions(graph, id);
+                    if !matches!(graph[id].op, Op::Select(test, ..) if truth[test.index()].is_some())
+                    {
+                        tally.instructions += instructions(graph, id);
+                    }
                     (vec![value], graph[id].op.operands().map(|id| graph.resolve(id, at)).collect())
                 }
                 Step::Shuffle { to, from, .. } => {
@@ -75,31 +79,31 @@ impl Tally {
             };
             held -= made.into_iter().filter(|value| live.remove(value)).map(size).sum::<usize>();
             for value in used {
-                if !stages.reads_cells[value.0.index()] {
-                    load_free.push(value);
-                } else if live.insert(value) {
+                if stages.reads_cells[value.0.index()] && live.insert(value) {
                     held += size(value);
                 }
             }
             tally.registers = tally.registers.max(held);
         }
-        tally.add_load_free(body, turn.flow.march_axis, load_free);
+        tally.add_load_free(body, turn, &truth);
         tally.registers += overhead(body, turn);
         tally
     }
 
     /// What reads no cell is computed once for all offsets that make no difference to it. What does
     /// not change along the march leaves the loop, and takes a register.
-    fn add_load_free(&mut self, body: &Body, march: usize, mut pending: Vec<Instance>) {
-        let graph = &body.graph;
+    fn add_load_free(&mut self, body: &Body, turn: &Turn, truth: &[Option<bool>]) {
+        let (graph, march, mut pending) =
+            (&body.graph, turn.flow.march_axis, turn.load_free.clone());
         let mut axes = Vec::<u8>::new();
-        for (_, node) in graph.nodes() {
+        for (id, node) in graph.nodes() {
             let own = match node.op {
                 Op::Coordinate(axis) | Op::Local(axis) => 1 << axis,
                 Op::Random(_) => u8::MAX,
                 _ => 0,
             };
-            axes.push(node.op.operands().fold(own, |mask, id| mask | axes[id.index()]));
+            let mask = node.op.operands().fold(own, |mask, id| mask | axes[id.index()]);
+            axes.push(if truth[id.index()].is_some() { 0 } else { mask });
         }
         let mut seen = FxHashSet::default();
         while let Some((id, at)) = pending.pop() {
