@@ -129,8 +129,8 @@ impl Command {
             command.args(["--mca", "odls_base_sigkill_timeout", "0"]);
             command.args(["-n", &self.ranks.to_string()]);
         }
-        command.arg(&*BINARY).args(&self.arguments).envs(self.variables.clone());
-        command.env("XDG_CACHE_HOME", scratch.path().join("cache")).stdin(Stdio::null());
+        command.arg(&*BINARY).args(&self.arguments).stdin(Stdio::null());
+        command.env("XDG_CACHE_HOME", scratch.path().join("cache")).envs(self.variables.clone());
         command.current_dir(self.folder.as_deref().unwrap_or(scratch.path()));
         let output = command.output().expect("the command starts");
         let text = |bytes| String::from_utf8(bytes).expect("it prints UTF-8");

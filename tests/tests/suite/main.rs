@@ -3,6 +3,8 @@
 mod built;
 mod command_line;
 mod conformance;
+mod gpu_launches;
 mod programs;
+mod tuning;
 mod validation;
 mod workloads;
