@@ -116,7 +116,7 @@ pub enum Queue {
     Urgent,
 }
 
-/// Each queue keeps its own order. New memory is zeroed on the main one.
+/// Each queue keeps its own order.
 pub trait Queues {
     /// Where later work goes.
     fn select(&mut self, queue: Queue);

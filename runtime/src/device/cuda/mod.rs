@@ -67,7 +67,7 @@ impl Cuda {
     fn partials(&mut self, bytes: usize) -> Result<(u64, u64)> {
         let (device, host) = match self.partials.take() {
             Some(room) if room.0.bytes >= bytes => room,
-            _ => (self.context.allocate(bytes)?, self.context.allocate_pinned(bytes)?),
+            _ => (self.allocate(bytes)?, self.context.allocate_pinned(bytes)?),
         };
         let addresses = (device.address, host.address);
         self.partials = Some((device, host));
@@ -93,7 +93,9 @@ impl Device for Cuda {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Memory> {
-        self.context.allocate(bytes)
+        let memory = self.context.allocate(bytes)?;
+        self.context.order(Queue::Main, self.queue)?;
+        Ok(memory)
     }
 
     fn allocate_staging(&mut self, bytes: usize) -> Result<Option<Memory>> {
