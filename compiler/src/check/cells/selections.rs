@@ -140,17 +140,19 @@ impl Checker<'_> {
             // An empty selection may lie anywhere, but nobody else should have to expect that.
             let mut span = self.span(bounds, axis)?;
             if !fixed || self.as_constant(first).is_some() {
-                for (bound, most) in span.iter_mut().zip([extent - i64::from(fixed), extent]) {
-                    let (least, most) =
-                        (self.constant(i64::from(fixed && most == extent))?, self.constant(most)?);
-                    *bound = self
-                        .binary(Binary::Max, *bound, least)
-                        .and_then(|it| self.binary(Binary::Min, it, most))?;
-                }
+                let width = i64::from(fixed);
+                span =
+                    [self.clamp(span[0], 0, extent - width)?, self.clamp(span[1], width, extent)?];
             }
             ranges.push(Range { lo: self.atom(span[0])?, hi: self.atom(span[1])?, fixed });
         }
         Ok(Selection { ranges, own: bounds.own })
+    }
+
+    fn clamp(&mut self, value: Value, least: i64, most: i64) -> Result<Value> {
+        let (least, most) = (self.constant(least)?, self.constant(most)?);
+        let raised = self.binary(Binary::Max, value, least)?;
+        self.binary(Binary::Min, raised, most)
     }
 
     /// `x = 3` or `x in 1..4`.

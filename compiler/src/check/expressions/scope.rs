@@ -28,8 +28,11 @@ pub struct Scope<'a> {
     frame: usize,
     block: usize,
     /// The value of a declaration for some arguments, and what it owes.
-    remembered: FxHashMap<(Site, Context, Vec<Value>), (Value, Option<Value>)>,
+    remembered: FxHashMap<Use, (Value, Option<Value>)>,
 }
+
+/// A declaration's name, where it is used, and its arguments.
+type Use = (Site, Context, Vec<Value>);
 
 /// All that a declaration's value depends on, besides its arguments.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

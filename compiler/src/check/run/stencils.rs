@@ -1,5 +1,7 @@
 //! Stencils and assignments to fields: each becomes one step.
 
+use std::collections::btree_map::Entry;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 use stencilc_grammar::syntax::{self, BinaryOperator, Block, Expr, ExprKind, StatementKind};
@@ -339,8 +341,8 @@ impl<'a> Checker<'a> {
                 .help("copy it to another field before the sweep, and shift that"));
             }
         }
-        if !self.learned.swept.contains_key(&(space.grid, swept)) {
-            self.learned.swept.insert((space.grid, swept), stencil);
+        if let Entry::Vacant(entry) = self.learned.swept.entry((space.grid, swept)) {
+            entry.insert(stencil);
             self.learned.outdates_pass |= self.declared.relies_on_blocks;
         }
         Ok(())
