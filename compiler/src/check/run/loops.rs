@@ -118,13 +118,13 @@ impl<'a> Checker<'a> {
 
     fn unroll(&mut self, turns: &[Value], clause: &'a ForClause, body: &'a Block) -> Result<()> {
         let site = self.site(clause.span);
+        let position = self.line_and_column(site);
         let (mut statements, breaks) = self.loop_body(|this| {
             for (index, &value) in turns.iter().enumerate() {
-                let flow =
-                    this.within(&format!("turn {index}@{}:{}/", site.file, site.start), |this| {
-                        this.define(&clause.variable, value)?;
-                        this.check_block(body)
-                    })?;
+                let flow = this.within(&format!("turn {index}@{position}/"), |this| {
+                    this.define(&clause.variable, value)?;
+                    this.check_block(body)
+                })?;
                 if flow == Flow::Breaks {
                     break;
                 }

@@ -10,7 +10,7 @@ mod statements;
 mod stencils;
 
 use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use stencilc_grammar::syntax::{DeclarationKind, File};
 use stencilc_plan::{Action, Diagnostic, Result, Site, Slot, Statement};
 
@@ -28,6 +28,8 @@ pub struct Run {
     computed: IndexMap<(Value, scalars::Pass), Value, FxBuildHasher>,
     /// The calls and the turns of unrolled loops that lead here.
     place: String,
+    /// By file, where its lines start.
+    line_starts: FxHashMap<u32, Vec<usize>>,
     /// The slots that later statements may read, with their keys in a checkpoint.
     live: Vec<(String, Slot)>,
     /// How many `break`s the innermost loop has so far, if there is a loop.
@@ -46,6 +48,7 @@ impl Default for Run {
             depth: 0,
             computed: IndexMap::default(),
             place: String::new(),
+            line_starts: FxHashMap::default(),
             live: Vec::new(),
             breaks: None,
             turns: 0,
@@ -126,7 +129,20 @@ impl<'a> Checker<'a> {
     /// A name for what stands at `site` here, made of the source text alone.
     fn key(&mut self, name: &str, site: Site) -> Result<String> {
         self.budget.spend(self.run.place.len() / 8)?;
-        Ok(format!("{}{name}@{}:{}", self.run.place, site.file, site.start))
+        let position = self.line_and_column(site);
+        Ok(format!("{}{name}@{position}", self.run.place))
+    }
+
+    /// File, line and byte in the line, which line endings and a byte order mark do not change.
+    fn line_and_column(&mut self, site: Site) -> String {
+        let text = &self.sources[site.file as usize].text;
+        let starts = self.run.line_starts.entry(site.file).or_insert_with(|| {
+            let mark = text.len() - text.trim_start_matches('\u{feff}').len();
+            std::iter::once(mark).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect()
+        });
+        let line = starts.partition_point(|&start| start <= site.start as usize).max(1);
+        let column = (site.start as usize).saturating_sub(starts[line - 1]) + 1;
+        format!("{}:{line}:{column}", site.file)
     }
 
     /// Undoes all that `check` adds to the program, unless `keep` accepts its result.

@@ -213,7 +213,8 @@ impl<'a> Checker<'a> {
         };
         self.refuse_generator(call)?;
         let site = self.run.site;
-        self.within(&format!("{}@{}:{}/", name.text, site.file, site.start), |this| {
+        let position = self.line_and_column(site);
+        self.within(&format!("{}@{position}/", name.text), |this| {
             let mut arguments = Vec::new();
             for (argument, parameter) in
                 this.positional(call, parameters.len())?.iter().zip(parameters)
