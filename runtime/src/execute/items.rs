@@ -56,20 +56,28 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub(super) fn outputs<'p>(&mut self, items: &'p [Labelled]) -> Result<Vec<Output<'p>>> {
-        let output = |Labelled { label, item }: &'p Labelled| {
-            let value = match item {
-                Item::Text(text) => Value::Text(self.render(text)?.text),
-                Item::TextSlot(slot) => Value::Text(self.context.texts[slot.0].text.clone()),
-                _ if has_own_cells(item) => {
-                    return Err(Diagnostic::error(format!("`{label}` differs from rank to rank"))
-                        .help("write the cells of the whole grid, or use `print each`"));
-                }
-                _ => Value::Data(Box::new(self.numbers(item)?)),
-            };
-            Ok(Output { label, value })
+    pub(super) fn outputs(&mut self, items: &[Labelled]) -> Result<Vec<Output>> {
+        let mut outputs = Vec::new();
+        for Labelled { label, item } in items {
+            self.add_output(label.clone(), item, &mut outputs)?;
+        }
+        Ok(outputs)
+    }
+
+    fn add_output(&mut self, label: String, item: &Item, outputs: &mut Vec<Output>) -> Result<()> {
+        let value = match item {
+            Item::Text(text) => Value::Text(self.render(text)?.text),
+            Item::TextSlot(slot) => Value::Text(self.context.texts[slot.0].text.clone()),
+            // A list with texts is no array, so its items stand alone.
+            Item::List(items) if has_text(item) => {
+                return items.iter().enumerate().try_for_each(|(index, item)| {
+                    self.add_output(format!("{label}[{index}]"), item, outputs)
+                });
+            }
+            _ => Value::Data(Box::new(self.numbers(item)?)),
         };
-        items.iter().map(output).collect()
+        outputs.push(Output { label, value });
+        Ok(())
     }
 
     fn numbers(&mut self, item: &Item) -> Result<Data> {
@@ -98,8 +106,7 @@ impl Executor<'_> {
             }
             Item::List(items) => self.stacked(items),
             Item::Text(_) | Item::TextSlot(_) => {
-                Err(Diagnostic::error("a list of texts cannot go into a file")
-                    .help("append the texts as items of their own"))
+                Err(Diagnostic::bug("the executor", "a text is no array"))
             }
         }
     }
@@ -125,11 +132,10 @@ impl Executor<'_> {
     }
 }
 
-fn has_own_cells(item: &Item) -> bool {
+fn has_text(item: &Item) -> bool {
     match item {
-        Item::Cells { selection, .. } => selection.own,
-        Item::List(items) => items.iter().any(has_own_cells),
-        _ => false,
+        Item::List(items) => items.iter().any(has_text),
+        _ => matches!(item, Item::Text(_) | Item::TextSlot(_)),
     }
 }
 

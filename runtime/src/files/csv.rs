@@ -7,7 +7,7 @@ use stencilc_plan::{Diagnostic, Result, Scalar};
 use super::{Context, Output, Value};
 
 pub struct Line<'a> {
-    outputs: &'a [Output<'a>],
+    outputs: &'a [Output],
     pub columns: usize,
     /// Rank 0's.
     pub bytes: Vec<u8>,
@@ -34,7 +34,7 @@ impl<'a> Line<'a> {
     pub fn heading(&self) -> Result<Vec<u8>> {
         let mut names = Vec::new();
         for output in self.outputs {
-            let label = inert(output.label);
+            let label = inert(&output.label);
             match &output.value {
                 Value::Data(data) if !data.shape().is_empty() => {
                     let indices = data.shape().into_iter().map(|extent| 0..extent);

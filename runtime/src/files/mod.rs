@@ -29,8 +29,8 @@ pub(crate) use data::{Data, Holder, Place};
 pub(crate) use npy::load;
 
 /// One labelled item of a `save` or `append`.
-pub(crate) struct Output<'a> {
-    pub label: &'a str,
+pub(crate) struct Output {
+    pub label: String,
     pub value: Value,
 }
 
@@ -96,7 +96,7 @@ impl Files {
     }
 }
 
-impl Output<'_> {
+impl Output {
     fn numbers(&self, format: &str) -> Result<&Data> {
         match &self.value {
             Value::Data(data) => Ok(data),

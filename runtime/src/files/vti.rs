@@ -20,11 +20,11 @@ struct Frame {
 }
 
 pub fn save(context: &mut Context, outputs: &[Output], path: &Path) -> Result<()> {
-    if let Some(label) = outputs.iter().map(|output| output.label).duplicates().next() {
+    if let Some(label) = outputs.iter().map(|output| &output.label).duplicates().next() {
         return Err(Diagnostic::error(format!("two items are called `{label}`"))
             .help("label them apart, as in `save before = u, after = v`"));
     }
-    let labelled = outputs.iter().map(|output| Ok((output.label, output.numbers("vti")?)));
+    let labelled = outputs.iter().map(|output| Ok((output.label.as_str(), output.numbers("vti")?)));
     let items: Vec<(&str, &Data)> = labelled.collect::<Result<_>>()?;
     // Beside cells, scalars and buffers describe the whole image. Alone, buffers are the image.
     let is_on_grid = |data: &Data| matches!(data.keeper, Keeper::Blocks(_));
