@@ -3,6 +3,7 @@
 mod built;
 mod command_line;
 mod conformance;
+mod fusion;
 mod gpu_launches;
 mod programs;
 mod tuning;

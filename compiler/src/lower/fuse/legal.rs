@@ -3,11 +3,14 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use stencilc_plan::{Array, FieldId, Rule, Selection, Slot, Space};
+use stencilc_plan::{Array, FieldId, Program, Rule, Selection, Slot, Space};
 
 use super::slots::{Slots, slot_of};
 use crate::ir::{Checked, Graph, Input, NodeId, Op, Stencil};
-use crate::lower::passes::Passes;
+use crate::lower::passes::{Passes, Read};
+
+/// In how many ways one read may meet the walls. Each is a select.
+const MOST_WALL_CASES: i64 = 256;
 
 /// The distinct operations that the roots use.
 pub fn operations(graph: &Graph<Input>, roots: impl IntoIterator<Item = NodeId>) -> Vec<Op<Input>> {
@@ -73,6 +76,16 @@ fn bounds(selection: &Selection) -> impl Iterator<Item = Slot> {
     selection.ranges.iter().flat_map(|range| [range.lo, range.hi]).filter_map(slot_of)
 }
 
+/// The length of the shift and the extent, for each axis along which a read may be mirrored.
+fn mirrored(program: &Program, read: &Read) -> impl Iterator<Item = (i64, i64)> {
+    let field = &program.fields[read.field.0];
+    field.space.axes().filter_map(move |axis| {
+        let shift = i64::from(read.offset[axis]);
+        field.boundary[axis][usize::from(shift > 0)].filter(|&rule| rule != Rule::Constant)?;
+        Some((shift.abs(), program.grids[field.space.grid.0].axes[axis].extent))
+    })
+}
+
 fn common_space(
     checked: &Checked,
     stencil: &Stencil,
@@ -85,15 +98,12 @@ fn common_space(
     let reads_memory = |op: &Op<Input>| {
         matches!(op, Op::Element(Input::Array(Array::Buffer(_) | Array::Storage(_)), _))
     };
+    let reads = || step.passes.iter().flat_map(|pass| &pass.reads);
     // One mirror image must be enough to bring a read back into the grid.
-    let mirrors_twice = step.passes.iter().flat_map(|pass| &pass.reads).any(|read| {
-        let field = &program.fields[read.field.0];
-        field.space.axes().any(|axis| {
-            let (shift, along) = (read.offset[axis], &program.grids[field.space.grid.0].axes[axis]);
-            field.boundary[axis][usize::from(shift > 0)].is_some_and(|rule| rule != Rule::Constant)
-                && i64::from(shift).abs() >= along.extent
-        })
-    });
+    let mirrors_twice =
+        reads().flat_map(|read| mirrored(program, read)).any(|(shift, extent)| shift >= extent);
+    let cases =
+        |read| mirrored(program, read).map(|(shift, _)| shift + 1).fold(1, i64::saturating_mul);
     let obstacles = [
         (stencil.sweep.is_some(), "is a sweep"),
         (
@@ -104,6 +114,7 @@ fn common_space(
         (operations.iter().any(reads_memory), "reads a buffer"),
         (checks_indices(operations), "computes an index that may be out of range"),
         (mirrors_twice, "reads further than the grid is wide"),
+        (reads().any(|read| cases(read) > MOST_WALL_CASES), "reads too far beyond a wall"),
     ];
     match obstacles.into_iter().find(|&(applies, _)| applies) {
         Some((_, reason)) => Err(reason),

@@ -28,8 +28,8 @@ use crate::ir::Checked;
 const DEPTHS: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
 /// Small grids gain little, and their programs should compile at once.
 const DEEPEST_ON_SMALL_GRIDS: u64 = 4;
-/// How many fused passes of one run become candidates.
-const DRAFTS: usize = 3;
+/// How many passes of several turns become candidates: the deepest, which are the best.
+const DEEP_DRAFTS: usize = 3;
 /// How much slower than the unfused steps a pass may be by the model, and still get a trial.
 const MODEL_ERROR: f64 = 1.2;
 /// The memory that a plan may take, against that of its plain steps: the greater of the two.
@@ -119,7 +119,9 @@ impl Search<'_> {
             }
         }
         run.obstacle = run.obstacle.take().or(obstacle);
-        Ok(drafts.split_off(drafts.len().saturating_sub(DRAFTS)))
+        let (mut kept, mut deep): (Vec<_>, Vec<_>) = drafts.into_iter().partition(|d| d.turns == 1);
+        kept.extend(deep.split_off(deep.len().saturating_sub(DEEP_DRAFTS)));
+        Ok(kept)
     }
 
     /// The seconds for a pass, or why there can be none.

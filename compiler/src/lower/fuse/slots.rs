@@ -2,6 +2,7 @@
 //!
 //! Invariant: a slot may be taken to differ when it does not, but never the other way round.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use stencilc_plan::{Action, Array, Atom, Compute, Program, Slot, Statement};
 
@@ -64,11 +65,12 @@ impl PerRank {
 pub fn changing(body: &[Statement], counter: Option<Slot>) -> Slots {
     let mut set = Vec::from_iter(counter);
     Statement::walk(body, 0, &mut |statement, _| set.extend(targets(&statement.action)));
+    let times_set = set.iter().counts();
     let mut changing = Slots::from_iter(set.iter().copied());
     for statement in body {
         if let Action::Set(slot, compute) = &statement.action
             && statement.action.is_scalar()
-            && set.iter().filter(|&other| other == slot).count() == 1
+            && times_set[slot] == 1
             && !operands(compute).into_iter().filter_map(slot_of).any(|s| changing.contains(&s))
         {
             changing.remove(slot);

@@ -1,0 +1,322 @@
+//! Fused and time-blocked passes on the simulator: the same bits as plain steps and as the
+//! interpreter, and no such pass where it would be wrong.
+
+use std::fs;
+
+use stencilc::Recipe;
+use stencilc_compiler::{Compiled, Options, Target, compile};
+use stencilc_plan::{Candidate, Fusion, Plan, Source};
+use stencilc_runtime::comm::World;
+use stencilc_runtime::device::{self, DeviceChoice};
+use stencilc_runtime::engine::{Engine, EngineOptions};
+use stencilc_runtime::execute::{self, execute};
+use stencilc_tests::{Backend, Command, Job};
+
+/// Values without symmetry, which hides mistakes at the walls.
+const SEED: &str = "let seed = random(7) + x / 8\n";
+
+fn compiled(text: &str, ranks: usize, target: Target) -> Compiled {
+    let source = Source { name: "test.stn".into(), text: text.into() };
+    let (_, checked) = Recipe::of_source(source, &[], ranks).expect("the program is valid");
+    compile(&checked, &Options { target, strict_fp: false }).expect("it compiles")
+}
+
+fn plan(text: &str, ranks: usize) -> Plan {
+    compiled(text, ranks, Target::Gpu).plan().clone()
+}
+
+fn names(fusion: &Fusion) -> Vec<&str> {
+    fusion.candidates.iter().map(|candidate| candidate.name.as_str()).collect()
+}
+
+struct Outcome {
+    output: String,
+    /// The name of each kernel that ran, with its launches, for each rank.
+    launches: Vec<(String, u64)>,
+}
+
+impl Outcome {
+    fn launches_of(&self, part_of_name: &str) -> u64 {
+        self.launches.iter().filter(|(name, _)| name.contains(part_of_name)).map(|(_, n)| n).sum()
+    }
+}
+
+fn simulate(text: &str, schedule: &str, ranks: usize, flags: &[&str]) -> Outcome {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("test.stn"), text).unwrap();
+    let counts = folder.path().join("counts.jsonl");
+    let command = Command::run("test.stn").folder(folder.path()).ranks(ranks).on_simulator();
+    let command = command.args(["--schedule", schedule]).args(flags);
+    let exit = command.env("STENCILC_SIM_STATS", &counts).succeed();
+    let launches = |line: &str| {
+        let entry: serde_json::Value = serde_json::from_str(line).unwrap();
+        (entry["kernel"].as_str().unwrap().to_owned(), entry["launches"].as_u64().unwrap())
+    };
+    let launches = fs::read_to_string(counts).unwrap().lines().map(launches).collect();
+    Outcome { output: exit.stdout, launches }
+}
+
+/// The program prints its fields. Without simplification one rank must print what the interpreter
+/// does; with it, `ranks` ranks must print what plain steps do. `kernel` shows that the pass ran.
+fn agrees(text: &str, schedule: &str, kernel: &str, ranks: usize) {
+    let text = format!("{SEED}{text}");
+    let strict = simulate(&text, schedule, 1, &["--strict-fp"]);
+    assert_eq!(strict.output, Job::text(&text).run(Backend::Interpreter).output, "{schedule}");
+    let simplified = simulate(&text, schedule, ranks, &[]);
+    let plain = Job::text(&text).run(Backend::Cpu { threads: 1 });
+    assert_eq!(simplified.output, plain.output, "{schedule} on {ranks} ranks");
+    assert!(strict.launches_of(kernel) > 0 && simplified.launches_of(kernel) > 0, "{schedule}");
+}
+
+const JACOBI: &str = r#"
+    grid g [x: 21, y: 37]
+    field u: f32 on g boundary(constant(0))
+    stencil step { u = 0.3*u[x-1] + 0.2*(u[x+1] + u[y-1]) + 0.1*u[y+1] }
+    run { u = seed; repeat 11 { step() }; print "{u}" }"#;
+
+#[test]
+fn every_candidate_gives_the_bits_of_the_plain_one() {
+    let text = format!("{SEED}{JACOBI}");
+    let (plan, plain) = (plan(&text, 1), simulate(&text, "plain", 1, &[]));
+    assert_eq!(plain.launches_of("step"), 11 + plain.launches_of("_copy"));
+    assert!(plan.fusions[0].candidates.iter().any(|candidate| candidate.turns == 4));
+    for candidate in plan.fusions[0].candidates.iter().skip(1) {
+        let forced = simulate(&text, &candidate.name, 1, &[]);
+        assert_eq!(forced.output, plain.output, "{}", candidate.name);
+        let (passes, left_over) = (11 / candidate.turns, 11 % candidate.turns);
+        assert_eq!(forced.launches_of("step"), passes + left_over, "{}", candidate.name);
+    }
+}
+
+#[test]
+fn constant_walls_in_three_dimensions() {
+    let text = r#"
+        grid g [x: 7, y: 6, z: 9]
+        field u: f64 on g boundary(constant(1), x.lo: constant(x*y - z), z: constant(x + 2*y + 3*z))
+        stencil step { u += 0.1 * (u[x-1] + u[y+1] + u[z-1] + u[x-1, z+1] - 4*u) }
+        run { u = seed; repeat 7 { step() }; print "{u}" }"#;
+    agrees(text, "time3", "time3", 4);
+}
+
+#[test]
+fn every_mirroring_rule_and_their_corners() {
+    let rules = [
+        ("x.lo: edge, x.hi: symmetric, y.lo: reflect, y.hi: antisymmetric(x)", 3),
+        ("x.lo: antisymmetric(y/2), x.hi: reflect, y.lo: symmetric, y.hi: constant(x - y)", 4),
+        ("x.lo: constant(x*y), x.hi: antisymmetric(1), y.lo: antisymmetric(x), y.hi: edge", 1),
+    ];
+    for (rules, ranks) in rules {
+        let text = format!(
+            r#"grid g [x: 7, y: 9]
+            field u: f64 on g boundary({rules})
+            stencil step {{ u = 0.4*u[x-2, y+1] + 0.3*(u*(y + 1))[x+1, y-1] / 9 }}
+            run {{ u = seed; repeat 5 {{ step() }}; print "{{u}}" }}"#
+        );
+        agrees(&text, "time2", "time2", ranks);
+    }
+}
+
+#[test]
+fn periodic_axes_components_and_bytes() {
+    let text = r#"
+        grid g [x: 5, y: 12] periodic(x)
+        field f: u8[2] on g boundary(y.lo: antisymmetric(100), y.hi: constant(x))
+        stencil step {
+          let turned = f[0, x+1, y-1]
+          f[0] = f[1, x-2] + u8(x) + u8(9 * random(3))
+          f[1] = turned + old(f[1, y+1])
+        }
+        run { f = [u8(50*seed), u8(y)]; repeat 7 { step() }; print "{f}" }"#;
+    agrees(text, "time3", "time3", 3);
+}
+
+#[test]
+fn selections_by_constants_and_run_scalars() {
+    let text = r#"
+        grid g [x: 12, y: 14]
+        field u: f64 on g
+        stencil step(row, rate) {
+          let mean = (u[x-1] + u[x+1] + u[y-1] + u[y+1]) / 4
+          u[x in 1..11, y in 1..13] = mean
+          u[x = row] += rate
+        }
+        run {
+          u = seed
+          for row in 3..5 { repeat 5 { step(row, row / 7); u[y = 0] = 1 } }
+          print "{u}"
+        }"#;
+    agrees(text, "time2", "time2", 4);
+}
+
+#[test]
+fn several_stencils_with_old_values_and_rotations() {
+    let text = r#"
+        grid g [x: 10, y: 13] periodic(y)
+        field u, prev, v: f32 on g boundary(constant(0))
+        field speed: f32 on g[x]
+        stencil advance { u = 2*u - prev + speed * (v[x+1] - v[y-1]); prev = old(u) }
+        stencil follow { v += 0.1 * (u[x-1] - u[y+1]) }
+        run {
+          u = seed; speed = 0.1 + x/50
+          repeat 7 { advance(); follow() }
+          print "{u} {prev} {v}"
+        }"#;
+    agrees(text, "time2", "time2", 3);
+    agrees(text, "fused", "fused", 4);
+}
+
+#[test]
+fn swaps_leave_rules_with_the_names_and_temporaries_end_up_right() {
+    let text = r#"
+        grid g [x: 9, y: 11]
+        field a: f64 on g boundary(edge)
+        field b, flux: f64 on g boundary(constant(2))
+        run {
+          a = seed
+          repeat 6 { flux = a[x+1] - a; b = a + 0.2*(flux - flux[x-1]); swap a, b }
+          print "{a} {b} {flux}"
+          repeat 7 { swap a, b; a = a[y-1] + b[y+1] / 3 }
+          print "{a} {b}"
+        }"#;
+    agrees(text, "time3", "time3", 3);
+}
+
+#[test]
+fn passes_end_at_outputs_and_at_a_break() {
+    let text = r#"
+        grid g [x: 9, y: 11]
+        field u: f64 on g boundary(constant(0))
+        run {
+          u = seed
+          var t = 0.0
+          for i in 0..100 {
+            u = (u[x-1] + u[y+1]) / 2 + 0.01
+            t += 0.5
+            if i % 5 == 4 { print "{i} {t} {sum(u)}" }
+            if t >= 6.5 { break }
+          }
+          print "{t} {u}"
+        }"#;
+    agrees(text, "time2", "time2", 3);
+    // Stretches of 5, 5 and 3 turns.
+    assert_eq!(simulate(&format!("{SEED}{text}"), "time2", 1, &[]).launches_of("time2"), 5);
+}
+
+#[test]
+fn a_reduction_shares_the_pass_of_the_step_before_it() {
+    let text = r#"
+        grid g [x: 18, y: 21]
+        field u, r, p: f64 on g boundary(constant(0))
+        region inner = [x in 1..17, y in 2..20]
+        stencil advance(alpha) { u += alpha*p; r -= alpha * (4*p - p[x-1] - p[y+1]) }
+        run {
+          r = seed; p = r
+          repeat 3 {
+            advance(0.1)
+            let next = sum(r**2 + p[x+1])
+            p[inner] = r + p[y-1] / next
+            print "{next} {max(abs(p)[inner])}"
+          }
+          print "{u} {r} {p}"
+        }"#;
+    agrees(text, "fused", "advance_reduce", 4);
+    let fused = simulate(&format!("{SEED}{text}"), "fused", 1, &[]);
+    assert_eq!((fused.launches_of("_reduce"), fused.launches_of("reduce")), (6, 6));
+}
+
+#[test]
+fn ranks_exchange_once_for_each_pass() {
+    let text = format!("{SEED}{}", JACOBI.replace("repeat 11", "repeat 12"));
+    let [plain, blocked] = ["plain", "time4"].map(|schedule| simulate(&text, schedule, 3, &[]));
+    assert_eq!(blocked.output, plain.output);
+    let unpacked = |outcome: &Outcome| outcome.launches_of("step_unpack");
+    assert_eq!((unpacked(&plain), unpacked(&blocked)), (3 * 12, 3 * 3));
+}
+
+#[test]
+fn a_pass_counts_the_updates_of_all_its_turns() {
+    let text = "grid g [x: 10]\nfield u: f64 on g\nrun { repeat 7 { u[x in 2..6] += 1 } }";
+    let compiled = compiled(text, 1, Target::Host);
+    let mut plan = compiled.plan().clone();
+    // This process has no GPU, so the CPU runs the GPU's fusion, with a pass of three plain turns.
+    let mut fusion = self::plan(text, 1).fusions.remove(0);
+    let plain = fusion.plain().unwrap().clone();
+    let steps = [plain.steps.as_slice(); 3].concat();
+    let thrice = Candidate { name: "time3".into(), turns: 3, steps, ..plain.clone() };
+    fusion.candidates = vec![thrice, plain];
+    plan.fusions = vec![fusion];
+
+    let world = World::in_process(1).remove(0);
+    let device = device::open(DeviceChoice::Cpu, Some(1), &world).unwrap();
+    let mut engine =
+        Engine::new(&plan, &compiled, device, &world, EngineOptions::default()).unwrap();
+    let output = &mut Vec::new();
+    let options =
+        execute::Options { output, resume: None, strict_fp: false, replay: None, record: false };
+    execute(&plan.program, &mut engine, &world, options).unwrap();
+    let statistics = engine.statistics();
+    assert_eq!(statistics.cell_updates, 7 * 4);
+    assert_eq!(statistics.schedules, [("assign_u".into(), "time3".into())]);
+}
+
+#[test]
+fn what_cannot_be_computed_twice_stays_one_turn_to_a_pass() {
+    let cases = [
+        ("u = u[x-1] + rank", "differ from rank to rank"),
+        ("u = u[x-1] + local(x)", "`local`"),
+        ("u = u[x-1] + table[y]", "buffer"),
+        ("u = u[x-1] + [1.0, 2.5][i64(u)]", "index"),
+        ("u = u[x-1] + manual", "manual halo"),
+        ("solve()", "sweep"),
+        ("u = u[x-1] + i", "changes from turn to turn"),
+        ("u[x = i] = u[y-1]", "changes from turn to turn"),
+        ("u = u[y+4]", "further than the grid"),
+        ("u = u[x-1]; print \"{i}\"", "other work"),
+        ("u = u[x-1]; let shifted = sum(u[x+1])", "other work"),
+    ];
+    for (body, reason) in cases {
+        let text = format!(
+            "grid g [x: 12, y: 4]
+            field u: f64 on g boundary(symmetric)
+            field manual: f64 on g manual_halo(1)
+            buffer table: f64[4]
+            stencil solve sweep y {{ u = u[y-1] + 1 }}
+            run {{ for i in 0..9 {{ {body} }} }}"
+        );
+        let plan = plan(&text, 2);
+        let [fusion] = plan.fusions.as_slice() else { panic!("`{body}` is one run") };
+        let is_fused = |name: &&str| name.starts_with("time") || name.starts_with("fused");
+        assert!(!names(fusion).iter().any(is_fused), "`{body}`: {:?}", names(fusion));
+        let obstacle = fusion.obstacle.as_deref().unwrap_or_default();
+        assert!(obstacle.contains(reason), "`{body}`: {obstacle}");
+    }
+}
+
+#[test]
+fn a_pass_that_would_need_much_more_memory_is_dropped() {
+    let text = |n: u32| {
+        format!(
+            "grid g [x: {n}, y: {n}]
+            field u, prev: f32 on g boundary(constant(0))
+            stencil step {{ u = u[x-1] + u[y+1] - prev; prev = old(u) }}
+            run {{ repeat 100 {{ step() }} }}"
+        )
+    };
+    let (small, large) = (plan(&text(40), 1), plan(&text(4000), 1));
+    assert!(small.fusions[0].candidates.iter().any(|candidate| candidate.turns > 1));
+    assert!(large.fusions[0].candidates.iter().all(|candidate| candidate.turns == 1));
+    assert!(large.fusions[0].obstacle.as_ref().is_some_and(|reason| reason.contains("memory")));
+    assert_eq!(large.spares.iter().sum::<usize>(), 0);
+}
+
+#[test]
+fn only_the_first_choice_is_compiled_beforehand() {
+    let text = format!("{SEED}{}", JACOBI.replace("21, y: 37", "4096, y: 4096"));
+    let plan = plan(&text.replace("repeat 11", "repeat 1200"), 1);
+    let candidates = &plan.fusions[0].candidates;
+    assert!(candidates[0].turns > 1, "{:?}", names(&plan.fusions[0]));
+    for (place, candidate) in candidates.iter().enumerate() {
+        let expected = candidate.launches(&plan).all(|at| plan.kernels[at.kernel.0].expected);
+        assert_eq!(expected, place == 0 || candidate.name == "plain", "{}", candidate.name);
+    }
+}
