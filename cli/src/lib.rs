@@ -13,7 +13,7 @@ mod validate;
 pub use self::{
     build::{BuildSettings, Emit, build},
     failure::Failure,
-    recipe::Recipe,
+    recipe::{Recipe, parse_program, read_source},
     run::{Event, RunSettings, run},
     validate::{Tolerance, validate},
 };

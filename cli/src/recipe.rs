@@ -7,11 +7,12 @@ use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use stencilc_compiler::check::{Request, check};
+use stencilc_compiler::check::{Load, Parsed, Rejection, Request, check, parse};
 use stencilc_compiler::ir::Checked;
 use stencilc_plan::{Diagnostic, Source};
 
 use crate::Failure;
+use crate::built::Built;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
@@ -47,11 +48,20 @@ impl Recipe {
         defines: &[(String, String)],
         ranks: usize,
     ) -> Result<(Self, Checked), Failure> {
+        Self::gather(main, defines, |recipe, load| recipe.check_with(ranks, load))
+    }
+
+    /// Notes the files that `work` imports.
+    fn gather<T>(
+        main: Source,
+        defines: &[(String, String)],
+        work: impl FnOnce(&Self, &mut Load<'_>) -> Result<T, Failure>,
+    ) -> Result<(Self, T), Failure> {
         // A file has one name, the first, however many paths lead to it.
         let mut known: HashMap<_, _> = fs::canonicalize(&main.name).into_iter().zip([0]).collect();
         let mut recipe =
             Self { sources: vec![main], imports: Vec::new(), defines: defines.to_vec() };
-        let checked = recipe.clone().check_with(ranks, &mut |importer, path| {
+        let result = work(&recipe.clone(), &mut |importer, path| {
             let file = Path::new(importer).parent().unwrap_or(Path::new("")).join(path);
             let text = read_source(&file)?;
             let identity = fs::canonicalize(&file).unwrap_or(file);
@@ -62,7 +72,7 @@ impl Recipe {
             recipe.imports.push(Import { importer: importer.into(), path: path.into(), source });
             Ok(recipe.sources[source].clone())
         })?;
-        Ok((recipe, checked))
+        Ok((recipe, result))
     }
 
     /// Checks the program again, without reading any file.
@@ -81,17 +91,26 @@ impl Recipe {
     ) -> Result<Checked, Failure> {
         let main = self.sources.first().cloned();
         let main = main.ok_or_else(|| Diagnostic::error("the built plan holds no source"))?;
-        check(&Request { main, defines: self.defines.clone(), ranks }, load).map_err(|rejection| {
-            Failure {
-                sources: rejection.sources,
-                diagnostic: rejection.diagnostic,
-                wrong_usage: rejection.bad_define,
-            }
-        })
+        check(&Request { main, defines: self.defines.clone(), ranks }, load).map_err(failure)
     }
 }
 
-fn read_source(file: &Path) -> Result<Source, String> {
+/// A file with its imports, unchecked; nothing for a built program.
+pub fn parse_program(file: &Path) -> Result<Option<Parsed>, Failure> {
+    if Built::is_at(file) {
+        return Ok(None);
+    }
+    let main = read_source(file).map_err(Diagnostic::error)?;
+    let (_, parsed) =
+        Recipe::gather(main.clone(), &[], |_, load| parse(&main, load).map_err(failure))?;
+    Ok(Some(parsed))
+}
+
+fn failure(Rejection { sources, diagnostic, bad_define }: Rejection) -> Failure {
+    Failure { sources, diagnostic, wrong_usage: bad_define }
+}
+
+pub fn read_source(file: &Path) -> Result<Source, String> {
     let name = file.display().to_string();
     let text =
         fs::read_to_string(file).map_err(|error| format!("cannot read `{name}`: {error}"))?;

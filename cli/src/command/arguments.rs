@@ -9,7 +9,7 @@ use stencilc::Emit;
 /// The compute capabilities up to 9.0 that kernels can be made for. Newer GPUs run that PTX too.
 const CAPABILITIES: [u32; 8] = [70, 72, 75, 80, 86, 87, 89, 90];
 const MOST_THREADS: u64 = 4096;
-const MOST_RANKS: u64 = i32::MAX as u64;
+pub const MOST_RANKS: u64 = i32::MAX as u64;
 
 #[derive(Parser)]
 #[command(name = "stencilc", version, about)]
@@ -26,11 +26,33 @@ pub enum Command {
     Build(Build),
     /// Report a program's errors without running it
     Check(Check),
+    /// Format programs in place
+    Fmt {
+        /// .stn files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Write nothing, and fail if a file would change
+        #[arg(long)]
+        check: bool,
+    },
+    /// Report on this machine's CPU, GPUs and MPI, with a fix for what is amiss
+    Doctor {
+        #[arg(long, hide = true)]
+        probe_mpi: bool,
+    },
+    /// Serve an editor on standard input and output
+    Lsp {
+        /// Editors pass this; there is no other way
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 pub struct Run {
-    /// A .stn file, or a folder that `build` wrote
+    /// A .stn file, or a folder that `build` wrote. `run FILE --help` lists its params
     #[arg(value_name = "FILE|DIR")]
     pub program: PathBuf,
     #[command(flatten)]

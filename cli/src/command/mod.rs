@@ -3,16 +3,23 @@
 //! Invariant: under a launcher everything is said once, and before any rank leaves.
 
 mod arguments;
+mod comments;
+mod doctor;
+mod format;
+mod lsp;
+mod params;
 mod progress;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 use stencilc::{BuildSettings, Failure, Recipe, RunSettings};
-use stencilc_plan::Ranks;
+use stencilc_plan::{Diagnostic, Ranks};
 use stencilc_runtime::comm::{Outcome, World};
 use stencilc_runtime::device::DeviceChoice;
 use stencilc_runtime::execute::is_closed_output;
@@ -32,11 +39,21 @@ pub fn main() -> ExitCode {
         }
     };
     let result = match Arguments::try_parse().map(|arguments| arguments.command) {
-        Err(answer) => return answer_usage(&answer, &world),
+        Err(answer) => match params::program_in(std::env::args_os()) {
+            Some(program) if answer.kind() == ErrorKind::DisplayHelp => {
+                help_with(&program, &answer, &world)
+            }
+            _ => return answer_usage(&answer, &world),
+        },
         Ok(Command::Run(arguments)) => run(&arguments, &world, launched),
         Ok(_) if world.rank() > 0 => Ok(()),
         Ok(Command::Build(arguments)) => build(&arguments),
         Ok(Command::Check(arguments)) => check(&arguments).map(drop),
+        Ok(Command::Fmt { files, check }) => format::format(&files, check),
+        Ok(Command::Doctor { probe_mpi: false }) => doctor::doctor(),
+        Ok(Command::Doctor { probe_mpi: true }) => show(doctor::probe_mpi()),
+        Ok(Command::Lsp { .. }) => lsp::serve(),
+        Ok(Command::Completions { shell }) => show(completions(shell)),
     };
     let verdict = result.as_ref().map_err(|failure| failure.diagnostic.clone());
     match (world.conclude(verdict), &result) {
@@ -61,6 +78,30 @@ fn answer_usage(answer: &clap::Error, world: &World) -> ExitCode {
     }
     world.conclude(Ok(()));
     if answer.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS }
+}
+
+/// Prints the help of `run`, and then the program's own.
+fn help_with(program: &Path, help: &clap::Error, world: &World) -> Result<(), Failure> {
+    if world.rank() > 0 {
+        return Ok(());
+    }
+    let _ = help.print();
+    show(params::help(program)?)
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "stencilc", &mut script);
+    script
+}
+
+fn show(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Diagnostic::error(format!("cannot write to standard output: {error}")).into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn run(arguments: &Run, world: &World, launched: Instant) -> Result<(), Failure> {

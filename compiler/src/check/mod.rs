@@ -2,7 +2,7 @@
 //!
 //! `expressions` turns syntax into pure [`value`]s, evaluating `declarations` as they are needed.
 //! `run` turns statements and the scalars in them into the control program, and `cells` turns
-//! per-cell values into the graph.
+//! per-cell values into the graph. `inspect` tells an editor what they saw.
 //!
 //! Invariant: whatever the language refuses is refused here, or guarded by a `Require` or an
 //! `InRange` if it depends on the run.
@@ -11,6 +11,7 @@ mod cells;
 mod declarations;
 mod demands;
 mod expressions;
+mod inspect;
 mod limits;
 mod run;
 mod sources;
@@ -21,7 +22,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use stencilc_grammar::{Span, syntax};
 use stencilc_plan::{Diagnostic, GridId, Program, Result, Site, Source};
 
+pub use self::inspect::Reference;
+pub use self::sources::{Parsed, parse};
 use crate::ir::Checked;
+
+/// The error of a file that may be a sound library.
+pub const NO_RUN_BLOCK: &str = "the program has no `run` block";
 
 pub struct Request {
     pub main: Source,
@@ -45,11 +51,7 @@ pub type Load<'a> = dyn FnMut(&str, &str) -> Result<Source, String> + 'a;
 
 /// Checks a program for a rank count. Deeply nested programs need a stack of 1 GB.
 pub fn check(request: &Request, load: &mut Load<'_>) -> Result<Checked, Rejection> {
-    let mut sources = vec![request.main.clone()];
-    let files = match sources::parse_all(&mut sources, load) {
-        Ok(files) => files,
-        Err(diagnostic) => return Err(Rejection { sources, diagnostic, bad_define: false }),
-    };
+    let Parsed { sources, files, .. } = parse(&request.main, load)?;
     let (mut learned, mut budget) = Default::default();
     loop {
         let mut checker = Checker::new(request, &sources, learned, budget);
@@ -89,6 +91,7 @@ struct Checker<'a> {
     run: run::Run,
     cells: cells::Lowered,
     program: Program,
+    watch: inspect::Watch,
 }
 
 impl<'a> Checker<'a> {
@@ -108,6 +111,7 @@ impl<'a> Checker<'a> {
             scope: Default::default(),
             run: Default::default(),
             cells: Default::default(),
+            watch: Default::default(),
             program: Program { ranks: request.ranks, ..Default::default() },
         }
     }
@@ -119,7 +123,7 @@ impl<'a> Checker<'a> {
         self.check_unused(files)?;
         self.program.grids = self.finish_grids()?;
         if !has_run {
-            return Err(Diagnostic::error("the program has no `run` block")
+            return Err(Diagnostic::error(NO_RUN_BLOCK)
                 .at(Site::default())
                 .help("say what to do in `run { ... }`"));
         }

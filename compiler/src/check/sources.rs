@@ -4,11 +4,27 @@ use stencilc_grammar::Span;
 use stencilc_grammar::syntax::{DeclarationKind, File};
 use stencilc_plan::{Diagnostic, Result, Site, Source};
 
-use super::{Load, limits};
+use super::{Load, Rejection, limits};
 
-/// Adds the imports to `sources`, which starts with the main file, and gives each one's tree.
-pub fn parse_all(sources: &mut Vec<Source>, load: &mut Load<'_>) -> Result<Vec<File>> {
-    let mut files = Vec::new();
+/// A program's files, the main one first, and each one's tree.
+pub struct Parsed {
+    pub sources: Vec<Source>,
+    pub files: Vec<File>,
+    /// Each import's path, with the file that it names.
+    pub(super) imports: Vec<(Site, u32)>,
+}
+
+pub fn parse(main: &Source, load: &mut Load<'_>) -> Result<Parsed, Rejection> {
+    let mut parsed = Parsed { sources: vec![main.clone()], files: Vec::new(), imports: Vec::new() };
+    match parse_all(&mut parsed, load) {
+        Ok(()) => Ok(parsed),
+        Err(diagnostic) => {
+            Err(Rejection { sources: parsed.sources, diagnostic, bad_define: false })
+        }
+    }
+}
+
+fn parse_all(Parsed { sources, files, imports }: &mut Parsed, load: &mut Load<'_>) -> Result<()> {
     while files.len() < sources.len() {
         let index = files.len();
         let file = stencilc_grammar::parse(&sources[index].text).map_err(|error| Diagnostic {
@@ -24,7 +40,9 @@ pub fn parse_all(sources: &mut Vec<Source>, load: &mut Load<'_>) -> Result<Vec<F
             };
             let source = load(&sources[index].name, path)
                 .map_err(|why| refuse(why).help("the path is relative to the importing file"))?;
-            if sources.iter().all(|known| known.name != source.name) {
+            let known = sources.iter().position(|known| known.name == source.name);
+            imports.push((site(index as u32, *path_span), known.unwrap_or(sources.len()) as u32));
+            if known.is_none() {
                 if sources.len() == limits::FILES {
                     return Err(refuse(format!("a program has at most {} files", limits::FILES)));
                 }
@@ -33,7 +51,7 @@ pub fn parse_all(sources: &mut Vec<Source>, load: &mut Load<'_>) -> Result<Vec<F
         }
         files.push(file);
     }
-    Ok(files)
+    Ok(())
 }
 
 pub fn site(file: u32, span: Span) -> Site {

@@ -7,6 +7,7 @@
 mod collective;
 mod gather;
 mod launcher;
+pub mod library;
 #[cfg(feature = "mpi")]
 mod mpi;
 #[cfg(test)]

@@ -4,7 +4,7 @@
 //! [`Queues`] loosens that order.
 
 mod cpu;
-mod cuda;
+pub mod cuda;
 mod node;
 pub(crate) mod skew;
 

@@ -15,6 +15,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use stencilc_grammar::syntax::{self, Binding, Clause, DeclarationKind, File, Name};
 use stencilc_plan::{BufferId, Diagnostic, ExchangeId, FieldId, GridId, Result, Site};
 
+pub use self::unused::Mentions;
 use super::demands::{At, nearest};
 use super::expressions::Context;
 use super::value::{AxisName, Value};
@@ -99,6 +100,10 @@ pub fn declarations(files: &[File]) -> impl Iterator<Item = (u32, &syntax::Decla
 impl<'a> Checker<'a> {
     pub fn global(&self, name: &str) -> Option<Global<'a>> {
         self.declared.globals.get(name).copied()
+    }
+
+    pub fn globals(&self) -> impl Iterator<Item = Global<'a>> {
+        self.declared.globals.values().copied()
     }
 
     pub fn global_names(&self) -> impl Iterator<Item = &'a str> {

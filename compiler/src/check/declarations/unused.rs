@@ -18,11 +18,13 @@ use crate::check::{Checker, limits, sources};
 
 /// The names in a declaration that it does not define itself.
 #[derive(Default)]
-struct Mentions<'a> {
+pub struct Mentions<'a> {
     /// Each with whether a constant condition could discard it.
-    free: Vec<(&'a Name, bool)>,
-    /// How many definitions of each name are in force, and their order.
-    bound: FxHashMap<&'a str, usize>,
+    pub free: Vec<(&'a Name, bool)>,
+    /// The other names, each with its definition.
+    pub locals: Vec<(&'a Name, &'a Name)>,
+    /// The definitions of each name that are in force, and their order.
+    bound: FxHashMap<&'a str, Vec<&'a Name>>,
     order: Vec<&'a str>,
     /// Every name that is defined somewhere in it.
     own: Vec<&'a str>,
@@ -74,7 +76,7 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn try_out(&mut self, global: Global<'a>) -> Result<()> {
+    pub fn try_out(&mut self, global: Global<'a>) -> Result<()> {
         match global.meaning {
             Meaning::Let(binding) => {
                 self.remember(global, &[], Vec::new(), |this| this.eval(&binding.value)).map(drop)
@@ -98,7 +100,7 @@ impl<'a> Checker<'a> {
 
 impl<'a> Mentions<'a> {
     /// Gives the name of a declaration that is evaluated where it is used.
-    fn declaration(&mut self, kind: &'a DeclarationKind) -> Option<&'a Name> {
+    pub fn declaration(&mut self, kind: &'a DeclarationKind) -> Option<&'a Name> {
         match kind {
             DeclarationKind::Param(binding)
             | DeclarationKind::Const(binding)
@@ -139,14 +141,16 @@ impl<'a> Mentions<'a> {
     }
 
     fn bind(&mut self, name: &'a Name) {
-        *self.bound.entry(&name.text).or_default() += 1;
+        self.bound.entry(&name.text).or_default().push(name);
+        self.locals.push((name, name));
         self.order.push(&name.text);
         self.own.push(&name.text);
     }
 
-    fn name(&mut self, name: &'a Name) {
-        if self.bound.get(name.text.as_str()).is_none_or(|&count| count == 0) {
-            self.free.push((name, self.in_branch));
+    pub fn name(&mut self, name: &'a Name) {
+        match self.bound.get(name.text.as_str()).and_then(|definitions| definitions.last()) {
+            Some(definition) => self.locals.push((name, definition)),
+            None => self.free.push((name, self.in_branch)),
         }
     }
 
@@ -155,7 +159,7 @@ impl<'a> Mentions<'a> {
         self.in_branch |= is_branch;
         walk(self);
         for name in self.order.drain(outer.0..) {
-            *self.bound.entry(name).or_default() -= 1;
+            self.bound.entry(name).or_default().pop();
         }
         self.in_branch = outer.1;
     }
@@ -248,7 +252,7 @@ impl<'a> Mentions<'a> {
         }
     }
 
-    fn expr(&mut self, expr: &'a Expr) {
+    pub fn expr(&mut self, expr: &'a Expr) {
         match &expr.kind {
             ExprKind::Integer(_) | ExprKind::Real(_) | ExprKind::Truth(_) => {}
             ExprKind::String(parts) => {

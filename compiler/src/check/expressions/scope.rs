@@ -71,6 +71,7 @@ impl<'a> Checker<'a> {
                 .label(self.scope.locals[earlier].site, "it is first defined here")
                 .help("choose another name; in `run`, a `var` can be given a new value"));
         }
+        self.watch.see(site, value);
         self.scope.innermost.insert(&name.text, index);
         self.scope.locals.push(Local { name: &name.text, value, site, variable: None, hides });
         Ok(&mut self.scope.locals[index])
@@ -161,6 +162,7 @@ impl<'a> Checker<'a> {
                 known
             }
         };
+        self.watch.see(global.site, value);
         owed.map_or(Ok(()), |owed| self.owe(owed))?;
         Ok(value)
     }

@@ -47,6 +47,9 @@ impl<'a> Checker<'a> {
             let context = Context { in_stencil: true, wall: None };
             this.in_context(context, |this| this.stencil_block(&stencil.body, &mut step))
         })?;
+        for line in &step.written {
+            self.watch.see_assignment(global.site, line.field, line.value);
+        }
         self.finish_step(step, stencil.name.text.clone(), global.site)
     }
 

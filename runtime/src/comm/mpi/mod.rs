@@ -58,6 +58,15 @@ pub(super) fn library_name() -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+pub(super) fn is_cuda_aware() -> bool {
+    if mpi::is_initialized() {
+        return Mpi::default().accepts_device_memory();
+    }
+    let is_aware = start().accepts_device_memory();
+    end();
+    is_aware
+}
+
 impl Mpi {
     /// # Safety
     /// The message's memory outlives the ticket.

@@ -34,8 +34,21 @@ pub(super) fn check(call: &str, result: CUresult) -> Result<()> {
     Err(Diagnostic::error(format!("the CUDA driver failed in {call}: {text} (error {code})")))
 }
 
+/// The newest CUDA that the driver serves, such as 12040 for 12.4; nothing without a driver.
+pub fn driver_version() -> Result<Option<i32>> {
+    let mut version = 0;
+    // SAFETY: the library is called only if it is there, and the result goes to a live integer.
+    unsafe {
+        if !sys::is_culib_present() {
+            return Ok(None);
+        }
+        call!(cuDriverGetVersion(&mut version))?;
+    }
+    Ok(Some(version))
+}
+
 /// How many GPUs there are, which is at least one.
-pub(in crate::device) fn count() -> Result<usize> {
+pub fn count() -> Result<usize> {
     let instead = "use `--device cpu` to run without a GPU";
     let mut count = 0;
     // SAFETY: the library is the driver's, and is called only if it is there.

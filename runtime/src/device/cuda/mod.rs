@@ -12,9 +12,22 @@ use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Resul
 
 use super::node::Node;
 use super::{CellJob, Code, Device, Memory, Queue, Queues, Span, not_loaded, set_box};
-pub(super) use driver::count;
 use driver::{Context, Resource, call};
+pub use driver::{count, driver_version};
 use graph::KernelLaunch;
+
+pub struct Card {
+    pub name: String,
+    pub capability: u32,
+    pub free_bytes: u64,
+}
+
+/// Opens one of the [`count`] GPUs, just to ask about it.
+pub fn card(ordinal: usize) -> Result<Card> {
+    let context = Context::open(ordinal)?;
+    let (name, capability) = (context.name()?, context.capability()?);
+    Ok(Card { name, capability, free_bytes: context.free_bytes()? })
+}
 
 pub(super) struct Cuda {
     context: Rc<Context>,

@@ -1,0 +1,81 @@
+//! Checks the open programs, and says what is wrong in which file.
+//!
+//! Invariant: a file that had a diagnostic is told when it has none.
+
+use std::collections::BTreeMap;
+
+use lsp_types::{DiagnosticRelatedInformation, DiagnosticSeverity, PublishDiagnosticsParams, Uri};
+use stencilc_compiler::check::{NO_RUN_BLOCK, Rejection};
+use stencilc_plan::Site;
+
+use super::documents::Documents;
+
+#[derive(Default)]
+pub struct Publisher {
+    faulty: Vec<Uri>,
+}
+
+impl Publisher {
+    pub fn reports(&mut self, documents: &Documents) -> Vec<PublishDiagnosticsParams> {
+        let report = |uri: &Uri| {
+            let version = documents.get(uri).map(|document| document.version);
+            (uri.to_string(), PublishDiagnosticsParams::new(uri.clone(), Vec::new(), version))
+        };
+        let open = documents.open.iter().map(|document| &document.uri);
+        let mut reports: BTreeMap<_, _> = open.chain(&self.faulty).map(report).collect();
+        self.faulty.clear();
+        for main in documents.open.iter().filter(|it| documents.program_of(it).uri == it.uri) {
+            let Err(rejection) = documents.check(main) else { continue };
+            if rejection.diagnostic.message == NO_RUN_BLOCK {
+                continue;
+            }
+            for (uri, diagnostic) in place(documents, &rejection) {
+                let (key, empty) = report(&uri);
+                let diagnostics = &mut reports.entry(key).or_insert(empty).diagnostics;
+                if !diagnostics.contains(&diagnostic) {
+                    diagnostics.push(diagnostic);
+                }
+                self.faulty.push(uri);
+            }
+        }
+        reports.into_values().collect()
+    }
+}
+
+/// The diagnostic where the fault lies and, if that is in an import, also in the main file.
+fn place(documents: &Documents, rejection: &Rejection) -> Vec<(Uri, lsp_types::Diagnostic)> {
+    let Rejection { sources, diagnostic, .. } = rejection;
+    let unplaced = (Site::default(), String::new());
+    let (fault, remark) = diagnostic.labels.first().unwrap_or(&unplaced);
+    let mut message = diagnostic.message.clone();
+    message.extend((!remark.is_empty()).then(|| format!(": {remark}")));
+    message.extend(diagnostic.help.as_ref().map(|help| format!("\nhelp: {help}")));
+
+    let in_main = diagnostic.labels.iter().map(|label| label.0).find(|site| site.file == 0);
+    let echo = (fault.file != 0).then(|| {
+        let name = &sources[fault.file as usize].name;
+        (in_main.unwrap_or_default(), format!("in `{name}`: {message}"))
+    });
+    let at = |(site, message): (Site, String)| {
+        let related = diagnostic.labels.iter().filter(|label| label.0 != site).filter_map(
+            |(site, remark)| {
+                let message = if remark.is_empty() { &diagnostic.message } else { remark }.clone();
+                Some(DiagnosticRelatedInformation {
+                    location: documents.location(sources, *site)?,
+                    message,
+                })
+            },
+        );
+        let location = documents.location(sources, site)?;
+        let diagnostic = lsp_types::Diagnostic {
+            range: location.range,
+            severity: Some(DiagnosticSeverity::ERROR),
+            source: Some("stencilc".into()),
+            message,
+            related_information: Some(related.collect()),
+            ..Default::default()
+        };
+        Some((location.uri, diagnostic))
+    };
+    [(*fault, message)].into_iter().chain(echo).filter_map(at).collect()
+}
