@@ -53,6 +53,7 @@ pub struct Command {
     arguments: Vec<OsString>,
     variables: Vec<(String, OsString)>,
     ranks: usize,
+    wrapper: Vec<OsString>,
     folder: Option<PathBuf>,
 }
 
@@ -66,8 +67,8 @@ pub struct Exit {
 
 impl Command {
     pub fn new(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Self { arguments: Vec::new(), variables: Vec::new(), ranks: 1, folder: None }
-            .args(arguments)
+        let (variables, wrapper) = (Vec::new(), Vec::new());
+        Self { arguments: Vec::new(), variables, ranks: 1, wrapper, folder: None }.args(arguments)
     }
 
     /// `stencilc run PROGRAM`.
@@ -99,6 +100,11 @@ impl Command {
         Self { ranks, ..self }
     }
 
+    /// Each rank starts through this command, which gets the binary and its arguments.
+    pub fn through(self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self { wrapper: words.into_iter().map(|word| word.as_ref().into()).collect(), ..self }
+    }
+
     pub fn on_cpu(self) -> Self {
         self.args(["--device", "cpu"])
     }
@@ -120,16 +126,16 @@ impl Command {
     pub fn exit(&self) -> Exit {
         let scratch = tempfile::tempdir().expect("a scratch folder");
         let mut command = process::Command::new("timeout");
-        command.arg(SECONDS_ALLOWED);
+        command.arg(SECONDS_ALLOWED).envs(OPEN_MPI);
         if self.ranks > 1 {
             // Launchers that start side by side race for a shared session folder.
-            command.envs(OPEN_MPI).env("OMPI_MCA_orte_tmpdir_base", scratch.path());
+            command.env("OMPI_MCA_orte_tmpdir_base", scratch.path());
             command.args(["mpirun.openmpi", "--quiet", "--oversubscribe", "--bind-to", "none"]);
             // After a failure the launcher would wait a second for ranks that have ended already.
             command.args(["--mca", "odls_base_sigkill_timeout", "0"]);
             command.args(["-n", &self.ranks.to_string()]);
         }
-        command.arg(&*BINARY).args(&self.arguments).stdin(Stdio::null());
+        command.args(&self.wrapper).arg(&*BINARY).args(&self.arguments).stdin(Stdio::null());
         command.env("XDG_CACHE_HOME", scratch.path().join("cache")).envs(self.variables.clone());
         command.current_dir(self.folder.as_deref().unwrap_or(scratch.path()));
         let output = command.output().expect("the command starts");

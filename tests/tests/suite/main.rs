@@ -9,3 +9,7 @@ mod programs;
 mod tuning;
 mod validation;
 mod workloads;
+mod collectives;
+mod faults;
+mod ghosts;
+mod traffic;
