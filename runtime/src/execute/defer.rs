@@ -9,6 +9,9 @@ use stencilc_plan::{Action, Fusion, FusionId, Result, Scalar};
 use super::Executor;
 use super::code::Instruction;
 
+/// A loop without end must get to the machine too, or it would never hear that a rank has failed.
+const MOST_TURNS: u64 = 720_720;
+
 pub(super) struct Deferred {
     fusion: FusionId,
     turns: u64,
@@ -50,6 +53,7 @@ impl Executor<'_> {
         let values = fusion.slots.iter().map(|slot| slots[slot.0]);
         if let Some(deferred) = &mut self.deferred
             && deferred.fusion == id
+            && deferred.turns < MOST_TURNS
             && values.clone().eq(deferred.values.iter().copied())
         {
             deferred.turns += 1;
