@@ -56,6 +56,8 @@ pub struct Tiling {
     pub order: Vec<usize>,
     /// A sweep's axis. A box always spans it whole, and its tile is the extent.
     pub serial: Option<usize>,
+    /// How many rows a host call computes together. It is fastest on multiples of that.
+    pub together: i64,
     /// A reduction writes one `Partial` for each GPU block or host call.
     pub reduces: bool,
 }

@@ -91,7 +91,7 @@ pub struct Query {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub kernel: KernelId,
-    /// The same kernel for boxes that stay in the caches, if `kernel` bypasses them.
+    /// The same kernel tuned for boxes that stay in the caches, if that differs.
     pub cached: Option<KernelId>,
     pub space: Space,
     /// An index into the statement's selections; `None` for all cells. A query has `Some(0)`.

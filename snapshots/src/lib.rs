@@ -15,7 +15,8 @@ pub fn compiled(text: &str, ranks: usize) -> Compiled {
 /// One kernel's entry for sm_90, without comments and blank lines.
 pub fn ptx(compiled: &Compiled, name: &str) -> String {
     let id = compiled.plan().kernels.iter().position(|kernel| kernel.name == name);
-    let text = compiled.ptx(&[KernelId(id.expect("the kernel exists"))], 90).expect("it is emitted");
+    let text =
+        compiled.ptx(&[KernelId(id.expect("the kernel exists"))], 90).expect("it is emitted");
     let lines = text.lines().map(|line| line.split("//").next().unwrap_or(line).trim_end());
     lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }

@@ -3,16 +3,20 @@
 //! Vectors begin at multiples of their width. At a row's ends all lanes are loaded, which the
 //! allocation's slack allows, but only those inside the box have effects.
 
+use indexmap::IndexMap;
 use inkwell::IntPredicate::SGE;
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
+use itertools::iproduct;
 use stencilc_plan::{Storage, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use super::reduce::Accumulator;
-use crate::ir::{Offset, along};
-use crate::lower::kernel::{Body, Effect, HostNest, Parameter, Schedule};
+use crate::ir::{Offset, Op, along};
+use crate::lower::kernel::{Body, Effect, HostNest, Parameter, Schedule, Source};
 use crate::lower::{is_aligned, is_contiguous};
+
+const PREFETCH_BYTES: i64 = 512;
 
 pub fn emit<'c>(
     code: &Code<'_, 'c>,
@@ -26,7 +30,13 @@ pub fn emit<'c>(
     let frame =
         Frame { lanes: schedule.lanes, axis, ..Frame::new(code, body, storages, words, Type::I64) };
     let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, schedule.lanes));
-    let loops = Loops { code, frame: &frame, nest, total };
+    let loops = Loops {
+        code,
+        frame: &frame,
+        nest,
+        total,
+        outermost: schedule.order.first().copied().unwrap_or(0),
+    };
     loops.bricks(&nest.bricks, frame.bounds.clone(), &schedule.order);
     if let Some(total) = &loops.total {
         let partial = total.finish(code, |op, value| code.across_lanes(op, value));
@@ -42,6 +52,7 @@ struct Loops<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
     nest: &'a HostNest,
+    outermost: usize,
     total: Option<Accumulator<'c>>,
 }
 
@@ -135,6 +146,9 @@ impl<'c> Loops<'_, 'c> {
         let (code, frame) = (self.code, self.frame);
         let mut cells = frame.at(position);
         let mask = (!whole).then(|| cells.inside([0; _]));
+        if whole && self.nest.prefetch {
+            self.prefetch(&cells, rows);
+        }
         let mut waiting = Vec::new();
         for &at in rows {
             for &effect in &frame.body.effects {
@@ -181,6 +195,34 @@ impl<'c> Loops<'_, 'c> {
                 code.branch(code.across_lanes("and", mask), || write(None), || write(Some(mask)))
             }
             None => write(None),
+        }
+    }
+
+    /// Of each plane that is read, only the furthest row is new to the cache.
+    fn prefetch(&self, cells: &Cells<'_, 'c>, rows: &[Offset]) {
+        let (code, Frame { body, axis, .. }) = (self.code, self.frame);
+        let mut furthest = IndexMap::<_, Offset>::new();
+        for (id, mut at) in body.instances(rows) {
+            if let Op::Input(Source::Cell { field, component }) = body.graph[id].op {
+                at[*axis] = 0;
+                let row = furthest.entry((field, component, at[self.outermost], 0)).or_insert(at);
+                *row = at.max(*row);
+            }
+        }
+        for (&effect, &at) in iproduct!(&body.effects, rows) {
+            if let Effect::Store { field, component, .. } = effect {
+                furthest.insert((field, component, at[self.outermost], 1), at);
+            }
+        }
+        for ((field, component, _, writes), at) in furthest {
+            let ahead = code.element(
+                cells.address(field, component, at),
+                Type::U8,
+                code.constant(PREFETCH_BYTES, 1),
+            );
+            let [writes, nearest, data] =
+                [writes, 3, 1].map(|number| code.numbers([number].into_iter()));
+            code.intrinsic("llvm.prefetch", &[ahead.get_type()], &[ahead, writes, nearest, data]);
         }
     }
 

@@ -121,6 +121,10 @@ impl Emitter<'_> {
         if on_gpu {
             mark_as_kernel(context, module, function, kernel.threads)?;
         } else {
+            // Spilled vectors would otherwise straddle cache lines.
+            let aligned =
+                context.create_enum_attribute(Attribute::get_named_enum_kind_id("alignstack"), 64);
+            function.add_attribute(AttributeLoc::Function, aligned);
             let load = |(position, &is_address): (i64, &bool)| {
                 let ty = if is_address {
                     context.ptr_type(memory).into()

@@ -148,17 +148,6 @@ pub struct Schedule {
     pub nest: Nest,
 }
 
-impl Schedule {
-    /// The same loops with ordinary stores, if these have streaming ones.
-    pub fn cached(&self) -> Option<Self> {
-        let Nest::Host(nest @ HostNest { streaming: true, .. }) = &self.nest else { return None };
-        Some(Self {
-            nest: Nest::Host(HostNest { streaming: false, ..nest.clone() }),
-            ..self.clone()
-        })
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Nest {
     Host(HostNest),
@@ -176,6 +165,8 @@ pub struct HostNest {
     pub peel: bool,
     /// Whether fields that are only written bypass the caches.
     pub streaming: bool,
+    /// Whether the rows that are new to the cache are asked for ahead of time.
+    pub prefetch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

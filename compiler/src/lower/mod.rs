@@ -211,8 +211,9 @@ impl Lowering<'_> {
                 None => scheduler.for_gpu(),
             },
         };
+        let cached = self.host.as_ref().and_then(|host| scheduler.for_skewed_tiles(host));
         let cached =
-            schedule.cached().filter(|_| repeated).map(|cached| (built.body.clone(), cached));
+            cached.filter(|cached| *cached != schedule).map(|cached| (built.body.clone(), cached));
         let launch = self.launch_as(name, pass, built, schedule, true);
         let cached = cached
             .map(|(body, cached)| self.table.add(name, KernelBody::Cells(body, cached), true));

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Combine, FieldId, Kernel, KernelId, KernelShape, Mover, StorageId, Tiling};
 
-use super::kernel::{KernelBody, Nest};
+use super::kernel::{HostNest, KernelBody, Nest};
 
 const REGION_THREADS: u32 = 256;
 
@@ -86,6 +86,10 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
         tile: schedule.tile,
         order: schedule.order.clone(),
         serial: body.domain.sweep.map(|sweep| sweep.axis),
+        together: match schedule.nest {
+            Nest::Host(HostNest { jam: Some((_, rows)), .. }) => rows.into(),
+            _ => 1,
+        },
         reduces: body.reducer().is_some(),
     };
     (threads, KernelShape::Cells(tiling))

@@ -113,6 +113,12 @@ impl Simplifier<'_> {
                 }
             }
         }
+        // A shared sum may have lost all its terms.
+        let is_zero = |value: &Signed| matches!(self.graph[value.node].op, Op::Constant(c) if c.as_f64() == 0.0);
+        addends.retain(|value| !is_zero(value));
+        products.retain(|(size, sum)| {
+            !(is_zero(sum) && matches!(self.graph[size.node].op, Op::Constant(_)))
+        });
         let mut total = self.add_by_position(addends, 0);
         for (a, b) in products {
             let negative = a.negative != b.negative;

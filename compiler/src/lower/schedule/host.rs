@@ -5,53 +5,95 @@ use stencilc_plan::{MAX_HOST_CELLS, Point};
 
 use super::{LARGE_BODY, Scheduler};
 use crate::emit::Host;
-use crate::ir::{Instance, along};
+use crate::ir::{Instance, Op, along};
 use crate::lower::is_contiguous;
 use crate::lower::kernel::{HostNest, Nest, Parameter, Schedule};
 
+const CACHE_LINE: i64 = 64;
+/// In operations: a body that leaves half the registers free.
+const LIGHT_BODY: usize = 24;
+/// In operations: about as much as rows computed together can do without many spills.
+const JAMMED_BODY: usize = 150;
+/// With fewer cells than this, compiling a faster kernel takes longer than it saves.
+const FEW_CELLS: i64 = 1 << 12;
+
 impl Scheduler<'_> {
+    /// For one pass over all cells.
     pub fn for_host(&self, host: &Host) -> Schedule {
+        let only_written =
+            |parameter: &Parameter| matches!(parameter, Parameter::Field { read: false, .. });
+        let streaming =
+            self.bytes() > 2 * host.shared_cache && self.body.parameters.iter().any(only_written);
+        self.host_schedule(host, streaming)
+    }
+
+    /// For small boxes, whose results the next step finds in the caches.
+    pub fn for_skewed_tiles(&self, host: &Host) -> Option<Schedule> {
+        self.repeated.then(|| self.host_schedule(host, false))
+    }
+
+    fn host_schedule(&self, host: &Host, streaming: bool) -> Schedule {
         let order = self.order();
         let instances = self.body.instances(&[[0; _]]);
-        let cells: i64 = order.iter().map(|&axis| self.extents[axis]).product();
-        let bytes_per_cell: i64 =
-            self.fields().map(|field| (field.element.bytes() * field.components) as i64).sum();
-
-        let lead = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
-        let bricks = lead.map_or(Vec::new(), |lead| {
+        let is_light = instances.len() <= LIGHT_BODY;
+        let tiled = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
+        let bricks = tiled.map_or(Vec::new(), |lead| {
             let outermost_first = order.iter().sorted_by_key(|&&axis| -lead.axes[axis].tile_stride);
             outermost_first.map(|&axis| (axis, lead.axes[axis].tile)).collect()
         });
-        let only_written =
-            |parameter: &Parameter| matches!(parameter, Parameter::Field { read: false, .. });
-        let streaming = cells * bytes_per_cell > 2 * host.shared_cache
-            && self.body.parameters.iter().any(only_written)
-            && knob("STREAM", 1) == 1;
-        // A streaming store pays only if it fills a whole cache line at once.
-        let vector_bytes = if streaming { 64 } else { host.vector_bytes };
-        let mut lanes = self.lanes(&order, knob("VB", vector_bytes) / self.element_bytes().max(4));
-        while let Some((lead, &axis)) = lead.zip(order.last())
+
+        // A streaming store pays only if it fills a whole cache line at once, and a light body needs
+        // as much to hide the loop's own cost.
+        let vector_bytes = if streaming || is_light { CACHE_LINE } else { host.vector_bytes };
+        let mut lanes = self.lanes(&order, vector_bytes / self.element_bytes().max(4));
+        while let Some((lead, &axis)) = tiled.zip(order.last())
             && lead.axes[axis].step() == 1
             && !is_contiguous(lead, axis, lanes)
         {
             lanes /= 2;
         }
 
-        let peel = (self.repeated || cells > 1 << 16 && self.body.reducer().is_some())
-            && instances.len() < LARGE_BODY;
-        let can_jam =
-            peel && bricks.is_empty() && self.body.domain.sweep.is_none() && cells > 1 << 12;
-        let jam = order.iter().rev().skip(1).take(2).filter(|_| can_jam).filter_map(|&axis| {
-            let pair = self.body.instances(&[[0; _], along(axis, 1)]).len();
-            let saves = self.extents[axis] >= 8 && pair * 10 <= instances.len() * 18;
-            saves.then_some((pair, axis))
-        });
-        let mut jam = jam.min_by_key(|&(pair, _)| pair).map(|(_, axis)| (axis, 2));
-        if knob("JAM", -1) >= 0 && can_jam {
-            jam = Some((knob("JAXIS", 0) as usize, knob("JAM", 0) as i32)).filter(|j| j.1 > 1);
-        }
+        let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * FEW_CELLS;
+        let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
+        let can_jam = peel && self.body.domain.sweep.is_none() && self.cells() > FEW_CELLS;
+        let jam = can_jam.then(|| self.jam(&order, streaming)).flatten();
+        let fits_tiles = |&(axis, rows): &(usize, i32)| {
+            tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
+        };
+        let jam = jam.filter(fits_tiles);
+        // The processor's own prefetcher keeps up with a few streams.
+        let prefetch =
+            !is_light && !streaming && tiled.is_none() && self.bytes() > host.shared_cache;
         let tile = self.host_tile(host, &order, &instances, &bricks);
-        Schedule { order, lanes, tile, nest: Nest::Host(HostNest { bricks, jam, peel, streaming }) }
+        let nest = Nest::Host(HostNest { bricks, jam, peel, streaming, prefetch });
+        Schedule { order, lanes, tile, nest }
+    }
+
+    fn cells(&self) -> i64 {
+        self.extents.iter().product()
+    }
+
+    fn bytes(&self) -> i64 {
+        let cell: usize = self.fields().map(|field| field.element.bytes() * field.components).sum();
+        self.cells().saturating_mul(cell as i64)
+    }
+
+    /// Of the two axes around the rows, the outer one if rows share work along it, since its
+    /// neighbours are the dearer to load.
+    fn jam(&self, order: &[usize], streaming: bool) -> Option<(usize, i32)> {
+        let work = |axis, rows| {
+            let instances =
+                self.body.instances(&(0..rows).map(|row| along(axis, row)).collect_vec());
+            instances
+                .iter()
+                .filter(|(id, _)| !matches!(self.body.graph[*id].op, Op::Constant(_)))
+                .count()
+        };
+        let shares =
+            |&axis: &usize| self.extents[axis] >= 8 && work(axis, 2) * 20 <= work(axis, 1) * 39;
+        let axis = order.iter().rev().skip(1).take(2).rev().copied().find(shares)?;
+        let rows = if !streaming && work(axis, 4) <= JAMMED_BODY { 4 } else { 2 };
+        (work(axis, rows) <= 2 * JAMMED_BODY).then_some((axis, rows))
     }
 
     /// Whole rows, and so few of them that the planes which a row reads stay in the cache until
@@ -86,19 +128,11 @@ impl Scheduler<'_> {
             }
         };
         if planes > streams && bricks.is_empty() {
-            cut(
-                inner,
-                knob("CACHE", host.private_cache / 2048) * 1024
-                    / (planes as i64 * self.element_bytes()),
-            );
+            cut(inner, host.private_cache / 2 / (planes as i64 * self.element_bytes()));
         }
         if self.body.reducer().is_some() {
             cut(order, MAX_HOST_CELLS / 4);
         }
         tile
     }
-}
-
-fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
 }

@@ -92,8 +92,8 @@ impl Engine<'_> {
                 .iter()
                 .all(|launch| launch.space == first.space && can_wait(self, launch))
             {
-                let order = &self.launcher.tiling(first.kernel)?.order;
-                let model = Model::new(self.plan, step, order, Capacity { threads, cache });
+                let tiling = self.launcher.tiling(first.cached.unwrap_or(first.kernel))?;
+                let model = Model::new(self.plan, step, tiling, Capacity { threads, cache });
                 if is_forced || model.outgrows_caches() {
                     let candidates = model.candidates();
                     let names =
@@ -159,7 +159,7 @@ impl Engine<'_> {
         let heaviest = calls.iter().filter_map(Call::waiting).max_by_key(|waiting| {
             let weight = self.queue.choices[waiting.step.0]
                 .as_ref()
-                .map_or(0, |choices| choices.model.weight());
+                .map_or(0, |choices| choices.model.cell_bytes);
             (i128::from(weight) * i128::from(waiting.prepared.cell_updates), waiting.step)
         });
         let choices = heaviest.and_then(|waiting| self.queue.choices[waiting.step.0].clone());

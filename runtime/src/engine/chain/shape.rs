@@ -1,13 +1,21 @@
 //! The model behind skewed tiles: how many turns a chain has, and how large its tiles are.
+//!
+//! A tile is a thin slab of long rows that fits a core's own cache. The band that its skew sweeps
+//! over should fit the shared cache, which limits the turns.
 
 use itertools::Itertools;
-use stencilc_plan::{CellBox, Operand, Plan, Point, Space, Step};
+use stencilc_plan::{CellBox, Operand, Plan, Point, Space, Step, Tiling};
 
 use crate::device::skew::{Capacity, TileShape};
 use crate::tune::PLAIN;
 
 /// Cuts across rows keep whole vectors and cache lines together.
 const LINE: i64 = 16;
+/// How many times its own cache a thread may expect of the shared one.
+const SHARED_CACHE: i64 = 16;
+/// A tile has at least this many rows across, before rows are cut.
+const FEWEST_ROWS: i64 = 8;
+const MOST_TURNS: i64 = 40;
 
 pub(super) struct Blocking {
     /// This rank's, in global coordinates.
@@ -35,83 +43,80 @@ pub(super) struct Candidate {
 pub(super) struct Model {
     space: Space,
     order: Vec<usize>,
+    /// The rows that its kernel computes together.
+    together: i64,
     /// The largest block.
     block: CellBox,
     /// Over all the allocations that it touches.
-    cell_bytes: i64,
+    pub cell_bytes: i64,
     reach: Point,
     capacity: Capacity,
 }
 
-fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
-
 impl Model {
-    pub fn new(plan: &Plan, step: &Step, order: &[usize], capacity: Capacity) -> Self {
+    /// `tiling` is that of the step's first kernel.
+    pub fn new(plan: &Plan, step: &Step, tiling: &Tiling, capacity: Capacity) -> Self {
         let space = step.launches[0].space;
         let operands = step.launches.iter().flat_map(|launch| &launch.operands).unique();
-        let bytes = operands.map(|operand| match operand {
-            Operand::Current(field) | Operand::Next(field)
-                if plan.program.fields[field.0].space == space =>
-            {
-                let field = &plan.program.fields[field.0];
-                (field.element.bytes() * field.component_count()) as i64
-            }
-            _ => 0,
+        let fields = operands.filter_map(|operand| match operand {
+            Operand::Current(field) | Operand::Next(field) => Some(&plan.program.fields[field.0]),
+            _ => None,
         });
+        let bytes = fields
+            .filter(|field| field.space == space)
+            .map(|field| field.element.bytes() * field.component_count());
         let sides = || step.launches.iter().flat_map(|launch| launch.reach);
         Self {
             space,
-            order: order.to_vec(),
+            order: tiling.order.clone(),
+            together: tiling.together,
             block: space.block(&plan.program.grids, 0),
-            cell_bytes: bytes.sum::<i64>().max(1),
+            cell_bytes: bytes.sum::<usize>().max(1) as i64,
             reach: std::array::from_fn(|axis| sides().map(|side| side[axis]).max().unwrap_or(0)),
             capacity,
         }
     }
 
-    pub fn weight(&self) -> i64 {
-        self.cell_bytes
-    }
-
     pub fn outgrows_caches(&self) -> bool {
-        self.block.cells().saturating_mul(self.cell_bytes)
-            > 16 * self.capacity.cache * self.capacity.threads
+        let Capacity { threads, cache } = self.capacity;
+        self.block.cells().saturating_mul(self.cell_bytes) > 4 * cache * threads
     }
 
     /// The most promising first.
     pub fn candidates(&self) -> Vec<Candidate> {
+        let (cache, thin) = (self.capacity.cache, self.together);
+        let variants =
+            [(cache, thin, 1), (cache / 2, thin, 1), (cache, thin, 2), (cache, 2 * thin, 1)];
+        let skewed = variants.into_iter().map(|(bytes, thickness, divisor)| {
+            let shape = self.shape(bytes, thickness);
+            let turns = (self.turns(&shape) / divisor).max(2) as usize;
+            let name = format!("skew{turns}-{}", shape.iter().map(|cut| cut.1).join("x"));
+            Candidate { name, turns, shape }
+        });
+        let mut all =
+            skewed.filter(|c| !c.shape.is_empty()).unique_by(|c| c.name.clone()).collect_vec();
+        let keeps_threads_busy = all.first().is_some_and(|best| {
+            let strips =
+                best.shape.iter().skip(1).map(|&(axis, size)| self.block.extent(axis) / size);
+            strips.product::<i64>() >= self.capacity.threads
+        });
         let plain = Candidate { name: PLAIN.into(), turns: 2, shape: Vec::new() };
-        let mut shape = self.shape(self.capacity.cache);
-        if knob("TX", 0) > 0 {
-            shape = self
-                .order
-                .iter()
-                .zip(["TX", "TY", "TZ"])
-                .map(|(&a, n)| (a, knob(n, 0)))
-                .filter(|c| c.1 > 0)
-                .collect();
-        }
-        let turns = knob("DEPTH", 10) as usize;
-        let name = format!("skew{turns}-{}", shape.iter().map(|cut| cut.1).join("x"));
-        vec![Candidate { name, turns, shape }, plain]
+        all.insert(if keeps_threads_busy { all.len() } else { 0 }, plain);
+        all
     }
 
-    /// Long rows, and of the other axes about equally much.
-    fn shape(&self, bytes: i64) -> TileShape {
-        let (mut room, mut shape) = ((bytes / self.cell_bytes).max(1), Vec::new());
+    fn shape(&self, bytes: i64, thickness: i64) -> TileShape {
+        let (mut room, mut shape) = ((bytes / self.cell_bytes / thickness).max(1), Vec::new());
         for (depth, &axis) in self.order.iter().enumerate().rev() {
             let extent = self.block.extent(axis);
-            let size = if depth + 1 == self.order.len() {
-                let rows = if depth > 1 { 16 } else { 4 };
-                if extent * rows <= room && depth > 1 {
-                    extent
-                } else {
-                    (room / rows).min(extent / 4).max(LINE) / LINE * LINE
+            let share = extent / (2 * self.capacity.threads);
+            let size = match depth {
+                2.. if depth + 1 == self.order.len() && extent * FEWEST_ROWS <= room => extent,
+                _ if depth + 1 == self.order.len() => {
+                    (room / FEWEST_ROWS).min(share).max(LINE) / LINE * LINE
                 }
-            } else {
-                ((room as f64).powf(1.0 / (depth + 1) as f64) as i64).min(extent / 4).max(2) / 2 * 2
+                0 => thickness,
+                _ => room.min(share).max(self.together) / self.together * self.together,
             };
             if size < extent {
                 shape.insert(0, (axis, size));
@@ -119,6 +124,22 @@ impl Model {
             room = (room / size.min(extent)).max(1);
         }
         shape
+    }
+
+    fn turns(&self, shape: &TileShape) -> i64 {
+        let fits = |&turns: &i64| {
+            let band =
+                self.order.iter().map(|&axis| match shape.iter().find(|cut| cut.0 == axis) {
+                    Some(&(_, size)) => size + turns * self.reach[axis],
+                    None => self.block.extent(axis),
+                });
+            let bytes = band.fold(self.cell_bytes, i64::saturating_mul);
+            // The rims beside changing ghost cells are as wide as the skew, and gain nothing.
+            let is_narrow =
+                |&(axis, _): &(usize, i64)| turns * self.reach[axis] * 4 <= self.block.extent(axis);
+            bytes <= SHARED_CACHE * self.capacity.cache && shape.iter().all(is_narrow)
+        };
+        (2..=MOST_TURNS).take_while(fits).last().unwrap_or(2)
     }
 
     pub fn blocking(&self, plan: &Plan, candidate: &Candidate, rank: usize) -> Option<Blocking> {
