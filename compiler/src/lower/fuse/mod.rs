@@ -14,7 +14,7 @@ mod slots;
 mod walls;
 
 use itertools::Itertools;
-use stencilc_plan::Result;
+use stencilc_plan::{Result, StepId};
 
 use self::cost::{Priced, is_small};
 use self::drafts::{Draft, Drafter};
@@ -81,11 +81,6 @@ impl Search<'_> {
     fn deepen(&self, checked: &mut Checked, run: &mut Run) -> Result<Vec<Draft>> {
         let Some(space) = run.space else { return Ok(Vec::new()) };
         let (steps, is_small) = (self.demands.steps, is_small(&checked.program, space));
-        let memory = self.demands.lay_out(&checked.program, &self.earlier);
-        let mut unfused = 0.0;
-        for step in run.steps() {
-            unfused += Priced::step(checked, &memory, &steps[step.0])?.least_seconds();
-        }
         let deepest = match run.obstacle {
             Some(_) => 1,
             None if is_small => DEEPEST_ON_SMALL_GRIDS,
@@ -94,22 +89,24 @@ impl Search<'_> {
         let shallowest = if run.steps().count() > 1 { 1 } else { 2 };
         let depths = shallowest..=deepest.min(run.turns.unwrap_or(u64::MAX));
 
-        let (mut drafts, mut best, mut obstacle) = (Vec::<Draft>::new(), f64::INFINITY, None);
+        // Pricing takes most of the time, and a small grid keeps its passes at any price.
+        let mut to_beat = None;
+        if !is_small && !depths.is_empty() {
+            let memory = self.demands.lay_out(&checked.program, &self.earlier);
+            let price = |step: StepId| Priced::step(checked, &memory, &steps[step.0]);
+            let seconds = run.steps().map(|step| Ok(price(step)?.least_seconds()));
+            to_beat = Some(seconds.sum::<Result<f64>>()? * MODEL_ERROR);
+        }
+
+        let (mut drafts, mut obstacle) = (Vec::new(), None);
         let mut drafter = Drafter::new(run, space, steps);
         for turns in DEPTHS.into_iter().filter(|turns| depths.contains(turns)) {
-            let priced = match drafter.draft(checked, turns) {
-                Ok(draft) => self.price(checked, &drafts, &draft)?.map(|seconds| (draft, seconds)),
+            let verdict = match drafter.draft(checked, turns) {
+                Ok(draft) => self.judge(checked, &drafts, draft, &mut to_beat)?,
                 Err(reason) => Err(reason),
             };
-            let gains = |&(_, seconds): &(Draft, f64)| {
-                let per_turn = seconds / turns as f64;
-                is_small || per_turn < best && per_turn < unfused * MODEL_ERROR
-            };
-            match priced.and_then(|priced| Some(priced).filter(gains).ok_or("would gain nothing")) {
-                Ok((draft, seconds)) => {
-                    best = seconds / turns as f64;
-                    drafts.push(draft);
-                }
+            match verdict {
+                Ok(draft) => drafts.push(draft),
                 // Steps that gain nothing from each other may still gain from the next turn.
                 Err(_) if turns == 1 => {}
                 Err(reason) => {
@@ -124,23 +121,30 @@ impl Search<'_> {
         Ok(kept)
     }
 
-    /// The seconds for a pass, or why there can be none.
-    fn price(
+    /// The draft, or why it is dropped. One that is kept sets the seconds for a turn `to_beat`.
+    fn judge(
         &self,
         checked: &Checked,
         shallower: &[Draft],
-        draft: &Draft,
-    ) -> Result<Result<f64, &'static str>> {
-        let own = shallower.iter().chain([draft]).map(|draft| &draft.step);
+        draft: Draft,
+        to_beat: &mut Option<f64>,
+    ) -> Result<Result<Draft, &'static str>> {
+        let own = shallower.iter().chain([&draft]).map(|draft| &draft.step);
         let fused = self.earlier.iter().copied().chain(own).collect_vec();
         let memory = self.demands.lay_out(&checked.program, &fused);
         if memory.bytes() > self.most_bytes {
             return Ok(Err("would take too much memory"));
         }
-        let priced = Priced::step(checked, &memory, &draft.step)?;
-        Ok(match priced.schedules().next() {
-            Some(_) => Ok(priced.least_seconds()),
-            None => Err("suits no schedule"),
-        })
+        if let Some(to_beat) = to_beat {
+            let priced = Priced::step(checked, &memory, &draft.step)?;
+            let seconds = priced.least_seconds() / draft.turns as f64;
+            if priced.schedules().next().is_none() {
+                return Ok(Err("suits no schedule"));
+            } else if seconds >= *to_beat {
+                return Ok(Err("would gain nothing"));
+            }
+            *to_beat = seconds;
+        }
+        Ok(Ok(draft))
     }
 }
