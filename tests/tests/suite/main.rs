@@ -1,18 +1,19 @@
 //! The end-to-end tests. They share one binary, because linking takes longer than most of them.
 
 mod built;
+mod collectives;
 mod command_line;
 mod conformance;
+mod faults;
 mod fusion;
 mod gallery;
+mod ghosts;
 mod gpu_launches;
 mod programs;
 mod ptx;
+mod random;
 mod skewed_tiles;
+mod traffic;
 mod tuning;
 mod validation;
 mod workloads;
-mod collectives;
-mod faults;
-mod ghosts;
-mod traffic;

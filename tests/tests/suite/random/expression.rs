@@ -1,0 +1,234 @@
+//! Per-cell expressions.
+//!
+//! Invariant: each is valid in its scope, and no constant, so it cannot fail while being folded.
+//! Reals mostly stay moderate, since a field full of NaNs would hide every fault.
+
+use itertools::Itertools;
+
+use super::dice::Dice;
+use super::setting::{Field, Setting};
+
+pub const FUNCTIONS: &str = "\
+const table = [0.5, -1.25, 2.0, 3.0, -0.75]
+fn squash(a) = a / (1 + abs(a))";
+
+#[derive(Clone)]
+pub struct Let {
+    pub name: String,
+    /// How far it may be shifted.
+    pub reach: i64,
+}
+
+/// What an expression may use. The scalars `k`, an integer, and `h`, a real, are always there.
+#[derive(Clone)]
+pub struct Scope<'a> {
+    pub dice: &'a Dice,
+    pub setting: &'a Setting,
+    /// Those along which it may vary.
+    pub axes: Vec<usize>,
+    pub readable: Vec<&'a Field>,
+    /// Those that earlier lines assign.
+    pub assigned: Vec<&'a str>,
+    /// In a sweep, those that it assigns.
+    pub swept: Vec<&'a str>,
+    pub lets: Vec<Let>,
+    /// How far the expressions around it shift it, at most.
+    pub shifted: i64,
+    pub may_shift: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(dice: &'a Dice, setting: &'a Setting) -> Self {
+        Self {
+            dice,
+            setting,
+            axes: setting.all_axes(),
+            readable: setting.fields.iter().collect(),
+            assigned: Vec::new(),
+            swept: Vec::new(),
+            lets: Vec::new(),
+            shifted: 0,
+            may_shift: true,
+        }
+    }
+
+    /// The scope of what is assigned to the target.
+    pub fn narrowed_to(&self, target: &Field) -> Self {
+        let mut scope = self.clone();
+        if target.axes != self.axes {
+            scope.axes = target.axes.clone();
+            scope.readable.retain(|field| field.axes.iter().all(|axis| target.axes.contains(axis)));
+            scope.lets.clear();
+        }
+        scope
+    }
+
+    /// A value for one component of the target.
+    pub fn value(&self, target: &Field, depth: u32) -> String {
+        match (target.is_real(), self.setting.exact) {
+            (true, true) => format!("floor({}) % 16 - 8", self.real(depth)),
+            (true, false) if self.dice.percent(30) => format!("squash({})", self.real(depth)),
+            (true, false) => self.real(depth),
+            (false, true) => format!("{} % 16", self.integer(depth)),
+            (false, false) => self.integer(depth),
+        }
+    }
+
+    pub fn real(&self, depth: u32) -> String {
+        let dice = self.dice;
+        if depth == 0 {
+            return self.real_leaf();
+        }
+        let part = || self.real(dice.within(i64::from(depth / 2)..=depth.into()).max(1) as u32 - 1);
+        let exact = self.setting.exact;
+        let factor =
+            || dice.word(if exact { "0.5 2 -1 3 0 1 h" } else { "0.1 0.25 -0.3 0.5 -1 0 h" });
+        match dice.below(if exact { 15 } else { 20 }) {
+            0..=2 => format!("({} {} {})", part(), dice.word("+ -"), part()),
+            3..=5 => {
+                let term = |_| format!("{} * {}", factor(), part());
+                format!("({})", (0..dice.within(2..=4)).map(term).join(dice.pick(&[" + ", " - "])))
+            }
+            6 => {
+                let terms = (0..dice.within(3..=7)).map(|_| self.real_leaf()).join(" + ");
+                format!("(0.125 * ({terms}))")
+            }
+            7 | 8 => self.shifted_whole(|scope| scope.real(depth - 1)),
+            9 => format!("(if {} then {} else {})", self.truth(depth - 1), part(), part()),
+            10 => format!("{}({}, {})", dice.word("min max"), part(), part()),
+            11 => format!("({} {})", part(), dice.pick(&["/ 4", "+ 1.5", "- h", "% 4", "// 2"])),
+            12 => format!("{}({})", dice.word("abs - - sign floor ceil round f64"), part()),
+            13 => format!("({} * {})", self.real_leaf(), self.real_leaf()),
+            14 => format!("fma({}, {}, {})", part(), factor(), part()),
+            15 => format!("(squash({}) * {})", part(), part()),
+            16 => format!("({} {} (1.5 + abs({})))", part(), dice.word("/ / / % //"), part()),
+            17 => format!("{}({} / {})", dice.word("f32 f64"), part(), dice.word("3 0.7 (1+h)")),
+            18 => format!("(squash({}) ** {})", part(), dice.word("2 3 4")),
+            _ => self.function_of(part()),
+        }
+    }
+
+    fn function_of(&self, argument: String) -> String {
+        let dice = self.dice;
+        match dice.below(8) {
+            0 | 1 => format!("{}({argument})", dice.word("sin cos tanh atan erf")),
+            2 => format!("{}(squash({argument}))", dice.word("exp asin acos sinh cosh tan")),
+            3 | 4 => format!("{}(0.5 + abs({argument}))", dice.word("sqrt sqrt log log10")),
+            5 => format!("atan2({argument}, {})", self.real_leaf()),
+            6 => format!("((1 + abs({argument})) ** {})", dice.word("0.3 -1 -2 h")),
+            // NaNs and infinities, which a comparison then takes out again.
+            _ => format!("max(min({}({argument}), 2), -2)", dice.word("sqrt log 1/ asin")),
+        }
+    }
+
+    pub fn integer(&self, depth: u32) -> String {
+        let dice = self.dice;
+        if depth == 0 {
+            return self.integer_leaf();
+        }
+        let part = || self.integer(dice.below(depth as usize) as u32);
+        match dice.below(if self.setting.exact { 11 } else { 14 }) {
+            0..=3 => format!("({} {} {})", part(), dice.word("+ -"), self.integer(depth - 1)),
+            4 => format!("({} {} {})", part(), dice.word("+ * // %"), dice.word("2 3 -1 -4 7 8")),
+            5 => format!("({} {} {})", part(), dice.word("// %"), part()),
+            6 => self.shifted_whole(|scope| scope.integer(depth - 1)),
+            7 => format!("(if {} then {} else {})", self.truth(depth - 1), part(), part()),
+            8 => format!("{}({}, {} + k)", dice.word("min max"), part(), part()),
+            9 => format!("{}({})", dice.word("abs sign - i32 i64 u8"), part()),
+            10 => format!("i32({})", self.truth(depth - 1)),
+            11 => format!("({} * {})", part(), part()),
+            12 => format!(
+                "({} ** {})",
+                part(),
+                dice.pick(&["2", "3", &format!("({} % 5 - 1)", part())])
+            ),
+            _ => {
+                let scale = dice.word("10 300 1e10 1e20");
+                format!("{}({scale} * {})", dice.word("i32 i64 u8"), self.real(depth - 1))
+            }
+        }
+    }
+
+    pub fn truth(&self, depth: u32) -> String {
+        let (dice, less) = (self.dice, depth.saturating_sub(1));
+        let relation = dice.word("< <= > >= == !=");
+        match dice.below(if depth == 0 { 4 } else { 7 }) {
+            0 | 1 => format!("{} {relation} {}", self.real(less), self.real_leaf()),
+            2 => format!("{} % 3 {relation} {}", self.integer(less), dice.word("1 k")),
+            3 => {
+                let axis = &self.setting.axes[dice.pick(&self.axes)];
+                format!("{} {relation} {}", axis.name, dice.within(0..=axis.extent))
+            }
+            4 => format!("(not {})", self.truth(less)),
+            5 => format!("isfinite({})", self.real(less)),
+            _ => format!("({} {} {})", self.truth(less), dice.word("and or"), self.truth(less)),
+        }
+    }
+
+    fn real_leaf(&self) -> String {
+        let (dice, setting) = (self.dice, self.setting);
+        let usable = self.lets.iter().filter(|named| named.reach >= self.shifted);
+        if let Some(named) = dice.among(usable).filter(|_| dice.percent(40)) {
+            let shifts = self.shifts((named.reach - self.shifted).min(3), !self.swept.is_empty());
+            return bracketed(&named.name, shifts);
+        }
+        let read = self.read(true).filter(|_| dice.percent(88));
+        read.unwrap_or_else(|| match dice.below(if setting.regular { 3 } else { 6 }) {
+            0 if !setting.exact && self.is_whole() => format!("random({})", dice.word("7 k")),
+            3 => format!("table[{} % 5]", self.integer_leaf()),
+            4 if setting.per_rank && self.is_whole() => format!("b[{} % 3]", self.integer_leaf()),
+            _ => format!("({} % 11 {})", self.integer_leaf(), dice.pick(&["/ 4", "* 0.5 - 2"])),
+        })
+    }
+
+    fn integer_leaf(&self) -> String {
+        let dice = self.dice;
+        let axis = self.setting.axes[dice.pick(&self.axes)].name;
+        let cast = || Some(format!("i32(4 * {})", self.read(true)?));
+        let read = self.read(false).or_else(cast).filter(|_| dice.percent(80));
+        read.unwrap_or_else(|| match dice.below(4) {
+            0 if self.setting.per_rank && self.is_whole() => format!("local({axis})"),
+            1 if self.setting.per_rank && self.is_whole() => format!("({axis} + rank)"),
+            _ => axis.into(),
+        })
+    }
+
+    fn is_whole(&self) -> bool {
+        self.axes.len() == self.setting.axes.len()
+    }
+
+    fn read(&self, real: bool) -> Option<String> {
+        let fits = |field: &&&Field| field.is_real() == real && field.reach >= self.shifted;
+        let field = self.dice.among(self.readable.iter().filter(fits))?;
+        let component = field.components.map(|count| self.dice.below(count).to_string());
+        let shifts = self.shifts(field.reach - self.shifted, self.swept.contains(&&*field.name));
+        let read = bracketed(&field.name, component.into_iter().chain(shifts).collect());
+        Some(if self.assigned.contains(&&*field.name) { format!("old({read})") } else { read })
+    }
+
+    fn shifted_whole(&self, inner: impl Fn(&Self) -> String) -> String {
+        let reach = self.dice.pick(&[1, 1, 2]);
+        let text = inner(&Self { shifted: self.shifted + reach, ..self.clone() });
+        bracketed(&format!("({text})"), self.shifts(reach, !self.swept.is_empty()))
+    }
+
+    fn shifts(&self, reach: i64, along_sweep_only: bool) -> Vec<String> {
+        let (dice, setting) = (self.dice, self.setting);
+        let favoured = dice.pick(&self.axes);
+        let shift = |&index: &usize| {
+            let axis = &setting.axes[index];
+            let distance = match dice.below(if setting.regular { 150 } else { 30 }) {
+                0 => dice.within(1..=2 * axis.extent.min(6) + 1),
+                _ => dice.pick(&[1, 1, 1, 1, 1, 2, 2, 3]),
+            };
+            let allowed = self.may_shift && (!along_sweep_only || setting.sweep == Some(index));
+            (allowed && reach > 0 && dice.percent(if index == favoured { 75 } else { 15 }))
+                .then(|| format!("{}{}{}", axis.name, dice.word("+ -"), distance.min(reach)))
+        };
+        self.axes.iter().filter_map(shift).collect()
+    }
+}
+
+pub fn bracketed(base: &str, items: Vec<String>) -> String {
+    if items.is_empty() { base.into() } else { format!("{base}[{}]", items.join(", ")) }
+}

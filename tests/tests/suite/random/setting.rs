@@ -1,0 +1,231 @@
+//! A program's grid and fields.
+//!
+//! Invariant: the first field has all axes, and the grid fits both one rank and `ranks()`.
+
+use itertools::Itertools;
+
+use super::dice::Dice;
+
+/// How far a field with a rule for every side may be shifted.
+pub const UNLIMITED: i64 = 1_000_000;
+
+pub struct Axis {
+    pub name: &'static str,
+    pub extent: i64,
+    periodic: bool,
+    blocks: i64,
+}
+
+#[derive(Clone)]
+pub struct Field {
+    pub name: String,
+    pub element: &'static str,
+    pub components: Option<usize>,
+    pub axes: Vec<usize>,
+    pub manual_halo: Option<i64>,
+    /// How far a line may shift it.
+    pub reach: i64,
+    layout: Option<String>,
+    boundary: Option<String>,
+}
+
+pub struct Setting {
+    pub axes: Vec<Axis>,
+    pub fields: Vec<Field>,
+    /// The axis of all sweeps, which is not split.
+    pub sweep: Option<usize>,
+    /// If positive, some fields lack a boundary rule, and lines stay this far from the walls.
+    pub margin: i64,
+    /// Whether the program can tell how many ranks it runs on.
+    pub per_rank: bool,
+    /// Whether no operation rounds, so that simplifying can change only the sign of a zero.
+    pub exact: bool,
+    /// Whether it mostly keeps to what can be fused, streamed and skewed.
+    pub regular: bool,
+    fixed_split: bool,
+}
+
+impl Field {
+    pub fn is_real(&self) -> bool {
+        self.element.starts_with('f')
+    }
+
+    pub fn can_swap_with(&self, other: &Self) -> bool {
+        self.name != other.name
+            && (self.element, self.components) == (other.element, other.components)
+            && (&self.axes, self.manual_halo) == (&other.axes, other.manual_halo)
+    }
+}
+
+impl Setting {
+    pub fn draw(dice: &Dice, field_count: usize) -> Self {
+        let regular = dice.percent(50);
+        let count = dice.pick(if regular { &[1, 2, 2, 2, 3, 3, 3, 4] } else { &[1, 2, 2, 3, 4] });
+        let per_rank = !regular && dice.percent(40);
+        let sweep = (!regular && dice.percent(30)).then(|| dice.below(count));
+        let mut axes = draw_axes(dice, count);
+        let mut ranks = 1;
+        for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 2, 3]) {
+            let (index, factor) = (dice.below(count), dice.pick(&[2, 2, 3]));
+            let axis = &mut axes[index];
+            if Some(index) != sweep && axis.blocks * factor <= axis.extent && ranks * factor <= 8 {
+                axis.blocks *= factor;
+                ranks *= factor;
+            }
+        }
+        let mut setting = Self {
+            axes,
+            fields: Vec::new(),
+            sweep,
+            margin: if dice.percent(15) { dice.within(1..=2) } else { 0 },
+            per_rank,
+            exact: dice.percent(15),
+            regular,
+            fixed_split: per_rank || dice.percent(70),
+        };
+        for _ in 0..field_count {
+            setting.fields.push(setting.draw_field(dice));
+        }
+        setting
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.axes.iter().map(|axis| axis.blocks as usize).product()
+    }
+
+    pub fn all_axes(&self) -> Vec<usize> {
+        (0..self.axes.len()).collect()
+    }
+
+    /// The coordinates that a line may assign along an axis: from the first to before the second.
+    pub fn span(&self, axis: usize) -> (i64, i64) {
+        let Axis { extent, periodic, .. } = self.axes[axis];
+        let margin = if periodic { 0 } else { self.margin.min(extent) };
+        (margin, margin.max(extent - margin))
+    }
+
+    fn draw_field(&self, dice: &Dice) -> Field {
+        let types =
+            if self.exact { "f64 f64 f64 i64 i32 u8" } else { "f64 f64 f32 f32 i32 i64 u8" };
+        let mut field = Field {
+            name: format!("f{}", self.fields.len()),
+            element: dice.word(types),
+            components: dice.percent(20).then(|| dice.pick(&[1, 2, 3])),
+            axes: self.all_axes(),
+            manual_halo: None,
+            reach: UNLIMITED,
+            layout: None,
+            boundary: None,
+        };
+        if !self.fields.is_empty() && dice.percent(if self.regular { 15 } else { 35 }) {
+            let kept = dice.below(self.axes.len());
+            field.axes.retain(|&axis| axis == kept || dice.percent(40));
+        } else if !self.fields.is_empty() && self.per_rank && dice.percent(60) {
+            let thinnest = self.axes.iter().map(|axis| axis.extent / axis.blocks).min();
+            field.manual_halo = thinnest.map(|cells| dice.pick(&[0, 1, 1, 1, 2, 2]).min(cells));
+        }
+        // Fields that are alike can be swapped and rotated.
+        let twin = dice.among(&self.fields).filter(|_| dice.percent(45));
+        if let Some(twin) = twin {
+            field = Field { name: field.name, ..twin.clone() };
+        }
+        if twin.is_none() || dice.percent(25) {
+            let is_named = dice.percent(if self.regular { 15 } else { 55 });
+            field.layout = is_named.then(|| draw_layout(dice, field.axes.len()));
+        }
+        if let Some(halo) = field.manual_halo {
+            field.reach = halo;
+        } else if self.margin > 0 && dice.percent(70) {
+            (field.boundary, field.reach) = (None, self.margin);
+        } else if twin.is_none() || field.reach != UNLIMITED || dice.percent(40) {
+            (field.boundary, field.reach) = (self.draw_boundary(dice, &field), UNLIMITED);
+        }
+        field
+    }
+
+    fn draw_boundary(&self, dice: &Dice, field: &Field) -> Option<String> {
+        let axes = field.axes.iter().map(|&axis| &self.axes[axis]).collect_vec();
+        let value = |on_wall: bool| match (dice.below(3), field.is_real()) {
+            (0, _) => "0".into(),
+            (1, true) => format!("0.5 * {} - 1", dice.pick(&axes).name),
+            (1, false) if !on_wall => format!("{} + 3", dice.pick(&axes).name),
+            _ => dice.word("1 2 3").to_string(),
+        };
+        let rule = || match dice.below(6) {
+            0 | 1 => format!("constant({})", value(false)),
+            2 => format!("antisymmetric({})", value(true)),
+            _ => dice.word("edge symmetric reflect").into(),
+        };
+        let walled = axes.iter().filter(|axis| !axis.periodic).collect_vec();
+        let mut rules = vec![rule()];
+        for axis in &walled {
+            if dice.percent(30) {
+                rules.push(format!("{}{}: {}", axis.name, dice.pick(&["", ".lo", ".hi"]), rule()));
+            }
+        }
+        (!walled.is_empty()).then(|| rules.join(", "))
+    }
+
+    pub fn declarations(&self) -> Vec<String> {
+        let extents = self.axes.iter().map(|axis| format!("{}: {}", axis.name, axis.extent));
+        let periodic = self.axes.iter().filter(|axis| axis.periodic).map(|axis| axis.name);
+        let split = self.axes.iter().filter(|axis| self.fixed_split && axis.blocks > 1);
+        let split = split.map(|axis| format!("{}: min(ranks, {})", axis.name, axis.blocks));
+        let mut lines = vec![format!(
+            "grid g [{}]{}{}",
+            { extents }.join(", "),
+            clause("periodic", { periodic }.join(", ")),
+            clause("split", { split }.join(", "))
+        )];
+        for field in &self.fields {
+            let Field { name, element, .. } = field;
+            let mut line = format!("field {name}: {element}");
+            line.extend(field.components.map(|count| format!("[{count}]")));
+            line += " on g";
+            if field.axes.len() < self.axes.len() {
+                line += &format!("[{}]", field.axes.iter().map(|&a| self.axes[a].name).join(", "));
+            }
+            if let Some(layout) = &field.layout {
+                lines.push(format!("layout of_{name} = {layout}"));
+                line += &format!(" layout(of_{name})");
+            }
+            line.extend(field.manual_halo.map(|halo| format!(" manual_halo({halo})")));
+            line.extend(field.boundary.clone().map(|rules| clause("boundary", rules)));
+            lines.push(line);
+        }
+        lines
+    }
+}
+
+fn clause(name: &str, items: String) -> String {
+    if items.is_empty() { items } else { format!(" {name}({items})") }
+}
+
+/// Mostly small, but at times with several vectors in a row, or several tiles along each axis.
+fn draw_axes(dice: &Dice, count: usize) -> Vec<Axis> {
+    let mut room = dice.pick(&[60, 300, 300, 1000, 1000, 1000, 6000]);
+    let mut axes = Vec::new();
+    for (index, name) in ["x", "y", "z", "w"][..count].iter().enumerate().rev() {
+        let fair = (room as f64).powf(1.0 / (index + 1) as f64) as i64;
+        let extent = match dice.below(10) {
+            0 => dice.within(1..=3),
+            1 => dice.pick(&[4, 8, 16, 32, 64]),
+            2 | 3 => dice.within(1..=3 * fair),
+            _ => dice.within((fair + 1) / 2..=fair + 1),
+        };
+        let extent = extent.min(room).min(600);
+        room /= extent;
+        axes.insert(0, Axis { name, extent, periodic: dice.percent(40), blocks: 1 });
+    }
+    axes
+}
+
+fn draw_layout(dice: &Dice, axis_count: usize) -> String {
+    let side = || dice.word("left right");
+    let components = dice.pick(&["", " components(aos)"]);
+    if dice.percent(55) {
+        return format!("order({}){components}", side());
+    }
+    let tile = (0..axis_count).map(|_| dice.word("1 2 2 3 4 4 8")).join(", ");
+    format!("tile({tile}) outer({}) inner({}){components}", side(), side())
+}

@@ -1,0 +1,115 @@
+//! Stencils and exchanges. Each takes the scalars `k` and `h`, or none.
+
+use itertools::Itertools;
+
+use super::dice::Dice;
+use super::expression::{Let, Scope, bracketed};
+use super::setting::{Field, Setting, UNLIMITED};
+use super::sketch::{Line, Statement};
+
+pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) -> String {
+    let sweep = setting.sweep.filter(|_| dice.percent(50));
+    let is_assignable = |field: &&Field| match sweep {
+        Some(axis) => field.axes.contains(&axis),
+        None => !setting.regular || field.axes.len() == setting.axes.len(),
+    };
+    let lines = statement.lines.iter().map(|line| {
+        let dice = Dice::new(line.seed);
+        let target = dice.among(setting.fields.iter().filter(is_assignable));
+        (dice, target.expect("the first field has all axes"), line.depth)
+    });
+    let lines = lines.collect_vec();
+    let mut scope = Scope::new(dice, setting);
+    let mut head = format!("stencil {name}(k, h)");
+    if let Some(axis) = sweep {
+        head += &format!(" sweep {}{}", dice.pick(&["", "-"]), setting.axes[axis].name);
+        scope.swept = lines.iter().map(|(_, target, _)| &*target.name).collect();
+    }
+    let mut body = Vec::new();
+    for &Line { seed, depth } in &statement.lets {
+        let name = format!("t{}", body.len());
+        // Each may be shifted less than the one before, which it can then shift in turn.
+        let reach = if setting.margin > 0 { 1 } else { UNLIMITED / 2 - 100 * body.len() as i64 };
+        let value = Scope { dice: &Dice::new(seed), shifted: reach, ..scope.clone() }.real(depth);
+        body.push(format!("let {name} = {value}"));
+        scope.lets.push(Let { name, reach });
+    }
+    for (dice, target, depth) in &lines {
+        body.push(assignment(&Scope { dice, ..scope.narrowed_to(target) }, target, *depth));
+        scope.assigned.push(&target.name);
+        if sweep.is_none() && dice.percent(30) {
+            body.extend(rotation(&mut scope, dice, target));
+        }
+    }
+    block(&head, body)
+}
+
+/// Passes the target's old values down a line of fields like it.
+fn rotation<'a>(scope: &mut Scope<'a>, dice: &Dice, target: &'a Field) -> Vec<String> {
+    let heirs = scope.setting.fields.iter().filter(|field| field.can_swap_with(target));
+    let line = [target].into_iter().chain(heirs.filter(|_| dice.percent(70))).collect_vec();
+    scope.assigned.extend(line.iter().map(|field| &*field.name));
+    let passed = |(from, to): (&&Field, &&Field)| format!("{} = old({})", to.name, from.name);
+    line.iter().tuple_windows().map(passed).collect()
+}
+
+pub fn assignment(scope: &Scope, target: &Field, depth: u32) -> String {
+    let dice = scope.dice;
+    let mut items = selection(dice, scope.setting, &target.axes);
+    let value = match target.components {
+        Some(count) if dice.percent(60) => {
+            format!("[{}]", (0..count).map(|_| scope.value(target, depth.min(2))).join(", "))
+        }
+        Some(count) => {
+            items.insert(0, dice.below(count).to_string());
+            scope.value(target, depth)
+        }
+        None => scope.value(target, depth),
+    };
+    let operator =
+        dice.word(if scope.setting.exact { "= = = += -=" } else { "= = = = = += += -= *=" });
+    format!("{} {operator} {value}", bracketed(&target.name, items))
+}
+
+fn selection(dice: &Dice, setting: &Setting, axes: &[usize]) -> Vec<String> {
+    let is_partial = dice.percent(if setting.regular { 30 } else { 45 });
+    let item = |&axis: &usize| {
+        let (name, (lo, hi)) = (setting.axes[axis].name, setting.span(axis));
+        if !is_partial || lo == hi || dice.percent(35) {
+            return (lo > 0).then(|| format!("{name} in {lo}..{hi}"));
+        }
+        let (count, inside) = (hi - lo, dice.within(lo..=hi - 1));
+        Some(match dice.below(9) {
+            0 => format!("{name} = {}", dice.pick(&[lo, hi - 1])),
+            1 => format!("{name} = {inside}"),
+            2 => format!("{name} = {lo} + k % {count}"),
+            3 => format!("{name} in {lo} + k % {count}..{}", dice.pick(&[hi, inside])),
+            4 | 5 => format!("{name} in {inside}..{}", dice.within(inside..=hi)),
+            _ => format!("{name} in {}..{}", lo + 1, hi - 1),
+        })
+    };
+    axes.iter().filter_map(item).collect()
+}
+
+/// A stencil `with ghosts`, for the fields whose halo is the target's.
+pub fn with_ghosts(name: &str, dice: &Dice, setting: &Setting, target: &Field) -> String {
+    let mut scope = Scope { may_shift: false, ..Scope::new(dice, setting) };
+    scope.readable.retain(|field| field.manual_halo == target.manual_halo);
+    let line = format!("{} = {}", target.name, scope.value(target, 2));
+    block(&format!("stencil {name}(k, h) with ghosts"), vec![line])
+}
+
+pub fn exchange(name: &str, dice: &Dice, setting: &Setting, fields: &[&Field]) -> String {
+    let direction =
+        |_| format!("[{}]", setting.axes.iter().map(|_| dice.word("-1 0 1")).join(", "));
+    let directions = (0..dice.within(1..=6)).map(direction).unique().join(", ");
+    let via = if dice.percent(50) { format!(" via [{directions}]") } else { String::new() };
+    let operators = if setting.exact { "copy min max" } else { "copy copy add add min max" };
+    let line = |_| format!("{} {}", dice.word(operators), dice.pick(fields).name);
+    block(&format!("exchange {name}{via}"), (0..dice.within(1..=2)).map(line).collect())
+}
+
+pub fn block(head: &str, body: Vec<String>) -> String {
+    let lines = body.iter().flat_map(|statement| statement.lines());
+    format!("{head} {{\n{}}}", lines.map(|line| format!("  {line}\n")).join(""))
+}
