@@ -13,6 +13,7 @@ mod programs;
 mod ptx;
 mod random;
 mod skewed_tiles;
+mod streaming;
 mod traffic;
 mod tuning;
 mod validation;

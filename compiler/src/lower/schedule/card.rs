@@ -12,6 +12,8 @@ pub const STATIC_SHARED_BYTES: i64 = 48 << 10;
 pub const MOST_REGISTERS: usize = 255;
 /// The time that a multiprocessor idles while its only block gathers at a barrier.
 pub const BARRIER_INSTRUCTIONS: f64 = 40.0 * INSTRUCTIONS;
+/// The time that it idles while that block waits for loads, beyond the work that needs none.
+pub const LOAD_INSTRUCTIONS: f64 = LATENCY_CYCLES / 2.0 * INSTRUCTIONS;
 /// What a multiprocessor holds. Each of its four schedulers has a quarter of the registers.
 const SCHEDULERS: i64 = 4;
 const REGISTERS: i64 = 64 << 10;
@@ -20,6 +22,8 @@ const THREADS: i64 = 2048;
 const BLOCKS: i64 = 32;
 /// From a load to its use, when the memory is busy.
 const LATENCY_CYCLES: f64 = 900.0;
+/// What each run of consecutive bytes costs the memory on top, as bytes.
+const RUN_BYTES: f64 = 8.0;
 const CYCLES_PER_SECOND: f64 = 1.7e9;
 /// What one multiprocessor gets through in a cycle: bytes, and instructions of single threads.
 const MEMORY_BYTES: f64 = 13.0;
@@ -31,6 +35,8 @@ const INSTRUCTIONS: f64 = 128.0;
 pub struct Work {
     /// Bytes to and from the device's memory.
     pub memory: f64,
+    /// How many of them lie in a row.
+    pub run: f64,
     /// Bytes to and from the second-level cache.
     pub cache: f64,
     /// Bytes through the first-level cache, shared memory and shuffles, which share a path.
@@ -44,7 +50,7 @@ impl Work {
     /// The busiest unit sets the pace, but the others never hide behind it entirely.
     pub fn seconds(&self) -> f64 {
         let cycles = [
-            self.memory / MEMORY_BYTES,
+            self.memory * (1.0 + RUN_BYTES / self.run) / MEMORY_BYTES,
             self.cache / CACHE_BYTES,
             self.local / LOCAL_BYTES,
             self.instructions / INSTRUCTIONS,

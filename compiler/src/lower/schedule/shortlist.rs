@@ -60,8 +60,10 @@ impl Scheduler<'_> {
         let computed = instances.iter().map(|&(id, _)| card::instructions(graph, id)).sum::<f64>();
         let work = Work {
             memory: stored + streamed,
-            // A block finds most of its neighbouring cells in its own cache, but not all.
-            cache: stored + streamed + (in_rows - streamed + unaligned) / 4.0,
+            run: (schedule.tile[innermost] * self.element_bytes()) as f64,
+            // A block finds most of its neighbouring rows in its own cache. Loads off the
+            // alignment go cell by cell, and ask for their sectors again.
+            cache: stored + streamed + (in_rows - streamed) / 4.0 + unaligned,
             local: stored + 2.0 * loads.iter().map(|&(source, _)| bytes(source)).sum::<f64>(),
             instructions: computed + loads.len() as f64 + 20.0 / f64::from(schedule.lanes),
             round_trips: 0.0,

@@ -7,7 +7,7 @@ use super::tally::Tally;
 use crate::lower::kernel::{Nest, Schedule};
 use crate::lower::schedule::card::{self, MULTIPROCESSORS, SECTOR, WARP, Work};
 use crate::lower::schedule::{Candidate, Scheduler};
-use crate::lower::stream::{Stage, Stages, StreamNest, Turn};
+use crate::lower::stream::{Stages, StreamNest, Turn};
 
 /// A march is at least so many times as long as its warm-up, and so many planes.
 const WARM_UPS: i64 = 5;
@@ -30,8 +30,9 @@ pub struct Design<'a> {
 }
 
 impl Design<'_> {
-    /// The schedule with so many threads along a row and in all, if it fits.
-    pub fn candidate(&self, row_threads: i64, all_threads: i64) -> Option<Candidate> {
+    /// The schedule with so many threads along a row and in all, if it fits, and how much it uses
+    /// of the sectors that it loads.
+    pub fn candidate(&self, row_threads: i64, all_threads: i64) -> Option<(Candidate, f64)> {
         let (flow, patch, scheduler) = (self.turn.flow, self.turn.patch, self.scheduler);
         let (lanes, [lo, hi]) = (i64::from(patch.lanes), self.stages.footprint());
         let (mut threads, mut tile) = ([1; MAX_AXES], [1; MAX_AXES]);
@@ -64,9 +65,11 @@ impl Design<'_> {
         let narrow = scheduler.is_narrow(&order, &tile);
         let nest = StreamNest { flow, patch, threads, overlap, unroll, double_buffered, narrow };
         let cost = self.work(&nest, &tile, resident).seconds();
+        let [used, fetched] =
+            [lanes, unit].map(|run| self.loaded_bytes(&tile.map(|size| size as f64), run));
         let schedule =
             Schedule { order, lanes: lanes as u32, tile, nest: Nest::Stream(nest.into()) };
-        Some(Candidate { name, schedule, cost })
+        Some((Candidate { name, schedule, cost }, used / fetched))
     }
 
     /// The size, in whole units, of the fewest equal tiles that cover an axis and fit the room.
@@ -123,14 +126,10 @@ impl Design<'_> {
             / filled.iter().product::<f64>();
         let threads = nest.threads.iter().product::<i64>();
 
-        let loads = scheduler.loaded(self.stages).collect_vec();
-        let bytes = |field| scheduler.storage(field).element.bytes() as f64;
-        let fetched = loads.iter().map(|&(stage, field, _)| {
-            bytes(field) * self.fetched(stage, &filled, SECTOR as f64 / bytes(field))
-        });
-        let (fetched, stored) = (fetched.sum::<f64>(), scheduler.stored_bytes());
-        let streams = loads.iter().unique_by(|(stage, ..)| stage.node);
-        let streamed = streams.map(|&(_, field, _)| bytes(field)).sum::<f64>();
+        let fetched = self.loaded_bytes(&filled, SECTOR / scheduler.element_bytes());
+        let streams = scheduler.loaded(self.stages).unique_by(|(stage, ..)| stage.node);
+        let streamed = streams.map(|(_, field, _)| scheduler.storage(field).element.bytes());
+        let (streamed, stored) = (streamed.sum::<usize>() as f64, scheduler.stored_bytes());
 
         let moves = if self.lifetime() > nest.unroll { tally.carried_registers } else { 0 };
         let instructions = tally.instructions + moves as f64 / f64::from(nest.unroll);
@@ -139,12 +138,16 @@ impl Design<'_> {
             _ if nest.double_buffered => 1.0,
             _ => 2.0,
         };
-        let waiting = barriers * card::BARRIER_INSTRUCTIONS / resident as f64;
+        // Without prefetch a warp waits for its loads, and only other blocks can fill that time.
+        let stall =
+            if flow.prefetch == 0 { card::LOAD_INSTRUCTIONS / resident as f64 } else { 0.0 };
+        let waiting = (barriers * card::BARRIER_INSTRUCTIONS + stall) / resident as f64;
         // Few warps leave gaps between instructions that depend on each other.
         let gaps = 1.0 + 2.0 / (resident * threads / WARP) as f64;
-        let turns_in_flight = f64::from(flow.prefetch).max(0.7) * resident as f64;
+        let turns_in_flight = f64::from(flow.prefetch.max(1)) * resident as f64;
         Work {
             memory: stored + streamed + (fetched - streamed) * OVERLAP_MISSES,
+            run: filled[flow.lane_axis] * scheduler.element_bytes() as f64,
             cache: stored + fetched,
             local: stored + fetched + (tally.exchanged as i64 * threads) as f64 * turns_per_cell,
             instructions: (instructions * threads as f64 * gaps + waiting) * turns_per_cell,
@@ -152,15 +155,19 @@ impl Design<'_> {
         }
     }
 
-    /// How many cells a stage loads for each cell of a tile, with rows widened to whole sectors.
-    fn fetched(&self, stage: &Stage, tile: &[f64; MAX_AXES], sector: f64) -> f64 {
-        let flow = self.turn.flow;
-        let share = |axis: usize| {
-            let unit = if axis == flow.lane_axis { sector } else { 1.0 };
-            let [lo, hi] = stage.need.map(|end| f64::from(end[axis]) / unit);
-            1.0 + (hi.ceil() - lo.floor()) * unit / tile[axis]
-        };
-        flow.axes().map(share).product()
+    /// What is loaded for each cell of a tile, with rows widened to whole runs of so many cells.
+    fn loaded_bytes(&self, tile: &[f64; MAX_AXES], run: i64) -> f64 {
+        let (flow, scheduler) = (self.turn.flow, self.scheduler);
+        let loads = scheduler.loaded(self.stages).map(|(stage, field, _)| {
+            let share = |axis: usize| {
+                let unit = if axis == flow.lane_axis { run as f64 } else { 1.0 };
+                let [lo, hi] = stage.need.map(|end| f64::from(end[axis]) / unit);
+                1.0 + (hi.ceil() - lo.floor()) * unit / tile[axis]
+            };
+            scheduler.storage(field).element.bytes() as f64
+                * flow.axes().map(share).product::<f64>()
+        });
+        loads.sum()
     }
 }
 

@@ -15,10 +15,13 @@ use crate::lower::kernel::{Effect, Source};
 use crate::lower::stream::{Flow, Keep, Patch, Stage, Stages, Turn};
 
 const WIDEST_ACCESS: i64 = 16;
-const BLOCK_THREADS: [i64; 6] = [32, 64, 128, 256, 384, 512];
+/// Of equal candidates the first is taken.
+const BLOCK_THREADS: [i64; 6] = [128, 256, 384, 512, 64, 32];
 const ROW_THREADS: [i64; 3] = [32, 16, 8];
 /// A longer turn would not stay in the instruction cache.
 const MOST_INSTRUCTIONS: f64 = 6000.0;
+/// Narrow tiles that use less of the sectors which they load are a last resort.
+const LEAST_SECTOR_USE: f64 = 0.91;
 
 impl Scheduler<'_> {
     pub(super) fn stream_candidates(&self) -> Vec<Candidate> {
@@ -39,7 +42,10 @@ impl Scheduler<'_> {
                 candidates.extend(blocks.filter_map(|(row, all)| design.candidate(row, all)));
             }
         }
-        candidates
+        let (thrifty, wasteful): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(|&(_, sector_use)| sector_use >= LEAST_SECTOR_USE);
+        let taken = if thrifty.is_empty() { wasteful } else { thrifty };
+        taken.into_iter().map(|(candidate, _)| candidate).collect()
     }
 
     fn flows(&self) -> Vec<Flow> {
@@ -59,7 +65,9 @@ impl Scheduler<'_> {
             return Vec::new();
         }
         let flow = |(keep, prefetch)| Flow { march_axis, row_axis, lane_axis, keep, prefetch };
-        iproduct!([Keep::Costly, Keep::All], 0..=2).map(flow).collect()
+        // Several rows to a thread keep enough loads under way with one turn's lead.
+        let earliest = if row_axis.is_some() { 1 } else { 2 };
+        iproduct!([Keep::Costly, Keep::All], 0..=earliest).map(flow).collect()
     }
 
     fn patches(&self, flow: Flow) -> Vec<Patch> {

@@ -86,7 +86,7 @@ impl Tally {
             tally.registers = tally.registers.max(held);
         }
         tally.add_load_free(body, turn, &truth);
-        tally.registers += overhead(body, turn);
+        tally.registers += overhead(body, turn) + queue_heads(body, turn);
         tally
     }
 
@@ -120,6 +120,16 @@ impl Tally {
             }
         }
     }
+}
+
+/// The assembler avoids moves by giving a queue's newest value a register of its own, in which it
+/// mostly stays, even where the oldest value of another queue has just freed one.
+fn queue_heads(body: &Body, turn: &Turn) -> usize {
+    let heads =
+        turn.carried.iter().filter(|&&value| !turn.carried.contains(&turn.successor(value)));
+    let computed =
+        heads.map(|&(id, _)| body.graph[id]).filter(|node| !matches!(node.op, Op::Input(_)));
+    computed.map(|node| words(node.ty)).sum::<usize>() * 3 / 4
 }
 
 fn overhead(body: &Body, turn: &Turn) -> usize {

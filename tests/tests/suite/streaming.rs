@@ -1,0 +1,156 @@
+//! The GPU's streaming schedules: the bits of the plain one, no spills, and little traffic.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use stencilc::Recipe;
+use stencilc_compiler::{Compiled, Options, Target, compile};
+use stencilc_plan::{Candidate, KernelSource};
+use stencilc_tests::{Command, check_all, programs_in, repository};
+
+const WORKLOADS: [&str; 6] = ["jacobi2d", "heat3d", "box27", "wave3d", "hdiff", "lbm19"];
+const SECTOR_BYTES: f64 = 32.0;
+
+fn workload(name: &str) -> PathBuf {
+    repository(&format!("bench/programs/{name}.stn"))
+}
+
+fn compiled(program: &Path) -> Compiled {
+    let (_, checked) = Recipe::read(program, &[], 1).expect("the program is valid");
+    compile(&checked, &Options { target: Target::Gpu, strict_fp: false }).expect("it compiles")
+}
+
+fn candidates(compiled: &Compiled) -> impl Iterator<Item = &Candidate> {
+    compiled.plan().fusions.iter().flat_map(|fusion| &fusion.candidates)
+}
+
+/// What a run prints, and the files that it saves.
+fn results(command: Command) -> (String, Vec<Vec<u8>>) {
+    let folder = tempfile::tempdir().unwrap();
+    let output = command.folder(folder.path()).succeed().stdout;
+    let files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()).sorted();
+    (output, files.map(|file| fs::read(file).unwrap()).collect())
+}
+
+#[test]
+fn the_best_stream_of_each_depth_gives_the_bits_of_the_plain_schedule() {
+    check_all(programs_in("tests/streams"), |program| {
+        let on_gpu =
+            |schedule: &str| Command::run(&program).on_gpu().args(["--schedule", schedule]);
+        let (compiled, plain) = (compiled(&program), results(on_gpu(Candidate::PLAIN)));
+        assert!(!plain.1.is_empty(), "{program:?} saves nothing");
+        // Reductions outside loops stream under any `--schedule`, so the CPU vouches for them.
+        assert!(plain == results(Command::run(&program).on_cpu()), "{program:?} on the CPU");
+
+        let streams = candidates(&compiled).filter(|candidate| candidate.name.contains("stream"));
+        let streams = streams.unique_by(|candidate| candidate.turns).collect_vec();
+        assert!(!streams.is_empty(), "{program:?} has no streaming schedule");
+        match streams.into_iter().find(|stream| results(on_gpu(&stream.name)) != plain) {
+            Some(stream) => Err(format!("{program:?} differs with {}", stream.name)),
+            None => Ok(()),
+        }
+    });
+}
+
+#[test]
+fn streams_give_the_same_bits_on_the_rims_of_several_ranks() {
+    for (name, schedule) in [("wide", "time4"), ("planes", "stream"), ("residual", "stream")] {
+        let command = Command::run(repository(&format!("tests/streams/{name}.stn")));
+        let streamed = command.clone().on_gpu().ranks(3).args(["--schedule", schedule]);
+        assert!(results(streamed) == results(command.on_cpu()), "{name}");
+    }
+}
+
+#[test]
+fn no_candidate_of_a_workload_spills_at_full_size() {
+    let assembler = repository(".tools/bin/ptxas");
+    if !assembler.exists() {
+        return eprintln!("skipped: no ptxas; scripts/setup installs it");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let compiled = WORKLOADS.map(|name| (name, compiled(&workload(name))));
+    check_all(compiled.iter().cartesian_product([70, 80, 90]), |((name, compiled), capability)| {
+        let launches = candidates(compiled).flat_map(|choice| choice.launches(compiled.plan()));
+        let kernels = launches.map(|launch| launch.kernel).unique().collect_vec();
+        fs::write(folder.path().join("k.ptx"), compiled.ptx(&kernels, capability).unwrap())
+            .unwrap();
+        let mut command = std::process::Command::new(&assembler);
+        command.current_dir(folder.path()).args(["-v", &format!("-arch=sm_{capability}"), "k.ptx"]);
+        let output = command.output().unwrap();
+        let report = String::from_utf8(output.stderr).unwrap();
+        let clean = report.matches(" 0 bytes spill stores, 0 bytes spill loads").count();
+        let fits = output.status.success() && kernels.len() > 1 && clean == kernels.len();
+        fits.then_some(()).ok_or(format!("{name} on sm_{capability}:\n{report}"))
+    });
+}
+
+#[test]
+fn code_grows_in_proportion_to_the_depth() {
+    let compiled = compiled(&workload("jacobi2d"));
+    let [shallow, deep] = ["time6-stream-128", "time12-stream-128"].map(|name| {
+        let candidate = candidates(&compiled).find(|candidate| candidate.name == name).expect(name);
+        let kernels = candidate.launches(compiled.plan()).map(|launch| launch.kernel).collect_vec();
+        compiled.ptx(&kernels, 90).unwrap().lines().count() as f64
+    });
+    assert!(deep < 2.2 * shallow, "{shallow} lines grow to {deep}");
+}
+
+/// The simulator's counts for the kernel that takes a workload's steps, as the model schedules it.
+struct Counts {
+    loaded_sector_use: f64,
+    stored_sector_use: f64,
+    /// In whole sectors.
+    bytes: f64,
+}
+
+fn counts(name: &str, n: i64, steps: i64) -> Counts {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("counts.jsonl");
+    let command = Command::run(workload(name)).define("n", n).define("steps", steps);
+    command.on_simulator().args(["--no-tune"]).env("STENCILC_SIM_STATS", &file).succeed();
+    let is_step = |entry: &serde_json::Value| {
+        let kernel = entry["kernel"].as_str().unwrap();
+        kernel.starts_with("step_") && !kernel.contains("copy")
+    };
+    let text = fs::read_to_string(file).unwrap();
+    let entries = text.lines().map(|line| serde_json::from_str(line).unwrap());
+    let entries = entries.filter(is_step).collect_vec();
+    assert!(!entries.is_empty(), "no step of {name} ran:\n{text}");
+    let total = |key: &str| entries.iter().map(|entry| entry[key].as_f64().unwrap()).sum::<f64>();
+    let [loaded, stored] =
+        ["sectors_loaded", "sectors_stored"].map(|key| total(key) * SECTOR_BYTES);
+    Counts {
+        loaded_sector_use: total("bytes_loaded") / loaded,
+        stored_sector_use: total("bytes_stored") / stored,
+        bytes: loaded + stored,
+    }
+}
+
+impl Counts {
+    fn assert_sectors_are_used(&self, name: &str) {
+        let (loaded, stored) = (self.loaded_sector_use, self.stored_sector_use);
+        assert!(loaded >= 0.9 && stored >= 0.9, "{name} uses {loaded} and {stored} of a sector");
+    }
+}
+
+#[test]
+fn time_blocking_cuts_the_traffic() {
+    // With the cells of the grid, the bytes of one, and the least gain on one read and one write.
+    let cases = [("jacobi2d", 768, 8, 768 * 768, 4, 4.0), ("heat3d", 96, 4, 96 * 96 * 96, 8, 2.0)];
+    for (name, n, steps, cells, bytes, least_gain) in cases {
+        let counts = counts(name, n, steps);
+        counts.assert_sectors_are_used(name);
+        let gain = (2 * bytes * cells * steps) as f64 / counts.bytes;
+        assert!(gain >= least_gain, "{name} moves only {gain} times less");
+    }
+}
+
+#[test]
+fn the_other_workloads_use_nine_tenths_of_each_sector() {
+    for (name, n, steps) in
+        [("box27", 96, 2), ("wave3d", 96, 1), ("hdiff", 96, 2), ("lbm19", 72, 1)]
+    {
+        counts(name, n, steps).assert_sectors_are_used(name);
+    }
+}
