@@ -204,8 +204,9 @@ impl Lowering<'_> {
         let scheduler = Scheduler { body: &built.body, storages, extents, repeated };
         let schedule = match &self.host {
             Some(host) => scheduler.for_host(host),
-            // In a loop, the other schedules are candidates of a fusion.
-            None if repeated => scheduler.for_gpu(),
+            // In a loop, the other schedules are candidates of a fusion. A step that runs once
+            // would not earn back the time to compile them.
+            None if built.body.reducer().is_none() => scheduler.for_gpu(),
             None => match scheduler.gpu_shortlist().into_iter().next() {
                 Some(best) => best.schedule,
                 None => scheduler.for_gpu(),
