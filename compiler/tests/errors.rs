@@ -90,9 +90,15 @@ fn a_define_keeps_to_its_param() {
     let params = checked(source(text), &defines, 1).unwrap().program.params;
     let values: Vec<_> = params.iter().map(|param| param.value.as_str()).collect();
     assert_eq!(values, ["1000", "2.0", "f64", "true"]);
-    for wrong in
-        [("n", "four"), ("rate", "nan"), ("real", "1"), ("loud", "1"), ("c", "2"), ("m", "1")]
-    {
+    for wrong in [
+        ("n", "four"),
+        ("n", &"9".repeat(50)),
+        ("rate", "nan"),
+        ("real", "1"),
+        ("loud", "1"),
+        ("c", "2"),
+        ("m", "1"),
+    ] {
         assert!(checked(source(text), &[wrong], 1).unwrap_err().bad_define, "{wrong:?}");
     }
 }

@@ -49,7 +49,7 @@ impl Checker<'_> {
             Kind::Collective => "assign it to a buffer, as in `recv = gather(send)`",
             kind if kind.is_number() && expected.contains("truth") => "compare it, as in `a != 0`",
             kind if kind.is_real() && expected.contains("integer") => {
-                "`/` always gives a real: divide with `//`, or cast with `i64(...)`"
+                "`1e3` and `a / b` are reals: write `1000`, divide with `//`, or cast with `i64(...)`"
             }
             _ => return error,
         };
@@ -157,7 +157,8 @@ impl Checker<'_> {
                 Store::Buffer(id) => format!("the buffer `{}`", self.program.buffers[id.0].name),
                 _ => "`storage`".into(),
             },
-            Op::Slot(_) => "a variable that is given a per-rank value".into(),
+            Op::Slot(held) if held.changes => "a variable that is given a per-rank value".into(),
+            Op::Slot(_) => "a `let` or an argument that is per rank".into(),
             _ => "`own`".into(),
         }
     }

@@ -52,7 +52,7 @@ impl<'a> Checker<'a> {
             placed
                 .iter()
                 .filter_map(|rule| rule.3.argument.as_ref())
-                .try_for_each(|it| this.eval(it).map(drop))
+                .try_for_each(|it| this.eval_as(it, Self::refuse_in_rule))
         })?;
         self.program.fields[field.0].boundary = rules;
         self.cells.boundaries.push(values);
@@ -71,6 +71,10 @@ impl<'a> Checker<'a> {
             let refuse =
                 |message: String, help: &str| Err(self.error(syntax.span, message).help(help));
             let word = &syntax.rule.text;
+            if word == "periodic" {
+                let help = "say it on the grid, as in `grid g [x: n] periodic(x)`";
+                return refuse("`periodic` is no boundary rule".into(), help);
+            }
             let rule = one_of("boundary rule", word, &RULES).at(self.site(syntax.rule.span))?;
             let axis = self.positions(grid, &syntax.axis)?.pop();
             let axis_name = syntax.axis.as_ref().map_or("", |name| &name.text);

@@ -1,5 +1,6 @@
 //! Consts and params, and the `-D` values that replace the latter.
 
+use num_bigint::BigInt;
 use stencilc_grammar::syntax::Binding;
 use stencilc_plan::{Diagnostic, Param, Result};
 
@@ -96,8 +97,10 @@ impl<'a> Checker<'a> {
             _ => {}
         }
         let digits = word.replace('_', "");
-        let value = match (digits.parse::<i128>(), digits.parse::<f64>()) {
-            (Ok(integer), _) if !kind.is_real() => self.wide_integer(integer)?,
+        let value = match (digits.parse::<BigInt>(), digits.parse::<f64>()) {
+            (Ok(integer), _) if !kind.is_real() => {
+                self.wide_integer(integer.try_into().unwrap_or(i128::MAX))?
+            }
             (_, Ok(real)) if real.is_finite() => self.constant(real)?,
             _ => {
                 return Err(Diagnostic::error("the param is a number")

@@ -117,11 +117,15 @@ impl<'a> Checker<'a> {
             return Err(self.mismatch("a list before `[`", base));
         }
         let axis = grid.map_or("x", |grid| self.axis_name(self.axes_of(grid)[0]));
+        let or_pick = match self.kind(base) {
+            Kind::List => "; a cell picks among per-cell values with `if`",
+            _ => "",
+        };
         let (text, base) = (self.source_text(expr.span), self.describe(base));
         Err(if is_per_cell {
             Diagnostic::error(format!("`{text}` is no shift, and {base} takes no per-cell index"))
                 .help(format!(
-                    "a shift is an axis followed by `+` or `-` constants, as in `{axis} + 1`"
+                    "a shift is an axis followed by `+` or `-` constants, as in `{axis} + 1`{or_pick}"
                 ))
         } else {
             Diagnostic::error(format!(

@@ -234,6 +234,13 @@ impl<'a> Checker<'a> {
         let argument = self.eval_arguments(call, 1)?[0];
         let (term, region) = match self.kind(argument) {
             Kind::List => return self.fold(op, argument),
+            _ if self[argument].op == Op::Probe => {
+                let cells = self.operand(argument, 0);
+                let (reducer, term) = self.reducer(op, self.operand(cells, 0))?;
+                let operands = [&[term], &self[cells].operands[1..]].concat();
+                let cells = self.make(self[cells].op.clone(), &operands, Kind::Selection)?;
+                return self.make(Op::Reduce(reducer), &[cells], self.kind(term));
+            }
             Kind::Selection => (self.operand(argument, 0), Some(self.operand(argument, 1))),
             _ if self.stage(argument) == Stage::Cell => (argument, None),
             _ => return Err(self.mismatch("a list or a per-cell value", argument)),
@@ -245,6 +252,14 @@ impl<'a> Checker<'a> {
             )
             .help("fold the list first, as in `sum(sum(f)[inner])`"));
         }
+        let (reducer, term) = self.reducer(op, term)?;
+        let space = self.space_of(term, region)?;
+        let cells = self.cells_on(space, term, region, site)?;
+        self.make(Op::Reduce(reducer), &[cells], self.kind(term))
+    }
+
+    /// How a term is reduced, and the term in the kind of the result.
+    fn reducer(&mut self, op: Binary, term: Value) -> Result<(Reducer, Value)> {
         let (reducer, kind) = match (op, self.kind(term).is_real()) {
             (Binary::Or, _) => (Reducer::Any, Kind::Truth),
             (Binary::And, _) => (Reducer::All, Kind::Truth),
@@ -255,10 +270,7 @@ impl<'a> Checker<'a> {
             (Binary::Min, false) => (Reducer::IntegerMin, INTEGER),
             (_, false) => (Reducer::IntegerMax, INTEGER),
         };
-        let term = self.convert(term, kind, "")?;
-        let space = self.space_of(term, region)?;
-        let cells = self.cells_on(space, term, region, site)?;
-        self.make(Op::Reduce(reducer), &[cells], kind)
+        Ok((reducer, self.convert(term, kind, "")?))
     }
 
     /// Whether a collective's second argument is an operator, which is a word and no expression.

@@ -7,6 +7,7 @@ mod lists;
 mod numbers;
 mod scope;
 mod text;
+mod unknown;
 
 use stencilc_grammar::syntax::{
     Argument, BinaryOperator, Call, Expr, ExprKind, ForClause, Generator, Iterable, Operation,

@@ -8,10 +8,9 @@ use stencilc_grammar::Span;
 use stencilc_grammar::syntax::{Call, ExprKind, Function, Name};
 use stencilc_plan::{Diagnostic, Result, Scalar, Site};
 
-use super::builtins::{builtin_names, is_builtin};
+use super::builtins::is_builtin;
 use crate::check::Checker;
 use crate::check::declarations::{Global, Meaning};
-use crate::check::demands::nearest;
 use crate::check::value::{AxisName, Kind, Op, Value};
 
 #[derive(Default)]
@@ -50,6 +49,7 @@ pub struct Local<'a> {
     pub site: Site,
     /// The key of a `var`.
     pub variable: Option<String>,
+    pub is_let: bool,
     hides: Option<usize>,
 }
 
@@ -73,7 +73,14 @@ impl<'a> Checker<'a> {
         }
         self.watch.see(site, value);
         self.scope.innermost.insert(&name.text, index);
-        self.scope.locals.push(Local { name: &name.text, value, site, variable: None, hides });
+        self.scope.locals.push(Local {
+            name: &name.text,
+            value,
+            site,
+            variable: None,
+            is_let: false,
+            hides,
+        });
         Ok(&mut self.scope.locals[index])
     }
 
@@ -238,24 +245,6 @@ impl<'a> Checker<'a> {
     pub fn unknown_name(&self, name: &Name) -> Box<Diagnostic> {
         let locals = self.scope.locals[self.scope.frame..].iter().map(|local| local.name);
         self.unknown_among(name, locals)
-    }
-
-    pub fn unknown_among(
-        &self,
-        name: &Name,
-        locals: impl Iterator<Item = &'a str>,
-    ) -> Box<Diagnostic> {
-        let error = self.error(name.span, format!("unknown name `{}`", name.text));
-        let known = locals
-            .chain(self.global_names())
-            .chain(builtin_names().map(|name| -> &'a str { name }));
-        match nearest(&name.text, known) {
-            Some(near) => error.help(format!("did you mean `{near}`?")),
-            None if name.text.chars().count() == 1 && !self.axis_list().is_empty() => {
-                error.help(format!("declare it; the grids' axes are {}", self.axis_list()))
-            }
-            None => error.help("declare it, for example with `param`, `const`, `let` or `field`"),
-        }
     }
 
     pub fn misused(&self, name: &Name, global: Global<'a>, wanted: &str) -> Box<Diagnostic> {

@@ -8,6 +8,7 @@ mod outputs;
 mod scalars;
 mod statements;
 mod stencils;
+mod targets;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};

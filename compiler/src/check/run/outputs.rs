@@ -182,7 +182,7 @@ impl<'a> Checker<'a> {
 
     pub(super) fn check_load(&mut self, target: &'a Name, path: &'a Expr) -> Result<()> {
         let site = self.site(target.span);
-        let value = self.eval_name(target).at(site)?;
+        let value = self.target_named(target)?;
         let is_whole =
             |part: &super::buffers::Part| *part.shape == *self.program.buffers[part.buffer.0].shape;
         let target = match (self.as_buffer(value).filter(is_whole), self.as_field(value)) {

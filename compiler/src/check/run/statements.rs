@@ -136,7 +136,7 @@ impl<'a> Checker<'a> {
             })?;
             this.capture(value, &key)
         })?;
-        self.define(name, value).map(drop)
+        self.define(name, value).map(|local| local.is_let = true)
     }
 
     fn check_var(&mut self, Binding { name, value }: &'a Binding) -> Result<()> {
@@ -258,7 +258,9 @@ impl<'a> Checker<'a> {
 
     fn check_swap(&mut self, a: &'a Name, b: &'a Name) -> Result<()> {
         let mut field = |name: &'a Name| {
-            self.eval_name(name).and_then(|value| self.demand_field(value)).at(self.site(name.span))
+            self.target_named(name)
+                .and_then(|value| self.demand_field(value))
+                .at(self.site(name.span))
         };
         let (a, b) = (field(a)?, field(b)?);
         let (first, second): (&Field, &Field) =

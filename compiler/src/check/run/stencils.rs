@@ -4,17 +4,17 @@ use std::collections::btree_map::Entry;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use stencilc_grammar::syntax::{self, BinaryOperator, Block, Expr, ExprKind, StatementKind};
+use stencilc_grammar::syntax::{self, BinaryOperator, Block, Expr, StatementKind};
 use stencilc_plan::{
     Action, Atom, Binary, Diagnostic, Field, FieldId, Range, Result, Selection, Site, StepId,
 };
 
 use crate::check::Checker;
 use crate::check::cells::{Bounds, Survey, Written};
-use crate::check::declarations::{Global, Meaning};
+use crate::check::declarations::Global;
 use crate::check::demands::{At, counted};
 use crate::check::expressions::Context;
-use crate::check::value::{AxisName, Kind, Op, Value, flag};
+use crate::check::value::{AxisName, Kind, Op, Store, Value, flag};
 use crate::ir::{Assignment, Stencil, Sweep};
 
 /// A step that is being put together.
@@ -79,7 +79,7 @@ impl<'a> Checker<'a> {
                 let value = self.evaluate(&binding.value, |this, value| {
                     this.as_of(value, step.written.len())
                 })?;
-                self.define(&binding.name, value).map(drop)
+                self.define(&binding.name, value).map(|local| local.is_let = true)
             }
             StatementKind::Assign { target, operator, value } => {
                 let place = self.paying(|this| this.eval_target(target))?;
@@ -102,37 +102,6 @@ impl<'a> Checker<'a> {
                     _ => "move this to `run` or a `proc`",
                 })),
         }
-    }
-
-    /// What an assignment's left side stands for: cells of a field, or part of a buffer.
-    pub(super) fn eval_target(&mut self, target: &'a Expr) -> Result<Value> {
-        match &target.kind {
-            ExprKind::Index { base, items } => {
-                let base = self.eval_target(base)?;
-                self.target_brackets(base, items).at(self.site(target.span))
-            }
-            _ => self.eval(target),
-        }
-    }
-
-    fn not_assignable(&mut self, mut target: &'a Expr, place: Value) -> Box<Diagnostic> {
-        self.blame_loops(place);
-        let site = self.site(target.span);
-        while let ExprKind::Index { base, .. } = &target.kind {
-            target = base;
-        }
-        let name = self.source_text(target.span);
-        let global = self.global(name).filter(|_| self.local(name).is_none());
-        let what = match global.map(|global| global.meaning) {
-            Some(meaning @ (Meaning::Constant { .. } | Meaning::Let(_))) => meaning.noun().into(),
-            _ => self.describe(place),
-        };
-        let error =
-            Diagnostic::error(format!("`{name}` cannot be assigned here: it is {what}")).at(site);
-        error.help(match self.scope.context.in_stencil {
-            true => "a stencil assigns only fields; name other values with `let`",
-            false => "only a field, a buffer or a `var` can be given a new value",
-        })
     }
 
     /// The value for each component of a field, or for the one that is assigned.
@@ -187,6 +156,11 @@ impl<'a> Checker<'a> {
         }
         let line = self.evaluate(expr, |this, value| {
             this.refuse_reduction(value)?;
+            if this.kind(value) == Kind::Selection {
+                return Err(this.mismatch("a number", value).help(
+                    "the target alone selects; reach other cells by shifts: `u[x = 0] = u[x+1]`",
+                ));
+            }
             let (mut line, name) = (Vec::new(), format!("`{}`", this.field_name(field)));
             for (component, mut value) in components.zip(this.spread(value, count, field)?) {
                 if let Some(operator) = operator {
@@ -306,6 +280,7 @@ impl<'a> Checker<'a> {
         let mut stencil = Stencil { name, site, assignments, sweep: None, with_ghosts };
         if let Some((axis, backward)) = sweep {
             targets.iter().try_for_each(|&field| self.check_sweep(field, axis, &surveys, site))?;
+            written.iter().try_for_each(|line| self.refuse_swept_storage(line, &targets))?;
             if !selections.keys().map(|bounds| bounds.space).all_equal() {
                 return self.sweep_in_loop(stencil, selections, axis, backward);
             }
@@ -347,6 +322,24 @@ impl<'a> Checker<'a> {
         if let Entry::Vacant(entry) = self.learned.swept.entry((space.grid, swept)) {
             entry.insert(stencil);
             self.learned.outdates_pass |= self.declared.relies_on_blocks;
+        }
+        Ok(())
+    }
+
+    /// Such a read could reach any cell, in any order of the columns.
+    fn refuse_swept_storage(&mut self, line: &Written, targets: &[FieldId]) -> Result<()> {
+        for part in self.parts(line.value, |this, part| this.has(part, flag::FETCHES))? {
+            if let Op::Element(Store::Storage(field)) | Op::Fold(_, Store::Storage(field), _) =
+                self[part].op
+                && targets.contains(&field)
+            {
+                let name = self.field_name(field);
+                return Err(Diagnostic::error(format!(
+                    "`{name}` is assigned in a sweep, so the sweep cannot read its `storage`"
+                ))
+                .at(line.site)
+                .help("shift it along the swept axis, or copy it to another field first"));
+            }
         }
         Ok(())
     }
