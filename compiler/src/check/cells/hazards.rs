@@ -29,6 +29,13 @@ struct Line {
     rules: [Option<Rule>; 2],
 }
 
+/// Whether a read that wraps around, or goes through a boundary rule, counts.
+#[derive(Clone, Copy, PartialEq)]
+enum Path {
+    Any,
+    Direct,
+}
+
 impl Checker<'_> {
     /// `line` is what one line assigns, and `swept` the position of the swept axis on its grid.
     pub fn check_hazards(
@@ -62,8 +69,10 @@ impl Checker<'_> {
                         .iter()
                         .filter(|it| (it.field, it.component) == (field, component))
                     {
-                        if self.may_meet(bounds, offset, written, swept)? {
-                            return Err(self.hazard(written));
+                        if self.may_meet(bounds, offset, written, swept, Path::Any)? {
+                            let is_direct =
+                                self.may_meet(bounds, offset, written, swept, Path::Direct)?;
+                            return Err(self.hazard(written, is_direct));
                         }
                     }
                 }
@@ -74,7 +83,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn hazard(&self, written: &Written) -> Box<Diagnostic> {
+    fn hazard(&self, written: &Written, is_direct: bool) -> Box<Diagnostic> {
         let field = &self.program.fields[written.field.0];
         let name = match field.components {
             Some(_) => format!("{}[{}]", field.name, written.component),
@@ -82,7 +91,8 @@ impl Checker<'_> {
         };
         let remark =
             if written.site == self.run.site { "in an earlier turn of the loop" } else { "here" };
-        Diagnostic::error(format!("`{name}` is read after an earlier line of the stencil assigns it"))
+        let how = if is_direct { "" } else { ", by a shift that the grid's side leads back" };
+        Diagnostic::error(format!("`{name}` is read after an earlier line of the stencil assigns it{how}"))
             .label(self.run.site, "this would see the value from before the stencil")
             .label(written.site, format!("it is assigned {remark}"))
             .help(format!("write `old({name})` for that value; for the new one, name it with `let` or use a second stencil"))
@@ -94,6 +104,7 @@ impl Checker<'_> {
         offset: [i32; MAX_AXES],
         written: &Written,
         swept: Option<usize>,
+        path: Path,
     ) -> Result<bool> {
         for axis in reader.space.axes() {
             if self.possible_span(reader, axis)?.is_empty() {
@@ -104,12 +115,15 @@ impl Checker<'_> {
         for axis in space.axes() {
             let (from, to) =
                 (self.possible_span(reader, axis)?, self.possible_span(&written.bounds, axis)?);
-            let line = Line {
+            let mut line = Line {
                 extent: self.extent(space.grid, axis)?,
                 // Ghost cells of a manual halo are not their owners.
                 periodic: self.is_periodic(space.grid, axis) && manual_halo.is_none(),
                 rules: self.program.fields[written.field.0].boundary[axis],
             };
+            if path == Path::Direct {
+                (line.periodic, line.rules) = (false, [None; 2]);
+            }
             let by = i64::from(offset[axis]);
             self.budget.spend(1 + (by.abs() / line.extent) as usize)?;
             let meets = if swept == Some(axis) {

@@ -217,12 +217,23 @@ impl Checker<'_> {
         };
         let (base, one) = (self.cast(base, real(kind))?, self.constant(1.0)?);
         let one = self.cast(one, real(kind))?;
+        if power == 0 && self.checks_cells(base)? {
+            // The base stays in the graph, so that a bad index in it still stops the run.
+            let either_way = self.on_reals(Op::Unary(Unary::IsFinite), &[base])?;
+            return self.select(either_way, one, one);
+        }
         if power == 0 {
             return self.make(Op::After, &[base, one], real(kind));
         }
         let product =
             (1..power.abs()).try_fold(base, |so_far, _| self.binary(Binary::Mul, so_far, base))?;
         if power < 0 { self.binary(Binary::Div, one, product) } else { Ok(product) }
+    }
+
+    fn checks_cells(&mut self, value: Value) -> Result<bool> {
+        let per_cell = |this: &Self, part| this.stage(part) == Stage::Cell;
+        let mut parts = self.parts(value, per_cell)?.into_iter();
+        Ok(parts.any(|part| per_cell(self, part) && matches!(self[part].op, Op::Checked(..))))
     }
 
     fn equal(&mut self, op: Binary, a: Value, b: Value) -> Result<Value> {

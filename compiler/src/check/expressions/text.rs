@@ -80,7 +80,8 @@ impl<'a> Checker<'a> {
 
     pub fn format(&mut self, item: Value, spec: &str) -> Result<Value> {
         let refuse = |why: String| {
-            Diagnostic::error(format!("the format `{spec}` does not work here: {why}"))
+            Diagnostic::error(why)
+                .help("formats are Python's, such as `8.3f`, `.2e`, `04d` or `>6`")
         };
         let parsed = Spec::parse(spec).map_err(refuse)?;
         let mut pending = vec![item];
