@@ -209,7 +209,7 @@ impl<'c> Loops<'_, 'c> {
                 *row = at.max(*row);
             }
         }
-        for (&effect, &at) in iproduct!(&body.effects, rows) {
+        for (&effect, &at) in iproduct!(&body.effects, rows).filter(|_| !self.nest.streaming) {
             if let Effect::Store { field, component, .. } = effect {
                 furthest.insert((field, component, at[self.outermost], 1), at);
             }

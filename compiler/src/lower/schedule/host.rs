@@ -62,8 +62,7 @@ impl Scheduler<'_> {
         };
         let jam = jam.filter(fits_tiles);
         // The processor's own prefetcher keeps up with a few streams.
-        let prefetch =
-            !is_light && !streaming && tiled.is_none() && self.bytes() > host.shared_cache;
+        let prefetch = !is_light && tiled.is_none() && self.bytes() > host.shared_cache;
         let tile = self.host_tile(host, &order, &instances, &bricks);
         let nest = Nest::Host(HostNest { bricks, jam, peel, streaming, prefetch });
         Schedule { order, lanes, tile, nest }
@@ -90,7 +89,7 @@ impl Scheduler<'_> {
                 .count()
         };
         let shares =
-            |&axis: &usize| self.extents[axis] >= 8 && work(axis, 2) * 20 <= work(axis, 1) * 39;
+            |&axis: &usize| self.extents[axis] >= 8 && work(axis, 4) * 10 <= work(axis, 1) * 39;
         let axis = order.iter().rev().skip(1).take(2).rev().copied().find(shares)?;
         let rows = if !streaming && work(axis, 4) <= JAMMED_BODY { 4 } else { 2 };
         (work(axis, rows) <= 2 * JAMMED_BODY).then_some((axis, rows))

@@ -15,6 +15,8 @@ const LINE: i64 = 16;
 const SHARED_CACHE: i64 = 16;
 /// A tile has at least this many rows across, before rows are cut.
 const FEWEST_ROWS: i64 = 8;
+/// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
+const MOST_STREAMS: usize = 32;
 const MOST_TURNS: i64 = 40;
 
 pub(super) struct Blocking {
@@ -49,6 +51,8 @@ pub(super) struct Model {
     block: CellBox,
     /// Over all the allocations that it touches.
     pub cell_bytes: i64,
+    /// The components of those allocations.
+    streams: usize,
     reach: Point,
     capacity: Capacity,
 }
@@ -62,9 +66,8 @@ impl Model {
             Operand::Current(field) | Operand::Next(field) => Some(&plan.program.fields[field.0]),
             _ => None,
         });
-        let bytes = fields
-            .filter(|field| field.space == space)
-            .map(|field| field.element.bytes() * field.component_count());
+        let fields = fields.filter(|field| field.space == space).collect_vec();
+        let bytes = fields.iter().map(|field| field.element.bytes() * field.component_count());
         let sides = || step.launches.iter().flat_map(|launch| launch.reach);
         Self {
             space,
@@ -72,6 +75,7 @@ impl Model {
             together: tiling.together,
             block: space.block(&plan.program.grids, 0),
             cell_bytes: bytes.sum::<usize>().max(1) as i64,
+            streams: fields.iter().map(|field| field.component_count()).sum(),
             reach: std::array::from_fn(|axis| sides().map(|side| side[axis]).max().unwrap_or(0)),
             capacity,
         }
@@ -101,8 +105,12 @@ impl Model {
             strips.product::<i64>() >= self.capacity.threads
         });
         let plain = Candidate { name: PLAIN.into(), turns: 2, shape: Vec::new() };
-        all.insert(if keeps_threads_busy { all.len() } else { 0 }, plain);
-        all
+        if keeps_threads_busy && self.streams <= MOST_STREAMS {
+            all.push(plain);
+            return all;
+        }
+        // Trials that are likely to be lost should be few and short.
+        [plain].into_iter().chain(all.into_iter().sorted_by_key(|c| c.turns).take(2)).collect()
     }
 
     fn shape(&self, bytes: i64, thickness: i64) -> TileShape {
