@@ -1,13 +1,13 @@
-"""Time stencilc and its peers back to back on the CPU, and print a Markdown table.
+"""Time stencilc and its peers back to back on the CPU, and print Markdown tables.
 
-Rates are millions of cell updates per second, the best of 3 runs. The table is printed only
-if all checksums agree. The variable STENCILC may name a binary to time in place of a new build.
+Rates are millions of cell updates per second. stencilc runs once with an empty tuning cache, twice
+more, and then like each peer counts with the best of 3 runs. Nothing is printed unless all
+checksums agree. The variable STENCILC may name a binary to time in place of a new build.
 """
 
 import argparse
 import json
 import math
-import os
 import re
 import subprocess
 import sys
@@ -16,13 +16,15 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import properties
+import roofline
+from ours import markdown, run_repeatedly, workload_text
 from peers import PEERS, TOLERANCE, positive
 from workloads import WORKLOADS, Workload
 
 HERE = Path(__file__).resolve().parent
-OURS, FUSED = "stencilc", "halide-fused"
-RIVALS = [peer for peer in PEERS if peer != FUSED]
-RUNS = 3
+OURS, COLD = "stencilc", "cold"
+WARMING_RUNS, RUNS = 3, 3
 PRINTED_PRECISION = 1e-9  # the programs print ten digits of their checksum
 
 
@@ -42,29 +44,21 @@ def output_of(command: list[str]) -> str:
     return process.stdout
 
 
-def run_ours(w: Workload, threads: int) -> Result:
-    program = HERE.parent / "programs" / f"{w.name}.stn"
-    options = f"--device cpu --threads {threads} --quiet -D n={w.size} -D steps={w.steps}"
-    printed = output_of([os.environ["STENCILC"], "run", str(program), *options.split()])
-    match = re.search(r"mcells_per_s (\S+) checksum (\S+)", printed)
-    if not match:
-        sys.exit(f"error: {program} printed no rate and checksum, but {printed!r}")
-    return Result(float(match[1]), float(match[2]))
-
-
 def peer_reports(arguments: str) -> list[dict[str, Any]]:
     printed = output_of([sys.executable, str(HERE / "peers.py"), *arguments.split()])
     return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
-def measure(w: Workload, peers: list[str], threads: int) -> Row:
+def measure(w: Workload, threads: int) -> Row:
     """A peer that cannot express the workload is left out of the row."""
     print(f"{w.name}: {OURS}", file=sys.stderr)
-    runs = [run_ours(w, threads) for _ in range(RUNS)]
+    options = f"--threads {threads} -D n={w.size} -D steps={w.steps}"
+    finished = run_repeatedly(workload_text(w.name), options, WARMING_RUNS + RUNS)
+    runs = [Result(run.rate, run.number("checksum")) for run in finished]
     if len({run.checksum for run in runs}) != 1:
         sys.exit(f"error: {w.name}: the checksum of {OURS} changes between runs: {runs}")
-    row = {OURS: max(runs, key=lambda run: run.rate)}
-    for peer in peers:
+    row = {COLD: runs[0], OURS: max(runs[WARMING_RUNS:], key=lambda run: run.rate)}
+    for peer in PEERS:
         print(f"{w.name}: {peer}", file=sys.stderr)
         options = f"--peer {peer} --threads {threads} --size {w.size} --steps {w.steps}"
         for report in peer_reports(f"{w.name} {options}"):
@@ -85,36 +79,41 @@ def checksums_agree(w: Workload, first: float, second: float) -> bool:
     )
 
 
-def ratio_to_best_rival(row: Row) -> float:
-    return row[OURS].rate / max(row[peer].rate for peer in RIVALS if peer in row)
+def best_peer(row: Row) -> float:
+    return max(row[peer].rate for peer in PEERS if peer in row)
 
 
-def table(rows: dict[str, Row], aside: list[str]) -> str:
-    """The peers in `aside` are shown last and take no part in the ratio."""
+def table(rows: dict[str, Row]) -> str:
+    def ratios(row: Row) -> list[float]:
+        return [row[ours].rate / best_peer(row) for ours in (OURS, COLD)]
 
-    def rates(row: Row, names: list[str]) -> list[str]:
-        return [f"{row[name].rate:.0f}" if name in row else "-" for name in names]
-
-    compared = [OURS, *RIVALS]
-    ratios = {name: ratio_to_best_rival(row) for name, row in rows.items()}
-    mean = geometric_mean(ratios.values())
+    timed = [OURS, COLD, *PEERS]
     lines = [
-        ["workload", *compared, f"{OURS} / best peer", *aside],
-        ["---", *["---:"] * (len(compared) + 1 + len(aside))],
-        *(
-            [name, *rates(row, compared), f"{ratios[name]:.2f}", *rates(row, aside)]
-            for name, row in rows.items()
-        ),
-        ["geometric mean", *[""] * len(compared), f"{mean:.2f}", *[""] * len(aside)],
+        [
+            name,
+            *(f"{row[column].rate:.0f}" if column in row else "-" for column in timed),
+            *(f"{ratio:.2f}" for ratio in ratios(row)),
+        ]
+        for name, row in rows.items()
     ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    means = [f"{geometric_mean(column):.2f}" for column in zip(*map(ratios, rows.values()))]
+    lines.append(["geometric mean", *[""] * len(timed), *means])
+    return markdown(["workload", *timed, f"{OURS} / best peer", f"{COLD} / best peer"], lines)
 
 
-def machine(threads: int) -> str:
-    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    copies = peer_reports(f"copy --threads {threads}")
-    bandwidths = ", ".join(f"{copy['gb_per_s']} {copy['stores']}" for copy in copies)
-    return f"CPU: {cpu}. Threads: {threads}. Copy bandwidth in GB/s: {bandwidths}."
+def bandwidths(threads: int) -> dict[str, float]:
+    return {copy["stores"]: copy["gb_per_s"] for copy in peer_reports(f"copy --threads {threads}")}
+
+
+def property_table(threads: int) -> str:
+    lines = [
+        *properties.start_and_memory(threads),
+        *properties.layouts(threads),
+        *properties.scaling(threads),
+    ]
+    measured = bandwidths(threads)
+    lines += properties.other_programs(threads, measured["non-temporal"], measured["none"])
+    return markdown(["property", "measured"], lines)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -122,7 +121,8 @@ def parse_arguments() -> argparse.Namespace:
     names = ", ".join(WORKLOADS)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {names}")
     parser.add_argument("--threads", type=positive, default=2, help="default: 2")
-    parser.add_argument("--fused", action="store_true", help="add Halide with fused time steps")
+    parser.add_argument("--only", choices=["peers", "properties"], help="default: both tables")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the roofline")
     parser.add_argument("--size", type=positive, help="cells along each axis")
     parser.add_argument("--steps", type=positive)
     args = parser.parse_intermixed_args()
@@ -134,13 +134,19 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    aside = [FUSED] if args.fused else []
-    rows = {
-        name: measure(WORKLOADS[name].resized(args.size, args.steps), RIVALS + aside, args.threads)
-        for name in args.workloads or WORKLOADS
-    }
-    print(f"Millions of cell updates per second, best of {RUNS}.\n\n{table(rows, aside)}\n")
-    print(machine(args.threads))
+    measured = bandwidths(args.threads)
+    if args.only != "properties":
+        chosen = (WORKLOADS[name] for name in args.workloads or WORKLOADS)
+        rows = {w.name: measure(w.resized(args.size, args.steps), args.threads) for w in chosen}
+        print(f"{table(rows)}\n", flush=True)
+        if args.plot:
+            rates = {name: (row[OURS].rate, best_peer(row)) for name, row in rows.items()}
+            roofline.draw(rates, measured["non-temporal"], args.plot)
+    if args.only == "properties" or not (args.only or args.workloads):
+        print(f"{property_table(args.threads)}\n")
+    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    copies = ", ".join(f"{rate} with stores {stores}" for stores, rate in measured.items())
+    print(f"CPU: {cpu}. Threads: {args.threads}. Bandwidth in GB/s: {copies}.")
 
 
 if __name__ == "__main__":
