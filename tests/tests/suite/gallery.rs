@@ -11,7 +11,7 @@ fn small(name: &str) -> (&'static [(&'static str, &'static str)], bool) {
         "heat3d" => (&[("n", "24"), ("steps", "10")], true),
         "shallow_water" => (&[("n", "32")], true),
         "vortex_street" => (&[("diameter", "14"), ("mean", "0.07"), ("periods", "14")], false),
-        "poisson_cg" | "sod" | "vertical_diffusion" => (&[], true),
+        "five_point" | "poisson_cg" | "sod" | "vertical_diffusion" => (&[], true),
         _ => (&[], false),
     }
 }
