@@ -58,6 +58,8 @@ pub struct Tiling {
     pub serial: Option<usize>,
     /// How many rows a host call computes together. It is fastest on multiples of that.
     pub together: i64,
+    /// The layout's tile. A host call is fastest on boxes that do not cut one.
+    pub grain: Point,
     /// A reduction writes one `Partial` for each GPU block or host call.
     pub reduces: bool,
 }

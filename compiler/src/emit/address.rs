@@ -10,7 +10,7 @@ impl<'c> Code<'_, 'c> {
     /// The address of the cell at `position + offset`. One coordinate may be a vector.
     ///
     /// What does not depend on the position is added last, so that neighbours share a register and
-    /// differ by a displacement.
+    /// differ by a displacement. `aligned` is an axis, and a number that divides its coordinate.
     pub fn cell(
         &self,
         base: Value<'c>,
@@ -18,6 +18,7 @@ impl<'c> Code<'_, 'c> {
         component: usize,
         position: &[Value<'c>],
         offset: Offset,
+        aligned: Option<(usize, i64)>,
     ) -> Value<'c> {
         let mut fixed = storage.start + component as i64 * storage.component_stride;
         let mut terms = Vec::new();
@@ -26,6 +27,13 @@ impl<'c> Code<'_, 'c> {
             if map.tile == 1 {
                 fixed += shift * map.tile_stride;
                 terms.push(self.with(Mul, position[axis], map.tile_stride));
+            } else if aligned.is_some_and(|(along, unit)| along == axis && unit % map.tile == 0) {
+                fixed += map.offset(offset[axis].into());
+                terms.push(self.with(
+                    Mul,
+                    self.floor_divide(position[axis], map.tile),
+                    map.tile_stride,
+                ));
             } else {
                 terms.push(self.tiled(map, self.with(Add, position[axis], shift)));
             }

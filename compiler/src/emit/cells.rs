@@ -78,7 +78,12 @@ impl<'a, 'c> Frame<'a, 'c> {
     }
 
     pub fn at(&self, position: &[Value<'c>]) -> Cells<'_, 'c> {
-        Cells { frame: self, position: position.to_vec(), values: FxHashMap::default() }
+        Cells {
+            frame: self,
+            position: position.to_vec(),
+            aligned: None,
+            values: FxHashMap::default(),
+        }
     }
 }
 
@@ -86,6 +91,8 @@ pub struct Cells<'a, 'c> {
     frame: &'a Frame<'a, 'c>,
     /// The first lane's local coordinates.
     position: Vec<Value<'c>>,
+    /// An axis, and a number that is known to divide the position along it.
+    pub aligned: Option<(usize, i64)>,
     pub values: FxHashMap<Instance, Value<'c>>,
 }
 
@@ -212,13 +219,18 @@ impl<'c> Cells<'_, 'c> {
 
     /// The first lane's address.
     pub fn address(&self, field: usize, component: usize, at: Offset) -> Value<'c> {
-        self.frame.code.cell(
-            self.frame.arguments[field],
-            self.frame.field(field).0,
-            component,
-            &self.position,
-            at,
-        )
+        self.cell(field, component, &self.position, at)
+    }
+
+    fn cell(
+        &self,
+        field: usize,
+        component: usize,
+        position: &[Value<'c>],
+        at: Offset,
+    ) -> Value<'c> {
+        let (base, (storage, ..)) = (self.frame.arguments[field], self.frame.field(field));
+        self.frame.code.cell(base, storage, component, position, at, self.aligned)
     }
 
     /// Every lane's address. Lanes beyond the box get that of its nearest cell.
@@ -233,7 +245,7 @@ impl<'c> Cells<'_, 'c> {
         let [lo, hi] = self.frame.bounds[axis].map(|end| code.splat(end, lanes));
         let mut position = position.to_vec();
         position[axis] = code.clamp(self.local(axis, [0; _], Type::I64), lo, code.with(Sub, hi, 1));
-        code.cell(self.frame.arguments[field], self.frame.field(field).0, component, &position, at)
+        self.cell(field, component, &position, at)
     }
 
     fn load(
@@ -247,7 +259,7 @@ impl<'c> Cells<'_, 'c> {
         let (storage, _, written) = self.frame.field(field);
         let (map, ty) = (storage.axes[axis], storage.element);
         let run = |lanes, at| {
-            let first = code.cell(self.frame.arguments[field], storage, component, position, at);
+            let first = self.cell(field, component, position, at);
             code.load(first, code.ty(ty, lanes), ty.bytes(), !written)
         };
         if lanes == 1 || map.step() == 0 {

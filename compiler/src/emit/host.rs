@@ -145,6 +145,9 @@ impl<'c> Loops<'_, 'c> {
     fn cells(&self, position: &[Value<'c>], rows: &[Offset], whole: bool) {
         let (code, frame) = (self.code, self.frame);
         let mut cells = frame.at(position);
+        // As many rows as a tile has fit into it only from its beginning.
+        let jammed = self.nest.jam.map(|(axis, _)| (axis, rows.len() as i64));
+        cells.aligned = jammed.filter(|rows| self.nest.bricks.contains(rows));
         let mask = (!whole).then(|| cells.inside([0; _]));
         if whole && self.nest.prefetch {
             self.prefetch(&cells, rows);

@@ -144,7 +144,9 @@ impl<'c> Sum<'c> {
         for total in self.digits {
             let digit = code.apply("llvm.trunc", &[rest]);
             code.set(total, code.op(I::FAdd, code.get(total), digit));
-            rest = code.op(I::FMul, code.op(I::FSub, rest, digit), base);
+            // `(rest - digit) * base`, on the multipliers: the adders have enough to do.
+            rest = code
+                .apply("llvm.fma", &[digit, code.negate_real(base), code.op(I::FMul, rest, base)]);
         }
     }
 

@@ -90,6 +90,12 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
             Nest::Host(HostNest { jam: Some((_, rows)), .. }) => rows.into(),
             _ => 1,
         },
+        grain: std::array::from_fn(|axis| match &schedule.nest {
+            Nest::Host(nest) => {
+                nest.bricks.iter().find(|brick| brick.0 == axis).map_or(1, |brick| brick.1)
+            }
+            _ => 1,
+        }),
         reduces: body.reducer().is_some(),
     };
     (threads, KernelShape::Cells(tiling))

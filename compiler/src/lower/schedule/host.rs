@@ -35,7 +35,7 @@ impl Scheduler<'_> {
     fn host_schedule(&self, host: &Host, streaming: bool) -> Schedule {
         let order = self.order();
         let instances = self.body.instances(&[[0; _]]);
-        let is_light = instances.len() <= LIGHT_BODY;
+        let is_light = instances.len() <= LIGHT_BODY && self.body.reducer().is_none();
         let tiled = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
         let bricks = tiled.map_or(Vec::new(), |lead| {
             let outermost_first = order.iter().sorted_by_key(|&&axis| -lead.axes[axis].tile_stride);

@@ -139,7 +139,15 @@ mod tests {
         let orders = [vec![0, 1, 2], vec![2, 1, 0]];
         for ((lo, hi), order, threads) in iproduct!(boxes, orders, [1, 2, 3, 7]) {
             let tile = point([64, 16, 512], 1);
-            let tiling = Tiling { axes: 3, tile, order, serial: None, together: 1, reduces: false };
+            let tiling = Tiling {
+                axes: 3,
+                tile,
+                order,
+                serial: None,
+                together: 1,
+                grain: [1; _],
+                reduces: false,
+            };
             let cells = CellBox { lo: point(lo, 0), hi: point(hi, 1) };
             let shares = calls(&tiling, &cells, threads);
             let all = shares.concat();
@@ -157,7 +165,15 @@ mod tests {
     fn a_sweep_is_never_cut_and_a_reduction_is_cut_small() {
         let cells = CellBox { lo: point([0; 3], 0), hi: point([4000, 3, 4000], 1) };
         let (tile, order) = (cells.hi, vec![0, 1, 2]);
-        let sweep = Tiling { axes: 3, tile, order, serial: Some(0), together: 1, reduces: false };
+        let sweep = Tiling {
+            axes: 3,
+            tile,
+            order,
+            serial: Some(0),
+            together: 1,
+            grain: [1; _],
+            reduces: false,
+        };
         assert!(calls(&sweep, &cells, 4).concat().iter().all(|call| call.extent(0) == 4000));
         let reduction = Tiling { serial: None, reduces: true, ..sweep };
         assert!(calls(&reduction, &cells, 1)[0].iter().all(|call| call.cells() <= MAX_HOST_CELLS));

@@ -16,7 +16,7 @@ const SHARED_CACHE: i64 = 16;
 /// A tile has at least this many rows across, before rows are cut.
 const FEWEST_ROWS: i64 = 8;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
-const MOST_STREAMS: usize = 32;
+const MOST_STREAMS: usize = 16;
 const MOST_TURNS: i64 = 40;
 
 pub(super) struct Blocking {
@@ -26,12 +26,17 @@ pub(super) struct Blocking {
     pub shape: TileShape,
     /// The innermost axis, if neither tiles nor ranks cut it. Tiles fill its ghost cells themselves.
     pub whole: Option<usize>,
+    grain: Point,
 }
 
 impl Blocking {
     pub fn round_skew(&self, axis: usize, skew: i64) -> i64 {
-        if self.order.last() == Some(&axis) { (skew + LINE - 1) / LINE * LINE } else { skew }
+        round_up(skew, self.grain[axis])
     }
+}
+
+fn round_up(cells: i64, unit: i64) -> i64 {
+    (cells + unit - 1) / unit * unit
 }
 
 pub(super) struct Candidate {
@@ -47,6 +52,8 @@ pub(super) struct Model {
     order: Vec<usize>,
     /// The rows that its kernel computes together.
     together: i64,
+    /// Tiles and skews are multiples of this.
+    grain: Point,
     /// The largest block.
     block: CellBox,
     /// Over all the allocations that it touches.
@@ -68,11 +75,16 @@ impl Model {
         });
         let fields = fields.filter(|field| field.space == space).collect_vec();
         let bytes = fields.iter().map(|field| field.element.bytes() * field.component_count());
+        let mut grain = tiling.grain;
+        if let Some(&axis) = tiling.order.last() {
+            grain[axis] = round_up(LINE, grain[axis]);
+        }
         let sides = || step.launches.iter().flat_map(|launch| launch.reach);
         Self {
             space,
             order: tiling.order.clone(),
             together: tiling.together,
+            grain,
             block: space.block(&plan.program.grids, 0),
             cell_bytes: bytes.sum::<usize>().max(1) as i64,
             streams: fields.iter().map(|field| field.component_count()).sum(),
@@ -126,6 +138,7 @@ impl Model {
                 0 => thickness,
                 _ => room.min(share).max(self.together) / self.together * self.together,
             };
+            let size = round_up(size, self.grain[axis]);
             if size < extent {
                 shape.insert(0, (axis, size));
             }
@@ -135,16 +148,17 @@ impl Model {
     }
 
     fn turns(&self, shape: &TileShape) -> i64 {
+        let skew = |axis: usize| round_up(self.reach[axis], self.grain[axis]);
         let fits = |&turns: &i64| {
             let band =
                 self.order.iter().map(|&axis| match shape.iter().find(|cut| cut.0 == axis) {
-                    Some(&(_, size)) => size + turns * self.reach[axis],
+                    Some(&(_, size)) => size + turns * skew(axis),
                     None => self.block.extent(axis),
                 });
             let bytes = band.fold(self.cell_bytes, i64::saturating_mul);
             // The rims beside changing ghost cells are as wide as the skew, and gain nothing.
             let is_narrow =
-                |&(axis, _): &(usize, i64)| turns * self.reach[axis] * 4 <= self.block.extent(axis);
+                |&(axis, _): &(usize, i64)| turns * skew(axis) * 4 <= self.block.extent(axis);
             bytes <= SHARED_CACHE * self.capacity.cache && shape.iter().all(is_narrow)
         };
         (2..=MOST_TURNS).take_while(fits).last().unwrap_or(2)
@@ -160,6 +174,7 @@ impl Model {
             block: self.space.block(grids, rank),
             order: self.order.clone(),
             shape: candidate.shape.clone(),
+            grain: self.grain,
             whole: self.order.last().copied().filter(is_whole),
         })
     }
