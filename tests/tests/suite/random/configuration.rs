@@ -18,22 +18,20 @@ pub struct Configuration {
     ranks: usize,
     strict_fp: bool,
     /// Families of schedules. It takes the first that the program has, or else `plain`.
-    schedules: Vec<&'static str>,
+    schedules: &'static [&'static str],
 }
 
 impl Configuration {
     pub fn draw(dice: &Dice, setting: &Setting) -> Self {
-        let on_gpu = dice.percent(45);
+        let on_gpu = dice.percent(if setting.regular { 60 } else { 35 });
         let cpu = Backend::Cpu { threads: dice.pick(&[1, 2, 3]) };
-        let schedules: &[&[_]] = match on_gpu {
-            true => &[
-                &["plain"],
-                &["stream"],
-                &["fused", "time", "stream"],
-                &["time", "fused", "stream"],
-                &["time3", "time4", "time", "stream"],
-            ],
-            false => &[&["plain"], &["skew"], &["skew"]],
+        let schedules: &[_] = match (on_gpu, dice.below(if setting.regular { 10 } else { 5 })) {
+            (_, 0) => &["plain"],
+            (false, _) => &["skew"],
+            (true, 1) => &["stream"],
+            (true, 2 | 5 | 6) => &["fused", "time", "stream"],
+            (true, 3 | 7) => &["time3", "time4", "time", "fused", "stream"],
+            (true, _) => &["time", "fused", "stream"],
         };
         // Ranks on a GPU are processes, which take long to start.
         let alone = on_gpu && (setting.ranks() > 4 || dice.percent(40));
@@ -41,7 +39,7 @@ impl Configuration {
             device: if on_gpu { Device::Gpu } else { Device::InProcess(cpu) },
             ranks: if alone { 1 } else { setting.ranks() },
             strict_fp: !setting.exact && dice.percent(60),
-            schedules: dice.pick(schedules).to_vec(),
+            schedules,
         }
     }
 
@@ -53,7 +51,7 @@ impl Configuration {
             device: Device::InProcess(backend),
             ranks: if setting.per_rank { self.ranks } else { 1 },
             strict_fp: self.strict_fp,
-            schedules: vec!["plain"],
+            schedules: &["plain"],
         }
     }
 

@@ -27,7 +27,10 @@ fn programs_equal_their_reference() {
         std::env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
     };
     let first = variable("RANDOM_FIRST", 0);
-    check_all(first..first + variable("RANDOM_COUNT", 12), try_seed);
+    check_all(first..first + variable("RANDOM_COUNT", 12), |seed| {
+        // A long run may be stopped before its end.
+        try_seed(seed).inspect_err(|fault| println!("{fault}"))
+    });
 }
 
 fn try_seed(seed: u64) -> Result<(), String> {

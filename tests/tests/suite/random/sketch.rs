@@ -1,6 +1,6 @@
 //! The outline of a program, which proptest shrinks, and the text that it stands for.
 //!
-//! Invariant: every sketch gives a valid program, which ends by printing all its fields.
+//! Invariant: every sketch gives a valid program, which prints all its fields after each loop.
 
 use itertools::Itertools;
 use proptest::collection::vec;
@@ -62,8 +62,10 @@ impl Sketch {
             run.push("b = [rank, 0.5, -2]".into());
         }
         run.push(writer.start());
-        run.extend(self.loops.iter().map(|one_loop| writer.one_loop(one_loop)));
-        run.extend(setting.fields.iter().flat_map(|field| writer.prints(field)));
+        for one_loop in &self.loops {
+            run.push(writer.one_loop(one_loop));
+            run.extend(setting.fields.iter().flat_map(|field| writer.prints(field)));
+        }
         format!("{}\n{}\n", writer.declarations.join("\n"), block("run", run))
     }
 }
@@ -151,15 +153,17 @@ impl Writer<'_> {
             self.declarations.push(exchange(&format!("{name}_send"), dice, setting, &manual));
             run.push(format!("{name}_send()"));
         }
-        if dice.percent(if setting.regular { 10 } else { 25 }) {
+        if dice.percent(if setting.regular { 15 } else { 25 }) {
             run.push(self.reduction(dice));
         }
         run
     }
 
+    /// Prints a reduction, or at times the cells that it would reduce.
     fn reduction(&self, dice: &Dice) -> String {
         let setting = self.setting;
-        let mut scope = Scope::new(dice, setting);
+        // Only one without shifts can be fused with the step before it.
+        let mut scope = Scope { may_shift: dice.percent(40), ..Scope::new(dice, setting) };
         // Its cells go up to the walls.
         scope.readable.retain(|field| field.reach == UNLIMITED || field.manual_halo.is_some());
         let first = &setting.fields[0];
@@ -179,7 +183,9 @@ impl Writer<'_> {
             let (name, hi) = (axis.name, dice.within(lo + 1..=axis.extent));
             format!("{name} in {}..{hi}", dice.pick(&[lo.to_string(), format!("k % {hi}")]))
         };
-        let ranges = setting.axes.iter().filter(|_| dice.percent(20)).map(range).collect();
-        format!("print \"{reducer} {{{reducer}({})}}\"", bracketed(&format!("({term})"), ranges))
+        let ranges = setting.axes.iter().filter(|_| dice.percent(15)).map(range).collect();
+        let cells = bracketed(&format!("({term})"), ranges);
+        let shown = if !setting.per_rank && dice.percent(15) { cells } else { format!("{reducer}({cells})") };
+        format!("print \"{reducer} {{{shown}}}\"")
     }
 }

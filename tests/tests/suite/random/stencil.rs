@@ -13,10 +13,12 @@ pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement
         Some(axis) => field.axes.contains(&axis),
         None => !setting.regular || field.axes.len() == setting.axes.len(),
     };
+    // Large steps are not fused.
+    let deepest = if setting.regular { dice.pick(&[1, 1, 2, 3]) } else { u32::MAX };
     let lines = statement.lines.iter().map(|line| {
         let dice = Dice::new(line.seed);
         let target = dice.among(setting.fields.iter().filter(is_assignable));
-        (dice, target.expect("the first field has all axes"), line.depth)
+        (dice, target.expect("the first field has all axes"), line.depth.min(deepest))
     });
     let lines = lines.collect_vec();
     let mut scope = Scope::new(dice, setting);
@@ -27,7 +29,7 @@ pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement
     }
     let mut body = Vec::new();
     for &Line { seed, depth } in &statement.lets {
-        let name = format!("t{}", body.len());
+        let (name, depth) = (format!("t{}", body.len()), depth.min(deepest));
         // Each may be shifted less than the one before, which it can then shift in turn.
         let reach = if setting.margin > 0 { 1 } else { UNLIMITED / 2 - 100 * body.len() as i64 };
         let value = Scope { dice: &Dice::new(seed), shifted: reach, ..scope.clone() }.real(depth);
