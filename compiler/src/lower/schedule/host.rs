@@ -37,7 +37,7 @@ impl Scheduler<'_> {
         let instances = self.body.instances(&[[0; _]]);
         let is_light = instances.len() <= LIGHT_BODY && self.body.reducer().is_none();
         let tiled = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
-        let bricks = tiled.map_or(Vec::new(), |lead| {
+        let mut bricks = tiled.map_or(Vec::new(), |lead| {
             let outermost_first = order.iter().sorted_by_key(|&&axis| -lead.axes[axis].tile_stride);
             outermost_first.map(|&axis| (axis, lead.axes[axis].tile)).collect()
         });
@@ -51,6 +51,10 @@ impl Scheduler<'_> {
             && !is_contiguous(lead, axis, lanes)
         {
             lanes /= 2;
+        }
+        // Lanes are masked by the box alone, so a vector that straddled two bricks would run twice.
+        for (_, size) in bricks.iter_mut().filter(|(axis, _)| Some(axis) == order.last()) {
+            *size <<= lanes.ilog2().saturating_sub(size.trailing_zeros());
         }
 
         let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * FEW_CELLS;
