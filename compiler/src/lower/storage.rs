@@ -77,7 +77,9 @@ fn address_map(
     {
         outer[..=across].rotate_right(1);
     }
-    let interleaved = field.layout.as_ref().is_some_and(|layout| layout.interleaved);
+    // A lone component has nothing to be interleaved with: its stride spans the field, as in `soa`.
+    let interleaved = field.component_count() > 1
+        && field.layout.as_ref().is_some_and(|layout| layout.interleaved);
     let exact = field.layout.is_some() && field.manual_halo == Some(0);
     let padded = !exact && !interleaved && !is_tiled(field);
     let (components, bytes) = (field.component_count() as i64, field.element.bytes() as i64);

@@ -7,6 +7,7 @@
 mod configuration;
 mod dice;
 mod expression;
+mod found;
 mod setting;
 mod sketch;
 mod stencil;

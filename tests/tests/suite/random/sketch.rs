@@ -185,7 +185,11 @@ impl Writer<'_> {
         };
         let ranges = setting.axes.iter().filter(|_| dice.percent(15)).map(range).collect();
         let cells = bracketed(&format!("({term})"), ranges);
-        let shown = if !setting.per_rank && dice.percent(15) { cells } else { format!("{reducer}({cells})") };
+        let shown = if !setting.per_rank && dice.percent(15) {
+            cells
+        } else {
+            format!("{reducer}({cells})")
+        };
         format!("print \"{reducer} {{{shown}}}\"")
     }
 }
