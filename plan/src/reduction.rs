@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Scalar, Type};
+use crate::{Binary, Operator, Scalar, Type};
 
 /// The width of a digit.
 pub const DIGIT_BITS: i64 = 32;
@@ -108,6 +108,31 @@ fn lowest_unit(level: i64) -> i64 {
 /// Maps the bits of a real to an integer of the same order, with -0 below +0, and back.
 fn ordered(bits: i64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+impl Operator {
+    /// Combines two dense runs element by element. Real extremes are those of reductions over cells.
+    pub fn fold_into(self, totals: &mut [u8], terms: &[u8], element: Type) {
+        let extreme = |reducer: Reducer, a, b| {
+            reducer.result(reducer.merge(reducer.of_term(a), reducer.of_term(b)))
+        };
+        for (total, term) in totals.chunks_mut(element.bytes()).zip(terms.chunks(element.bytes())) {
+            let [a, b] = [&*total, term].map(|bytes| Scalar::read(element, bytes));
+            let result = match (self, element.is_real()) {
+                (Self::Sum, _) => Binary::Add.apply(a, b),
+                (Self::Product, _) => Binary::Mul.apply(a, b),
+                (Self::Min, false) => Binary::Min.apply(a, b),
+                (Self::Max, false) => Binary::Max.apply(a, b),
+                (Self::Min, true) => {
+                    extreme(Reducer::RealMin, a.cast(Type::F64), b.cast(Type::F64))
+                }
+                (Self::Max, true) => {
+                    extreme(Reducer::RealMax, a.cast(Type::F64), b.cast(Type::F64))
+                }
+            };
+            result.cast(element).write(total);
+        }
+    }
 }
 
 impl Reducer {

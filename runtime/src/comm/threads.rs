@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Collective, Operator, Ranks, Result, Scalar, Type};
+use stencilc_plan::{Collective, Operator, Ranks, Result, Type};
 
 use super::{Call, Channel, Message, Ticket, Transport, World, receives};
 
@@ -140,19 +140,7 @@ impl Drop for End {
 
 /// Combines the parts element by element, in rank order.
 fn fold(operator: Operator, element: Type, parts: &[Vec<u8>]) -> Vec<u8> {
-    let binary = match operator {
-        Operator::Sum => Binary::Add,
-        Operator::Product => Binary::Mul,
-        Operator::Min => Binary::Min,
-        Operator::Max => Binary::Max,
-    };
-    let wide = if element.is_real() { element } else { Type::I64 };
-    let read = |bytes: &[u8]| Scalar::read(element, bytes).cast(wide);
     let mut total = parts[0].clone();
-    for part in &parts[1..] {
-        for (sum, term) in total.chunks_mut(element.bytes()).zip(part.chunks(element.bytes())) {
-            binary.apply(read(sum), read(term)).cast(element).write(sum);
-        }
-    }
+    parts[1..].iter().for_each(|part| operator.fold_into(&mut total, part, element));
     total
 }

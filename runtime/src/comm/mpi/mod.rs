@@ -2,16 +2,17 @@
 //!
 //! MPI's own errors keep their default handler, which ends all ranks with MPI's message.
 
-mod bytes;
+mod operations;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-use mpi::ffi::{self, MPI_Datatype, MPI_Op, MPI_Request, MPI_Status};
+use mpi::ffi::{self, MPI_Datatype, MPI_Request, MPI_Status};
+use operations::operation;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Collective, Diagnostic, Operator, Result, Type};
+use stencilc_plan::{Collective, Diagnostic, Result, Type};
 
 use super::{Call, Channel, Message, Ticket, Transport, World};
 
@@ -277,21 +278,6 @@ fn datatype(call: &Call) -> MPI_Datatype {
             Type::I64 => ffi::RSMPI_INT64_T,
             Type::F32 => ffi::RSMPI_FLOAT,
             Type::F64 => ffi::RSMPI_DOUBLE,
-        }
-    }
-}
-
-fn operation(operator: Operator, element: Type) -> MPI_Op {
-    if element == Type::U8 {
-        return bytes::operation(operator);
-    }
-    // SAFETY: the constants are set before `main`.
-    unsafe {
-        match operator {
-            Operator::Sum => ffi::RSMPI_SUM,
-            Operator::Product => ffi::RSMPI_PROD,
-            Operator::Min => ffi::RSMPI_MIN,
-            Operator::Max => ffi::RSMPI_MAX,
         }
     }
 }

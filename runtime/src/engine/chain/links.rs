@@ -83,12 +83,12 @@ impl<'a> Chain<'a> {
 
     fn shrink_to_pyramid(&mut self, block: &CellBox) {
         for Link { cells, skew, .. } in &mut self.links {
-            for axis in 0..MAX_AXES {
+            for (axis, &skew) in skew.iter().enumerate() {
                 if self.live[0][axis] {
-                    cells.lo[axis] = cells.lo[axis].max(skew[axis]);
+                    cells.lo[axis] = cells.lo[axis].max(skew);
                 }
                 if self.live[1][axis] {
-                    cells.hi[axis] = cells.hi[axis].min(block.extent(axis) - skew[axis]);
+                    cells.hi[axis] = cells.hi[axis].min(block.extent(axis) - skew);
                 }
             }
         }
@@ -195,10 +195,10 @@ impl<'a> Engine<'a> {
                 // A side that only supplies cells counts too: its rim keeps them until they are sent.
                 let at_wall =
                     [blocking.block.lo[axis] == 0, blocking.block.hi[axis] == axes[axis].extent];
-                for side in 0..2 {
+                for (side, at_wall) in at_wall.into_iter().enumerate() {
                     let is_steady =
                         matches!(field.boundary[axis][side], None | Some(Rule::Constant));
-                    chain.live[side][axis] |= axes[axis].periodic || !at_wall[side] || !is_steady;
+                    chain.live[side][axis] |= axes[axis].periodic || !at_wall || !is_steady;
                 }
             }
         }
