@@ -218,10 +218,16 @@ impl<'c> Loops<'_, 'c> {
             }
         }
         for ((field, component, _, writes), at) in furthest {
+            // The same cell of the next tile, or one further along the row.
+            let storage = self.frame.field(field).0;
+            let next_tile =
+                self.nest.bricks.last().map(|&(axis, _)| storage.axes[axis].tile_stride);
+            let distance =
+                next_tile.unwrap_or(0).max(PREFETCH_BYTES / storage.element.bytes() as i64);
             let ahead = code.element(
                 cells.address(field, component, at),
-                Type::U8,
-                code.constant(PREFETCH_BYTES, 1),
+                storage.element,
+                code.constant(distance, 1),
             );
             let [writes, nearest, data] =
                 [writes, 3, 1].map(|number| code.numbers([number].into_iter()));

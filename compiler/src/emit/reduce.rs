@@ -140,13 +140,15 @@ impl<'c> Sum<'c> {
             );
             code.set(scaled, code.op(I::FMul, term, code.get(self.scale)));
         });
-        let mut rest = code.get(scaled);
+        // Each digit is the difference of two truncations, so that none waits for the one before.
+        let (mut shifted, mut above) = (code.get(scaled), None);
         for total in self.digits {
-            let digit = code.apply("llvm.trunc", &[rest]);
+            let whole = code.apply("llvm.trunc", &[shifted]);
+            let digit = above.map_or(whole, |above| {
+                code.apply("llvm.fma", &[above, code.negate_real(base), whole])
+            });
             code.set(total, code.op(I::FAdd, code.get(total), digit));
-            // `(rest - digit) * base`, on the multipliers: the adders have enough to do.
-            rest = code
-                .apply("llvm.fma", &[digit, code.negate_real(base), code.op(I::FMul, rest, base)]);
+            (shifted, above) = (code.op(I::FMul, shifted, base), Some(whole));
         }
     }
 

@@ -60,13 +60,13 @@ impl Scheduler<'_> {
         let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * FEW_CELLS;
         let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
         let can_jam = peel && self.body.domain.sweep.is_none() && self.cells() > FEW_CELLS;
-        let jam = can_jam.then(|| self.jam(&order, streaming)).flatten();
+        let jam = can_jam.then(|| self.jam(&order, streaming && tiled.is_none())).flatten();
         let fits_tiles = |&(axis, rows): &(usize, i32)| {
             tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
         };
         let jam = jam.filter(fits_tiles);
-        // The processor's own prefetcher keeps up with a few streams.
-        let prefetch = !is_light && tiled.is_none() && self.bytes() > host.shared_cache;
+        // The processor's own prefetcher keeps up with a few streams, but not with tiles.
+        let prefetch = (!is_light || tiled.is_some()) && self.bytes() > host.shared_cache;
         let tile = self.host_tile(host, &order, &instances, &bricks);
         let nest = Nest::Host(HostNest { bricks, jam, peel, streaming, prefetch });
         Schedule { order, lanes, tile, nest }
@@ -83,7 +83,7 @@ impl Scheduler<'_> {
 
     /// Of the two axes around the rows, the outer one if rows share work along it, since its
     /// neighbours are the dearer to load.
-    fn jam(&self, order: &[usize], streaming: bool) -> Option<(usize, i32)> {
+    fn jam(&self, order: &[usize], few: bool) -> Option<(usize, i32)> {
         let work = |axis, rows| {
             let instances =
                 self.body.instances(&(0..rows).map(|row| along(axis, row)).collect_vec());
@@ -95,7 +95,7 @@ impl Scheduler<'_> {
         let shares =
             |&axis: &usize| self.extents[axis] >= 8 && work(axis, 4) * 10 <= work(axis, 1) * 39;
         let axis = order.iter().rev().skip(1).take(2).rev().copied().find(shares)?;
-        let rows = if !streaming && work(axis, 4) <= JAMMED_BODY { 4 } else { 2 };
+        let rows = if !few && work(axis, 4) <= JAMMED_BODY { 4 } else { 2 };
         (work(axis, rows) <= 2 * JAMMED_BODY).then_some((axis, rows))
     }
 
