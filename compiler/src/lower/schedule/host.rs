@@ -29,7 +29,12 @@ impl Scheduler<'_> {
 
     /// For small boxes, whose results the next step finds in the caches.
     pub fn for_skewed_tiles(&self, host: &Host) -> Option<Schedule> {
-        self.repeated.then(|| self.host_schedule(host, false))
+        let mut schedule = self.repeated.then(|| self.host_schedule(host, false))?;
+        // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
+        if let Nest::Host(HostNest { bricks, jam: Some((jammed, _)), .. }) = &mut schedule.nest {
+            bricks.retain(|(axis, _)| axis != jammed);
+        }
+        Some(schedule)
     }
 
     fn host_schedule(&self, host: &Host, streaming: bool) -> Schedule {

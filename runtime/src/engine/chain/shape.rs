@@ -75,9 +75,9 @@ impl Model {
         });
         let fields = fields.filter(|field| field.space == space).collect_vec();
         let bytes = fields.iter().map(|field| field.element.bytes() * field.component_count());
-        let mut grain = tiling.grain;
+        let mut grain = [1; _];
         if let Some(&axis) = tiling.order.last() {
-            grain[axis] = round_up(LINE, grain[axis]);
+            grain[axis] = round_up(LINE, tiling.grain[axis]);
         }
         let sides = || step.launches.iter().flat_map(|launch| launch.reach);
         Self {
