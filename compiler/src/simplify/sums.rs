@@ -125,8 +125,12 @@ impl Simplifier<'_> {
             total = Some(match total {
                 None => Signed { negative, node: self.graph.binary(Binary::Mul, a.node, b.node) },
                 Some(total) => {
-                    let a = self.apply_sign(Signed { negative: negative != total.negative, ..a });
-                    Signed { node: self.graph.exact(Op::Fma(a, b.node, total.node), ty), ..total }
+                    // A sign stays outside only if both have it, or zeros would add up to -0.
+                    let both = negative && total.negative;
+                    let a = self.apply_sign(Signed { negative: negative != both, ..a });
+                    let total =
+                        self.apply_sign(Signed { negative: total.negative != both, ..total });
+                    Signed { negative: both, node: self.graph.exact(Op::Fma(a, b.node, total), ty) }
                 }
             });
         }
