@@ -13,7 +13,8 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Array, CellBox, FieldId, Launch, Operand, Ranks, Result, Scalar, Space, StepId,
+    Action, Array, CellBox, FieldId, Launch, Operand, Ranks, Result, Scalar, Space, Statement,
+    StepId,
 };
 
 use super::Engine;
@@ -75,7 +76,7 @@ fn can_wait(engine: &Engine, launch: &Launch) -> bool {
 }
 
 impl Engine<'_> {
-    /// Collective. Finds the steps that may wait: none if the device has no use for it, and unless
+    /// Collective. Finds the steps in loops that may wait: none if the device has no use for it, and unless
     /// a schedule is forced, none whose fields fit the caches anyway.
     pub(super) fn open_queue(&mut self, is_forced: bool) -> Result<()> {
         self.queue.choices.resize_with(self.plan.steps.len(), || None);
@@ -85,7 +86,14 @@ impl Engine<'_> {
         // Nodes may differ, but ranks must decide alike.
         let all = self.world.all_gather(bytemuck::bytes_of(&[own.threads, own.cache]))?;
         let [threads, cache] = bytemuck::pod_read_unaligned(&all[0]);
-        for (index, step) in self.plan.steps.iter().enumerate() {
+        let mut repeated = Vec::new();
+        Statement::walk(&self.plan.program.body, 0, &mut |statement, loops| {
+            if let (Action::Step { step, .. }, 1..) = (&statement.action, loops) {
+                repeated.push(step.0);
+            }
+        });
+        for index in repeated {
+            let step = &self.plan.steps[index];
             let Some(first) = step.launches.first() else { continue };
             if step
                 .launches
