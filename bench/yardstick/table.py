@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import plot
 import properties
-import roofline
 from ours import markdown, run_repeatedly, workload_text
 from peers import PEERS, TOLERANCE, positive
 from workloads import WORKLOADS, Workload
@@ -141,7 +141,7 @@ def main() -> None:
         print(f"{table(rows)}\n", flush=True)
         if args.plot:
             rates = {name: (row[OURS].rate, best_peer(row)) for name, row in rows.items()}
-            roofline.draw(rates, measured["non-temporal"], args.plot)
+            plot.draw(rates, measured["non-temporal"], args.plot)
     if args.only == "properties" or not (args.only or args.workloads):
         print(f"{property_table(args.threads)}\n")
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]

@@ -71,7 +71,8 @@ impl Script {
             case("scatter", rest(), &|rank| Some(part(root, rank)));
             case("broadcast", rest(), &|_| Some(data[root].clone()));
         }
-        let operators: [(_, fn(f64, f64) -> f64); 4] =
+        type Combine = fn(f64, f64) -> f64;
+        let operators: [(_, Combine); 4] =
             [("sum", |a, b| a + b), ("prod", |a, b| a * b), ("min", f64::min), ("max", f64::max)];
         for (operator, combine) in operators {
             let of_first = |ranks: usize| {
