@@ -121,8 +121,8 @@ impl Model {
             all.push(plain);
             return all;
         }
-        // Trials that are likely to be lost should be few and short.
-        [plain].into_iter().chain(all.into_iter().sorted_by_key(|c| c.turns).take(2)).collect()
+        // A trial that is likely to be lost should be short.
+        [plain].into_iter().chain(all.into_iter().min_by_key(|c| c.turns)).collect()
     }
 
     fn shape(&self, bytes: i64, thickness: i64) -> TileShape {
