@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use stencilc_compiler::ir::Checked;
 use stencilc_compiler::{Options, Target, compile};
 use stencilc_plan::{Diagnostic, KernelId, KernelSource, Result};
-use tempfile::NamedTempFile;
+use stencilc_runtime::execute::OwnDraft;
 
 use crate::{Recipe, built};
 
@@ -61,17 +60,15 @@ pub fn build(recipe: Recipe, checked: &Checked, settings: &BuildSettings) -> Res
     };
     fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
     // A full disk must leave an earlier build whole, so all is written before anything is replaced.
-    let for_all = fs::Permissions::from_mode(0o666); // Less the umask, as for any new file.
     let mut drafts = Vec::new();
     for (extension, text) in files {
         let path = folder.join(name).with_added_extension(extension);
-        let draft = tempfile::Builder::new().permissions(for_all.clone()).tempfile_in(folder);
-        let draft =
-            draft.and_then(|draft| draft.as_file().write_all(text.as_bytes()).map(|()| draft));
+        let draft = OwnDraft::begin(&path)
+            .and_then(|draft| draft.file().write_all(text.as_bytes()).map(|()| draft));
         drafts.push((draft.map_err(|error| unwritable(&path, error))?, path));
     }
-    let publish = |(draft, path): (NamedTempFile, PathBuf)| {
-        draft.persist(&path).map_err(|failure| unwritable(&path, failure.error))?;
+    let publish = |(draft, path): (OwnDraft, PathBuf)| {
+        draft.publish().map_err(|error| unwritable(&path, error))?;
         Ok(path)
     };
     drafts.into_iter().map(publish).collect()

@@ -20,7 +20,7 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 const PLAN_SUFFIX: &str = ".plan.json";
 
 #[derive(Serialize, Deserialize)]
-struct PlanFile {
+pub struct PlanFile {
     format: u64,
     /// CRC-32 of the text of `header` and then of `plan`.
     checksum: u32,
@@ -66,9 +66,17 @@ pub fn serialise(
         recipe,
     })?;
     let plan = serde_json::value::to_raw_value(plan)?;
-    let checksum = checksum(&header, &plan);
-    let file = serde_json::to_string_pretty(&PlanFile { format: FORMAT, checksum, header, plan })?;
-    Ok([file + "\n", format!("{ptx}\n{}\n", stamp(checksum))])
+    PlanFile { format: FORMAT, checksum: 0, header, plan }.sealed_with(ptx)
+}
+
+#[cfg(feature = "compiler")]
+impl PlanFile {
+    /// The texts of both files, with a checksum that matches them.
+    pub fn sealed_with(mut self, ptx: &str) -> serde_json::Result<[String; 2]> {
+        self.checksum = checksum(&self.header, &self.plan);
+        let stamped = format!("{ptx}\n{}\n", stamp(self.checksum));
+        Ok([serde_json::to_string_pretty(&self)? + "\n", stamped])
+    }
 }
 
 impl Built {

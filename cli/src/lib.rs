@@ -56,7 +56,7 @@ pub use self::api::{Argument, Device, Element, Error, Part, Setup, Simulation};
 #[doc(hidden)]
 pub use self::{
     build::{BuildSettings, Emit, build},
-    built::Built,
+    built::{Built, PlanFile},
     failure::Failure,
     load::Notice,
     naming::{excerpt, place},

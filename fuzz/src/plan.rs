@@ -2,24 +2,16 @@
 
 use std::fs;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use stencilc::Built;
-
-#[derive(Serialize, Deserialize)]
-struct PlanFile {
-    format: u64,
-    checksum: u32,
-    header: Box<RawValue>,
-    plan: Box<RawValue>,
-}
+use stencilc::{Built, PlanFile};
 
 pub fn plan(input: &[u8]) -> bool {
-    let (text, checksum) = resealed(input).unwrap_or_else(|| (input.to_vec(), 0));
+    // A new checksum lets a changed file reach the reader.
+    let resealed = serde_json::from_slice(input).and_then(|file: PlanFile| file.sealed_with(""));
+    let [text, ptx] =
+        resealed.map_or([input.to_vec(), Vec::new()], |texts| texts.map(String::into_bytes));
     let folder = tempfile::tempdir().expect("a scratch folder");
-    let stamp = format!("// End of the kernels for the plan with checksum {checksum}\n");
     fs::write(folder.path().join("fuzz.plan.json"), text).expect("it can be written");
-    fs::write(folder.path().join("fuzz.ptx"), stamp).expect("it can be written");
+    fs::write(folder.path().join("fuzz.ptx"), ptx).expect("it can be written");
     crate::accepts(|| {
         let built = Built::read(folder.path())?;
         if built.misfit(1, Some(90)).is_none() {
@@ -27,13 +19,6 @@ pub fn plan(input: &[u8]) -> bool {
         }
         built.header.recipe.check(1).map(drop)
     })
-}
-
-/// With the checksum that lets a changed file reach the reader.
-fn resealed(input: &[u8]) -> Option<(Vec<u8>, u32)> {
-    let mut file: PlanFile = serde_json::from_slice(input).ok()?;
-    file.checksum = crc32fast::hash([file.header.get(), file.plan.get()].concat().as_bytes());
-    Some((serde_json::to_vec(&file).ok()?, file.checksum))
 }
 
 #[test]

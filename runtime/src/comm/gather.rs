@@ -63,7 +63,7 @@ impl World {
             let address = address + (known * size) as u64;
             let receive = Message { peer: (rank + known) % count, address, bytes };
             // SAFETY: the two messages lie apart in `owner`, which rests until the wait is over.
-            unsafe { self.post(channel, [send], [receive], owner.clone()) }.wait()?;
+            unsafe { self.post(channel, false, [send], [receive], owner.clone()) }.wait()?;
             known *= 2;
         }
         let mut records = owner.take();

@@ -60,7 +60,7 @@ enum State {
 
 /// Messages between two ranks on one channel arrive in order.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Channel {
+pub(crate) enum Channel {
     Data,
     Verdict,
 }

@@ -45,36 +45,17 @@ impl World {
         owner: Rc<dyn Any>,
     ) -> Transfer<'_> {
         // SAFETY: passed on to the caller.
-        unsafe { self.post(Channel::Data, sends, receives, owner) }
+        unsafe { self.post(Channel::Data, false, sends, receives, owner) }
     }
 
-    /// Like [`World::transfer`], for messages in host memory that come again in every step.
+    /// `recurs` is for messages in host memory that come again in every step.
     ///
     /// # Safety
     /// As for [`World::transfer`].
-    pub(crate) unsafe fn transfer_recurring(
-        &self,
-        sends: impl IntoIterator<Item = Message>,
-        receives: impl IntoIterator<Item = Message>,
-        owner: Rc<dyn Any>,
-    ) -> Transfer<'_> {
-        // SAFETY: the transfer keeps `owner` until all tickets are done, or else for ever.
-        unsafe {
-            let mut transfer = self.transfer([], [], owner);
-            let receive = |message| self.transport.receive_recurring(Channel::Data, &message);
-            transfer.pending.extend(receives.into_iter().map(receive));
-            transfer
-                .pending
-                .extend(sends.into_iter().map(|m| self.transport.send(Channel::Data, &m)));
-            transfer
-        }
-    }
-
-    /// # Safety
-    /// As for [`World::transfer`].
-    pub(super) unsafe fn post(
+    pub(crate) unsafe fn post(
         &self,
         channel: Channel,
+        recurs: bool,
         sends: impl IntoIterator<Item = Message>,
         receives: impl IntoIterator<Item = Message>,
         owner: Rc<dyn Any>,
@@ -82,7 +63,10 @@ impl World {
         let mut pending = Vec::new();
         // SAFETY: the transfer keeps `owner` until all tickets are done, or else for ever.
         unsafe {
-            pending.extend(receives.into_iter().map(|m| self.transport.receive(channel, &m)));
+            pending.extend(receives.into_iter().map(|message| match recurs {
+                true => self.transport.receive_recurring(channel, &message),
+                false => self.transport.receive(channel, &message),
+            }));
             pending.extend(sends.into_iter().map(|m| self.transport.send(channel, &m)));
         }
         Transfer { world: self, channel, pending, nudged: Instant::now(), owner }

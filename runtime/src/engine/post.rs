@@ -10,7 +10,7 @@ use super::Engine;
 use super::launch::RegionTable;
 use super::route::Route;
 use super::statistics::bytes_of;
-use crate::comm::{Message, Transfer};
+use crate::comm::{Channel, Message, Transfer};
 use crate::device::{Device, Memory, Queue};
 use crate::watch::Activity;
 
@@ -158,12 +158,7 @@ impl<'a> Engine<'a> {
         };
         let (sends, receives) = (route.sends.iter().map(placed), route.receives.iter().map(placed));
         // SAFETY: the messages lie apart in the postbox, which rests until the journey's end.
-        unsafe {
-            match self.direct {
-                true => self.world.transfer(sends, receives, postbox.clone()),
-                false => self.world.transfer_recurring(sends, receives, postbox.clone()),
-            }
-        }
+        unsafe { self.world.post(Channel::Data, !self.direct, sends, receives, postbox.clone()) }
     }
 
     fn move_linear(&mut self, table: &RegionTable, linear: u64, fields: &[FieldId]) -> Result<()> {
