@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result};
 
-use crate::emit::{Backend, Emitter, Loaded};
+use crate::emit::{Backend, Emitter, Host, Loaded};
 use crate::ir::Checked;
 use crate::lower::kernel::KernelBody;
 use crate::lower::work::{CellWork, stream_obstacle};
@@ -31,9 +31,14 @@ pub struct Compiled {
 }
 
 pub fn compile(checked: &Checked, options: &Options) -> Result<Compiled> {
+    compile_for(checked, options, Host::detect())
+}
+
+/// Schedules for the processor described. The code still runs on this one.
+pub fn compile_for(checked: &Checked, options: &Options, host: Host) -> Result<Compiled> {
     // Rounding is settled before the target is looked at, so that all targets give the same bits.
     let settled = if options.strict_fp { checked.clone() } else { simplify(checked) };
-    let (plan, bodies) = lower(settled, options.target)?;
+    let (plan, bodies) = lower(settled, options.target, host)?;
     Ok(Compiled { plan, bodies, loaded: RefCell::default() })
 }
 

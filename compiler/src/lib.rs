@@ -12,7 +12,8 @@ mod lower;
 mod simplify;
 mod trap;
 
-pub use compiled::{Compiled, Options, Target, compile};
+pub use compiled::{Compiled, Options, Target, compile, compile_for};
+pub use emit::Host;
 pub use lower::work::CellWork;
 pub use simplify::simplify;
 pub use trap::trap_nan;

@@ -12,6 +12,12 @@ pub const CALLING_CONVENTION: u32 = 1;
 
 pub type HostKernel = unsafe extern "C" fn(words: *const u64);
 
+/// A list of memory that a thread will soon need, for its kernels to prefetch as they work.
+///
+/// The first word is the position of the stretch that is due. Each stretch has a start and an end
+/// address. A kernel moves the start and the position on, until it meets an empty stretch.
+pub static NOTHING_UPCOMING: [u64; 3] = [1, 0, 0];
+
 /// Where the runtime gets code: the compiler, or a built directory. Host code stays valid for as
 /// long as this lives.
 pub trait KernelSource {

@@ -147,6 +147,9 @@ pub enum Operand {
     /// For a view: a cell's values begin at element `OutputStart + sum of local * OutputStride`.
     OutputStart,
     OutputStride(usize),
+    /// For the CPU: the address of a list like [`crate::NOTHING_UPCOMING`]. It comes last, as only
+    /// the `cached` kernel takes it.
+    Upcoming,
 }
 
 /// One ghost region that a launch reads. Manual fields have no needs.

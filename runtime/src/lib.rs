@@ -1,5 +1,6 @@
 //! Executes a plan on devices and ranks; internal to stencilc.
 
+mod boxes;
 pub mod comm;
 pub mod device;
 pub mod engine;

@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 use itertools::Itertools;
 use stencilc::Recipe;
 use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Options, Target, compile, simplify};
+use stencilc_compiler::{Host, Options, Target, compile_for, simplify};
 use stencilc_plan::{Candidate, Plan, Source};
 use stencilc_tests::Command;
 
@@ -26,6 +26,8 @@ pub struct Configuration {
     strict_fp: bool,
     /// Chooses among the schedules other than `plain`.
     schedule_seed: Option<u64>,
+    /// A processor to which small grids look large, so that they get the loops of large ones.
+    small_host: Option<Host>,
     /// Those of the setting.
     axis_count: usize,
     per_rank: bool,
@@ -43,6 +45,12 @@ impl Configuration {
             uses_mpi: (2..=4).contains(&setting.ranks()) && dice.percent(2),
             strict_fp: !setting.exact && dice.percent(55),
             schedule_seed: dice.percent(90).then(|| dice.below(usize::MAX) as u64),
+            small_host: (!on_gpu && dice.percent(60)).then(|| Host {
+                vector_bytes: dice.pick(&[16, 32, 64]),
+                private_cache: dice.pick(&[1 << 12, 1 << 19]),
+                shared_cache: 0,
+                few_cells: 0,
+            }),
             axis_count: setting.axes.len(),
             per_rank: setting.per_rank,
             exact: setting.exact,
@@ -59,7 +67,8 @@ impl Configuration {
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
 
         let options = Options { target: self.target, strict_fp: self.strict_fp };
-        let compiled = compile(&check(text, self.ranks)?, &options);
+        let host = self.small_host.unwrap_or_else(Host::detect);
+        let compiled = compile_for(&check(text, self.ranks)?, &options, host);
         let compiled = compiled.map_err(|error| error.to_string())?;
         let schedule = self.schedule(compiled.plan());
         let way = Way { options, threads: self.threads, schedule: &schedule };
@@ -115,6 +124,9 @@ impl Display for Configuration {
         match self.target {
             Target::Gpu => write!(out, "gpu")?,
             Target::Host => write!(out, "cpu threads={}", self.threads)?,
+        }
+        if let Some(host) = self.small_host.filter(|_| !self.uses_mpi) {
+            write!(out, " small-caches vectors={}", host.vector_bytes)?;
         }
         let arithmetic = match (self.strict_fp, self.exact) {
             (true, _) => "strict",

@@ -268,6 +268,6 @@ fn draw_layout(dice: &Dice, axis_count: usize) -> String {
     if dice.percent(55) {
         return format!("order({}){components}", side());
     }
-    let tile = (0..axis_count).map(|_| dice.word("1 2 2 3 4 4 8")).join(", ");
+    let tile = (0..axis_count).map(|_| dice.word("1 2 2 3 4 4 8 16")).join(", ");
     format!("tile({tile}) outer({}) inner({}){components}", side(), side())
 }

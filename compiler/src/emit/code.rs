@@ -254,7 +254,7 @@ impl<'a, 'c> Code<'a, 'c> {
     }
 
     /// The pointers whose addresses are in these words.
-    fn pointer(&self, word: Value<'c>) -> Value<'c> {
+    pub fn pointer(&self, word: Value<'c>) -> Value<'c> {
         let pointer = vector_of(self.context.ptr_type(self.memory).into(), lanes_of(word));
         built(self.builder.build_cast(InstructionOpcode::IntToPtr, word, pointer, ""))
     }

@@ -9,7 +9,7 @@ use stencilc_plan::{Storage, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
-use super::prefetch::Prefetcher;
+use super::prefetch::{Prefetcher, ask_for_upcoming};
 use super::reduce::Accumulator;
 use super::window::Buffers;
 use crate::ir::{Offset, add_offsets, along, repeated};
@@ -150,6 +150,7 @@ impl<'c> Loops<'_, 'c> {
             return one_by_one(self.nest.peel && rows.are_usual);
         };
         let unrolled = || {
+            self.nest.upcoming.inspect(|&bytes| ask_for_upcoming(self.frame, bytes));
             for first in (0..size as i32).step_by(lanes as usize) {
                 let offsets = rows.offsets.iter().map(|&at| add_offsets(at, along(axis, first)));
                 let rows = Rows { offsets: &offsets.collect::<Vec<_>>(), are_usual: true };

@@ -1,10 +1,19 @@
 //! Asks the CPU ahead of time for the rows that are new to its caches.
 
 use indexmap::IndexMap;
+use inkwell::IntPredicate::{UGE, ULT};
+use inkwell::values::InstructionOpcode::Add;
+use stencilc_plan::Type;
 
 use super::cells::{Cells, Frame};
+use super::code::{Code, Value};
 use crate::ir::{Offset, Op};
-use crate::lower::kernel::{HostNest, Source};
+use crate::lower::CACHE_LINE;
+use crate::lower::kernel::{HostNest, Parameter, Source};
+
+/// The caches to fill, as `llvm.prefetch` numbers them.
+const FIRST_LEVEL: u32 = 3;
+const SECOND_LEVEL: u32 = 2;
 
 pub struct Prefetcher<'a, 'c> {
     pub frame: &'a Frame<'a, 'c>,
@@ -33,8 +42,31 @@ impl<'c> Prefetcher<'_, 'c> {
             let distance = next_tile.unwrap_or(0).max(self.bytes / storage.element.bytes() as i64);
             let address = cells.address(field, component, at);
             let ahead = code.element(address, storage.element, code.constant(distance, 1));
-            let [reads, nearest, data] = [0, 3, 1].map(|number| code.numbers([number].into_iter()));
-            code.intrinsic("llvm.prefetch", &[ahead.get_type()], &[ahead, reads, nearest, data]);
+            prefetch(code, ahead, FIRST_LEVEL);
         }
     }
+}
+
+/// Asks for the next `bytes` of the list that [`stencilc_plan::NOTHING_UPCOMING`] describes.
+pub fn ask_for_upcoming(frame: &Frame, bytes: i64) {
+    let (code, list) = (frame.code, frame.argument(Parameter::Upcoming));
+    let word = |position| code.element(list, Type::I64, position);
+    let read = |address| code.load(address, code.ty(Type::I64, 1), 8, false);
+    let due = read(list);
+    let [start, end] = [0, 1].map(|side| read(word(code.with(Add, due, side))));
+    code.when(code.compare(ULT, start, end), || {
+        for line in (0..bytes).step_by(CACHE_LINE as usize) {
+            prefetch(code, code.pointer(code.with(Add, start, line)), SECOND_LEVEL);
+        }
+        let next = code.with(Add, start, bytes);
+        code.store(word(due), next, 8, false);
+        code.when(code.compare(UGE, next, end), || {
+            code.store(list, code.with(Add, due, 2), 8, false)
+        });
+    });
+}
+
+fn prefetch<'c>(code: &Code<'_, 'c>, address: Value<'c>, locality: u32) {
+    let [reads, locality, data] = [0, locality, 1].map(|number| code.numbers([number].into_iter()));
+    code.intrinsic("llvm.prefetch", &[address.get_type()], &[address, reads, locality, data]);
 }

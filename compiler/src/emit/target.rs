@@ -25,10 +25,13 @@ pub fn llvm_bug(error: impl Display) -> Box<Diagnostic> {
 }
 
 /// What schedules need to know of the processor. Sizes are in bytes.
+#[derive(Clone, Copy)]
 pub struct Host {
     pub vector_bytes: i64,
     pub private_cache: i64,
     pub shared_cache: i64,
+    /// With fewer cells than this, compiling a faster kernel takes longer than it saves.
+    pub few_cells: i64,
 }
 
 impl Host {
@@ -42,6 +45,7 @@ impl Host {
             private_cache,
             // Some report the sum of all the caches of a package, of which a core reaches one.
             shared_cache: size(libc::_SC_LEVEL3_CACHE_SIZE).clamp(private_cache, 32 << 20),
+            few_cells: 1 << 12,
         }
     }
 }

@@ -63,11 +63,15 @@ pub enum Parameter {
     Output,
     OutputStart,
     OutputStride(usize),
+    Upcoming,
 }
 
 impl Parameter {
     fn is_address(&self) -> bool {
-        matches!(self, Self::Field { .. } | Self::Array | Self::Status | Self::Output)
+        matches!(
+            self,
+            Self::Field { .. } | Self::Array | Self::Status | Self::Output | Self::Upcoming
+        )
     }
 }
 
@@ -172,6 +176,8 @@ pub struct HostNest {
     pub streaming: bool,
     /// How many bytes ahead the rows that are new to the cache are asked for.
     pub prefetch: Option<i64>,
+    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
+    pub upcoming: Option<i64>,
 }
 
 /// Intermediate results that one row leaves to the next, each in a buffer of its own.

@@ -21,15 +21,15 @@ pub use dump::dump;
 use itertools::Itertools;
 pub use schedule::carried;
 use stencilc_plan::{
-    Action, Combine, FieldId, FieldPlan, InPlace, Launch, LoadTarget, Mover, Plan, Program, Query,
-    Result, Rule, Selection, Space, Statement, Step,
+    Action, Combine, FieldId, FieldPlan, InPlace, Launch, LoadTarget, Mover, Operand, Plan,
+    Program, Query, Result, Rule, Selection, Space, Statement, Step,
 };
-pub use storage::{is_aligned, is_contiguous};
+pub use storage::{CACHE_LINE, is_aligned, is_contiguous};
 
 use self::body::{BodyBuilder, Built};
 use self::demands::{Demands, Memory};
 use self::fuse::Outline;
-use self::kernel::{Effect, KernelBody, Schedule};
+use self::kernel::{Effect, HostNest, KernelBody, Nest, Parameter, Schedule};
 use self::passes::{Pass, Passes, plan_passes};
 use self::schedule::Scheduler;
 use self::table::{Expected, KernelTable};
@@ -38,7 +38,7 @@ use crate::emit::Host;
 use crate::ir::{Assignment, Checked, Input, NodeId, Op, Stencil};
 
 /// The plan, and the body of each of its kernels.
-pub fn lower(mut checked: Checked, target: Target) -> Result<(Plan, Vec<KernelBody>)> {
+pub fn lower(mut checked: Checked, target: Target, host: Host) -> Result<(Plan, Vec<KernelBody>)> {
     let uses = Uses::of(&checked);
     let (traders, copied): (Vec<_>, Vec<_>) = uses.swaps.iter().partition(|[a, b]| {
         storage::stored_alike(&checked.program.fields[a.0], &checked.program.fields[b.0])
@@ -73,7 +73,7 @@ pub fn lower(mut checked: Checked, target: Target) -> Result<(Plan, Vec<KernelBo
     let (checked, program) = (&checked, &checked.program);
     let memory = &demands.lay_out(program, &outlines.iter().flat_map(Outline::steps).collect_vec());
 
-    let host = (target == Target::Host).then(Host::detect);
+    let host = (target == Target::Host).then_some(host);
     let mut lowering =
         Lowering { checked, memory, host, table: KernelTable::new(&memory.storage_of) };
     let mut plan = Plan {
@@ -220,7 +220,7 @@ impl Lowering<'_> {
         Ok(Query { launch: Launch { selection: Some(0), ..launch }, mover })
     }
 
-    fn launch(&mut self, name: &str, pass: &Pass, built: Built, repeated: bool) -> Launch {
+    fn launch(&mut self, name: &str, pass: &Pass, mut built: Built, repeated: bool) -> Launch {
         let (extents, storages) = (pass.extents(&self.checked.program), &self.memory.storages);
         let scheduler = Scheduler { body: &built.body, storages, extents, repeated };
         let schedule = match &self.host {
@@ -234,8 +234,14 @@ impl Lowering<'_> {
             },
         };
         let cached = self.host.as_ref().and_then(|host| scheduler.for_skewed_tiles(host));
-        let cached =
-            cached.filter(|cached| *cached != schedule).map(|cached| (built.body.clone(), cached));
+        let cached = cached.filter(|cached| *cached != schedule).map(|cached| {
+            let mut body = built.body.clone();
+            if matches!(cached.nest, Nest::Host(HostNest { upcoming: Some(_), .. })) {
+                body.parameters.push(Parameter::Upcoming);
+                built.operands.push(Operand::Upcoming);
+            }
+            (body, cached)
+        });
         let launch = self.launch_as(name, pass, built, schedule, true);
         let cached = cached
             .map(|(body, cached)| self.table.add(name, KernelBody::Cells(body, cached), true));

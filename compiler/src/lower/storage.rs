@@ -10,7 +10,7 @@ use crate::Target;
 
 /// Elements at both ends of an allocation, for the discarded lanes of wide loads.
 const SLACK: i64 = 256;
-const CACHE_LINE: i64 = 64;
+pub const CACHE_LINE: i64 = 64;
 
 pub fn stored_alike(a: &Field, b: &Field) -> bool {
     (a.space, a.element, a.component_count(), &a.layout, a.manual_halo)
@@ -96,11 +96,16 @@ fn address_map(
     if is_tiled(field) && !exact && target == Target::Host && size * bytes % 2048 == 0 {
         size += CACHE_LINE / bytes;
     }
+    let mut overhang = 0;
     for (position, &axis) in outer.iter().enumerate() {
         let map = &mut axes[axis];
         let tiles = |cells: i64| (cells + map.tile - 1) / map.tile;
-        let ghosts = [layers[0][axis], layers[1][axis]];
-        let count = tiles(ghosts[0]) + tiles(grid.axes[axis].largest_block()) + tiles(ghosts[1]);
+        let (ghosts, block) = ([layers[0][axis], layers[1][axis]], grid.axes[axis].largest_block());
+        let mut count = tiles(ghosts[0]) + tiles(block) + tiles(ghosts[1]);
+        // Ghost cells fill little of their tiles, so one row's high ones share the next row's first.
+        if position == 0 && ghosts[1] > 0 && tiles(ghosts[0] + block + ghosts[1]) < count {
+            (count, overhang) = (count - 1, size);
+        }
         *map = AxisMap { ghosts, before: tiles(ghosts[0]) * map.tile, tile_stride: size, ..*map };
         size *= count;
         if padded {
@@ -116,7 +121,8 @@ fn address_map(
         len: 0,
     };
     storage.start += (-storage.index(0, &[0; _])).rem_euclid(128 / bytes);
-    storage.len = storage.start + size * if interleaved { 1 } else { components } + SLACK;
+    storage.len =
+        storage.start + size * if interleaved { 1 } else { components } + overhang + SLACK;
     storage
 }
 

@@ -1,6 +1,6 @@
 //! Skewed tiles: a device with caches takes one tile through many launches before the next.
 
-use stencilc_plan::{CellBox, KernelId, Point, Region, Result, Tiling};
+use stencilc_plan::{CellBox, KernelId, Point, Region, Result, Storage, Tiling};
 
 /// One launch of a chain. Its part of the tile `lo..hi` is `lo - skew..hi - skew`, which is far
 /// enough behind the earlier launches to find their results, and to overwrite nothing they need.
@@ -11,6 +11,15 @@ pub struct Link<'a> {
     /// The cells to write, in local coordinates.
     pub(crate) cells: CellBox,
     pub(crate) skew: Point,
+    /// If the kernel prefetches for later tiles. Its last word is then `Operand::Upcoming`.
+    pub(crate) footprint: Option<Footprint<'a>>,
+}
+
+/// The memory that a link works on.
+pub(crate) struct Footprint<'a> {
+    pub allocations: Vec<(u64, &'a Storage)>,
+    /// How far beyond its cells it reads.
+    pub reach: Point,
 }
 
 #[derive(Clone, Copy)]

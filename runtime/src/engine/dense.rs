@@ -8,8 +8,8 @@ use stencilc_plan::{
 };
 
 use super::Engine;
-use super::boxes::{cut, dense_strides, dot, extents, grown};
 use super::launch::{CellCall, Output, RegionKind, region};
+use crate::boxes::{cut, dense_strides, dot, extents, grown};
 
 const SLAB_BYTES: usize = 8 << 20;
 

@@ -3,12 +3,12 @@
 use std::array::from_fn;
 
 use stencilc_plan::{
-    Array, CellBox, Diagnostic, IndexCheck, KernelId, KernelShape, Launch, MAX_AXES, Operand,
-    Partial, Point, Reducer, Region, Result, Scalar, Tiling,
+    Array, CellBox, Diagnostic, IndexCheck, KernelId, KernelShape, Launch, MAX_AXES,
+    NOTHING_UPCOMING, Operand, Partial, Point, Reducer, Region, Result, Scalar, Tiling,
 };
 
 use super::Engine;
-use super::boxes::{cut, dot, extents};
+use crate::boxes::{cut, dot, extents};
 use crate::device::skew::Skewing;
 use crate::device::{CellJob, Code, Device, Memory, Span};
 use crate::watch::{Activity, Watch};
@@ -227,6 +227,7 @@ impl Engine<'_> {
             Operand::Output => call.output.address,
             Operand::OutputStart => call.output.start as u64,
             Operand::OutputStride(axis) => call.output.strides[axis] as u64,
+            Operand::Upcoming => NOTHING_UPCOMING.as_ptr() as u64,
         }));
         Ok(words)
     }

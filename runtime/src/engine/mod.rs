@@ -4,7 +4,6 @@
 //! boxes alone, so all ranks decide alike without asking each other.
 
 mod arrays;
-mod boxes;
 mod buffered;
 mod chain;
 mod dense;

@@ -9,9 +9,9 @@ use stencilc_plan::{
 };
 
 use super::Engine;
-use super::boxes::{EMPTY, around, grown, hull};
 use super::ghosts::Ghost;
 use super::launch::{RegionKind, RegionTable, region};
+use crate::boxes::{EMPTY, around, grown, hull};
 
 /// How many different selections are remembered for each routine.
 const REMEMBERED: usize = 8;

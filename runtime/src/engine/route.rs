@@ -11,11 +11,11 @@ use stencilc_plan::{
     Region, Result,
 };
 
-use super::boxes::dense_strides;
 use super::geometry::{Piece, Source};
 use super::ghosts::halo;
 use super::launch::{Launcher, RegionKind, RegionTable, region};
 use super::statistics::{Charge, Ledger};
+use crate::boxes::dense_strides;
 use crate::comm::Message;
 
 pub(super) struct Route {

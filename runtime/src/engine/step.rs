@@ -6,10 +6,10 @@ use std::rc::Rc;
 use stencilc_plan::{CellBox, Partial, Ranks, ReductionId, Result, Scalar, Staged};
 
 use super::Engine;
-use super::boxes::around;
 use super::launch::{CellCall, Output};
 use super::overlap::in_whole_groups;
 use super::prepare::{Commit, Prepared, Routine};
+use crate::boxes::around;
 use crate::device::Queue;
 
 impl Engine<'_> {

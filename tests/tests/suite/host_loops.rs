@@ -2,7 +2,7 @@
 //! The grids are large enough for them, and leave rows and cells over.
 
 use itertools::iproduct;
-use stencilc_tests::{Command, check_all};
+use stencilc_tests::{Command, Program, check_all};
 
 const LIMITED_DIFFUSION: &str = "let lap = 4*u - (u[x+1] + u[x-1] + u[y+1] + u[y-1])
     fn flux(a) { let f = lap[a+1] - lap; if f * (u[a+1] - u) > 0 then 0 else f }
@@ -54,4 +54,24 @@ fn whole_and_cut_rows_of_bricks() {
     check_all(iproduct!(fields, SCHEDULES), |(field, schedule)| {
         validates("[x: 18, y: 11, z: 107]", field, STAR, &["--strict-fp", "--schedule", schedule])
     });
+}
+
+/// Only fields beyond the shared cache prefetch for the next tile, and those are too slow to interpret.
+#[test]
+fn large_bricks_equal_the_default_layout() {
+    let program = Program::new(
+        "grid g [x: 130, y: 141, z: 128]
+        layout bricks = tile(4, 4, 32)
+        field u: f64 on g boundary(constant(1))
+        field v: f64 on g layout(bricks) boundary(constant(1))
+        fn smooth(w) = sum(w[a-1] + w[a+1] for a in [x, y, z]) / 6
+        run {
+          u = random(1); v = u
+          repeat 9 { u = smooth(u) }
+          assert any(u != v)
+          repeat 9 { v = smooth(v) }
+          assert all(u == v)
+        }",
+    );
+    program.run().args(["--schedule", "skew", "--threads", "2"]).on_cpu().succeed();
 }

@@ -7,10 +7,9 @@ use super::window::window;
 use super::{LARGE_BODY, Scheduler};
 use crate::emit::Host;
 use crate::ir::{Instance, Offset, Op, along, repeated};
-use crate::lower::is_contiguous;
 use crate::lower::kernel::{HostNest, Nest, Parameter, Schedule, Window};
+use crate::lower::{CACHE_LINE, is_contiguous};
 
-const CACHE_LINE: i64 = 64;
 /// In operations: a body that leaves half the registers free.
 const LIGHT_BODY: usize = 24;
 /// In operations: about as much as rows computed together can do without many spills.
@@ -19,8 +18,10 @@ const JAMMED_BODY: usize = 150;
 const UNROLLED_BODY: usize = 600;
 /// How far ahead rows are asked for: in all, and at least in each of them.
 const PREFETCH_BYTES: [i64; 2] = [4096, 512];
-/// With fewer cells than this, compiling a faster kernel takes longer than it saves.
-const FEW_CELLS: i64 = 1 << 12;
+/// Of the bytes that skewed tiles work on, about one in this many comes from memory.
+const COLD_SHARE: i64 = 10;
+/// The processor drops prefetches when it has too many under way.
+const MOST_UPCOMING_LINES: i64 = 8;
 
 impl Scheduler<'_> {
     /// For one pass over all cells.
@@ -35,11 +36,22 @@ impl Scheduler<'_> {
     /// For small boxes, whose results the next step finds in the caches.
     pub fn for_skewed_tiles(&self, host: &Host) -> Option<Schedule> {
         let mut schedule = self.repeated.then(|| self.host_schedule(host, false))?;
-        // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
-        if let Nest::Host(HostNest { bricks, jam, .. }) = &mut schedule.nest {
-            bricks.retain(|brick| jam.iter().all(|jam| jam.0 != brick.0));
+        if let Nest::Host(nest) = &mut schedule.nest {
+            if nest.unroll && self.bytes() > host.shared_cache {
+                nest.upcoming = self.upcoming_bytes(nest, &schedule.order);
+            }
+            // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
+            nest.bricks.retain(|brick| nest.jam.iter().all(|jam| jam.0 != brick.0));
         }
         Some(schedule)
+    }
+
+    /// Enough for each unrolled row to keep pace with the tiles.
+    fn upcoming_bytes(&self, nest: &HostNest, order: &[usize]) -> Option<i64> {
+        let (_, row) = nest.bricks.iter().find(|brick| Some(&brick.0) == order.last())?;
+        let cells = row * nest.jam.iter().map(|jam| i64::from(jam.1)).product::<i64>();
+        let lines = cells * self.cell_bytes() / COLD_SHARE / CACHE_LINE;
+        Some(lines.clamp(1, MOST_UPCOMING_LINES) * CACHE_LINE)
     }
 
     /// The schedule, and whether the fields are large enough for it to be used.
@@ -72,9 +84,9 @@ impl Scheduler<'_> {
             *size <<= lanes.ilog2().saturating_sub(size.trailing_zeros());
         }
 
-        let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * FEW_CELLS;
+        let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * host.few_cells;
         let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
-        let can_jam = peel && self.body.domain.sweep.is_none() && self.cells() > FEW_CELLS;
+        let can_jam = peel && self.body.domain.sweep.is_none() && self.cells() > host.few_cells;
         let jam = can_jam.then(|| self.jam(&order, streaming && tiled.is_none())).flatten();
         let fits_tiles = |&(axis, rows): &(usize, i32)| {
             tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
@@ -99,7 +111,16 @@ impl Scheduler<'_> {
         let second = second.and_then(|(jammed, _)| self.second_jam(&order, jammed, &rows));
         let jam = jam.into_iter().chain(second).collect();
         let window = window.map(Box::new);
-        let nest = Nest::Host(HostNest { bricks, jam, window, unroll, peel, streaming, prefetch });
+        let nest = Nest::Host(HostNest {
+            bricks,
+            jam,
+            window,
+            unroll,
+            peel,
+            streaming,
+            prefetch,
+            upcoming: None,
+        });
         Schedule { order, lanes, tile, nest }
     }
 
@@ -108,8 +129,11 @@ impl Scheduler<'_> {
     }
 
     fn bytes(&self) -> i64 {
-        let cell: usize = self.fields().map(|field| field.element.bytes() * field.components).sum();
-        self.cells().saturating_mul(cell as i64)
+        self.cells().saturating_mul(self.cell_bytes())
+    }
+
+    fn cell_bytes(&self) -> i64 {
+        self.fields().map(|field| (field.element.bytes() * field.components) as i64).sum()
     }
 
     /// Lanes that are gathered do not all lie where the brick begins.

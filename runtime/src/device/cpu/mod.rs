@@ -4,6 +4,7 @@ mod memory;
 mod pipeline;
 mod pool;
 mod tiles;
+mod upcoming;
 
 use std::cell::RefCell;
 use std::sync::{Mutex, PoisonError};

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use stencilc_plan::{CellBox, HostKernel, MAX_AXES, Result};
 
 use super::pool::{OwnLine, spin_until};
+use super::upcoming::Upcoming;
 use super::{Cpu, with_copy};
 use crate::device::skew::{Capacity, Link, Skewing, TileShape, Work};
 use crate::device::{CellJob, Device, set_box};
@@ -42,16 +43,17 @@ impl Skewing for Cpu {
                 cut.select(&mut tile, rest % cut.count);
                 rest /= cut.count;
             }
+            let mut upcoming = Upcoming::new(calls.iter().map(|call| call.1), &tile, march.axis);
             for turn in 0..march.count {
                 while !spin_until(|| {
                     strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > turn
                 }) {}
                 march.select(&mut tile, turn);
+                let list = upcoming.between(tile.hi[march.axis], tile.hi[march.axis] + march.size);
                 for &(kernel, link) in &calls {
+                    let cells = tile.relative_to(&link.skew).intersect(&link.cells);
                     // SAFETY: the caller vouches for the link, and all tiles before this are done.
-                    unsafe {
-                        call(kernel, link, &tile.relative_to(&link.skew).intersect(&link.cells))
-                    };
+                    unsafe { call(kernel, link, &cells, list) };
                 }
                 progress[strip].0.store(turn + 1, Ordering::Release);
             }
@@ -67,7 +69,7 @@ impl Skewing for Cpu {
     unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()> {
         let Work::Cells(tiling) = link.work else {
             // SAFETY: passed on to the caller.
-            unsafe { call(self.kernel(link.kernel)?, link, cells) };
+            unsafe { call(self.kernel(link.kernel)?, link, cells, &mut []) };
             return Ok(());
         };
         let words = &mut link.words.clone();
@@ -107,11 +109,15 @@ impl Cut {
 
 /// # Safety
 /// The kernel is the link's, whose words are what it expects, and the cells are among the link's.
-unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox) {
+/// A link with a footprint gets a list from [`Upcoming`].
+unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
     if cells.is_empty() {
         return;
     }
     with_copy(&link.words, |words| {
+        if let (Some(_), Some(last)) = (&link.footprint, words.last_mut()) {
+            *last = upcoming.as_mut_ptr() as u64;
+        }
         let mut part;
         match link.work {
             Work::Cells(tiling) => set_box(words, tiling, cells),

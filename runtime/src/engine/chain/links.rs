@@ -8,15 +8,16 @@ use std::array::from_fn;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    CellBox, Diagnostic, FieldId, KernelId, MAX_AXES, Operand, Point, Region, Result, Rule,
+    CellBox, Diagnostic, FieldId, KernelId, Launch, MAX_AXES, Operand, Point, Region, Result, Rule,
+    Storage,
 };
 
 use super::in_place::Phase;
 use super::shape::Blocking;
 use super::{Call, Waiting};
-use crate::device::skew::{Link, Work};
+use crate::boxes::EMPTY;
+use crate::device::skew::{Footprint, Link, Work};
 use crate::engine::Engine;
-use crate::engine::boxes::EMPTY;
 use crate::engine::ghosts::{Ghost, halo};
 use crate::engine::launch::{CellCall, Output, region};
 
@@ -88,7 +89,7 @@ impl<'a> Chain<'a> {
         let (Work::Copy(_, cells) | Work::Boundary(_, cells)) = work else { return };
         let moved = fields.iter().map(|address| address.wrapping_add_signed(displacement));
         let words = [0, 0].into_iter().chain(moved).collect();
-        let link = Link { kernel, words, work, cells, skew: [0; _] };
+        let link = Link { kernel, words, work, cells, skew: [0; _], footprint: None };
         let (from, to) = fields.split_at(fields.len() - 1);
         self.add(
             link,
@@ -287,7 +288,9 @@ impl<'a> Engine<'a> {
             }
             let work = Work::Cells(self.launcher.tiling(kernel)?);
             let reach = from_fn(|axis| launch.reach[0][axis].max(launch.reach[1][axis]));
-            let link = Link { kernel, words, work, cells: place.local, skew: [0; _] };
+            let footprint = (launch.operands.last() == Some(&Operand::Upcoming))
+                .then(|| Footprint { allocations: self.allocations(launch), reach });
+            let link = Link { kernel, words, work, cells: place.local, skew: [0; _], footprint };
             chain.add(
                 link,
                 Access { shifted: &shifted, reach, written: &written, streamed: &streamed },
@@ -296,5 +299,19 @@ impl<'a> Engine<'a> {
         }
         staged.iter().for_each(|staged| self.fields.flip(staged));
         Ok(())
+    }
+
+    /// Those that span the launch's space. Fields on fewer axes stay in the caches.
+    fn allocations(&self, launch: &Launch) -> Vec<(u64, &'a Storage)> {
+        let plan = self.plan;
+        let fields = launch.operands.iter().filter_map(|operand| match *operand {
+            Operand::Current(field) => Some((self.fields.current(field), field)),
+            Operand::Next(field) => Some((self.fields.next(field), field)),
+            _ => None,
+        });
+        fields
+            .filter(|(_, field)| plan.program.fields[field.0].space == launch.space)
+            .map(|(address, field)| (address, &plan.storages[plan.fields[field.0].storage.0]))
+            .collect()
     }
 }

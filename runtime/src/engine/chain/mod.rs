@@ -19,8 +19,8 @@ use stencilc_plan::{
 };
 
 use super::Engine;
-use super::boxes::around;
 use super::prepare::{Commit, Prepared, Routine};
+use crate::boxes::around;
 use crate::device::skew::Capacity;
 use crate::tune::SiteId;
 pub use outlook::skewed_schedules;

@@ -56,6 +56,8 @@ pub(super) struct Model {
     together: i64,
     /// Tiles and skews are multiples of this.
     grain: Point,
+    /// The layout's tiles.
+    bricks: Point,
     /// The largest block.
     block: CellBox,
     /// Over all the allocations that it touches.
@@ -95,6 +97,7 @@ impl Model {
             order: tiling.order.clone(),
             together: tiling.together,
             grain,
+            bricks: tiling.grain,
             block: space.block(&plan.program.grids, 0),
             cell_bytes: bytes.sum::<usize>().max(1) as i64,
             streams: fields.iter().map(|field| field.component_count()).sum(),
@@ -155,6 +158,8 @@ impl Model {
                     (room / FEWEST_ROWS).min(share).max(LINE) / LINE * LINE
                 }
                 0 => thickness,
+                // The side of a strip costs more where it cuts bricks, so those round up.
+                _ if self.bricks[axis] > 1 => round_up(room.min(share).max(1), self.bricks[axis]),
                 _ => room.min(share).max(self.together) / self.together * self.together,
             };
             let size = round_up(size, self.grain[axis]);

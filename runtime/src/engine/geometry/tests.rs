@@ -7,7 +7,7 @@ use itertools::iproduct;
 use stencilc_plan::{GridId, Site, Space, Type};
 
 use super::*;
-use crate::engine::boxes::tests::{cell_box, points};
+use crate::boxes::tests::{cell_box, points};
 
 const PAD: i64 = 7;
 

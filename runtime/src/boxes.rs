@@ -4,19 +4,19 @@ use std::array::from_fn;
 
 use stencilc_plan::{CellBox, MAX_AXES, Point, Space};
 
-pub(super) const EMPTY: CellBox = CellBox { lo: [0; MAX_AXES], hi: [0; MAX_AXES] };
+pub const EMPTY: CellBox = CellBox { lo: [0; MAX_AXES], hi: [0; MAX_AXES] };
 
-pub(super) fn extents(cells: &CellBox) -> Point {
+pub fn extents(cells: &CellBox) -> Point {
     from_fn(|axis| cells.extent(axis))
 }
 
-pub(super) fn grown(cells: &CellBox, space: Space, margin: i64) -> CellBox {
+pub fn grown(cells: &CellBox, space: Space, margin: i64) -> CellBox {
     let margin = |axis| if space.has(axis) && !cells.is_empty() { margin } else { 0 };
     CellBox { lo: from_fn(|a| cells.lo[a] - margin(a)), hi: from_fn(|a| cells.hi[a] + margin(a)) }
 }
 
 /// The smallest box around all cells of the boxes.
-pub(super) fn hull(boxes: impl Iterator<Item = CellBox>) -> CellBox {
+pub fn hull(boxes: impl Iterator<Item = CellBox>) -> CellBox {
     let join = |a: CellBox, b: CellBox| CellBox {
         lo: from_fn(|axis| a.lo[axis].min(b.lo[axis])),
         hi: from_fn(|axis| a.hi[axis].max(b.hi[axis])),
@@ -26,7 +26,7 @@ pub(super) fn hull(boxes: impl Iterator<Item = CellBox>) -> CellBox {
 
 /// The cells of `outer` that are not in `hole`, as disjoint boxes. Those across the first axes of
 /// `order` are the largest, which keeps rows whole.
-pub(super) fn around(outer: &CellBox, hole: &CellBox, order: &[usize]) -> Vec<CellBox> {
+pub fn around(outer: &CellBox, hole: &CellBox, order: &[usize]) -> Vec<CellBox> {
     let (hole, mut rest, mut parts) = (hole.intersect(outer), *outer, Vec::new());
     if hole.is_empty() {
         parts.push(rest);
@@ -44,7 +44,7 @@ pub(super) fn around(outer: &CellBox, hole: &CellBox, order: &[usize]) -> Vec<Ce
 
 /// Cuts a box into parts of at most `limit` cells. Laid out with the last axis of `order`
 /// innermost, each part is contiguous and follows the one before.
-pub(super) fn cut(cells: &CellBox, order: &[usize], limit: i64) -> impl Iterator<Item = CellBox> {
+pub fn cut(cells: &CellBox, order: &[usize], limit: i64) -> impl Iterator<Item = CellBox> {
     let (mut size, mut room) = (extents(cells), limit.max(1));
     for &axis in order.iter().rev() {
         size[axis] = size[axis].clamp(1, room);
@@ -66,7 +66,7 @@ pub(super) fn cut(cells: &CellBox, order: &[usize], limit: i64) -> impl Iterator
 }
 
 /// The strides of a dense array of these extents with the last axis of `order` innermost.
-pub(super) fn dense_strides(extents: &Point, order: &[usize], cell: i64) -> Point {
+pub fn dense_strides(extents: &Point, order: &[usize], cell: i64) -> Point {
     let (mut strides, mut stride) = ([0; MAX_AXES], cell);
     for &axis in order.iter().rev() {
         strides[axis] = stride;
@@ -75,12 +75,12 @@ pub(super) fn dense_strides(extents: &Point, order: &[usize], cell: i64) -> Poin
     strides
 }
 
-pub(super) fn dot(a: &Point, b: &Point) -> i64 {
+pub fn dot(a: &Point, b: &Point) -> i64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub mod tests {
     use itertools::Itertools;
 
     use super::*;
