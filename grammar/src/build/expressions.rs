@@ -2,7 +2,7 @@
 //!
 //! Invariant: the tree is only a fixed factor deeper than the grammar's nesting limit.
 
-use super::{Built, Node, Parts, literals, name, parts, span};
+use super::{Built, Node, Parts, literals, name, parts, span, tight};
 use crate::syntax::*;
 use crate::{Rule, SyntaxError};
 
@@ -30,7 +30,7 @@ pub fn expressions(list: Node) -> Built<Vec<Expr>> {
 /// Builds an operand with all the following operations that bind tighter than `floor`.
 fn operations_above(floor: Option<Precedence>, run: &mut Parts) -> Built<Expr> {
     let next_operator = |run: &mut Parts| run.next_rule().and_then(binary_operator);
-    let mut first = operand(run.required())?;
+    let mut first = operand(run)?;
     while let Some(level) = next_operator(run).map(precedence).filter(|&level| Some(level) > floor)
     {
         let mut rest = Vec::new();
@@ -48,7 +48,7 @@ fn operations_above(floor: Option<Precedence>, run: &mut Parts) -> Built<Expr> {
                 operand: operations_above(Some(level), run)?,
             });
         }
-        first = binary(first, rest);
+        first = binary(first, tight(rest));
     }
     Ok(first)
 }
@@ -90,10 +90,10 @@ fn precedence(operator: BinaryOperator) -> Precedence {
     }
 }
 
-fn operand(node: Node) -> Built<Expr> {
+fn operand(run: &mut Parts) -> Built<Expr> {
+    let node = run.required();
     let span = span(&node);
     let kind = match node.as_rule() {
-        Rule::term => return term(node),
         Rule::negation => {
             ExprKind::Unary { operator: UnaryOperator::Not, operand: Box::new(expression(node)?) }
         }
@@ -101,22 +101,21 @@ fn operand(node: Node) -> Built<Expr> {
             let mut parts = parts(node);
             let negative = parts.required().as_rule() == Rule::minus;
             let operator = if negative { UnaryOperator::Negate } else { UnaryOperator::Plus };
-            ExprKind::Unary { operator, operand: Box::new(operand(parts.required())?) }
+            ExprKind::Unary { operator, operand: Box::new(operand(&mut parts)?) }
         }
         Rule::conditional => {
             let mut parts = parts(node);
             let mut next = || expression(parts.required()).map(Box::new);
             ExprKind::If { condition: next()?, then: next()?, otherwise: next()? }
         }
-        rule => unreachable!("{rule:?} is no operand"),
+        _ => return term(node, run),
     };
     Ok(Expr { kind, span })
 }
 
-/// A primary with its brackets and its exponent; an assignment's target is one too.
-pub fn term(node: Node) -> Built<Expr> {
-    let mut parts = parts(node);
-    let mut value = primary(&mut parts)?;
+/// The primary `first` with the brackets and the exponent that follow it. An assignment's target is a term too.
+pub fn term(first: Node, parts: &mut Parts) -> Built<Expr> {
+    let mut value = primary(first, parts)?;
     let mut brackets_in_a_row = 0;
     while let Some(brackets) = parts.optional(Rule::items) {
         brackets_in_a_row += 1;
@@ -134,7 +133,7 @@ pub fn term(node: Node) -> Built<Expr> {
             Expr { kind: ExprKind::Index { base: Box::new(value), items: items(brackets)? }, span };
     }
     if let Some(power) = parts.optional(Rule::power) {
-        let operand = operand(parts.required())?;
+        let operand = operand(parts)?;
         value = binary(
             value,
             vec![Operation {
@@ -147,8 +146,7 @@ pub fn term(node: Node) -> Built<Expr> {
     Ok(value)
 }
 
-fn primary(term: &mut Parts) -> Built<Expr> {
-    let node = term.required();
+fn primary(node: Node, term: &mut Parts) -> Built<Expr> {
     let mut whole = span(&node);
     let kind = match node.as_rule() {
         Rule::name => match term.optional(Rule::arguments) {
@@ -212,7 +210,7 @@ pub fn argument(node: Node) -> Built<Argument> {
 }
 
 pub fn items(brackets: Node) -> Built<Vec<Item>> {
-    parts(brackets).map(item).collect()
+    parts(brackets).repeated(Rule::item, item)
 }
 
 fn item(node: Node) -> Built<Item> {

@@ -50,6 +50,12 @@ fn parts(node: Node) -> Parts {
     Parts(node.into_inner())
 }
 
+/// Most lists have one item, and room for four would double the tree's memory.
+fn tight<T>(mut items: Vec<T>) -> Vec<T> {
+    items.shrink_to_fit();
+    items
+}
+
 /// The children of a node, less the comments that may stand between any two.
 struct Parts<'text>(Pairs<'text, Rule>);
 
@@ -75,7 +81,7 @@ impl<'text> Parts<'text> {
         rule: Rule,
         build: impl FnMut(Node<'text>) -> Built<T>,
     ) -> Built<Vec<T>> {
-        std::iter::from_fn(|| self.optional(rule)).map(build).collect()
+        std::iter::from_fn(|| self.optional(rule)).map(build).collect::<Built<_>>().map(tight)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Builds blocks and statements, the same way for stencils, procs and `run`.
 
 use super::expressions::{argument, binary_operator, call, expression, for_clause, term};
-use super::{Built, Node, Parts, name, parts, span};
+use super::{Built, Node, Parts, name, parts, span, tight};
 use crate::Rule;
 use crate::syntax::{Argument, Binding, Block, Branch, Statement, StatementKind};
 
 pub fn block(node: Node) -> Built<Block> {
-    Ok(Block { span: span(&node), statements: parts(node).map(statement).collect::<Built<_>>()? })
+    let span = span(&node);
+    Ok(Block { span, statements: tight(parts(node).map(statement).collect::<Built<_>>()?) })
 }
 
 pub fn binding(mut parts: Parts) -> Built<Binding> {
@@ -21,8 +22,8 @@ fn statement(node: Node) -> Built<Statement> {
         Rule::let_binding => Let(binding(parts)?),
         Rule::var_binding => Var(binding(parts)?),
         Rule::assignment => Assign {
-            target: term(parts.required())?,
-            operator: binary_operator(parts.required().as_rule()),
+            target: term(parts.required(), &mut parts)?,
+            operator: parts.next_rule().and_then(binary_operator).inspect(|_| drop(parts.next())),
             value: expression(parts.required())?,
         },
         Rule::call_statement => Call(call(name(parts.required()), parts.required())?),

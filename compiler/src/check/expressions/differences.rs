@@ -102,9 +102,13 @@ fn weight(derivative: usize, points: &[BigInt], at: usize, scale: &BigInt) -> Re
     let mut denominator = BigInt::one();
     for (_, point) in points.iter().enumerate().filter(|&(other, _)| other != at) {
         denominator *= &points[at] - point;
+        let negated = -point;
         for power in (0..=derivative).rev() {
-            let lower = power.checked_sub(1).map(|lower| coefficients[lower].clone());
-            coefficients[power] = lower.unwrap_or_default() - &coefficients[power] * point;
+            let (lower, rest) = coefficients.split_at_mut(power);
+            rest[0] *= &negated;
+            if let Some(lower) = lower.last() {
+                rest[0] += lower;
+            }
         }
     }
     if denominator.is_zero() {
