@@ -9,6 +9,7 @@ pub const ALLOCATION_ALIGNMENT: usize = 256;
 
 /// An address map. In elements, a cell lies at
 /// `start + component * component_stride + sum of AxisMap::offset over the axes`.
+/// Cells never share a place, but a tile may hold ghost cells of two rows, or of two components.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Storage {
     pub element: Type,
@@ -50,6 +51,11 @@ impl AxisMap {
 impl Storage {
     pub fn bytes(&self) -> usize {
         self.len as usize * self.element.bytes()
+    }
+
+    /// How many arrays lie one after the other: 1 if the components are interleaved.
+    pub fn arrays(&self) -> usize {
+        if self.component_stride > 1 { self.components } else { 1 }
     }
 
     /// `local` counts from the block's first cell.

@@ -12,7 +12,7 @@ mod declarations;
 mod demands;
 mod expressions;
 mod inspect;
-mod limits;
+pub(crate) mod limits;
 mod run;
 mod sources;
 mod value;

@@ -1,7 +1,7 @@
 //! What a program's steps and queries ask of memory: address maps and spare allocations.
 
 use itertools::Itertools;
-use stencilc_plan::{FieldId, Program, Storage, StorageId};
+use stencilc_plan::{FieldId, Program, Result, Storage, StorageId};
 
 use super::passes::{Pass, Passes};
 use super::storage;
@@ -26,7 +26,7 @@ pub struct Memory {
 
 impl Demands<'_> {
     /// Memory that also serves these fused steps.
-    pub fn lay_out(&self, program: &Program, fused: &[&Passes]) -> Memory {
+    pub fn lay_out(&self, program: &Program, fused: &[&Passes]) -> Result<Memory> {
         let steps = || self.steps.iter().chain(fused.iter().copied());
         let passes = steps().flat_map(|step| &step.passes).chain(self.reductions).chain(self.views);
         let staged = steps().flat_map(|step| &step.staged);
@@ -34,7 +34,7 @@ impl Demands<'_> {
             staged.flat_map(|staged| staged.heirs.iter().map(|&heir| [staged.field, heir]));
         let traders = self.traders.iter().copied().chain(inherited).collect_vec();
         let (storages, storage_of) =
-            storage::lay_out(program, &passes.collect_vec(), &traders, self.target);
+            storage::lay_out(program, &passes.collect_vec(), &traders, self.target)?;
         let needed = |step: &Passes, storage| {
             let fresh = step.staged.iter().filter(|staged| !staged.reuses_last_heir);
             fresh.filter(|staged| storage_of[staged.field.0] == StorageId(storage)).count()
@@ -42,7 +42,7 @@ impl Demands<'_> {
         let spares = (0..storages.len())
             .map(|storage| steps().map(|step| needed(step, storage)).max().unwrap_or(0))
             .collect();
-        Memory { storages, storage_of, spares }
+        Ok(Memory { storages, storage_of, spares })
     }
 }
 

@@ -71,7 +71,8 @@ pub fn lower(mut checked: Checked, target: Target, host: Host) -> Result<(Plan, 
     };
     let outlines = fuse::outline(&mut checked, &demands)?;
     let (checked, program) = (&checked, &checked.program);
-    let memory = &demands.lay_out(program, &outlines.iter().flat_map(Outline::steps).collect_vec());
+    let memory =
+        &demands.lay_out(program, &outlines.iter().flat_map(Outline::steps).collect_vec())?;
 
     let host = (target == Target::Host).then_some(host);
     let mut lowering =

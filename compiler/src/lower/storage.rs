@@ -2,11 +2,14 @@
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use stencilc_plan::{AxisMap, Field, FieldId, Order, Program, Storage, StorageId};
+use stencilc_plan::{
+    AxisMap, Diagnostic, Field, FieldId, Order, Program, Result, Storage, StorageId,
+};
 
 use super::ghosts::{self, Layers};
 use super::passes::Pass;
 use crate::Target;
+use crate::check::limits;
 
 /// Elements at both ends of an allocation, for the discarded lanes of wide loads.
 const SLACK: i64 = 256;
@@ -23,7 +26,7 @@ pub fn lay_out(
     passes: &[&Pass],
     traders: &[[FieldId; 2]],
     target: Target,
-) -> (Vec<Storage>, Vec<StorageId>) {
+) -> Result<(Vec<Storage>, Vec<StorageId>)> {
     let mut class = (0..program.fields.len()).collect_vec();
     for [a, b] in traders {
         let (kept, merged) = (class[a.0], class[b.0]);
@@ -45,23 +48,34 @@ pub fn lay_out(
         let sweeps = passes.iter().filter(|pass| pass.space.grid == field.space.grid);
         let swept = sweeps.filter_map(|pass| Some(pass.sweep?.axis)).collect_vec();
         let layers = field.manual_halo.map_or(layers[class], |halo| [[halo; _]; 2]);
-        StorageId(storages.insert_full(address_map(program, field, layers, &swept, target)).0)
+        let storage = address_map(program, field, layers, &swept, target);
+        Ok(StorageId(storages.insert_full(storage.ok_or_else(|| too_large(field))?).0))
     });
-    let ids = ids.collect();
-    (storages.into_iter().collect(), ids)
+    let ids = ids.collect::<Result<_>>()?;
+    Ok((storages.into_iter().collect(), ids))
+}
+
+fn too_large(field: &Field) -> Box<Diagnostic> {
+    let (name, power) = (&field.name, limits::BYTES.ilog2());
+    Diagnostic::error(format!(
+        "`{name}` is too large: with its ghost cells, it takes more than 2**{power} bytes"
+    ))
+    .at(field.site)
+    .help("ghost layers are as deep as the longest shift, and fill whole tiles")
 }
 
 fn is_tiled(field: &Field) -> bool {
     field.layout.as_ref().is_some_and(|layout| layout.tile.iter().any(|&size| size > 1))
 }
 
+/// `None` if it is too large.
 fn address_map(
     program: &Program,
     field: &Field,
     layers: Layers,
     swept: &[usize],
     target: Target,
-) -> Storage {
+) -> Option<Storage> {
     let grid = &program.grids[field.space.grid.0];
     let fastest_first = |order| match order {
         Order::Left => field.space.axes().collect_vec(),
@@ -84,13 +98,15 @@ fn address_map(
     let padded = !exact && !interleaved && !is_tiled(field);
     let (components, bytes) = (field.component_count() as i64, field.element.bytes() as i64);
 
+    let times =
+        |size: i64, count| size.checked_mul(count).filter(|&all| all <= limits::BYTES / bytes);
     let absent = AxisMap { ghosts: [0; 2], before: 0, tile: 1, tile_stride: 0, stride: 0 };
     let mut axes = vec![absent; grid.axes.len()];
     let mut size = if interleaved { components } else { 1 };
     for &axis in &inner {
         let tile = field.layout.as_ref().map_or(1, |layout| layout.tile[axis]);
         axes[axis] = AxisMap { tile, stride: size, ..absent };
-        size *= tile;
+        size = times(size, tile)?;
     }
     // The same row of neighbouring tiles would otherwise compete for the same cache sets.
     if is_tiled(field) && !exact && target == Target::Host && size * bytes % 2048 == 0 {
@@ -102,12 +118,13 @@ fn address_map(
         let tiles = |cells: i64| (cells + map.tile - 1) / map.tile;
         let (ghosts, block) = ([layers[0][axis], layers[1][axis]], grid.axes[axis].largest_block());
         let mut count = tiles(ghosts[0]) + tiles(block) + tiles(ghosts[1]);
-        // Ghost cells fill little of their tiles, so one row's high ones share the next row's first.
+        // Ghost cells fill little of their tiles, so one row's high ones go into what is
+        // padding in the next row's first tile.
         if position == 0 && ghosts[1] > 0 && tiles(ghosts[0] + block + ghosts[1]) < count {
             (count, overhang) = (count - 1, size);
         }
         *map = AxisMap { ghosts, before: tiles(ghosts[0]) * map.tile, tile_stride: size, ..*map };
-        size *= count;
+        size = times(size, count)?;
         if padded {
             size = pad(size * bytes, position == 0, target) / bytes;
         }
@@ -122,8 +139,8 @@ fn address_map(
     };
     storage.start += (-storage.index(0, &[0; _])).rem_euclid(128 / bytes);
     storage.len =
-        storage.start + size * if interleaved { 1 } else { components } + overhang + SLACK;
-    storage
+        storage.start + times(size, if interleaved { 1 } else { components })? + overhang + SLACK;
+    Some(storage)
 }
 
 /// The bytes from one row, plane or component to the next.

@@ -3,7 +3,7 @@
 use super::expressions::{argument, binary_operator, call, expression, for_clause, term};
 use super::{Built, Node, Parts, name, parts, span, tight};
 use crate::Rule;
-use crate::syntax::{Argument, Binding, Block, Branch, Statement, StatementKind};
+use crate::syntax::{Argument, BinaryOperator, Binding, Block, Branch, Statement, StatementKind};
 
 pub fn block(node: Node) -> Built<Block> {
     let span = span(&node);
@@ -23,7 +23,7 @@ fn statement(node: Node) -> Built<Statement> {
         Rule::var_binding => Var(binding(parts)?),
         Rule::assignment => Assign {
             target: term(parts.required(), &mut parts)?,
-            operator: parts.next_rule().and_then(binary_operator).inspect(|_| drop(parts.next())),
+            operator: assignment_operator(&mut parts),
             value: expression(parts.required())?,
         },
         Rule::call_statement => Call(call(name(parts.required()), parts.required())?),
@@ -61,6 +61,13 @@ fn statement(node: Node) -> Built<Statement> {
         _ => unreachable!("{rule:?} is no statement"),
     };
     Ok(Statement { kind, span })
+}
+
+/// A plain `=` has no pair.
+fn assignment_operator(parts: &mut Parts) -> Option<BinaryOperator> {
+    let operator = binary_operator(parts.next_rule()?)?;
+    parts.next();
+    Some(operator)
 }
 
 fn branch(node: Node) -> Built<Branch> {

@@ -57,8 +57,7 @@ impl Slabs {
         let axis = storages().map(outermost).all_equal_value().ok()??;
         let plane = |storage: &Storage| {
             let map = storage.axes[axis];
-            let arrays = if storage.component_stride > 1 { storage.components } else { 1 };
-            map.tile_stride / map.tile * (arrays * storage.element.bytes()) as i64
+            map.tile_stride / map.tile * (storage.arrays() * storage.element.bytes()) as i64
         };
         let tiles: i64 = storages().map(|storage| storage.axes[axis].tile).unique().product();
         let is_row = storages().any(|storage| storage.axis_order().last() == Some(&axis));

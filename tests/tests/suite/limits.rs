@@ -4,6 +4,8 @@
 use itertools::Itertools;
 use stencilc_tests::{Program, check_all};
 
+const GRID: &str = "const N = 2**20; grid g [x: 2, y: 2, z: 2] periodic(x, y, z);";
+
 #[test]
 fn oversized_programs_get_a_short_refusal() {
     let procs = (0..40).map(|i| format!("proc p{} {{ p{i}(); p{i}() }}", i + 1)).join("\n");
@@ -14,6 +16,16 @@ fn oversized_programs_get_a_short_refusal() {
         (format!("{constants}\nconst c12000 = 0\nrun {{ }}"), "the limit is 10000 levels"),
         (format!("proc p0 {{ }}\n{procs}\nrun {{ p40() }}"), "too large once its loops and calls"),
         (format!("const c = [{}1, nothing]\nrun {{ }}", "1, ".repeat(20_000)), "`nothing`"),
+        (
+            format!("{GRID} field u: f64 on g; run {{ u = u[x+N, y+N, z+N] }}"),
+            "with its ghost cells",
+        ),
+        (
+            format!(
+                "{GRID} layout big = tile(N // 8, N // 8, N // 8); field u: u8 on g layout(big) manual_halo(1); run {{ u = 1 }}"
+            ),
+            "with its ghost cells",
+        ),
     ];
     check_all(cases, |(text, cause)| {
         let error = Program::new(&text).run().on_cpu().fail(1);

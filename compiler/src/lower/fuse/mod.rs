@@ -53,7 +53,7 @@ pub fn outline(checked: &mut Checked, demands: &Demands) -> Result<Vec<Outline>>
     if demands.target == Target::Host {
         return Ok(Vec::new());
     }
-    let plain = demands.lay_out(&checked.program, &[]).bytes();
+    let plain = demands.lay_out(&checked.program, &[])?.bytes();
     let most_bytes = (plain * MEMORY_FACTOR).max(plain + MEMORY_ALLOWANCE);
     let mut outlines = Vec::new();
     for mut run in find_runs(checked, demands.steps, demands.reductions) {
@@ -92,7 +92,7 @@ impl Search<'_> {
         // Pricing takes most of the time, and a small grid keeps its passes at any price.
         let mut to_beat = None;
         if !is_small && !depths.is_empty() {
-            let memory = self.demands.lay_out(&checked.program, &self.earlier);
+            let memory = self.demands.lay_out(&checked.program, &self.earlier)?;
             let price = |step: StepId| Priced::step(checked, &memory, &steps[step.0]);
             let seconds = run.steps().map(|step| Ok(price(step)?.least_seconds()));
             to_beat = Some(seconds.sum::<Result<f64>>()? * MODEL_ERROR);
@@ -131,10 +131,10 @@ impl Search<'_> {
     ) -> Result<Result<Draft, &'static str>> {
         let own = shallower.iter().chain([&draft]).map(|draft| &draft.step);
         let fused = self.earlier.iter().copied().chain(own).collect_vec();
-        let memory = self.demands.lay_out(&checked.program, &fused);
-        if memory.bytes() > self.most_bytes {
+        let memory = self.demands.lay_out(&checked.program, &fused).ok();
+        let Some(memory) = memory.filter(|memory| memory.bytes() <= self.most_bytes) else {
             return Ok(Err("would take too much memory"));
-        }
+        };
         if let Some(to_beat) = to_beat {
             let priced = Priced::step(checked, &memory, &draft.step)?;
             let seconds = priced.least_seconds() / draft.turns as f64;

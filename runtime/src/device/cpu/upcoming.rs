@@ -47,11 +47,16 @@ impl Upcoming {
             let Some(footprint) = link.footprint.as_ref().filter(|_| !cells.is_empty()) else {
                 continue;
             };
-            let touched = CellBox {
-                lo: from_fn(|axis| cells.lo[axis] - footprint.reach[axis]),
-                hi: from_fn(|axis| cells.hi[axis] + footprint.reach[axis]),
-            };
             for &(address, storage) in &footprint.allocations {
+                // A long reach may be another field's, and leaves a gap in any case.
+                let reach = |axis: usize, side: usize| {
+                    let map = storage.axes.get(axis);
+                    map.map_or(0, |map| footprint.reach[axis].min(map.ghosts[side]).min(map.tile))
+                };
+                let touched = CellBox {
+                    lo: from_fn(|axis| cells.lo[axis] - reach(axis, 0)),
+                    hi: from_fn(|axis| cells.hi[axis] + reach(axis, 1)),
+                };
                 let mut bricks = CellBox { lo: [0; _], hi: [1; _] };
                 for axis in storage.axis_order().into_iter().filter(|&axis| axis != march) {
                     let brick = |cell| bricks_before(&storage.axes[axis], cell);
@@ -67,7 +72,7 @@ impl Upcoming {
                     layer_bytes: march_map.tile_stride as u64 * storage.element.bytes() as u64,
                     march: march_map,
                     touched: touched.lo[march]..touched.hi[march],
-                    lead: footprint.reach[march] - link.skew[march],
+                    lead: reach(march, 1) - link.skew[march],
                 }));
             }
         }
@@ -103,10 +108,9 @@ fn stretches(address: u64, storage: &Storage, bricks: &CellBox) -> Vec<Range<u64
     let order = storage.axis_order().into_iter().sorted_by_key(|&axis| Reverse(stride(axis)));
     let order = order.collect_vec();
     let Some(&inner) = order.last() else { return Vec::new() };
-    let arrays = if storage.component_stride == 1 { 1 } else { storage.components as i64 };
     let at = |index: i64| address + index as u64 * storage.element.bytes() as u64;
     cut(bricks, &order, bricks.extent(inner))
-        .cartesian_product(0..arrays)
+        .cartesian_product(0..storage.arrays() as i64)
         .map(|(row, array)| {
             let first: i64 = order.iter().map(|&axis| row.lo[axis] * stride(axis)).sum();
             let first = storage.start + array * storage.component_stride + first;
@@ -187,7 +191,8 @@ mod tests {
             skew: from_fn(|axis| if axis < 2 { step } else { 0 }),
             footprint: Some(Footprint {
                 allocations: vec![(0, &storage), (1 << 30, &storage)],
-                reach: diagonal(1),
+                // Far beyond the ghost cells, as for a field on fewer axes.
+                reach: diagonal(1000),
             }),
         });
         let links = links.collect_vec();
