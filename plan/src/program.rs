@@ -91,6 +91,18 @@ pub enum Rule {
     Antisymmetric,
 }
 
+impl Rule {
+    /// After how many cells the ghost cells repeat, if both sides of an axis mirror.
+    pub fn period(sides: [Option<Self>; 2], extent: i64) -> Option<i64> {
+        let length = |side| match side? {
+            Self::Reflect if extent > 1 => Some(extent - 1),
+            Self::Symmetric | Self::Antisymmetric => Some(extent),
+            _ => None,
+        };
+        sides.into_iter().map(length).sum()
+    }
+}
+
 /// Without `tile(...)` every tile is one cell, and `order(...)` is the outer order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {

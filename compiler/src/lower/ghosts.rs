@@ -4,9 +4,10 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use stencilc_plan::{MAX_AXES, Need, Point, Program};
+use stencilc_plan::{Diagnostic, MAX_AXES, Need, Point, Program, Result, Rule};
 
 use super::passes::{Pass, Read};
+use crate::check::limits;
 
 /// Ghost layers below and above a block, along each axis.
 pub type Layers = [Point; 2];
@@ -37,6 +38,24 @@ pub fn depth(program: &Program, pass: &Pass, read: &Read) -> Point {
         let (lo, hi) = pass.bounds(program, axis);
         if shift < 0 { (lo + shift).min(0) } else { (hi + shift - axes[axis].extent).max(0) }
     })
+}
+
+/// Ghost cells deeper than the grid is wide hold it many times over, and each lap is a copy to plan.
+pub fn check_laps(program: &Program, pass: &Pass, read: &Read) -> Result<()> {
+    let (field, depth) = (&program.fields[read.field.0], depth(program, pass, read));
+    let axes = program.grids[pass.space.grid.0].axes.iter().zip(&field.boundary).zip(depth);
+    let laps = axes
+        .filter(|((axis, rules), _)| axis.periodic || Rule::period(**rules, axis.extent).is_some())
+        .map(|((axis, _), depth)| (depth.abs() / axis.extent).max(1));
+    if laps.fold(1, i64::saturating_mul) <= limits::LAPS {
+        return Ok(());
+    }
+    let (name, power) = (&field.name, limits::LAPS.ilog2());
+    Err(Diagnostic::error(format!(
+        "a shift of `{name}` wraps or mirrors its grid more than 2**{power} times"
+    ))
+    .at(field.site)
+    .help("shift by less; on a periodic axis, `u[x + k % n]` reads the same cells as `u[x + k]`"))
 }
 
 pub fn needs(program: &Program, pass: &Pass) -> Vec<Need> {

@@ -16,8 +16,9 @@ fn oversized_programs_get_a_short_refusal() {
         (format!("{constants}\nconst c12000 = 0\nrun {{ }}"), "the limit is 10000 levels"),
         (format!("proc p0 {{ }}\n{procs}\nrun {{ p40() }}"), "too large once its loops and calls"),
         (format!("const c = [{}1, nothing]\nrun {{ }}", "1, ".repeat(20_000)), "`nothing`"),
+        (format!("{GRID} field u: u8 on g; run {{ u = u[x+N, y+99] }}"), "more than 2**24 times"),
         (
-            format!("{GRID} field u: f64 on g; run {{ u = u[x+N, y+N, z+N] }}"),
+            format!("{GRID} field u: f64 on g; run {{ u = u[x+N] + u[y+N] + u[z+N] }}"),
             "with its ghost cells",
         ),
         (

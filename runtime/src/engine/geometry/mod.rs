@@ -161,6 +161,9 @@ fn trace(axis: &Axis, rules: [Option<Rule>; 2], mut cell: i64) -> Option<Option<
     let (last, mut is_antisymmetric) = (axis.extent - 1, false);
     if axis.periodic {
         cell = cell.rem_euclid(axis.extent);
+    } else if let Some(period) = Rule::period(rules, axis.extent) {
+        // Enough laps stay to meet both sides.
+        cell -= cell.signum() * (cell.abs() / period - 2).max(0) * period;
     }
     while !(0..=last).contains(&cell) {
         let (rule, wall, outward) =

@@ -9,7 +9,8 @@ use stencilc_plan::{GridId, Site, Space, Type};
 use super::*;
 use crate::boxes::tests::{cell_box, points};
 
-const PAD: i64 = 7;
+/// Several laps of the short axes.
+const PAD: i64 = 25;
 
 /// A cell of the grid and whether an antisymmetric side lies on the way to it; `None` is constant.
 type Value = Option<(i64, bool)>;
@@ -101,7 +102,9 @@ fn expected(
 
 #[test]
 fn the_model_pads_as_numpy_does() {
-    let cells = |rule| padded(3, rule)[..8].iter().map(|value| value.unwrap().0).collect_vec();
+    let cells = |rule| {
+        padded(3, rule)[PAD as usize - 7..][..8].iter().map(|value| value.unwrap().0).collect_vec()
+    };
     assert_eq!(cells(None), [2, 0, 1, 2, 0, 1, 2, 0]);
     assert_eq!(cells(Some(Rule::Symmetric)), [0, 0, 1, 2, 2, 1, 0, 0]);
     assert_eq!(cells(Some(Rule::Reflect)), [1, 2, 1, 0, 1, 2, 1, 0]);
