@@ -23,7 +23,7 @@ pub const INSTANCES: usize = 1 << 20;
 pub const FILES: usize = 1_000;
 /// The cells that a read may be shifted along an axis, and the width of a halo or tile.
 pub const SHIFT: i64 = 1 << 20;
-/// How often one read may wrap around or mirror its grid, over all axes.
+/// How often a ghost region may wrap around or mirror its grid, over all axes.
 pub const LAPS: i64 = 1 << 24;
 pub const COMPONENTS: i64 = 1 << 12;
 /// The cells of a grid, and the bytes of a field or buffer. Products with them cannot overflow.

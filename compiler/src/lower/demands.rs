@@ -4,7 +4,7 @@ use itertools::Itertools;
 use stencilc_plan::{FieldId, Program, Result, Storage, StorageId};
 
 use super::passes::{Pass, Passes};
-use super::storage;
+use super::{ghosts, storage};
 use crate::Target;
 
 /// The lists are indexed by the ids of the program.
@@ -25,6 +25,13 @@ pub struct Memory {
 }
 
 impl Demands<'_> {
+    pub fn check_laps(&self, program: &Program) -> Result<()> {
+        let steps = self.steps.iter().flat_map(|step| &step.passes);
+        let passes = steps.chain(self.reductions).chain(self.views);
+        let mut needs = passes.flat_map(|pass| ghosts::needs(program, pass));
+        needs.try_for_each(|need| ghosts::check_laps(program, &need))
+    }
+
     /// Memory that also serves these fused steps.
     pub fn lay_out(&self, program: &Program, fused: &[&Passes]) -> Result<Memory> {
         let steps = || self.steps.iter().chain(fused.iter().copied());

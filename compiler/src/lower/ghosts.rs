@@ -41,9 +41,9 @@ pub fn depth(program: &Program, pass: &Pass, read: &Read) -> Point {
 }
 
 /// Ghost cells deeper than the grid is wide hold it many times over, and each lap is a copy to plan.
-pub fn check_laps(program: &Program, pass: &Pass, read: &Read) -> Result<()> {
-    let (field, depth) = (&program.fields[read.field.0], depth(program, pass, read));
-    let axes = program.grids[pass.space.grid.0].axes.iter().zip(&field.boundary).zip(depth);
+pub fn check_laps(program: &Program, need: &Need) -> Result<()> {
+    let field = &program.fields[need.field.0];
+    let axes = program.grids[field.space.grid.0].axes.iter().zip(&field.boundary).zip(need.depth);
     let laps = axes
         .filter(|((axis, rules), _)| axis.periodic || Rule::period(**rules, axis.extent).is_some())
         .map(|((axis, _), depth)| (depth.abs() / axis.extent).max(1));
@@ -52,7 +52,7 @@ pub fn check_laps(program: &Program, pass: &Pass, read: &Read) -> Result<()> {
     }
     let (name, power) = (&field.name, limits::LAPS.ilog2());
     Err(Diagnostic::error(format!(
-        "a shift of `{name}` wraps or mirrors its grid more than 2**{power} times"
+        "the shifts of `{name}` wrap or mirror its grid more than 2**{power} times"
     ))
     .at(field.site)
     .help("shift by less; on a periodic axis, `u[x + k % n]` reads the same cells as `u[x + k]`"))

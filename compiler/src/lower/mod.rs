@@ -69,6 +69,7 @@ pub fn lower(mut checked: Checked, target: Target, host: Host) -> Result<(Plan, 
         traders: &traders,
         target,
     };
+    demands.check_laps(&checked.program)?;
     let outlines = fuse::outline(&mut checked, &demands)?;
     let (checked, program) = (&checked, &checked.program);
     let memory =

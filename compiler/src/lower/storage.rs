@@ -35,7 +35,6 @@ pub fn lay_out(
     let mut layers = vec![Layers::default(); class.len()];
     for pass in passes {
         for read in ghosts::inferred_reads(program, pass) {
-            ghosts::check_laps(program, pass, read)?;
             // Between tiles, even a discarded lane may be far away, where slack would not help.
             let depth = match is_tiled(&program.fields[read.field.0]) {
                 true => read.offset.map(i64::from),

@@ -94,3 +94,11 @@ fn every_example_can_be_explained_on_many_ranks() {
         assert_has(&report.succeed().stdout, &["on 4 ranks", "per cell", "in all"]);
     }
 }
+
+#[test]
+fn no_stream_keeps_half_a_grid_in_registers() {
+    let text = "grid g [x: 2**20, y: 64] periodic(x, y)
+        field u: f64 on g
+        run { repeat 4 { u = u[x + 2**19] - u[y+1] } }";
+    assert_has(&explain(text, &[]), &["too large for a block of threads"]);
+}

@@ -15,6 +15,8 @@ use crate::lower::kernel::{Body, Source};
 
 /// Beyond so many uses of nodes, no thread has the registers for a body.
 const MOST_USES: usize = 20_000;
+/// A thread keeps a register for each plane between a stage and its last use.
+const MOST_PLANES: i32 = 255;
 /// A node is cheap up to so many operations, at so many offsets.
 const CHEAP_OPERATIONS: usize = 6;
 const CHEAP_OFFSETS: usize = 3;
@@ -67,6 +69,10 @@ impl Stages {
                 count += group.len();
                 if is_load || is_worth_keeping(flow, &group, operations[index]) {
                     let base = base(flow, &group, is_load);
+                    let age = |(at, _): &Use| base[flow.march_axis] - at[flow.march_axis];
+                    if group.iter().any(|used| age(used) > MOST_PLANES) {
+                        return None;
+                    }
                     list.push(Stage { node, base, need: need(&list, &group, base) });
                     group = vec![(base, Some(list.len() - 1))];
                 }
