@@ -356,7 +356,7 @@ pub enum ExprKind {
     Comprehension(Box<Generator>),
     /// `e for q in 0..9`, which stands only as the single, unnamed argument of a call.
     Generator(Box<Generator>),
-    Call(Call),
+    Call(Box<Call>),
     /// `base[items]`, with at least one item.
     Index {
         base: Box<Expr>,

@@ -152,7 +152,7 @@ fn primary(node: Node, term: &mut Parts) -> Built<Expr> {
         Rule::name => match term.optional(Rule::arguments) {
             Some(arguments) => {
                 whole = whole.to(span(&arguments));
-                ExprKind::Call(call(name(node), arguments)?)
+                ExprKind::Call(Box::new(call(name(node), arguments)?))
             }
             None => ExprKind::Name(name(node)),
         },
