@@ -158,8 +158,10 @@ impl Model {
                     (room / FEWEST_ROWS).min(share).max(LINE) / LINE * LINE
                 }
                 0 => thickness,
-                // The side of a strip costs more where it cuts bricks, so those round up.
-                _ if self.bricks[axis] > 1 => round_up(room.min(share).max(1), self.bricks[axis]),
+                // The side of a strip costs more where it cuts bricks, so it takes whole ones if they are small.
+                _ if (2..=room / 4).contains(&self.bricks[axis]) => {
+                    round_up(room.min(share).max(1), self.bricks[axis])
+                }
                 _ => room.min(share).max(self.together) / self.together * self.together,
             };
             let size = round_up(size, self.grain[axis]);
