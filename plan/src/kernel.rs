@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CellBox, KernelId, MAX_AXES, Point, Result};
 
-/// Goes up with every change to what this module describes, which makes built programs recompile.
+/// Goes up with every change to how GPU kernels are called, which makes built programs recompile.
 pub const CALLING_CONVENTION: u32 = 1;
 
 pub type HostKernel = unsafe extern "C" fn(words: *const u64);
