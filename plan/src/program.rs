@@ -92,14 +92,18 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// After how many cells the ghost cells repeat, if both sides of an axis mirror.
-    pub fn period(sides: [Option<Self>; 2], extent: i64) -> Option<i64> {
-        let length = |side| match side? {
+    /// How many ghost cells a mirror fills before it gets to the other side.
+    pub fn mirrored_cells(self, extent: i64) -> Option<i64> {
+        match self {
             Self::Reflect if extent > 1 => Some(extent - 1),
             Self::Symmetric | Self::Antisymmetric => Some(extent),
             _ => None,
-        };
-        sides.into_iter().map(length).sum()
+        }
+    }
+
+    /// After how many cells the ghost cells repeat, if both sides of an axis mirror.
+    pub fn period(sides: [Option<Self>; 2], extent: i64) -> Option<i64> {
+        sides.into_iter().map(|side| side?.mirrored_cells(extent)).sum()
     }
 }
 

@@ -28,6 +28,12 @@ pub struct Plan {
     pub swaps: Vec<([FieldId; 2], Step)>,
 }
 
+impl Plan {
+    pub fn storage(&self, field: FieldId) -> &Storage {
+        &self.storages[self.fields[field.0].storage.0]
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldPlan {
     pub storage: StorageId,

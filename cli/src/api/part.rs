@@ -64,7 +64,7 @@ pub(super) fn locate<'a>(part: Part<'a>, plan: &Plan, rank: usize) -> Result<Loc
     if let Some((index, field)) = program.fields.iter().find_position(|it| it.name == name) {
         let block = field.space.block(&program.grids, rank);
         let cells = cells_of(field, &block, extent)?;
-        let storage = &plan.storages[plan.fields[index].storage.0];
+        let storage = plan.storage(FieldId(index));
         let ranges = field.space.axes().map(|axis| cells.lo[axis]..cells.hi[axis]);
         return Ok(Located {
             name,

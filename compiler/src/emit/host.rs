@@ -13,7 +13,7 @@ use super::prefetch::{Prefetcher, ask_for_upcoming};
 use super::reduce::Accumulator;
 use super::window::Buffers;
 use crate::ir::{Offset, add_offsets, along, repeated};
-use crate::lower::kernel::{Body, Effect, HostNest, Parameter, Schedule};
+use crate::lower::kernel::{Body, Effect, HostNest, Parameter, Schedule, brick_size};
 use crate::lower::{is_aligned, is_contiguous};
 
 pub fn emit<'c>(
@@ -145,8 +145,8 @@ impl<'c> Loops<'_, 'c> {
                 self.cells(&moved(position, axis, first), rows, known)
             });
         };
-        let brick = self.nest.bricks.iter().find(|brick| brick.0 == axis);
-        let Some(&(_, size)) = brick.filter(|_| self.nest.unroll && rows.are_usual) else {
+        let brick = brick_size(&self.nest.bricks, axis);
+        let Some(size) = brick.filter(|_| self.nest.unroll && rows.are_usual) else {
             return one_by_one(self.nest.peel && rows.are_usual);
         };
         let unrolled = || {

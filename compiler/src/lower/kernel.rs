@@ -180,6 +180,11 @@ pub struct HostNest {
     pub upcoming: Option<i64>,
 }
 
+/// The cells of a brick along an axis, if `bricks` cut it.
+pub fn brick_size(bricks: &[(usize, i64)], axis: usize) -> Option<i64> {
+    bricks.iter().find(|brick| brick.0 == axis).map(|brick| brick.1)
+}
+
 /// Intermediate results that one row leaves to the next, each in a buffer of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Combine, FieldId, Kernel, KernelId, KernelShape, Mover, StorageId, Tiling};
 
-use super::kernel::{KernelBody, Nest};
+use super::kernel::{KernelBody, Nest, brick_size};
 
 const REGION_THREADS: u32 = 256;
 
@@ -97,7 +97,7 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
         },
         grain: std::array::from_fn(|axis| match &schedule.nest {
             Nest::Host(nest) if nest.window.is_none() => {
-                nest.bricks.iter().find(|brick| brick.0 == axis).map_or(1, |brick| brick.1)
+                brick_size(&nest.bricks, axis).unwrap_or(1)
             }
             _ => 1,
         }),

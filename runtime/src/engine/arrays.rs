@@ -127,7 +127,7 @@ impl Engine<'_> {
         start: usize,
         dense: &mut [u8],
     ) -> Result<()> {
-        let storage = &self.plan.storages[self.plan.fields[field.0].storage.0];
+        let storage = self.plan.storage(field);
         let start = (storage.start as usize + start) * storage.element.bytes();
         let stretch =
             Stretch::new(self.fields.current(field), storage.bytes(), start, dense.len())?;

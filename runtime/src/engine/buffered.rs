@@ -40,10 +40,6 @@ pub(super) struct Buffered {
     untouched: Vec<u128>,
 }
 
-fn storage_of(plan: &Plan, field: FieldId) -> &Storage {
-    &plan.storages[plan.fields[field.0].storage.0]
-}
-
 impl Slabs {
     fn of(plan: &Plan, step: &Step) -> Option<Self> {
         let [launch] = &step.launches[..] else { return None };
@@ -51,7 +47,7 @@ impl Slabs {
         {
             return None;
         }
-        let storages = || step.staged.iter().map(|staged| storage_of(plan, staged.field));
+        let storages = || step.staged.iter().map(|staged| plan.storage(staged.field));
         let outermost =
             |storage: &Storage| storage.axes.iter().position_max_by_key(|map| map.tile_stride);
         let axis = storages().map(outermost).all_equal_value().ok()??;
@@ -71,7 +67,7 @@ impl Slabs {
 
     /// The bytes of a spare beyond two slabs.
     fn untouched(self, plan: &Plan, field: FieldId) -> u128 {
-        let (storage, space) = (storage_of(plan, field), plan.program.fields[field.0].space);
+        let (storage, space) = (plan.storage(field), plan.program.fields[field.0].space);
         let map = storage.axes[self.axis];
         let planes = space.block(&plan.program.grids, 0).extent(self.axis) + map.before;
         let beyond = (planes - map.before - 2 * self.thickness).max(0) as u128;
@@ -176,7 +172,7 @@ impl Engine<'_> {
     fn enter_slab(&mut self, step: &Step, slabs: Slabs, number: i64, cells: &CellBox) -> CellBox {
         let Slabs { axis, thickness } = slabs;
         for staged in &step.staged {
-            let storage = storage_of(self.plan, staged.field);
+            let storage = self.plan.storage(staged.field);
             let map = storage.axes[axis];
             let elements = map.offset((number - number % 2) * thickness) - map.offset(0);
             self.fields.rewind_next(staged.field, elements as u64 * storage.element.bytes() as u64);
@@ -190,8 +186,7 @@ impl Engine<'_> {
     fn copy_back(&mut self, field: FieldId, launch: &Launch, slab: &CellBox) -> Result<()> {
         let written = launch.writes.iter().filter(|write| write.0 == field);
         let regions = written.map(|write| Region { other: slab.lo, ..region(0, write.1, slab) });
-        let (kernel, storage) =
-            (self.plan.fields[field.0].mover.copy, storage_of(self.plan, field));
+        let (kernel, storage) = (self.plan.fields[field.0].mover.copy, self.plan.storage(field));
         let table =
             self.launcher.table(kernel, RegionKind::Copy, &regions.collect_vec(), |_| {
                 storage.axis_order()

@@ -138,7 +138,7 @@ impl Engine<'_> {
         let Shape { space, element, values, .. } = self.shape_of(id);
         let (size, axes) = (element.bytes() as i64, space.axes().collect::<Vec<_>>());
         let other = dense_strides(&extents(slab), &axes, values as i64 * size);
-        let order = self.plan.storages[self.plan.fields[id.0].storage.0].axis_order();
+        let order = self.plan.storage(id).axis_order();
         // A part's components follow each other, while its dense values are in the cache.
         let mut regions = Vec::new();
         for part in cut(slab, &order, self.launcher.device.region_cells()) {

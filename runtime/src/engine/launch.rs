@@ -219,7 +219,7 @@ impl Engine<'_> {
             Operand::Array(Array::Buffer(buffer)) => self.arrays.buffers[buffer.0].address,
             Operand::Array(Array::Table(table)) => self.arrays.tables[table.0].address,
             Operand::Array(Array::Storage(field)) => {
-                let storage = &self.plan.storages[self.plan.fields[field.0].storage.0];
+                let storage = self.plan.storage(field);
                 self.fields.current(field) + storage.start as u64 * storage.element.bytes() as u64
             }
             Operand::Scalar(slot) => call.slots[slot.0].bits,

@@ -172,7 +172,7 @@ impl Engine<'_> {
 
         let block = field.space.block(grids, self.rank);
         let all = grown(&block.relative_to(&block.lo), field.space, field.manual_halo.unwrap_or(0));
-        let order = plan.storages[plan.fields[id.0].storage.0].axis_order();
+        let order = plan.storage(id).axis_order();
         let (mut carried, mut returned) = (Vec::new(), Vec::new());
         for (component, writers) in writers.iter().enumerate() {
             let in_place =

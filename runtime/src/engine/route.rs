@@ -144,7 +144,7 @@ impl<'a> RouteBuilder<'a> {
     /// Moves the regions of a field to where its displaced components lie. Kernels check no
     /// bounds, so a distance in memory is one along the rows.
     pub fn displace(&mut self, field: FieldId, by: &[Displacement]) {
-        let storage = &self.plan.storages[self.plan.fields[field.0].storage.0];
+        let storage = self.plan.storage(field);
         let Some(row) = storage.axes.iter().position(|map| map.step() == 1) else { return };
         let slide = |region: &mut Region, other: i64| {
             let distance = by[region.component as usize].distance;
@@ -184,9 +184,7 @@ impl<'a> RouteBuilder<'a> {
             lay_out(plan, mover, rank, unpacks.collect(), start, Some(own.start));
 
         let mut table = |kernel, kind, fields: &[FieldId], regions: &[Region]| {
-            launcher.table(kernel, kind, regions, |field| {
-                plan.storages[plan.fields[fields[field].0].storage.0].axis_order()
-            })
+            launcher.table(kernel, kind, regions, |field| plan.storage(fields[field]).axis_order())
         };
         let packs: Vec<_> = self.packs.iter().map(|&(_, region)| region).collect();
         let pack = table(mover.pack, RegionKind::Linear, &mover.fields, &packs)?;
@@ -251,8 +249,7 @@ fn lay_out(
         let first = own.filter(|_| peer == rank).unwrap_or(aligned);
         let mut next = first;
         for (_, region) in parcel {
-            let storage =
-                &plan.storages[plan.fields[mover.fields[region.field as usize].0].storage.0];
+            let storage = plan.storage(mover.fields[region.field as usize]);
             let size = storage.element.bytes();
             next = next.next_multiple_of(size);
             region.offset = next as i64;

@@ -1,6 +1,6 @@
 //! Makes sure that no read leaves the grid by a side without a rule, or a manual halo.
 
-use stencilc_plan::{Binary, Diagnostic, Field, FieldId, Result, Rule};
+use stencilc_plan::{Binary, Diagnostic, Field, FieldId, Result};
 
 use super::selections::Bounds;
 use super::spaces::{Reach, Survey};
@@ -50,12 +50,12 @@ impl Checker<'_> {
         let Field { ref name, ref boundary, space, .. } = self.program.fields[field.0];
         let (name, rules, extent) = (name.clone(), boundary[axis], self.extent(space.grid, axis)?);
         // How far beyond this side a read may go: a mirror sends it on towards the other side.
-        let (room, bare) = match (rules[side], rules[1 - side]) {
-            (None, _) => (0, side),
-            (Some(Rule::Reflect), None) if extent > 1 => (extent - 1, 1 - side),
-            (Some(Rule::Symmetric | Rule::Antisymmetric), None) => (extent, 1 - side),
-            _ => return Ok(()),
-        };
+        let (room, bare) =
+            match (rules[side].map(|rule| rule.mirrored_cells(extent)), rules[1 - side]) {
+                (None, _) => (0, side),
+                (Some(Some(cells)), None) => (cells, 1 - side),
+                _ => return Ok(()),
+            };
         let offset = i64::from([reach.low, reach.high][side][axis]);
         if [-offset, offset][side] <= room {
             return Ok(());

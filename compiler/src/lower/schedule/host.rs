@@ -7,7 +7,7 @@ use super::window::window;
 use super::{LARGE_BODY, Scheduler};
 use crate::emit::Host;
 use crate::ir::{Instance, Offset, Op, along, repeated};
-use crate::lower::kernel::{HostNest, Nest, Parameter, Schedule, Window};
+use crate::lower::kernel::{HostNest, Nest, Parameter, Schedule, Window, brick_size};
 use crate::lower::{CACHE_LINE, is_contiguous};
 
 /// In operations: a body that leaves half the registers free.
@@ -48,7 +48,7 @@ impl Scheduler<'_> {
 
     /// Enough for each unrolled row to keep pace with the tiles.
     fn upcoming_bytes(&self, nest: &HostNest, order: &[usize]) -> Option<i64> {
-        let (_, row) = nest.bricks.iter().find(|brick| Some(&brick.0) == order.last())?;
+        let row = brick_size(&nest.bricks, *order.last()?)?;
         let cells = row * nest.jam.iter().map(|jam| i64::from(jam.1)).product::<i64>();
         let lines = cells * self.cell_bytes() / COLD_SHARE / CACHE_LINE;
         Some(lines.clamp(1, MOST_UPCOMING_LINES) * CACHE_LINE)
@@ -99,9 +99,9 @@ impl Scheduler<'_> {
         let prefetch = prefetch.then_some((PREFETCH_BYTES[0] / streams).max(PREFETCH_BYTES[1]));
         let tile = self.host_tile(host, &order, &instances, &bricks);
 
-        let brick_row = bricks.iter().find(|(axis, _)| Some(axis) == order.last());
+        let brick_row = order.last().and_then(|&axis| Some((axis, brick_size(&bricks, axis)?)));
         let work = rows.len() * instances.len();
-        let unroll = peel && brick_row.is_some_and(|&row| self.can_unroll(row, lanes, work));
+        let unroll = peel && brick_row.is_some_and(|row| self.can_unroll(row, lanes, work));
         let window = (can_jam && tiled.is_none() && lanes > 1)
             .then(|| self.window(&order, jam, &rows))
             .flatten();
@@ -206,7 +206,7 @@ impl Scheduler<'_> {
             false => 1,
         });
         let Some((&outermost, inner)) = order.split_first() else { return tile };
-        let unit = |axis| bricks.iter().find(|brick| brick.0 == axis).map_or(1, |brick| brick.1);
+        let unit = |axis| brick_size(bricks, axis).unwrap_or(1);
         let planes =
             self.loads(instances).map(|(source, at)| (source, at[outermost])).unique().count();
         let streams = self.streams(instances);

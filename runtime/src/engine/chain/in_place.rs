@@ -40,7 +40,7 @@ impl Engine<'_> {
     /// After an odd number of turns, lets partners trade their memory to put all cells in place.
     pub(super) fn end_displacement(&mut self, last: Phase) -> Result<()> {
         for (field, by) in last.way.fields.iter().filter(|_| !last.finds_displaced) {
-            let storage = &self.plan.storages[self.plan.fields[field.0].storage.0];
+            let storage = self.plan.storage(*field);
             let space = self.plan.program.fields[field.0].space;
             let block = space.block(&self.plan.program.grids, self.rank);
             let corners = [[0; _], std::array::from_fn(|axis| block.extent(axis) - 1)];

@@ -311,7 +311,7 @@ impl<'a> Engine<'a> {
         });
         fields
             .filter(|(_, field)| plan.program.fields[field.0].space == launch.space)
-            .map(|(address, field)| (address, &plan.storages[plan.fields[field.0].storage.0]))
+            .map(|(address, field)| (address, plan.storage(field)))
             .collect()
     }
 }
