@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CellBox, KernelId, MAX_AXES, Point, Result};
 
 /// Goes up with every change to how GPU kernels are called, which makes built programs recompile.
-pub const CALLING_CONVENTION: u32 = 1;
+pub const CALLING_CONVENTION: u32 = 2;
 
 pub type HostKernel = unsafe extern "C" fn(words: *const u64);
 
@@ -32,6 +32,8 @@ pub struct Kernel {
     pub name: String,
     /// The GPU's block size. Grids and blocks are one-dimensional.
     pub threads: u32,
+    /// The dynamic shared memory that each block of a GPU launch gets.
+    pub shared_bytes: u32,
     /// Whether the run is expected to need it, so that it is best compiled beforehand.
     pub expected: bool,
     pub shape: KernelShape,

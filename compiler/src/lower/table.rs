@@ -37,7 +37,7 @@ impl<'a> KernelTable<'a> {
             // The number also keeps a name apart from PTX's words and the C library's.
             let name = name.chars().map(ascii).join("");
             let number = self.names.entry(name.clone()).and_modify(|n| *n += 1).or_default();
-            Kernel { name: format!("{name}_{number}"), threads, expected, shape }
+            Kernel { name: format!("{name}_{number}"), threads, shared_bytes: 0, expected, shape }
         });
         kernel.expected |= expected;
         id
