@@ -6,10 +6,10 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 
 use cudarc::driver::sys::{self, CUresult};
-use stencilc_plan::{Diagnostic, Result};
+use stencilc_plan::{Diagnostic, Kernel, Result};
 
 use super::errors::{call, check};
-use super::graph::{KernelLaunch, Stream};
+use super::graph::{Entry, KernelLaunch, Stream};
 use super::repeats::{Repeats, Sink};
 use crate::device::{Memory, Queue, amount};
 
@@ -208,14 +208,11 @@ impl Context {
     }
 
     /// The entries of a module, which are valid as long as the `Resource`.
-    pub fn load(
-        self: &Rc<Self>,
-        ptx: &str,
-        names: &[&str],
-    ) -> Result<(Resource, Vec<sys::CUfunction>)> {
+    pub fn load(self: &Rc<Self>, ptx: &str, kernels: &[&Kernel]) -> Result<(Resource, Vec<Entry>)> {
+        use sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as SHARED;
         let text = |text: &str| CString::new(text).map_err(|error| Diagnostic::bug("PTX", error));
         let (ptx, mut module) = (text(ptx)?, null_mut());
-        let mut functions = vec![null_mut(); names.len()];
+        let mut entries = Vec::new();
         let mut log = [0_u8; LOG_BYTES];
         let mut options = [
             sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
@@ -234,10 +231,16 @@ impl Context {
                 error
             })?;
             let owner = self.on_drop(move || sys::cuModuleUnload(module));
-            for (function, name) in functions.iter_mut().zip(names) {
-                call!(cuModuleGetFunction(function, module, text(name)?.as_ptr()))?;
+            for &&Kernel { ref name, threads, shared_bytes, .. } in kernels {
+                let mut function = null_mut();
+                call!(cuModuleGetFunction(&mut function, module, text(name)?.as_ptr()))?;
+                // A block gets more than 48 KiB only on request.
+                if shared_bytes > 0 {
+                    call!(cuFuncSetAttribute(function, SHARED, shared_bytes as c_int))?;
+                }
+                entries.push(Entry { function, threads, shared_bytes });
             }
-            Ok((owner, functions))
+            Ok((owner, entries))
         }
     }
 

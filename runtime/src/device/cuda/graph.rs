@@ -9,12 +9,19 @@ use stencilc_plan::Result;
 use super::errors::call;
 use super::repeats::Sink;
 
+/// A loaded kernel, and what each of its blocks needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Entry {
+    pub function: sys::CUfunction,
+    pub threads: u32,
+    pub shared_bytes: u32,
+}
+
 /// Whoever makes one vouches that the words suit the kernel until the stream has run it.
 #[derive(Clone, PartialEq)]
 pub(super) struct KernelLaunch {
-    pub function: sys::CUfunction,
+    pub entry: Entry,
     pub blocks: u32,
-    pub threads: u32,
     pub words: Vec<u64>,
 }
 
@@ -28,13 +35,25 @@ impl Sink for Stream {
     type Batch = Graph;
 
     fn send(&self, launch: &KernelLaunch) -> Result<()> {
-        let KernelLaunch { function, blocks, threads, .. } = *launch;
+        let (Entry { function, threads, shared_bytes }, blocks) = (launch.entry, launch.blocks);
         let mut words: Vec<*mut c_void> =
             launch.words.iter().map(|word| std::ptr::from_ref(word).cast_mut().cast()).collect();
         let (words, extra) = (words.as_mut_ptr(), null_mut());
         // SAFETY: the driver only reads the words, and copies them before it returns.
         unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, self.0, words, extra))
+            call!(cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                self.0,
+                words,
+                extra
+            ))
         }
     }
 

@@ -17,7 +17,7 @@ use crate::comm::library::is_launched;
 use driver::{Context, Resource};
 pub use driver::{OLDEST_DRIVER, count, driver_version, version_name};
 use errors::call;
-use graph::KernelLaunch;
+use graph::{Entry, KernelLaunch};
 
 pub struct Card {
     pub name: String,
@@ -38,8 +38,8 @@ pub(super) struct Cuda {
     capability: u32,
     available: u64,
     modules: Vec<Resource>,
-    /// Each kernel's entry and block size.
-    functions: Vec<Option<(sys::CUfunction, u32)>>,
+    /// By kernel.
+    entries: Vec<Option<Entry>>,
     queue: Queue,
     /// Where a reduction's blocks leave their results, on the device and on the host.
     partials: Option<(Memory, Memory)>,
@@ -61,7 +61,7 @@ impl Cuda {
             available: context.free_bytes()? / sharers as u64,
             context,
             modules: Vec::new(),
-            functions: Vec::new(),
+            entries: Vec::new(),
             queue: Queue::Main,
             partials: None,
         })
@@ -70,13 +70,13 @@ impl Cuda {
     /// # Safety
     /// The words are what the kernel expects.
     unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, words: &[u64]) -> Result<()> {
-        let entry = self.functions.get(kernel.0).copied().flatten();
-        let (function, threads) = entry.ok_or_else(|| not_loaded(kernel))?;
+        let entry = self.entries.get(kernel.0).copied().flatten();
+        let entry = entry.ok_or_else(|| not_loaded(kernel))?;
         let blocks = i32::try_from(blocks)
             .map_err(|_| Diagnostic::bug("a launch", format!("it has {blocks} blocks")))?
             as u32;
         let words = words.to_vec();
-        self.context.launch(self.queue, KernelLaunch { function, blocks, threads, words })
+        self.context.launch(self.queue, KernelLaunch { entry, blocks, words })
     }
 
     fn stream(&self) -> Result<sys::CUstream> {
@@ -154,12 +154,12 @@ impl Device for Cuda {
             return Ok(());
         }
         let ptx = code.source.ptx(kernels, self.capability)?;
-        let names: Vec<_> = kernels.iter().map(|id| code.kernels[id.0].name.as_str()).collect();
-        let (module, functions) = self.context.load(&ptx, &names)?;
+        let wanted: Vec<_> = kernels.iter().map(|id| &code.kernels[id.0]).collect();
+        let (module, entries) = self.context.load(&ptx, &wanted)?;
         self.modules.push(module);
-        self.functions.resize(code.kernels.len(), None);
-        for (id, function) in kernels.iter().zip(functions) {
-            self.functions[id.0] = Some((function, code.kernels[id.0].threads));
+        self.entries.resize(code.kernels.len(), None);
+        for (id, entry) in kernels.iter().zip(entries) {
+            self.entries[id.0] = Some(entry);
         }
         Ok(())
     }
