@@ -98,7 +98,8 @@ impl Spaces<'_> {
                     },
                 )
             }
-            _ => unreachable!("only loads, stores and atomics have a place"),
+            Operation::Copy(copy) => self.copy(copy, registers, active, first_thread),
+            _ => unreachable!("only loads, stores, atomics and copies have a place"),
         }
     }
 
@@ -120,9 +121,7 @@ impl Spaces<'_> {
             let thread = first_thread + lane as u32;
             let (space, given) = resolve(place.space, bases[lane].wrapping_add(place.offset));
             let blame = |fault| (thread, describe(fault, place.access, space, given, size));
-            if given & (size - 1) != 0 {
-                return Err(blame(Status::MisalignedAddress.because("misaligned")));
-            }
+            check_alignment(given, size).map_err(blame)?;
             let (memory, address) = match space {
                 Space::Shared => (&mut self.shared, given),
                 Space::Local if given.saturating_add(size) > self.launch.kernel.local_bytes => {
@@ -133,9 +132,7 @@ impl Spaces<'_> {
             };
             let allocation = memory.find(address, size).map_err(blame)?;
             if place.space != Space::Generic && allocation.constant != (space == Space::Constant) {
-                return Err(blame(
-                    Status::IllegalAddress.because("the address is in another state space"),
-                ));
+                return Err(blame(other_space()));
             }
             if space == Space::Global && !allocation.constant {
                 sectors.insert(address / 32);
@@ -199,8 +196,21 @@ fn resolve(space: Space, address: u64) -> (Space, u64) {
     }
 }
 
+#[inline(always)]
+pub fn check_alignment(address: u64, size: u64) -> Outcome {
+    if address & (size - 1) == 0 {
+        Ok(())
+    } else {
+        Err(Status::MisalignedAddress.because("misaligned"))
+    }
+}
+
+pub fn other_space() -> Fault {
+    Status::IllegalAddress.because("the address is in another state space")
+}
+
 #[cold]
-fn describe(fault: Fault, access: Access, space: Space, address: u64, size: u64) -> Fault {
+pub fn describe(fault: Fault, access: Access, space: Space, address: u64, size: u64) -> Fault {
     let space = match space {
         Space::Generic | Space::Global => "global",
         Space::Constant => "constant",
@@ -208,6 +218,7 @@ fn describe(fault: Fault, access: Access, space: Space, address: u64, size: u64)
         Space::Local => "local",
     };
     let deed = match (access.reads(), access.writes()) {
+        _ if access.copies() => "copy",
         (true, true) => "atomic",
         (true, false) => "load",
         _ => "store",
@@ -216,16 +227,16 @@ fn describe(fault: Fault, access: Access, space: Space, address: u64, size: u64)
 }
 
 #[derive(Default)]
-struct Sectors {
+pub struct Sectors {
     seen: [u64; WARP],
-    count: usize,
+    pub count: usize,
     highest: u64,
 }
 
 impl Sectors {
     /// Lanes mostly ascend, which needs no search.
     #[inline(always)]
-    fn insert(&mut self, sector: u64) {
+    pub fn insert(&mut self, sector: u64) {
         if sector > self.highest
             || sector < self.highest && !self.seen[..self.count].contains(&sector)
         {

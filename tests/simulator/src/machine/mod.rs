@@ -4,6 +4,7 @@
 
 mod access;
 mod collective;
+mod copy;
 mod warp;
 
 use crate::fault::{Fault, Outcome, Status};

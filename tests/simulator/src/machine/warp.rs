@@ -121,13 +121,24 @@ impl Warp {
                 }
                 operation @ (Operation::Load { .. }
                 | Operation::Store { .. }
-                | Operation::Atomic { .. }) => {
+                | Operation::Atomic { .. }
+                | Operation::Copy(_)) => {
                     let outcome = spaces.execute(operation, registers, active, self.first_thread);
                     outcome.map_err(|(thread, fault)| Stop {
                         fault,
                         instruction: index,
                         thread,
                     })?;
+                    continue;
+                }
+                Operation::CommitCopies => {
+                    let groups = &mut spaces.clock.groups[self.first_thread as usize..];
+                    lanes(active).for_each(|lane| groups[lane].commit());
+                    continue;
+                }
+                &Operation::WaitForCopies { pending } => {
+                    let groups = &mut spaces.clock.groups[self.first_thread as usize..];
+                    lanes(active).for_each(|lane| groups[lane].wait(pending));
                     continue;
                 }
                 operation @ (Operation::Shuffle { members, .. }

@@ -4,6 +4,7 @@
 //! a stamp, and stamps only grow, so comparing two tells whether a barrier lies between them.
 //! Invariant: of the accesses of each kind to a byte, the one that conflicts with most is remembered.
 
+use super::copies::{Copies, Groups, Mark};
 use crate::fault::{Fault, Outcome, Status};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,43 +16,55 @@ pub enum Access {
     AtomicLoad,
     AtomicStore,
     AtomicUpdate,
+    /// The two ends of a `cp.async`.
+    CopyFrom,
+    CopyTo,
 }
 
 impl Access {
     pub fn reads(self) -> bool {
-        !matches!(self, Access::Store | Access::AtomicStore)
+        !matches!(self, Access::Store | Access::AtomicStore | Access::CopyTo)
     }
 
     pub fn writes(self) -> bool {
-        matches!(self, Access::Store | Access::AtomicStore | Access::AtomicUpdate)
+        matches!(self, Access::Store | Access::AtomicStore | Access::AtomicUpdate | Access::CopyTo)
+    }
+
+    pub fn copies(self) -> bool {
+        matches!(self, Access::CopyFrom | Access::CopyTo)
     }
 }
 
-type Stamp = u32;
-const NOBODY: Stamp = 0;
+pub(super) type Stamp = u32;
+pub(super) const NOBODY: Stamp = 0;
 /// Older than every block, so it conflicts with every write.
 const NON_COHERENT: Stamp = 1;
 
 pub struct Clock {
     launch: u64,
     threads: u32,
-    block_start: Stamp,
+    pub(super) block_start: Stamp,
     phase_start: Stamp,
+    /// For each thread of the block.
+    pub groups: Vec<Groups>,
 }
 
 impl Clock {
     /// `launch` is positive, and differs from that of every other launch.
     pub fn new(launch: u64, threads: u32) -> Clock {
-        Clock { launch, threads, block_start: NON_COHERENT, phase_start: NON_COHERENT }
+        let groups = vec![Groups::default(); threads as usize];
+        Clock { launch, threads, block_start: NON_COHERENT, phase_start: NON_COHERENT, groups }
     }
 
     pub fn start_block(&mut self) -> Outcome {
         self.pass_barrier()?;
         self.block_start = self.phase_start;
+        self.groups.fill(Groups::default());
         Ok(())
     }
 
     pub fn pass_barrier(&mut self) -> Outcome {
+        self.groups.iter_mut().for_each(Groups::pass_barrier);
         self.phase_start += self.threads + 1;
         if self.phase_start > Stamp::MAX / 2 {
             return Err(Status::NotSupported
@@ -108,6 +121,7 @@ pub struct History {
     launch: u64,
     granule_shift: u32,
     granules: Vec<Visitors>,
+    copies: Copies,
 }
 
 impl History {
@@ -123,13 +137,26 @@ impl History {
         if self.launch != clock.launch || size >> self.granule_shift == 0 {
             self.prepare(clock.launch, size.trailing_zeros());
         }
+        let granules = offset >> self.granule_shift..(offset + size) >> self.granule_shift;
+        if access.copies() && self.copies.marks.is_empty() {
+            self.copies.marks.resize(self.granules.len(), Mark::default());
+            self.copies.receives = access.writes();
+        }
+        if !self.copies.marks.is_empty() {
+            self.copies.record(granules.clone(), access, clock, thread)?;
+        }
         let now = clock.phase_start + thread;
         let check = |earlier, deed| {
             if clock.unordered(earlier, now) { Err(clock.conflict(earlier, deed)) } else { Ok(()) }
         };
-        for visitors in
-            &mut self.granules[offset >> self.granule_shift..(offset + size) >> self.granule_shift]
-        {
+        for visitors in &mut self.granules[granules] {
+            if access == Access::CopyFrom {
+                if visitors.writer | visitors.atomic != NOBODY {
+                    return Err(Status::LaunchFailed
+                        .because("cp.async of memory that the same launch writes"));
+                }
+                continue;
+            }
             if access == Access::NonCoherentLoad {
                 if visitors.writer | visitors.atomic != NOBODY {
                     return Err(Status::LaunchFailed
@@ -142,12 +169,12 @@ impl History {
             if access.writes() {
                 check(visitors.reader, "read")?;
             }
-            if matches!(access, Access::Load | Access::Store) {
+            if matches!(access, Access::Load | Access::Store | Access::CopyTo) {
                 check(visitors.atomic, "atomically accessed")?;
             }
             match access {
                 Access::Load => visitors.reader = clock.merge(visitors.reader, now),
-                Access::Store => visitors.writer = now,
+                Access::Store | Access::CopyTo => visitors.writer = now,
                 _ => visitors.atomic = clock.merge(visitors.atomic, now),
             }
         }
@@ -158,12 +185,17 @@ impl History {
     fn prepare(&mut self, launch: u64, granule_shift: u32) {
         if self.launch == launch {
             let parts = 1 << (self.granule_shift - granule_shift);
-            self.granules =
-                self.granules.iter().flat_map(|&whole| std::iter::repeat_n(whole, parts)).collect();
+            self.granules = divided(&self.granules, parts);
+            self.copies.marks = divided(&self.copies.marks, parts);
         } else {
+            self.copies.marks.clear();
             self.granules.clear();
             self.granules.resize(super::PAGE >> granule_shift, Visitors::default());
         }
         (self.launch, self.granule_shift) = (launch, granule_shift);
     }
+}
+
+fn divided<T: Copy>(granules: &[T], parts: usize) -> Vec<T> {
+    granules.iter().flat_map(|&whole| std::iter::repeat_n(whole, parts)).collect()
 }

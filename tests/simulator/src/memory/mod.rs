@@ -3,6 +3,7 @@
 //! Invariant: a page costs host memory only once a kernel or a copy touches it.
 
 mod conflicts;
+mod copies;
 
 use crate::fault::{Fault, Outcome, Status};
 use conflicts::History;

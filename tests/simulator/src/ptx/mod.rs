@@ -39,6 +39,13 @@ pub const LOCAL_WINDOW: u64 = 2 << 48;
 /// Static shared variables lie below this shared address.
 pub const DYNAMIC_SHARED: u64 = 1 << 30;
 
+/// What a module's header promises: 78 and 90 for PTX 7.8 and `sm_90`.
+#[derive(Clone, Copy, Default)]
+struct Dialect {
+    version: u32,
+    target: u32,
+}
+
 pub struct Module {
     pub kernels: Vec<Arc<Kernel>>,
     /// The addresses of its global and constant variables.
@@ -103,6 +110,12 @@ pub enum Operation {
         operands: [Slot; 2],
         combine: Combine,
     },
+    Copy(Box<AsyncCopy>),
+    CommitCopies,
+    WaitForCopies {
+        /// How many of the newest groups may stay incomplete.
+        pending: u32,
+    },
     Branch {
         label: usize,
     },
@@ -141,6 +154,14 @@ pub struct Place {
     pub offset: u64,
     pub element: Type,
     pub access: Access,
+}
+
+/// A `cp.async` of `size` bytes, of which those after the first `source_size` are zeros.
+pub struct AsyncCopy {
+    pub destination: Place,
+    pub source: Place,
+    pub size: u64,
+    pub source_size: Slot,
 }
 
 #[derive(Clone, Copy, PartialEq)]

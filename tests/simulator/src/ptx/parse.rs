@@ -3,7 +3,7 @@
 use super::decode::decode_instruction;
 use super::symbols::{Scope, Symbol, Symbols, UNPLACED, declare};
 use super::tokens::{Parsed, Tokens};
-use super::{DYNAMIC_SHARED, Instruction, Kernel, Module, Operation, Space, Type};
+use super::{DYNAMIC_SHARED, Dialect, Instruction, Kernel, Module, Operation, Space, Type};
 use crate::fault::{Outcome, Status};
 use crate::memory::Memory;
 use crate::settings::{
@@ -25,10 +25,10 @@ pub fn parse_module(text: &[u8], settings: &Settings, memory: &mut Memory) -> Ou
         kernel_name: None,
         shared_variables: 0,
         constant_bytes: 0,
-        version: 0,
+        dialect: Dialect::default(),
     };
     let header = parser.header(settings.capability);
-    if parser.version > settings.newest_ptx() {
+    if parser.dialect.version > settings.newest_ptx() {
         return Err(Status::UnsupportedPtxVersion.quietly());
     }
     let Err(cause) = header.and_then(|()| parser.declarations()) else {
@@ -49,8 +49,7 @@ struct Parser<'a> {
     kernel_name: Option<&'a str>,
     shared_variables: u64,
     constant_bytes: u64,
-    /// 78 for PTX 7.8.
-    version: u32,
+    dialect: Dialect,
 }
 
 struct Declaration {
@@ -64,7 +63,7 @@ struct Declaration {
 impl Parser<'_> {
     fn header(&mut self, capability: u32) -> Parsed {
         self.tokens.expect(".version")?;
-        self.version = version(self.tokens.next()?).ok_or("a version is MAJOR.MINOR")?;
+        self.dialect.version = version(self.tokens.next()?).ok_or("a version is MAJOR.MINOR")?;
         self.tokens.expect(".target")?;
         let target = self.tokens.next()?;
         match target.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok()) {
@@ -72,7 +71,7 @@ impl Parser<'_> {
             Some(needed) if needed > capability => {
                 return Err(format!("{target} is newer than the device, sm_{capability}"));
             }
-            Some(_) => {}
+            Some(needed) => self.dialect.target = needed,
         }
         self.tokens.expect(".address_size")?;
         self.tokens.expect("64")
@@ -179,7 +178,7 @@ impl Parser<'_> {
         if self.module.kernels.iter().any(|kernel| kernel.name == name) {
             return Err(format!("`{name}` is declared twice"));
         }
-        let mut symbols = Symbols::new(name, self.scope.clone())?;
+        let mut symbols = Symbols::new(name, self.scope.clone(), self.dialect)?;
         self.parameters(&mut symbols)?;
         self.launch_bounds(&mut symbols.kernel)?;
         let outside = symbols.scopes.len();
@@ -215,7 +214,7 @@ impl Parser<'_> {
             let Declaration { name, alignment, size, .. } = self.declaration()?;
             let start = end.next_multiple_of(alignment as usize);
             end = start + size as usize;
-            let most = max_parameter_bytes(self.version);
+            let most = max_parameter_bytes(self.dialect.version);
             if end > most {
                 return Err(format!("more than {most} bytes of parameters"));
             }

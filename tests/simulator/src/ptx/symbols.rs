@@ -1,7 +1,7 @@
 //! The names in scope while a kernel is read, and the slots and labels that they stand for.
 
 use super::tokens::Parsed;
-use super::{Kernel, SPECIAL_REGISTERS, Slot, Space, Type};
+use super::{Dialect, Kernel, SPECIAL_REGISTERS, Slot, Space, Type};
 use std::collections::HashMap;
 
 /// What a register holds before it is written, so that using it spoils the result.
@@ -23,16 +23,18 @@ pub struct Symbols {
     pub scopes: Vec<Scope>,
     pub labels: HashMap<String, usize>,
     pub carry: Slot,
+    pub(super) dialect: Dialect,
     constants: HashMap<u64, Slot>,
 }
 
 impl Symbols {
-    pub fn new(name: &str, module_scope: Scope) -> Parsed<Symbols> {
+    pub(super) fn new(name: &str, module_scope: Scope, dialect: Dialect) -> Parsed<Symbols> {
         let mut symbols = Symbols {
             kernel: Kernel { name: name.to_owned(), ..Kernel::default() },
             scopes: vec![module_scope, Scope::new()],
             labels: HashMap::new(),
             carry: 0,
+            dialect,
             constants: HashMap::new(),
         };
         for name in SPECIAL_REGISTERS {

@@ -10,7 +10,6 @@ pub struct Tokens<'text> {
 impl<'text> Tokens<'text> {
     /// `text` is ASCII.
     pub fn new(text: &'text str) -> Tokens<'text> {
-        let in_word = |letter: char| letter.is_ascii_alphanumeric() || "_$%.".contains(letter);
         let (mut tokens, mut rest, mut line) = (Vec::new(), text, 1);
         while let Some(first) = rest.chars().next() {
             let through =
@@ -19,9 +18,7 @@ impl<'text> Tokens<'text> {
                 '/' if rest.starts_with("//") => (through("\n"), false),
                 '/' if rest.starts_with("/*") => (through("*/"), false),
                 '"' => (through("\""), true),
-                _ if in_word(first) => {
-                    (rest.find(|letter| !in_word(letter)).unwrap_or(rest.len()), true)
-                }
+                _ if in_word(first) => (word_length(rest), true),
                 _ => (1, !first.is_ascii_whitespace()),
             };
             if kept {
@@ -114,4 +111,17 @@ impl<'text> Tokens<'text> {
         }
         Ok(items)
     }
+}
+
+fn in_word(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || matches!(letter, '_' | '$' | '%' | '.')
+}
+
+/// A word goes on across `::`, as in `ld.shared::cta.u32`.
+fn word_length(text: &str) -> usize {
+    let mut rest = text.trim_start_matches(in_word);
+    while let Some(qualifier) = rest.strip_prefix("::") {
+        rest = qualifier.trim_start_matches(in_word);
+    }
+    text.len() - rest.len()
 }

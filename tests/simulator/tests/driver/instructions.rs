@@ -42,6 +42,7 @@ fn integers() {
         ("mul.wide.s32 %d1, -2, 3", -6i64 as u64),
         ("mul.wide.u16 %r1, 0xffff, 2", 0x1_fffe),
         ("mad.wide.u32 %d1, -1, 2, 3", 0x2_0000_0001),
+        ("mad.wide.s32 %d1, -1, 2, 1", u64::MAX),
         ("div.s32 %r1, -7, 2", 0xffff_fffd),
         ("rem.s32 %r1, -7, 2", 0xffff_ffff),
         ("div.u64 %d1, -2, 2", u64::MAX / 2),

@@ -98,6 +98,23 @@ fn tables_depots_and_generic_addresses() {
 }
 
 #[test]
+fn guarded_accesses_of_inline_assembly() {
+    simulated(&[], || {
+        // Only the first thread of each four is aligned, and only it goes to memory.
+        let body = "and.b32 %r5, %t, 3; setp.eq.u32 %p1, %r5, 0;
+            // begin inline asm
+            { .reg .pred p; setp.eq.b32 p, %r5, 0; @p ld.global.nc.v4.b32 {%r1,%r2,%r3,%r4}, [%ag + 0]; }
+            // end inline asm
+            { .reg .pred p; mov.pred p, %p1; @p st.global.v4.b32 [%bg], {%r4,%r3,%r2,%r1}; }";
+        let (gpu, bounds) = (Gpu::open(), ".maxntid 64, 1, 1 .minnctapersm 2 .maxnreg 64");
+        let (a, b) = (gpu.upload(0..64), gpu.allocate(64));
+        let function = gpu.try_load(&kernel("", bounds, body)).unwrap();
+        ok(gpu.launch(function, [1, 64, 0], null_mut(), [a, b]));
+        assert_eq!(gpu.download(b, 64), Vec::from_iter((0..64).map(|g| g ^ 3)));
+    });
+}
+
+#[test]
 fn several_host_threads_share_the_driver() {
     simulated(&[], || {
         let rank = |rank| check("", &format!("add.u32 %r1, %g, {rank};"), [8, 64, 0], |g| g + rank);

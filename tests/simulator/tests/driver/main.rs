@@ -9,6 +9,8 @@ macro_rules! driver {
     };
 }
 
+mod copies;
+mod dynamic_shared;
 mod environment;
 mod faults;
 mod harness;

@@ -4,6 +4,7 @@
 
 mod control;
 mod convert;
+mod copy;
 mod float;
 mod integer;
 mod movement;
@@ -87,6 +88,10 @@ impl<'a> Decoder<'a, '_> {
         if let Some(modifier) = self.take_any(&["approx", "full", "ftz"]) {
             return Err(format!("`.{modifier}` does not give the IEEE result"));
         }
+        if let Some(index) = self.modifiers.iter().position(|&space| space == "shared::cta") {
+            self.since("`::cta`", 78, 30)?;
+            self.modifiers[index] = "shared";
+        }
         match name {
             "mov" => self.mov(),
             "selp" => self.select(),
@@ -94,6 +99,7 @@ impl<'a> Decoder<'a, '_> {
             "ld" => self.load(),
             "st" => self.store(),
             "atom" | "red" => self.atomic(name == "atom"),
+            "cp" => self.copy(),
             "cvt" => self.convert(),
             "bra" | "brx" | "ret" | "exit" | "trap" => self.jump(name),
             "bar" | "barrier" => self.barrier(),
@@ -110,6 +116,18 @@ impl<'a> Decoder<'a, '_> {
         self.modifiers
             .first()
             .map_or(Ok(()), |modifier| Err(format!("{UNKNOWN} modifier `.{modifier}`")))
+    }
+
+    /// Refuses a feature in a module of an earlier PTX version or target than these.
+    fn since(&self, feature: &str, version: u32, target: u32) -> Parsed {
+        let dialect = self.symbols.dialect;
+        if dialect.version < version {
+            Err(format!("{feature} needs PTX {}.{}", version / 10, version % 10))
+        } else if dialect.target < target {
+            Err(format!("{feature} needs sm_{target}"))
+        } else {
+            Ok(())
+        }
     }
 
     fn take_any(&mut self, choices: &[&str]) -> Option<&'a str> {

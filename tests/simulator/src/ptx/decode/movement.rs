@@ -181,7 +181,12 @@ impl<'a> Decoder<'a, '_> {
         }
     }
 
-    fn place(&mut self, address: &Operand, element: Type, access: Access) -> Parsed<Place> {
+    pub(super) fn place(
+        &mut self,
+        address: &Operand,
+        element: Type,
+        access: Access,
+    ) -> Parsed<Place> {
         let Operand::Address(address) = address else { return Err("expected an address".into()) };
         let mut space = self.space();
         let (base, offset) = match **address {
