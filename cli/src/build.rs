@@ -36,7 +36,7 @@ pub struct BuildSettings<'a> {
 /// Returns the files written. Nothing is written unless everything compiles.
 pub fn build(recipe: Recipe, checked: &Checked, settings: &BuildSettings) -> Result<Vec<PathBuf>> {
     let &BuildSettings { folder, capability, emit, strict_fp } = settings;
-    let compiled = compile(checked, &Options { target: Target::Gpu, strict_fp })?;
+    let compiled = compile(checked, &Options { target: Target::Gpu { capability }, strict_fp })?;
     let plan = compiled.plan();
     let ptx = compiled.ptx(&(0..plan.kernels.len()).map(KernelId).collect_vec(), capability)?;
     let [plan, ptx] = built::serialise(recipe, plan, &ptx, capability, strict_fp)

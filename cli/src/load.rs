@@ -167,7 +167,8 @@ pub fn compile_for(
     checked: Checked,
     strict_fp: bool,
 ) -> Result<Loaded, Failure> {
-    let target = if device.gpu_capability().is_some() { Target::Gpu } else { Target::Host };
+    let target =
+        device.gpu_capability().map_or(Target::Host, |capability| Target::Gpu { capability });
     let compiled = compile(&checked, &Options { target, strict_fp })
         .map_err(|diagnostic| Failure::within(&checked.program.sources, diagnostic))?;
     Ok(Loaded { code: Code::Compiled(Box::new(compiled), Box::new(checked)), device, strict_fp })

@@ -15,7 +15,13 @@ use crate::simplify::simplify;
 pub enum Target {
     /// The processor that this runs on.
     Host,
-    Gpu,
+    /// Of at least this compute capability: 90 for sm_90.
+    Gpu { capability: u32 },
+}
+
+impl Target {
+    /// For when no card is named.
+    pub const RECENT_GPU: Self = Self::Gpu { capability: 90 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +31,7 @@ pub struct Options {
 }
 
 pub struct Compiled {
+    target: Target,
     plan: Plan,
     bodies: Vec<KernelBody>,
     loaded: RefCell<Vec<Loaded>>,
@@ -39,7 +46,7 @@ pub fn compile_for(checked: &Checked, options: &Options, host: Host) -> Result<C
     // Rounding is settled before the target is looked at, so that all targets give the same bits.
     let settled = if options.strict_fp { checked.clone() } else { simplify(checked) };
     let (plan, bodies) = lower(settled, options.target, host)?;
-    Ok(Compiled { plan, bodies, loaded: RefCell::default() })
+    Ok(Compiled { target: options.target, plan, bodies, loaded: RefCell::default() })
 }
 
 impl Compiled {
@@ -61,7 +68,7 @@ impl Compiled {
     /// Why a launch of a GPU plan cannot be streamed on this global box, if it cannot.
     pub fn stream_obstacle(&self, launch: &Launch, cells: &CellBox) -> Option<&'static str> {
         let KernelBody::Cells(body, _) = &self.bodies[launch.kernel.0] else { return None };
-        stream_obstacle(&self.plan, launch, body, cells)
+        stream_obstacle(&self.plan, self.target, launch, body, cells)
     }
 
     /// All kernels of a GPU plan, as LLVM IR.

@@ -28,7 +28,7 @@ pub fn program(input: &[u8]) -> bool {
 }
 
 fn generate(checked: &Checked, choices: u32) -> Result<()> {
-    let target = if choices & 1 == 0 { Target::Host } else { Target::Gpu };
+    let target = if choices & 1 == 0 { Target::Host } else { Target::RECENT_GPU };
     let compiled = compile(checked, &Options { target, strict_fp: choices & 2 == 0 })?;
     let is_chosen = (choices >> 2).is_multiple_of(SHARE_FOR_LLVM);
     if !is_chosen || checked.graph.nodes().len() > MOST_NODES_FOR_LLVM {
@@ -38,7 +38,7 @@ fn generate(checked: &Checked, choices: u32) -> Result<()> {
     let kernels: Vec<_> = kernels.filter(|it| it.1.expected).map(|it| KernelId(it.0)).collect();
     match target {
         Target::Host => compiled.host(&kernels).map(drop),
-        Target::Gpu => compiled.ptx(&kernels, 90).map(drop),
+        Target::Gpu { capability } => compiled.ptx(&kernels, capability).map(drop),
     }
 }
 

@@ -9,7 +9,8 @@ pub fn compiled(text: &str, ranks: usize) -> Compiled {
     let source = Source { name: "test.stn".into(), text: text.into() };
     let (_, checked) = Recipe::of_source(source, &[], ranks)
         .unwrap_or_else(|failure| panic!("{}", failure.render(false)));
-    compile(&checked, &Options { target: Target::Gpu, strict_fp: false }).expect("it compiles")
+    compile(&checked, &Options { target: Target::RECENT_GPU, strict_fp: false })
+        .expect("it compiles")
 }
 
 /// One kernel's entry for sm_90, without comments and blank lines.

@@ -38,7 +38,11 @@ impl Configuration {
     pub fn draw(dice: &Dice, setting: &Setting) -> Self {
         let on_gpu = dice.percent(if setting.regular && !setting.lattice { 55 } else { 40 });
         Self {
-            target: if on_gpu { Target::Gpu } else { Target::Host },
+            target: if on_gpu {
+                Target::Gpu { capability: dice.pick(&[70, 90, 90, 90]) }
+            } else {
+                Target::Host
+            },
             threads: dice.pick(&[1, 1, 2, 3]),
             ranks: setting.ranks(),
             // Processes take as long to start as several programs to run.
@@ -105,10 +109,13 @@ impl Configuration {
     fn launch(&self, text: &str, way: Way) -> Result<(String, bool), String> {
         let folder = tempfile::tempdir().expect("a scratch folder");
         std::fs::write(folder.path().join("test.stn"), text).expect("it can be written");
-        let device = if self.target == Target::Gpu { "cuda" } else { "cpu" };
+        let device = if self.target == Target::Host { "cpu" } else { "cuda" };
         let command = Command::run("test.stn").args(["--quiet", "--device", device]);
         let command = command.args(self.strict_fp.then_some("--strict-fp"));
-        let command = command.folder(folder.path()).ranks(self.ranks);
+        let mut command = command.folder(folder.path()).ranks(self.ranks);
+        if let Target::Gpu { capability } = self.target {
+            command = command.env("STENCILC_SIM_CAPABILITY", format!("{}.0", capability / 10));
+        }
         let exit = command.args(["--schedule", way.schedule]).exit();
         match exit.status {
             Some(0) => Ok((exit.stdout, false)),
@@ -122,7 +129,7 @@ impl Configuration {
 impl Display for Configuration {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.target {
-            Target::Gpu => write!(out, "gpu")?,
+            Target::Gpu { capability } => write!(out, "gpu sm_{capability}")?,
             Target::Host => write!(out, "cpu threads={}", self.threads)?,
         }
         if let Some(host) = self.small_host.filter(|_| !self.uses_mpi) {

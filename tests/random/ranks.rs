@@ -57,7 +57,7 @@ fn run_from(store: &mut Store, way: Way) -> Result<(String, bool), String> {
     let (sender, orders) = channel();
     let kernels = Counter(sender);
     let rank = move |world: &World| {
-        let choice = if target == Target::Gpu { DeviceChoice::Cuda } else { DeviceChoice::Cpu };
+        let choice = if target == Target::Host { DeviceChoice::Cpu } else { DeviceChoice::Cuda };
         let device = device::open(choice, Some(way.threads), world)?;
         let schedule = Some(way.schedule.into());
         let options = EngineOptions { schedule, strict_fp, ..EngineOptions::default() };

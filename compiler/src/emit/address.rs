@@ -57,6 +57,25 @@ impl<'c> Code<'_, 'c> {
         self.element(self.element(base, storage.element, first), storage.element, last)
     }
 
+    /// The address of a cell of an untiled field, for a loop that moves along one axis only.
+    ///
+    /// The constant part joins that axis's, which all threads share. As a displacement it would be
+    /// too long for a GPU's instruction, once a few planes or a component lie before the cell.
+    pub fn marching_cell(
+        &self,
+        base: Value<'c>,
+        storage: &Storage,
+        component: usize,
+        position: &[Value<'c>],
+        march_axis: usize,
+    ) -> Value<'c> {
+        let term = |axis: usize| self.with(Mul, position[axis], storage.axes[axis].tile_stride);
+        let plane = self.with(Add, term(march_axis), storage.index(component, &[0; _]));
+        let others = storage.axis_order().into_iter().filter(|&axis| axis != march_axis);
+        let across = others.fold(self.like(plane, 0), |sum, axis| self.op(Add, sum, term(axis)));
+        self.element(base, storage.element, self.op(Add, plane, across))
+    }
+
     /// Unsigned, so that a power-of-two tile costs a shift and a mask.
     fn tiled(&self, map: &AxisMap, stored: Value<'c>) -> Value<'c> {
         let tiles = self.with(Mul, self.with(UDiv, stored, map.tile), map.tile_stride);

@@ -170,7 +170,8 @@ impl<'c> Loops<'_, 'c> {
         for &(id, at) in &wanted {
             cells.value(id, at);
         }
-        apply_effects(frame, cells, self.cells, self.total);
+        observe(frame, cells, self.cells, self.total);
+        store(frame, cells, self.cells);
     }
 
     /// Loads at once each aligned run of which these values need more than one cell.
@@ -200,26 +201,24 @@ impl<'c> Loops<'_, 'c> {
     }
 }
 
-/// Carries out the effects for an aligned run of cells, of which at least one lies in the box.
-pub fn apply_effects<'c>(
+/// For each cell of an aligned run, of which at least one lies in the box, whether it does.
+fn masks<'c>(cells: &Cells<'_, 'c>, offsets: &[Offset]) -> Vec<Option<Value<'c>>> {
+    offsets.iter().map(|&at| (offsets.len() > 1).then(|| cells.inside(at))).collect()
+}
+
+fn only_if<'c>(code: &Code<'_, 'c>, mask: Option<Value<'c>>, work: impl Fn()) {
+    mask.map_or_else(&work, |mask| code.when(mask, &work))
+}
+
+/// Carries out the effects that change no field, for such a run.
+pub fn observe<'c>(
     frame: &Frame<'_, 'c>,
     cells: &mut Cells<'_, 'c>,
     offsets: &[Offset],
     total: Option<&Accumulator<'c>>,
 ) {
-    let code = frame.code;
-    let masks: Vec<_> =
-        offsets.iter().map(|&at| (offsets.len() > 1).then(|| cells.inside(at))).collect();
-    let only_if = |mask: Option<Value<'c>>, work: &dyn Fn()| {
-        mask.map_or_else(work, |mask| code.when(mask, work))
-    };
-    let mut stores = Vec::new();
+    let (code, masks) = (frame.code, masks(cells, offsets));
     for &effect in &frame.body.effects {
-        if let Effect::Store { field, component, value } = effect {
-            let address = cells.address(field, component, offsets[0]);
-            let values: Vec<_> = offsets.iter().map(|&at| cells.value(value, at)).collect();
-            stores.push((address, frame.field(field).0.element, values));
-        }
         for (&at, &mask) in offsets.iter().zip(&masks) {
             match (effect, total) {
                 (Effect::Check { failed, code }, _) => cells.check(failed, code, at, mask),
@@ -233,10 +232,21 @@ pub fn apply_effects<'c>(
     for (&at, &mask) in offsets.iter().zip(&masks) {
         for (value, ty, index) in cells.outputs(at) {
             let address = code.element(frame.argument(Parameter::Output), ty, index);
-            only_if(mask, &|| code.store(address, value, ty.bytes(), false));
+            only_if(code, mask, || code.store(address, value, ty.bytes(), false));
         }
     }
+}
 
+/// Stores the targets' cells of such a run.
+fn store<'c>(frame: &Frame<'_, 'c>, cells: &mut Cells<'_, 'c>, offsets: &[Offset]) {
+    let (code, masks, mut stores) = (frame.code, masks(cells, offsets), Vec::new());
+    for &effect in &frame.body.effects {
+        if let Effect::Store { field, component, value } = effect {
+            let address = cells.address(field, component, offsets[0]);
+            let values: Vec<_> = offsets.iter().map(|&at| cells.value(value, at)).collect();
+            stores.push((address, frame.field(field).0.element, values));
+        }
+    }
     let wide = || {
         for (address, ty, values) in &stores {
             code.store(*address, code.vector(values), ty.bytes() * values.len(), false);
@@ -244,7 +254,7 @@ pub fn apply_effects<'c>(
     };
     let one_by_one = || {
         for (lane, &mask) in masks.iter().enumerate() {
-            only_if(mask, &|| {
+            only_if(code, mask, || {
                 for (first, ty, values) in &stores {
                     let address = code.element(*first, *ty, code.constant(lane as i64, 1));
                     code.store(address, values[lane], ty.bytes(), false);
@@ -268,6 +278,17 @@ pub fn shared_memory<'c>(code: &Code<'_, 'c>, name: &str, bytes: i64) -> Value<'
     shared.as_pointer_value().into()
 }
 
+/// The address of the shared memory whose size the launch gives. A module's kernels share its name.
+pub fn dynamic_shared_memory<'c>(code: &Code<'_, 'c>) -> Value<'c> {
+    let name = "dynamic_shared";
+    let shared = code.module.get_global(name).unwrap_or_else(|| {
+        let ty = code.context.i8_type().array_type(0);
+        code.module.add_global(ty, Some(AddressSpace::from(SHARED_MEMORY)), name)
+    });
+    shared.set_alignment(16);
+    shared.as_pointer_value().into()
+}
+
 pub fn barrier(code: &Code) {
     code.intrinsic("llvm.nvvm.barrier0", &[], &[]);
 }
@@ -279,7 +300,7 @@ fn across_block<'c>(
     mut value: Value<'c>,
     threads: i64,
 ) -> Value<'c> {
-    let number = |value: i64| code.numbers([value as u32].into_iter());
+    let number = |value: i64| code.number(value as i32);
     for distance in (0..WARP.ilog2()).map(|bit| 1 << bit) {
         let [low, high] = [value, code.with(LShr, value, 32)].map(|half| {
             let arguments =

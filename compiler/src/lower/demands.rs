@@ -17,8 +17,9 @@ pub struct Demands<'a> {
     pub target: Target,
 }
 
-/// As in a plan.
+/// A device's memory, as in a plan.
 pub struct Memory {
+    pub target: Target,
     pub storages: Vec<Storage>,
     pub storage_of: Vec<StorageId>,
     pub spares: Vec<usize>,
@@ -49,7 +50,7 @@ impl Demands<'_> {
         let spares = (0..storages.len())
             .map(|storage| steps().map(|step| needed(step, storage)).max().unwrap_or(0))
             .collect();
-        Ok(Memory { storages, storage_of, spares })
+        Ok(Memory { target: self.target, storages, storage_of, spares })
     }
 }
 

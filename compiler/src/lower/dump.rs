@@ -61,6 +61,13 @@ fn write_plan(text: &mut String, plan: &Plan, bodies: &[KernelBody]) -> fmt::Res
             write_body(text, body)?;
         }
     }
+    // The tuner's other streams, with no more than `bench/gpu/sass_report.py` needs.
+    for (kernel, body) in plan.kernels.iter().zip(bodies).filter(|(kernel, _)| !kernel.expected) {
+        if let KernelBody::Cells(body, schedule @ Schedule { nest: Nest::Stream(_), .. }) = body {
+            writeln!(text, "\ncandidate kernel {}", kernel.name)?;
+            write_schedule(text, body, schedule)?;
+        }
+    }
     Ok(())
 }
 
@@ -92,7 +99,8 @@ fn write_schedule(text: &mut String, body: &Body, schedule: &Schedule) -> fmt::R
             let (rows, march, prefetch) =
                 (nest.patch.rows, nest.flow.march_axis, nest.flow.prefetch);
             write!(text, ", threads {threads:?}, stream {march}, rows {rows}")?;
-            writeln!(text, ", overlap {overlap:?}, prefetch {prefetch}, unroll {}", nest.unroll)
+            write!(text, ", overlap {overlap:?}, prefetch {prefetch}, ring {}", nest.ring_depth)?;
+            writeln!(text, ", unroll {}, shared {}", nest.unroll, nest.shared.bytes())
         }
         Nest::Gpu(nest) => {
             writeln!(text, ", threads {:?}, march {:?}", &nest.threads[..axes], nest.march)

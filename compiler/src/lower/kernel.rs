@@ -128,6 +128,14 @@ impl Body {
         self.graph.instances_until(&self.roots(cells), |_| false)
     }
 
+    /// The address map of a parameter that is a field.
+    pub fn storage_of(&self, field: usize) -> StorageId {
+        let Parameter::Field { storage, .. } = self.parameters[field] else {
+            unreachable!("a cell belongs to a field");
+        };
+        storage
+    }
+
     pub fn storages(&self) -> impl Iterator<Item = StorageId> {
         self.parameters.iter().filter_map(|parameter| match parameter {
             Parameter::Field { storage, .. } => Some(*storage),

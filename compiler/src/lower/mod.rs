@@ -197,12 +197,12 @@ impl Lowering<'_> {
 
     fn in_place(&mut self, step: &Passes, pass: &Pass, built: &Built) -> Option<InPlace> {
         let (host, program) = (self.host.as_ref()?, &self.checked.program);
-        let Memory { storages, storage_of, .. } = self.memory;
+        let &Memory { ref storages, ref storage_of, target, .. } = self.memory;
         let fields =
             in_place::displacements(program, step, |field| &storages[storage_of[field.0].0])?;
         let extents = pass.extents(program);
         let kernels = in_place::bodies(built, &fields).map(|body| {
-            let scheduler = Scheduler { body: &body, storages, extents, repeated: true };
+            let scheduler = Scheduler { body: &body, storages, extents, repeated: true, target };
             let (schedule, expected) = scheduler.for_in_place(host);
             self.table.add(&step.name, KernelBody::Cells(body, schedule), expected)
         });
@@ -224,7 +224,13 @@ impl Lowering<'_> {
 
     fn launch(&mut self, name: &str, pass: &Pass, mut built: Built, repeated: bool) -> Launch {
         let (extents, storages) = (pass.extents(&self.checked.program), &self.memory.storages);
-        let scheduler = Scheduler { body: &built.body, storages, extents, repeated };
+        let scheduler = Scheduler {
+            body: &built.body,
+            storages,
+            extents,
+            repeated,
+            target: self.memory.target,
+        };
         let schedule = match &self.host {
             Some(host) => scheduler.for_host(host),
             // In a loop, the other schedules are candidates of a fusion. A step that runs once

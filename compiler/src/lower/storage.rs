@@ -146,12 +146,12 @@ fn address_map(
 /// The bytes from one row, plane or component to the next.
 fn pad(bytes: i64, is_row: bool, target: Target) -> i64 {
     let round_up = |unit: i64| (bytes + unit - 1) / unit * unit;
-    let widest = if target == Target::Gpu { 128 } else { CACHE_LINE };
+    let widest = if target == Target::Host { CACHE_LINE } else { 128 };
     let aligned = (4..=widest.ilog2()).rev().map(|power| round_up(1 << power));
     // Alignment is worth a tenth of the memory at most.
     let affordable = aligned.into_iter().find(|padded| (padded - bytes) * 10 <= bytes);
     let padded = affordable.filter(|_| is_row).unwrap_or(bytes);
-    if target == Target::Gpu || padded % CACHE_LINE != 0 {
+    if target != Target::Host || padded % CACHE_LINE != 0 {
         return padded;
     }
     // Streams a power of two apart would compete for the same cache sets.

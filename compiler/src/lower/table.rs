@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Combine, FieldId, Kernel, KernelId, KernelShape, Mover, StorageId, Tiling};
 
-use super::kernel::{KernelBody, Nest, brick_size};
+use super::kernel::{KernelBody, Nest, Schedule, brick_size};
 
 const REGION_THREADS: u32 = 256;
 
@@ -29,7 +29,7 @@ impl<'a> KernelTable<'a> {
     }
 
     pub fn add(&mut self, name: &str, body: KernelBody, expected: bool) -> KernelId {
-        let (threads, shape) = shape(&body);
+        let ((threads, shape), shared_bytes) = (shape(&body), dynamic_shared_bytes(&body));
         let owner = matches!(body, KernelBody::Cells(..)).then(|| name.to_owned());
         let entry = self.kernels.entry((body, owner));
         let id = KernelId(entry.index());
@@ -37,7 +37,7 @@ impl<'a> KernelTable<'a> {
             // The number also keeps a name apart from PTX's words and the C library's.
             let name = name.chars().map(ascii).join("");
             let number = self.names.entry(name.clone()).and_modify(|n| *n += 1).or_default();
-            Kernel { name: format!("{name}_{number}"), threads, shared_bytes: 0, expected, shape }
+            Kernel { name: format!("{name}_{number}"), threads, shared_bytes, expected, shape }
         });
         kernel.expected |= expected;
         id
@@ -77,6 +77,17 @@ fn ascii(letter: char) -> String {
     if letter.is_ascii() { letter.into() } else { format!("u{:04x}", u32::from(letter)) }
 }
 
+fn dynamic_shared_bytes(body: &KernelBody) -> u32 {
+    match body {
+        KernelBody::Cells(_, Schedule { nest: Nest::Stream(nest), .. })
+            if nest.shared.is_dynamic =>
+        {
+            nest.shared.bytes() as u32
+        }
+        _ => 0,
+    }
+}
+
 fn shape(body: &KernelBody) -> (u32, KernelShape) {
     let KernelBody::Cells(body, schedule) = body else {
         return (REGION_THREADS, KernelShape::Regions);
@@ -84,7 +95,7 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
     let threads = match &schedule.nest {
         Nest::Host(_) => 1,
         Nest::Gpu(nest) => nest.threads.iter().product::<i64>() as u32,
-        Nest::Stream(nest) => nest.threads.iter().product::<i64>() as u32,
+        Nest::Stream(nest) => nest.all_threads() as u32,
     };
     let tiling = Tiling {
         axes: body.domain.extents.len(),

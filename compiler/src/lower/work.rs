@@ -6,6 +6,7 @@ use stencilc_plan::{Binary, CellBox, FieldId, Launch, Operand, Plan, Unary};
 
 use super::kernel::{Body, Effect, Source};
 use super::schedule::Scheduler;
+use crate::Target;
 use crate::ir::{Offset, Op};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,11 +66,12 @@ impl CellWork {
 /// `cells` are the global box of the launch.
 pub fn stream_obstacle(
     plan: &Plan,
+    target: Target,
     launch: &Launch,
     body: &Body,
     cells: &CellBox,
 ) -> Option<&'static str> {
     let block = launch.space.block(&plan.program.grids, 0);
     let extents = std::array::from_fn(|axis| cells.extent(axis).clamp(1, block.extent(axis)));
-    Scheduler { body, storages: &plan.storages, extents, repeated: true }.stream_obstacle()
+    Scheduler { body, storages: &plan.storages, extents, repeated: true, target }.stream_obstacle()
 }

@@ -22,7 +22,7 @@ fn compiled(text: &str, ranks: usize, target: Target) -> Compiled {
 }
 
 fn plan(text: &str, ranks: usize) -> Plan {
-    compiled(text, ranks, Target::Gpu).plan().clone()
+    compiled(text, ranks, Target::RECENT_GPU).plan().clone()
 }
 
 fn names(fusion: &Fusion) -> Vec<&str> {

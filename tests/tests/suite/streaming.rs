@@ -16,13 +16,19 @@ fn workload(name: &str) -> PathBuf {
     repository(&format!("bench/programs/{name}.stn"))
 }
 
-fn compiled(program: &Path) -> Compiled {
+fn compiled(program: &Path, capability: u32) -> Compiled {
     let (_, checked) = Recipe::read(program, &[], 1).expect("the program is valid");
-    compile(&checked, &Options { target: Target::Gpu, strict_fp: false }).expect("it compiles")
+    compile(&checked, &Options { target: Target::Gpu { capability }, strict_fp: false })
+        .expect("it compiles")
 }
 
 fn candidates(compiled: &Compiled) -> impl Iterator<Item = &Candidate> {
     compiled.plan().fusions.iter().flat_map(|fusion| &fusion.candidates)
+}
+
+fn ptx_of(compiled: &Compiled, candidate: &Candidate, capability: u32) -> String {
+    let kernels = candidate.launches(compiled.plan()).map(|launch| launch.kernel).collect_vec();
+    compiled.ptx(&kernels, capability).unwrap()
 }
 
 /// What a run prints, and the files that it saves.
@@ -34,23 +40,56 @@ fn results(command: Command) -> (String, Vec<Vec<u8>>) {
 }
 
 #[test]
-fn the_best_stream_of_each_depth_gives_the_bits_of_the_plain_schedule() {
+fn the_best_stream_of_each_depth_and_way_to_load_gives_the_bits_of_the_cpu() {
     check_all(programs_in("tests/streams"), |program| {
-        let on_gpu =
-            |schedule: &str| Command::run(&program).on_gpu().args(["--schedule", schedule]);
-        let (compiled, plain) = (compiled(&program), results(on_gpu(Candidate::PLAIN)));
-        assert!(!plain.1.is_empty(), "{program:?} saves nothing");
-        // Reductions outside loops stream under any `--schedule`, so the CPU vouches for them.
-        assert!(plain == results(Command::run(&program).on_cpu()), "{program:?} on the CPU");
-
+        let expected = results(Command::run(&program).on_cpu());
+        assert!(!expected.1.is_empty(), "{program:?} saves nothing");
+        let compiled = compiled(&program, 90);
         let streams = candidates(&compiled).filter(|candidate| candidate.name.contains("stream"));
-        let streams = streams.unique_by(|candidate| candidate.turns).collect_vec();
+        let streams = streams.unique_by(|it| (it.turns, it.name.ends_with("registers")));
+        let streams = streams.map(|candidate| candidate.name.as_str()).collect_vec();
         assert!(!streams.is_empty(), "{program:?} has no streaming schedule");
-        match streams.into_iter().find(|stream| results(on_gpu(&stream.name)) != plain) {
-            Some(stream) => Err(format!("{program:?} differs with {}", stream.name)),
+
+        let on = |capability, schedule| {
+            let command = Command::run(&program).on_simulator().args(["--schedule", schedule]);
+            (command.env("STENCILC_SIM_CAPABILITY", capability), schedule, capability)
+        };
+        let runs = streams.into_iter().map(|schedule| on("9.0", schedule));
+        let mut runs = runs.chain([on("9.0", Candidate::PLAIN), on("7.0", "stream")]);
+        match runs.find(|(command, ..)| results(command.clone()) != expected) {
+            Some((_, schedule, card)) => Err(format!("{program:?} differs: {schedule} on {card}")),
             None => Ok(()),
         }
     });
+}
+
+#[test]
+fn from_sm_80_on_streams_load_through_a_ring_in_dynamic_shared_memory() {
+    for (capability, has_ring) in [(70, false), (75, false), (80, true)] {
+        let compiled = compiled(&workload("box27"), capability);
+        let best = candidates(&compiled).next().unwrap();
+        let ptx = ptx_of(&compiled, best, capability);
+        let kernel = best.launches(compiled.plan()).next().unwrap().kernel;
+        let found = [
+            ptx.contains("cp.async.cg.shared.global"),
+            ptx.contains(".extern .shared"),
+            compiled.plan().kernels[kernel.0].shared_bytes > 48 << 10,
+            !ptx.contains("ld.global"),
+        ];
+        assert_eq!(found, [has_ring; 4], "{} on sm_{capability}", best.name);
+    }
+}
+
+#[test]
+fn the_tuner_gets_candidates_that_differ_in_loads_depth_and_tile() {
+    let compiled = compiled(&workload("heat3d"), 90);
+    let [best, others @ ..] = &candidates(&compiled).collect_vec()[..] else { panic!("none") };
+    let row_cells = |it: &Candidate| it.name.split(['-', 'x']).nth(2).map(str::to_owned);
+    let rivals = others.iter().filter(|it| it.turns == best.turns).collect_vec();
+    assert!(rivals.iter().any(|it| row_cells(it) != row_cells(best)));
+    assert!(others.iter().any(|it| it.turns > 1 && it.turns != best.turns));
+    let prefetching = rivals.iter().find(|it| it.name.ends_with("-registers")).unwrap();
+    assert!(!ptx_of(&compiled, prefetching, 90).contains("cp.async"));
 }
 
 #[test]
@@ -69,9 +108,9 @@ fn no_candidate_of_a_workload_spills_at_full_size() {
         return eprintln!("skipped: no ptxas; scripts/setup installs it");
     }
     let folder = tempfile::tempdir().unwrap();
-    let compiled = WORKLOADS.map(|name| (name, compiled(&workload(name))));
-    check_all(compiled.iter().cartesian_product([70, 80, 90]), |((name, compiled), capability)| {
-        let launches = candidates(compiled).flat_map(|choice| choice.launches(compiled.plan()));
+    check_all(WORKLOADS.into_iter().cartesian_product([70, 80, 90]), |(name, capability)| {
+        let compiled = compiled(&workload(name), capability);
+        let launches = candidates(&compiled).flat_map(|choice| choice.launches(compiled.plan()));
         let kernels = launches.map(|launch| launch.kernel).unique().collect_vec();
         fs::write(folder.path().join("k.ptx"), compiled.ptx(&kernels, capability).unwrap())
             .unwrap();
@@ -87,11 +126,10 @@ fn no_candidate_of_a_workload_spills_at_full_size() {
 
 #[test]
 fn code_grows_in_proportion_to_the_depth() {
-    let compiled = compiled(&workload("jacobi2d"));
+    let compiled = compiled(&workload("jacobi2d"), 90);
     let [shallow, deep] = ["time6-stream-128", "time12-stream-128"].map(|name| {
         let candidate = candidates(&compiled).find(|candidate| candidate.name == name).expect(name);
-        let kernels = candidate.launches(compiled.plan()).map(|launch| launch.kernel).collect_vec();
-        compiled.ptx(&kernels, 90).unwrap().lines().count() as f64
+        ptx_of(&compiled, candidate, 90).lines().count() as f64
     });
     assert!(deep < 2.2 * shallow, "{shallow} lines grow to {deep}");
 }

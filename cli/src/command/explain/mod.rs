@@ -44,7 +44,7 @@ pub fn explain(
             checked,
             program,
             host: lower(Target::Host)?,
-            gpu: lower(Target::Gpu)?,
+            gpu: lower(Target::RECENT_GPU)?,
             cpu,
         })
     };

@@ -108,6 +108,11 @@ impl<'a, 'c> Code<'a, 'c> {
         self.splat(scalar, lanes_of(like))
     }
 
+    /// One `I32`.
+    pub fn number(&self, number: i32) -> Value<'c> {
+        self.numbers([number as u32].into_iter())
+    }
+
     /// The vector of these `I32`s.
     pub fn numbers(&self, numbers: impl Iterator<Item = u32>) -> Value<'c> {
         let numbers: Vec<_> =
@@ -239,6 +244,15 @@ impl<'a, 'c> Code<'a, 'c> {
     pub fn call(&self, function: FunctionValue<'c>, arguments: &[Value<'c>]) -> Option<Value<'c>> {
         let arguments: Vec<_> = arguments.iter().map(|&argument| argument.into()).collect();
         built(self.builder.build_call(function, &arguments, "")).try_as_basic_value().basic()
+    }
+
+    /// Instructions in the target's own language, which have an effect and no value.
+    pub fn assembly(&self, text: String, constraints: String, operands: &[Value<'c>]) {
+        let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
+        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
+        let ty = self.context.void_type().fn_type(&types, false);
+        let text = self.context.create_inline_asm(ty, text, constraints, true, false, None, false);
+        built(self.builder.build_indirect_call(ty, text, &operands, ""));
     }
 
     /// Folds the lanes of an integer with `add`, `and`, `or`, `smin` or `smax`.

@@ -1,9 +1,11 @@
 //! The loops of the GPU's streaming nest, which `lower::stream` describes.
 //!
 //! Invariant: all threads of a block take every turn, so that none misses a shuffle or a barrier.
-//! Only loads and effects depend on where a thread is.
+//! Only addresses and effects depend on where a thread is.
 
 mod exchange;
+mod loads;
+mod stores;
 
 use inkwell::IntPredicate::{SGE, SLE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, Mul, UDiv, URem};
@@ -11,13 +13,17 @@ use itertools::Itertools;
 use stencilc_plan::{Storage, Type};
 
 use self::exchange::{SharedRows, shuffle};
+use self::loads::{Ring, await_copies};
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value, Variable};
-use super::gpu::{apply_effects, for_each_tile, special_register, tile_start};
+use super::gpu::{
+    barrier, dynamic_shared_memory, for_each_tile, observe, shared_memory, special_register,
+    tile_start,
+};
 use super::reduce::Accumulator;
-use crate::ir::{Instance, Offset, Op};
-use crate::lower::kernel::{Body, Schedule, Source};
-use crate::lower::stream::{Interior, Stage, Stages, Step, StreamNest, Turn, stored_range};
+use crate::ir::{Instance, Offset};
+use crate::lower::kernel::{Body, Effect, Schedule};
+use crate::lower::stream::{Interior, Stages, Step, StreamNest, Turn};
 
 pub fn emit<'c>(
     code: &Code<'_, 'c>,
@@ -27,7 +33,7 @@ pub fn emit<'c>(
     schedule: &Schedule,
     nest: &StreamNest,
 ) {
-    let (stages, turn) = nest.unfold(body);
+    let (stages, turn) = nest.unfold(body, storages);
     let interior = Interior::of(body, &turn);
     // Threads in the overlap lie outside the grid, where periodic coordinates must still wrap.
     let reach = stages.footprint().into_iter().flatten().map(i32::abs).max().unwrap_or(0);
@@ -37,9 +43,14 @@ pub fn emit<'c>(
     let index = if nest.narrow { Type::I32 } else { Type::I64 };
     let axis = nest.flow.lane_axis;
     let frame = Frame { axis, ..Frame::new(code, &body, storages, words, index) };
-    let shared = SharedRows::new(code, &body, nest, &turn);
+    let memory = match nest.shared.is_dynamic {
+        true => dynamic_shared_memory(code),
+        false => shared_memory(code, "rows", nest.shared.bytes()),
+    };
+    let shared = SharedRows::new(code, &body, nest, &turn, memory);
+    let ring_memory = code.element(memory, Type::U8, code.constant(nest.shared.rows_bytes, 1));
     let thread = code.resize(special_register(code, "tid"), index);
-    for_each_tile(&frame, schedule, nest.threads.iter().product(), |number, total| {
+    for_each_tile(&frame, schedule, nest.all_threads(), |number, total| {
         let (mut position, mut bounds) =
             (tile_start(&frame, schedule, number), frame.bounds.clone());
         let (mut thread, mut corner) = (thread, position.clone());
@@ -55,12 +66,16 @@ pub fn emit<'c>(
             thread = code.with(UDiv, thread, threads);
         }
         let (frame, stages, turn, shared) = (&frame, &stages, &turn, shared.as_ref());
-        let stream = Stream { code, frame, nest, stages, turn, shared, total, bounds };
-        stream.march(&position, &corner, &interior);
+        let tile = Tile { code, frame, nest, stages, turn, shared, total, bounds };
+        let ring = (nest.ring_depth > 0).then(|| tile.fill_ring(ring_memory, &position));
+        tile.march(&position, &corner, &interior, ring.as_ref());
+        // The block's next tile fills the same ring.
+        ring.inspect(|_| await_copies(code, 0));
     });
 }
 
-struct Stream<'a, 'c> {
+/// A block's work on one tile.
+struct Tile<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
     nest: &'a StreamNest,
@@ -72,10 +87,16 @@ struct Stream<'a, 'c> {
     bounds: Vec<[Value<'c>; 2]>,
 }
 
-impl<'c> Stream<'_, 'c> {
+impl<'c> Tile<'_, 'c> {
     /// `position` is that of this thread's patch in the first turn, and `corner` the first thread's.
-    /// Turns past the last plane, which fill up a round of the loop, load and deliver nothing.
-    fn march(&self, position: &[Value<'c>], corner: &[Value<'c>], interior: &Interior) {
+    /// Turns past the last plane, which fill up a round of the loop, deliver nothing.
+    fn march(
+        &self,
+        position: &[Value<'c>],
+        corner: &[Value<'c>],
+        interior: &Interior,
+        ring: Option<&Ring<'c>>,
+    ) {
         let (code, axis) = (self.code, self.turn.flow.march_axis);
         let zero = |&(id, _): &Instance| code.ty(self.frame.body.graph[id].ty, 1).const_zero();
         let queues = self.turn.carried.iter().map(|value| code.variable(zero(value))).collect_vec();
@@ -87,7 +108,7 @@ impl<'c> Stream<'_, 'c> {
         };
         let round = |turns, known: &[(Instance, bool)]| {
             for _ in 0..turns {
-                self.take_turn(&in_plane(position), &queues, known);
+                self.take_turn(&in_plane(position), &queues, known, ring);
                 code.set(plane, code.with(Add, code.get(plane), 1));
             }
         };
@@ -126,35 +147,41 @@ impl<'c> Stream<'_, 'c> {
         position: &[Value<'c>],
         queues: &[Variable<'c>],
         known: &[(Instance, bool)],
+        ring: Option<&Ring<'c>>,
     ) {
         let (code, turn, mut cells) = (self.code, self.turn, self.frame.at(position));
         cells.values.extend(known.iter().map(|&(test, value)| (test, code.constant(value, 1))));
         cells.values.extend(turn.carried.iter().copied().zip(queues.iter().map(|&q| code.get(q))));
-        // The loads are under way while the block waits at the barrier.
-        let loads = turn.steps.iter().take_while(|step| matches!(step, Step::Load { .. })).count();
-        for &step in &turn.steps[..loads] {
+        // The loads are under way while the block waits for the rows of the turn before.
+        cells.values.extend(self.take_cells(ring, position));
+        self.shared.inspect(|_| barrier(code));
+
+        // With a second buffer, each row goes out as soon as it is made, beside the arithmetic. But
+        // one that comes straight from global memory is given all the time to arrive.
+        let mut unpublished = (0..turn.published.len()).collect_vec();
+        let early = self.shared.filter(|_| self.nest.shared.is_double_buffered);
+        let can_go_early =
+            |slot: usize| ring.is_some() || !turn.publishes_a_load(self.stages, slot);
+        for &step in &turn.steps {
             self.take_step(&mut cells, position, step);
+            let Some(shared) = early else { continue };
+            unpublished.retain(|&slot| !(can_go_early(slot) && shared.try_publish(slot, &cells)));
         }
-        if let Some(shared) = self.shared {
-            shared.publish(|value| cells.values[&value]);
-        }
-        for &step in &turn.steps[loads..] {
-            self.take_step(&mut cells, position, step);
-        }
+        self.store_patch(&mut cells, position);
+        self.shared.inspect(|shared| shared.end_turn(&unpublished, &cells));
         for (&queue, &value) in queues.iter().zip(&turn.carried) {
             code.set(queue, cells.values[&turn.successor(value)]);
         }
     }
 
     fn take_step(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>], step: Step) {
-        let (code, turn) = (self.code, self.turn);
+        let (code, turn, body) = (self.code, self.turn, self.frame.body);
         match step {
-            Step::Load { stage, row } => self.load(cells, position, &self.stages.list[stage], row),
             Step::Compute((id, at)) => {
                 cells.value(id, at);
             }
             Step::Shuffle { to, from, threads } => {
-                let ty = self.frame.body.graph[to.0].ty;
+                let ty = body.graph[to.0].ty;
                 cells.values.insert(to, shuffle(code, cells.values[&from], ty, threads));
             }
             Step::Receive { first, slot, threads } => {
@@ -164,42 +191,26 @@ impl<'c> Stream<'_, 'c> {
             Step::Deliver { row } => {
                 // Later rows and turns may use these values too, so no branch may hold them.
                 let offsets = turn.cells(row);
-                for (id, at) in self.frame.body.roots(&offsets) {
+                for (id, at) in body.roots(&offsets) {
                     cells.value(id, at);
                 }
-                let ranges = turn.flow.axes().map(|axis| (axis, self.bounds[axis]));
-                let delivers = self.touches(position, offsets[0], ranges);
-                code.when(delivers, || apply_effects(self.frame, cells, &offsets, self.total));
+                if body.effects.iter().any(|effect| !matches!(effect, Effect::Store { .. })) {
+                    let delivers = self.delivers(position, row);
+                    code.when(delivers, || observe(self.frame, cells, &offsets, self.total));
+                }
             }
         }
     }
 
-    /// Loads a row of the patch if the block needs it and the field stores it. Else it is zero.
-    fn load(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>], stage: &Stage, row: i32) {
-        let (code, body, first) = (self.code, self.frame.body, self.turn.first_lane(stage, row));
-        let Op::Input(Source::Cell { field, component }) = body.graph[stage.node].op else {
-            unreachable!("a load is of a cell");
-        };
-        let (storage, _, written) = self.frame.field(field);
-        let ranges = storage.axis_order().into_iter().map(|axis| {
-            let stored = stored_range(storage, axis, body.domain.extents[axis]);
-            let end = |side: usize, tighter| {
-                let distance = stage.base[axis] + stage.need[side][axis];
-                let needed = code.with(Add, self.bounds[axis][side], distance.into());
-                code.fold(tighter, needed, code.like(needed, stored[side]))
-            };
-            (axis, [end(0, "smax"), end(1, "smin")])
-        });
-        let wanted = self.touches(position, first.1, ranges);
-        let has_rows = storage.axes[self.frame.axis].step() != 0;
-        let lanes = if has_rows { self.turn.patch.lanes as u32 } else { 1 };
-        let (ty, bytes) =
-            (code.ty(storage.element, lanes), storage.element.bytes() * lanes as usize);
-        let (address, run) =
-            (cells.address(field, component, first.1), code.variable(ty.const_zero()));
-        code.when(wanted, || code.set(run, code.load(address, ty, bytes, !written)));
-        let run = code.get(run);
-        cells.values.extend(self.turn.lanes(first).zip((0..).map(|lane| code.lane(run, lane))));
+    fn address(&self, field: usize, component: usize, cell: &[Value<'c>]) -> Value<'c> {
+        let (base, (storage, ..)) = (self.frame.arguments[field], self.frame.field(field));
+        self.code.marching_cell(base, storage, component, cell, self.turn.flow.march_axis)
+    }
+
+    /// Whether a row of the patch has a cell of the tile.
+    fn delivers(&self, position: &[Value<'c>], row: i32) -> Value<'c> {
+        let flow = self.turn.flow;
+        self.touches(position, flow.rows(row), flow.axes().map(|axis| (axis, self.bounds[axis])))
     }
 
     /// Whether any of the lanes from this offset on lies within the ranges along their axes.

@@ -1,6 +1,7 @@
 //! Lowers an outline to a fusion: ranks its candidates, and adds their steps to the plan.
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use stencilc_plan::{Action, Candidate, Fusion, Plan, Result, Step, StepId};
 
 use super::Outline;
@@ -10,10 +11,6 @@ use crate::lower::Lowering;
 use crate::lower::demands::Demands;
 use crate::lower::kernel::Effect;
 use crate::lower::passes::Passes;
-
-/// How many schedules are tried for the steps as they are, and for each fused pass.
-const SCHEDULES: usize = 3;
-const FUSED_SCHEDULES: usize = 2;
 
 /// A candidate that has no steps yet.
 struct Sketch<'a> {
@@ -119,7 +116,7 @@ fn sketches<'a>(
     let unfused = |name| own.iter().map(|step| step.seconds(name)).sum::<f64>() + reduction_seconds;
     let slowest = own.iter().max_by(|a, b| a.least_seconds().total_cmp(&b.least_seconds()));
     let others = slowest.into_iter().flat_map(Priced::schedules);
-    let others = others.filter(|&name| name != Candidate::PLAIN).take(SCHEDULES);
+    let others = others.filter(|&name| name != Candidate::PLAIN);
     let mut sketches = ([Candidate::PLAIN].into_iter().chain(others))
         .map(|schedule| Sketch { draft: None, schedule, seconds_per_turn: unfused(schedule) })
         .collect_vec();
@@ -129,13 +126,20 @@ fn sketches<'a>(
             let last = u64::from(draft.skips_temporaries);
             ((turns - last) % draft.turns + last) as f64 / turns as f64
         });
-        sketches.extend(priced.schedules().take(FUSED_SCHEDULES).map(|schedule| {
+        sketches.extend(priced.schedules().map(|schedule| {
             let in_passes = (1.0 - left) * priced.seconds(schedule) / draft.turns as f64;
             let seconds_per_turn = in_passes + left * unfused(Candidate::PLAIN);
             Sketch { draft: Some(index), schedule, seconds_per_turn }
         }));
     }
     sketches.sort_by(|a, b| a.seconds_per_turn.total_cmp(&b.seconds_per_turn));
+
+    // Each trial costs time, so only the best pass is tried in all its schedules.
+    let (leader, mut seen) = (sketches[0].draft, FxHashSet::default());
+    sketches.retain(|sketch| {
+        let is_plain = (sketch.draft, sketch.schedule) == (None, Candidate::PLAIN);
+        is_plain || seen.insert(sketch.draft) || sketch.draft == leader
+    });
     sketches
 }
 

@@ -74,7 +74,13 @@ impl Offer {
     fn new(checked: &Checked, memory: &Memory, pass: &Pass, built: Built) -> Self {
         let (program, storages) = (&checked.program, &memory.storages);
         let extents = pass.extents(program);
-        let scheduler = Scheduler { body: &built.body, storages, extents, repeated: true };
+        let scheduler = Scheduler {
+            body: &built.body,
+            storages,
+            extents,
+            repeated: true,
+            target: memory.target,
+        };
         let exchanges = program.ranks > 1 && ghosts::reach(program, pass) != [[0; _]; 2];
         Self {
             shortlist: scheduler.gpu_shortlist(),

@@ -2,26 +2,29 @@
 
 use stencilc_plan::{Binary, Type, Unary};
 
+use crate::Target;
 use crate::ir::{Graph, Node, NodeId, Op};
 use crate::lower::kernel::Source;
 
 pub const MULTIPROCESSORS: i64 = 132;
 pub const WARP: i64 = 32;
 pub const SECTOR: i64 = 32;
-pub const STATIC_SHARED_BYTES: i64 = 48 << 10;
+/// A block's shared memory: what needs no request, and what all cards from sm_80 on grant.
+const STATIC_SHARED_BYTES: i64 = 48 << 10;
+const DYNAMIC_SHARED_BYTES: i64 = 99 << 10;
 pub const MOST_REGISTERS: usize = 255;
 /// The time that a multiprocessor idles while its only block gathers at a barrier.
 pub const BARRIER_INSTRUCTIONS: f64 = 40.0 * INSTRUCTIONS;
-/// The time that it idles while that block waits for loads, beyond the work that needs none.
-pub const LOAD_INSTRUCTIONS: f64 = LATENCY_CYCLES / 2.0 * INSTRUCTIONS;
 /// What a multiprocessor holds. Each of its four schedulers has a quarter of the registers.
-const SCHEDULERS: i64 = 4;
+pub const SCHEDULERS: i64 = 4;
 const REGISTERS: i64 = 64 << 10;
-const SHARED_BYTES: i64 = 192 << 10;
+const SHARED_BYTES: i64 = 228 << 10;
+/// The driver's own, for each block.
+const RESERVED_SHARED_BYTES: i64 = 1 << 10;
 const THREADS: i64 = 2048;
 const BLOCKS: i64 = 32;
 /// From a load to its use, when the memory is busy.
-const LATENCY_CYCLES: f64 = 900.0;
+pub const LATENCY_CYCLES: f64 = 900.0;
 /// What each run of consecutive bytes costs the memory on top, as bytes.
 const RUN_BYTES: f64 = 8.0;
 const CYCLES_PER_SECOND: f64 = 1.7e9;
@@ -42,8 +45,8 @@ pub struct Work {
     /// Bytes through the first-level cache, shared memory and shuffles, which share a path.
     pub local: f64,
     pub instructions: f64,
-    /// How often a multiprocessor waits for memory, with all its loads under way.
-    pub round_trips: f64,
+    /// The cycles that it would take if only the waits for memory held the resident blocks back.
+    pub latency: f64,
 }
 
 impl Work {
@@ -54,11 +57,20 @@ impl Work {
             self.cache / CACHE_BYTES,
             self.local / LOCAL_BYTES,
             self.instructions / INSTRUCTIONS,
-            self.round_trips * LATENCY_CYCLES,
+            self.latency,
         ];
         let blended = cycles.iter().map(|cycles| cycles.powi(3)).sum::<f64>().cbrt();
         blended / CYCLES_PER_SECOND / MULTIPROCESSORS as f64
     }
+}
+
+/// Whether the target has `cp.async`.
+pub fn copies_asynchronously(target: Target) -> bool {
+    matches!(target, Target::Gpu { capability: 80.. })
+}
+
+pub fn most_shared_bytes(target: Target) -> i64 {
+    if copies_asynchronously(target) { DYNAMIC_SHARED_BYTES } else { STATIC_SHARED_BYTES }
 }
 
 /// How many blocks run at once on a multiprocessor, if any does.
@@ -66,8 +78,8 @@ pub fn resident_blocks(threads: i64, registers: usize, shared_bytes: i64) -> Opt
     let registers_of_warp = registers.next_multiple_of(8) as i64 * WARP;
     let warps = REGISTERS / SCHEDULERS / registers_of_warp * SCHEDULERS;
     let blocks = (warps * WARP).min(THREADS) / threads;
-    let blocks = blocks.min(SHARED_BYTES / shared_bytes.max(1)).min(BLOCKS);
-    (blocks > 0 && threads % WARP == 0 && shared_bytes <= STATIC_SHARED_BYTES).then_some(blocks)
+    let blocks = blocks.min(SHARED_BYTES / (shared_bytes + RESERVED_SHARED_BYTES)).min(BLOCKS);
+    (blocks > 0 && threads % WARP == 0).then_some(blocks)
 }
 
 /// The time that a node takes to compute, in single-precision additions.

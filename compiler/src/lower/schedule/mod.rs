@@ -11,7 +11,8 @@ pub use gpu::carried;
 pub use shortlist::Candidate;
 use stencilc_plan::{Point, Storage};
 
-use super::kernel::{Body, Effect, Parameter, Source};
+use super::kernel::{Body, Effect, Source};
+use crate::Target;
 use crate::ir::{Instance, Offset, Op};
 
 /// Larger bodies are not repeated for lanes or rows: compiling would cost more than it gains.
@@ -24,6 +25,7 @@ pub struct Scheduler<'a> {
     pub extents: Point,
     /// Whether the kernel runs in a loop.
     pub repeated: bool,
+    pub target: Target,
 }
 
 impl Scheduler<'_> {
@@ -33,19 +35,13 @@ impl Scheduler<'_> {
 
     /// The address map of a parameter that is a field.
     fn storage(&self, field: usize) -> &Storage {
-        let Parameter::Field { storage, .. } = self.body.parameters[field] else {
-            unreachable!("a cell belongs to a field");
-        };
-        &self.storages[storage.0]
+        &self.storages[self.body.storage_of(field).0]
     }
 
     /// The field whose memory order the loops follow: a target, or else one with the most axes.
     fn lead(&self) -> Option<&Storage> {
         let target = self.body.effects.iter().find_map(|effect| match *effect {
-            Effect::Store { field, .. } => match self.body.parameters[field] {
-                Parameter::Field { storage, .. } => Some(&self.storages[storage.0]),
-                _ => None,
-            },
+            Effect::Store { field, .. } => Some(self.storage(field)),
             _ => None,
         });
         target

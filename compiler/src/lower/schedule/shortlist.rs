@@ -5,13 +5,14 @@ use itertools::Itertools;
 use super::card::{self, Work};
 use super::{LARGE_BODY, Scheduler};
 use crate::ir::{Instance, Op};
-use crate::lower::kernel::{Effect, Schedule, Source};
+use crate::lower::kernel::{Effect, Nest, Schedule, Source};
+use crate::lower::stream::StreamNest;
 
 /// The 32-bit words that the plain schedule may load for a cell whose intermediates it recomputes.
 const PLAIN_WORDS: usize = 128;
 
-/// How many streaming schedules make the shortlist.
-const STREAMS: usize = 4;
+/// How much slower than the best a stream may be by the model, and still be worth a trial.
+const MODEL_ERROR: f64 = 1.5;
 
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -19,15 +20,16 @@ pub struct Candidate {
     pub schedule: Schedule,
     /// Modelled seconds for each cell of a launch that fills the card. Comparable across bodies.
     pub cost: f64,
+    /// How many share a multiprocessor, as far as the model knows.
+    pub warps: i64,
 }
 
 impl Scheduler<'_> {
     /// The best first. Empty for a deep body that no nest can take.
     pub fn gpu_shortlist(&self) -> Vec<Candidate> {
         let by_cost = |a: &Candidate, b: &Candidate| a.cost.total_cmp(&b.cost);
-        let streams = self.stream_candidates().into_iter().sorted_by(by_cost);
-        let streams = streams.unique_by(|candidate| candidate.name.clone()).take(STREAMS);
-        streams.chain(self.plain_candidate()).sorted_by(by_cost).collect()
+        let streams = self.stream_candidates().into_iter().sorted_by(by_cost).collect_vec();
+        varied(&streams).into_iter().chain(self.plain_candidate()).sorted_by(by_cost).collect()
     }
 
     /// What the effects store for one cell.
@@ -66,9 +68,9 @@ impl Scheduler<'_> {
             cache: stored + streamed + (in_rows - streamed) / 4.0 + unaligned,
             local: stored + 2.0 * loads.iter().map(|&(source, _)| bytes(source)).sum::<f64>(),
             instructions: computed + loads.len() as f64 + 20.0 / f64::from(schedule.lanes),
-            round_trips: 0.0,
+            latency: 0.0,
         };
-        Some(Candidate { name: "plain".into(), schedule, cost: work.seconds() })
+        Some(Candidate { name: "plain".into(), schedule, cost: work.seconds(), warps: 0 })
     }
 
     /// One cell's instances, unless recomputing every shifted intermediate makes them too many.
@@ -84,5 +86,39 @@ impl Scheduler<'_> {
         let loads = loads.filter(|node| matches!(node.op, Op::Input(Source::Cell { .. })));
         let words = loads.map(|node| card::words(node.ty)).sum::<usize>();
         (count <= as_written || count <= most && words <= PLAIN_WORDS).then_some(instances)
+    }
+}
+
+/// The first of the ranked streams, and the first that differs from it in each way that the model
+/// may misjudge. Its runners-up would be much like it, and so would their times.
+fn varied(ranked: &[Candidate]) -> Vec<Candidate> {
+    let Some(best) = ranked.first() else { return Vec::new() };
+    let is_close = |other: &Candidate| other.cost <= MODEL_ERROR * best.cost;
+    let has_ring = |it: &Candidate| it.stream().is_some_and(|nest| nest.ring_depth > 0);
+    let prefetches = |it: &Candidate| it.stream().is_some_and(|nest| nest.flow.prefetch > 0);
+    let row_cells = |it: &Candidate| {
+        it.stream().map(|nest| nest.threads[nest.flow.lane_axis] * i64::from(nest.patch.lanes))
+    };
+    let other_loads = |it: &Candidate| if has_ring(best) { prefetches(it) } else { has_ring(it) };
+    let other_occupancy = |it: &Candidate| {
+        is_close(it) && 2 * it.warps.max(best.warps) >= 3 * it.warps.min(best.warps)
+    };
+    let other_tile = |it: &Candidate| is_close(it) && row_cells(it) != row_cells(best);
+    let ways: [&dyn Fn(&Candidate) -> bool; _] = [&other_loads, &other_occupancy, &other_tile];
+    let mut chosen = vec![best.clone()];
+    for differs in ways {
+        let is_new = |it: &&Candidate| chosen.iter().all(|taken| taken.name != it.name);
+        let other = ranked.iter().filter(is_new).find(|it| differs(it)).cloned();
+        chosen.extend(other);
+    }
+    chosen
+}
+
+impl Candidate {
+    fn stream(&self) -> Option<&StreamNest> {
+        match &self.schedule.nest {
+            Nest::Stream(nest) => Some(nest),
+            _ => None,
+        }
     }
 }

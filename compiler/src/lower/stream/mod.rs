@@ -19,7 +19,7 @@ mod turn;
 pub use interior::Interior;
 pub use stages::{Keep, Stage, Stages};
 use stencilc_plan::{Point, Storage};
-pub use turn::{Step, Turn};
+pub use turn::{Load, Step, Turn};
 
 use super::kernel::Body;
 use crate::ir::{Instance, Offset, add_offsets, along};
@@ -34,10 +34,28 @@ pub struct StreamNest {
     pub overlap: Offset,
     /// The turns in one round of the loop, so that queues advance by renaming and not by moves.
     pub unroll: i32,
-    /// Whether turns alternate between two areas of shared memory, which saves a barrier in each.
-    pub double_buffered: bool,
+    /// How many planes `cp.async` has under way to shared memory; 0 if cells go straight to registers.
+    pub ring_depth: i32,
+    pub shared: SharedMemory,
     /// Whether every index provably fits 32 bits.
     pub narrow: bool,
+}
+
+/// A block's shared memory: the rows that its threads exchange, and then the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SharedMemory {
+    pub rows_bytes: i64,
+    pub ring_bytes: i64,
+    /// Whether turns alternate between two halves of the rows' bytes, which saves a barrier in each.
+    pub is_double_buffered: bool,
+    /// Whether the launch gives its size, which may then pass 48 KiB.
+    pub is_dynamic: bool,
+}
+
+impl SharedMemory {
+    pub fn bytes(self) -> i64 {
+        self.rows_bytes + self.ring_bytes
+    }
 }
 
 /// What decides a body's stages.
@@ -47,7 +65,7 @@ pub struct Flow {
     pub row_axis: Option<usize>,
     pub lane_axis: usize,
     pub keep: Keep,
-    /// How many turns before its first use a cell is loaded.
+    /// How many turns before its first use a cell is loaded into a register.
     pub prefetch: i32,
 }
 
@@ -75,6 +93,10 @@ pub struct Patch {
 }
 
 impl StreamNest {
+    pub fn all_threads(&self) -> i64 {
+        self.threads.iter().product()
+    }
+
     /// The size of a patch.
     pub fn cells_along(&self, axis: usize) -> i32 {
         match axis {
@@ -85,9 +107,9 @@ impl StreamNest {
     }
 
     /// The stages and the turn, which the scheduler has made before.
-    pub fn unfold(&self, body: &Body) -> (Stages, Turn) {
+    pub fn unfold(&self, body: &Body, storages: &[Storage]) -> (Stages, Turn) {
         let stages = Stages::of(body, self.flow).expect("the scheduler found these stages");
-        let turn = Turn::of(body, &stages, self.patch);
+        let turn = Turn::of(body, storages, &stages, self.patch);
         (stages, turn)
     }
 }

@@ -5,18 +5,28 @@
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
+use stencilc_plan::Storage;
 
 use super::{Flow, Patch, Stage, Stages, moved};
 use crate::ir::{Instance, Offset, Op, add_offsets, along};
-use crate::lower::kernel::Body;
+use crate::lower::kernel::{Body, Source};
+
+/// A stage whose values are cells of a field. Each turn begins by taking in a patch of them.
+#[derive(Clone, Copy)]
+pub struct Load {
+    /// The position in the list of stages.
+    pub stage: usize,
+    pub field: usize,
+    pub component: usize,
+    /// Of one row of the patch. A field that lacks the lanes' axis has one value for all.
+    pub lanes: u32,
+    pub bytes: usize,
+    /// Whether a ring takes it: `cp.async` copies whole words, and each plane has cells of its own.
+    pub can_be_copied: bool,
+}
 
 #[derive(Clone, Copy)]
 pub enum Step {
-    /// Loads one row of the patch for the stage at this position in the list.
-    Load {
-        stage: usize,
-        row: i32,
-    },
     Compute(Instance),
     /// Takes what the thread so many further along the lanes holds as `from`.
     Shuffle {
@@ -30,7 +40,7 @@ pub enum Step {
         slot: usize,
         threads: i32,
     },
-    /// Carries out the effects for one row of the patch.
+    /// Completes the effects' values for one row of the patch. Stores wait for the turn's end.
     Deliver {
         row: i32,
     },
@@ -43,22 +53,31 @@ pub struct Turn {
     pub carried: IndexSet<Instance, FxBuildHasher>,
     /// By slot, the first lanes of the carried rows that go to shared memory.
     pub published: IndexSet<Instance, FxBuildHasher>,
-    /// Loads come first.
+    pub loads: Vec<Load>,
     pub steps: Vec<Step>,
     /// The values that the steps use and that read no cell.
     pub load_free: Vec<Instance>,
 }
 
 impl Turn {
-    pub fn of(body: &Body, stages: &Stages, patch: Patch) -> Self {
+    pub fn of(body: &Body, storages: &[Storage], stages: &Stages, patch: Patch) -> Self {
         let (flow, carried, published) = (stages.flow, IndexSet::default(), IndexSet::default());
-        let turn =
-            Self { flow, patch, carried, published, steps: Vec::new(), load_free: Vec::new() };
+        let load = |(position, stage): (usize, &Stage)| {
+            let Op::Input(Source::Cell { field, component }) = body.graph[stage.node].op else {
+                return None;
+            };
+            let storage = &storages[body.storage_of(field).0];
+            let has = |axis: usize| storage.axes[axis].step() != 0;
+            let lanes = if has(flow.lane_axis) { patch.lanes as u32 } else { 1 };
+            let bytes = storage.element.bytes() * lanes as usize;
+            let can_be_copied = bytes >= 4 && has(flow.march_axis);
+            Some(Load { stage: position, field, component, lanes, bytes, can_be_copied })
+        };
+        let loads = stages.list.iter().enumerate().filter_map(load).collect();
+        let (steps, load_free) = (Vec::new(), Vec::new());
+        let turn = Self { flow, patch, carried, published, loads, steps, load_free };
         let mut builder = Builder { body, stages, turn, known: FxHashSet::default() };
         let is_load = |stage: &Stage| matches!(body.graph[stage.node].op, Op::Input(_));
-        for (stage, _) in stages.list.iter().enumerate().filter(|(_, stage)| is_load(stage)) {
-            builder.turn.steps.extend((0..patch.rows).map(|row| Step::Load { stage, row }));
-        }
         for stage in stages.list.iter().filter(|stage| !is_load(stage)) {
             for row in 0..patch.rows {
                 for (id, at) in builder.turn.lanes(builder.turn.first_lane(stage, row)) {
@@ -91,6 +110,16 @@ impl Turn {
     pub fn cells(&self, row: i32) -> Vec<Offset> {
         let lane = |lane| along(self.flow.lane_axis, lane);
         (0..self.patch.lanes).map(|at| add_offsets(self.flow.rows(row), lane(at))).collect()
+    }
+
+    /// What a thread takes from a ring in each turn.
+    pub fn copied_bytes(&self) -> i64 {
+        let copied = self.loads.iter().filter(|load| load.can_be_copied);
+        copied.map(|load| load.bytes as i64).sum::<i64>() * i64::from(self.patch.rows)
+    }
+
+    pub fn publishes_a_load(&self, stages: &Stages, slot: usize) -> bool {
+        self.loads.iter().any(|load| stages.list[load.stage].node == self.published[slot].0)
     }
 
     /// What becomes the carried value in the next turn.

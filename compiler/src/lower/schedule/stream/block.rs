@@ -1,13 +1,13 @@
 //! Fits a block of threads around a turn: its tile, its length of march, and its modelled cost.
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use stencilc_plan::{MAX_AXES, Point};
 
 use super::tally::Tally;
 use crate::lower::kernel::{Nest, Schedule};
 use crate::lower::schedule::card::{self, MULTIPROCESSORS, SECTOR, WARP, Work};
 use crate::lower::schedule::{Candidate, Scheduler};
-use crate::lower::stream::{Stages, StreamNest, Turn};
+use crate::lower::stream::{SharedMemory, Stages, StreamNest, Turn};
 
 /// A march is at least so many times as long as its warm-up, and so many planes.
 const WARM_UPS: i64 = 5;
@@ -17,6 +17,14 @@ const LONGEST_MARCH: i64 = 1024;
 const MOST_TERMS: i64 = 512;
 /// The shared memory with which a reduction ends.
 const REDUCTION_BYTES: i64 = 256;
+/// A ring is deep enough to keep so many bytes under way for a multiprocessor, within these depths.
+const BYTES_UNDER_WAY: i64 = 32 << 10;
+const RING_DEPTHS: [i64; 2] = [2, 4];
+/// The assembler counts loads to registers on few scoreboards, so a wait for the oldest also waits
+/// for newer ones. However early they begin, they gain about this share of a turn.
+const PREFETCHED_TURNS: f64 = 0.5;
+/// The cycles from one instruction of a warp to its next, if nothing else is in the way.
+const ISSUE_CYCLES: f64 = 2.0;
 const MOST_UNROLLED_TURNS: i32 = 5;
 const MOST_UNROLLED_INSTRUCTIONS: f64 = 2400.0;
 /// The share of a tile's overlap that the neighbouring blocks have not left in the cache.
@@ -26,7 +34,8 @@ pub struct Design<'a> {
     pub scheduler: &'a Scheduler<'a>,
     pub stages: &'a Stages,
     pub turn: &'a Turn,
-    pub tally: Tally,
+    pub tally: &'a Tally,
+    pub uses_ring: bool,
 }
 
 impl Design<'_> {
@@ -53,23 +62,68 @@ impl Design<'_> {
         } else if all_threads != row_threads {
             return None;
         }
+        if !self.uses_ring
+            && card::copies_asynchronously(scheduler.target)
+            && self.turn.copied_bytes() > 0
+        {
+            name += "-registers";
+        }
 
-        let reserved = if scheduler.body.reducer().is_some() { REDUCTION_BYTES } else { 0 };
-        let buffer = self.tally.published as i64 * all_threads;
-        let double_buffered = 2 * buffer + reserved <= card::STATIC_SHARED_BYTES;
-        let shared = buffer * if double_buffered { 2 } else { 1 } + reserved;
-        let resident = card::resident_blocks(all_threads, self.tally.registers, shared)?;
+        let (resident, shared, ring_depth) = self.share_out(all_threads)?;
         tile[flow.march_axis] = self.march(&tile, resident);
 
         let (order, unroll) = (scheduler.order(), self.unroll());
         let narrow = scheduler.is_narrow(&order, &tile);
-        let nest = StreamNest { flow, patch, threads, overlap, unroll, double_buffered, narrow };
+        let nest = StreamNest { flow, patch, threads, overlap, unroll, ring_depth, shared, narrow };
         let cost = self.work(&nest, &tile, resident).seconds();
         let [used, fetched] =
             [lanes, unit].map(|run| self.loaded_bytes(&tile.map(|size| size as f64), run));
         let schedule =
             Schedule { order, lanes: lanes as u32, tile, nest: Nest::Stream(nest.into()) };
-        Some((Candidate { name, schedule, cost }, used / fetched))
+        let warps = resident * all_threads / WARP;
+        Some((Candidate { name, schedule, cost, warps }, used / fetched))
+    }
+
+    /// The resident blocks, their shared memory and the depth of their ring. A barrier less
+    /// counts first, and then a ring that never runs empty.
+    fn share_out(&self, threads: i64) -> Option<(i64, SharedMemory, i32)> {
+        let (target, registers) = (self.scheduler.target, self.tally.registers);
+        let reserved = if self.scheduler.body.reducer().is_some() { REDUCTION_BYTES } else { 0 };
+        let (rows, slot) =
+            (self.tally.published as i64 * threads, self.turn.copied_bytes() * threads);
+        let depths = if self.uses_ring {
+            let wanted =
+                parts(BYTES_UNDER_WAY, slot * card::resident_blocks(threads, registers, 0)?);
+            1..=wanted.clamp(RING_DEPTHS[0], RING_DEPTHS[1])
+        } else {
+            0..=0
+        };
+        let options = iproduct!([false, true], depths).filter_map(|(is_double_buffered, depth)| {
+            let shared = SharedMemory {
+                rows_bytes: if is_double_buffered { 2 * rows } else { rows },
+                ring_bytes: depth * slot,
+                is_double_buffered,
+                is_dynamic: card::copies_asynchronously(target),
+            };
+            let bytes = Some(shared.bytes() + reserved)
+                .filter(|&bytes| bytes <= card::most_shared_bytes(target))?;
+            Some((card::resident_blocks(threads, registers, bytes)?, shared, depth as i32))
+        });
+        options.max_by_key(|&(resident, shared, depth)| {
+            (shared.is_double_buffered, depth > 1, resident, depth)
+        })
+    }
+
+    /// The cycles that a block needs for a turn on its own, if its loads do not arrive in time.
+    fn exposed_latency(&self, nest: &StreamNest) -> f64 {
+        let lead = match (nest.ring_depth, nest.flow.prefetch) {
+            (0, 0) => 0.0,
+            (0, _) => PREFETCHED_TURNS,
+            (depth, _) => f64::from(depth),
+        };
+        let sharing_a_scheduler = (nest.all_threads() / WARP) as f64 / card::SCHEDULERS as f64;
+        let working = self.tally.instructions * sharing_a_scheduler.max(ISSUE_CYCLES);
+        (card::LATENCY_CYCLES + (1.0 - lead).max(0.0) * working) / lead.max(1.0)
     }
 
     /// The size, in whole units, of the fewest equal tiles that cover an axis and fit the room.
@@ -117,14 +171,14 @@ impl Design<'_> {
     }
 
     fn work(&self, nest: &StreamNest, tile: &Point, resident: i64) -> Work {
-        let (scheduler, tally, flow) = (self.scheduler, &self.tally, nest.flow);
+        let (scheduler, tally, flow) = (self.scheduler, self.tally, nest.flow);
         let filled: [f64; MAX_AXES] = std::array::from_fn(|axis| {
             scheduler.extents[axis] as f64 / parts(scheduler.extents[axis], tile[axis]) as f64
         });
         let turns_per_cell = (round_up(tile[flow.march_axis] + self.warm_up(), nest.unroll.into())
             as f64)
             / filled.iter().product::<f64>();
-        let threads = nest.threads.iter().product::<i64>();
+        let threads = nest.all_threads();
 
         let fetched = self.loaded_bytes(&filled, SECTOR / scheduler.element_bytes());
         let streams = scheduler.loaded(self.stages).unique_by(|(stage, ..)| stage.node);
@@ -135,23 +189,21 @@ impl Design<'_> {
         let instructions = tally.instructions + moves as f64 / f64::from(nest.unroll);
         let barriers = match tally.published {
             0 => 0.0,
-            _ if nest.double_buffered => 1.0,
+            _ if nest.shared.is_double_buffered => 1.0,
             _ => 2.0,
         };
-        // Without prefetch a warp waits for its loads, and only other blocks can fill that time.
-        let stall =
-            if flow.prefetch == 0 { card::LOAD_INSTRUCTIONS / resident as f64 } else { 0.0 };
-        let waiting = (barriers * card::BARRIER_INSTRUCTIONS + stall) / resident as f64;
+        let waiting = barriers * card::BARRIER_INSTRUCTIONS / resident as f64;
         // Few warps leave gaps between instructions that depend on each other.
         let gaps = 1.0 + 2.0 / (resident * threads / WARP) as f64;
-        let turns_in_flight = f64::from(flow.prefetch.max(1)) * resident as f64;
+        let from_ring = if self.uses_ring { self.turn.copied_bytes() } else { 0 };
+        let exchanged = (tally.exchanged as i64 + from_ring) * threads;
         Work {
             memory: stored + streamed + (fetched - streamed) * OVERLAP_MISSES,
             run: filled[flow.lane_axis] * scheduler.element_bytes() as f64,
             cache: stored + fetched,
-            local: stored + fetched + (tally.exchanged as i64 * threads) as f64 * turns_per_cell,
+            local: stored + fetched + exchanged as f64 * turns_per_cell,
             instructions: (instructions * threads as f64 * gaps + waiting) * turns_per_cell,
-            round_trips: turns_per_cell / turns_in_flight,
+            latency: self.exposed_latency(nest) * turns_per_cell / resident as f64,
         }
     }
 

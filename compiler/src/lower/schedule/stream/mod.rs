@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 
 use self::block::Design;
 use self::tally::Tally;
-use super::card::MOST_REGISTERS;
+use super::card::{self, MOST_REGISTERS};
 use super::{Candidate, Scheduler};
 use crate::ir::Op;
 use crate::lower::is_aligned;
@@ -32,14 +32,21 @@ impl Scheduler<'_> {
                 continue;
             }
             for patch in self.patches(flow) {
-                let turn = Turn::of(self.body, &stages, patch);
+                let turn = Turn::of(self.body, self.storages, &stages, patch);
                 let tally = Tally::of(self.body, &stages, &turn);
                 if tally.registers > MOST_REGISTERS || tally.instructions > MOST_INSTRUCTIONS {
                     continue;
                 }
-                let design = Design { scheduler: self, stages: &stages, turn: &turn, tally };
-                let blocks = iproduct!(ROW_THREADS, BLOCK_THREADS);
-                candidates.extend(blocks.filter_map(|(row, all)| design.candidate(row, all)));
+                // A ring does the prefetching itself.
+                let can_have_ring = card::copies_asynchronously(self.target)
+                    && flow.prefetch == 0
+                    && turn.copied_bytes() > 0;
+                for uses_ring in [true, false].into_iter().filter(|&ring| can_have_ring || !ring) {
+                    let (stages, turn, tally) = (&stages, &turn, &tally);
+                    let design = Design { scheduler: self, stages, turn, tally, uses_ring };
+                    let blocks = iproduct!(ROW_THREADS, BLOCK_THREADS);
+                    candidates.extend(blocks.filter_map(|(row, all)| design.candidate(row, all)));
+                }
             }
         }
         let (thrifty, wasteful): (Vec<_>, Vec<_>) =

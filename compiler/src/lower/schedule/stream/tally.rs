@@ -16,7 +16,7 @@ const SPARE_REGISTERS: usize = 24;
 const SCRATCH_REGISTERS: usize = 24;
 const LOOP_INSTRUCTIONS: f64 = 4.0;
 /// With the address and the predicate.
-const ACCESS_INSTRUCTIONS: f64 = 5.0;
+const ACCESS_INSTRUCTIONS: f64 = 3.0;
 const SUM_INSTRUCTIONS: f64 = 24.0;
 
 #[derive(Default)]
@@ -35,8 +35,11 @@ impl Tally {
         let size = |(id, _): Instance| words(graph[id].ty);
         let truth = Interior::of(body, turn).truth;
         let published = turn.published.iter().map(|&first| 4 * lanes * size(first)).sum();
+        let rows_loaded = turn.loads.len() as f64 * f64::from(turn.patch.rows);
         let mut tally = Self {
-            instructions: LOOP_INSTRUCTIONS + turn.published.len() as f64,
+            instructions: LOOP_INSTRUCTIONS
+                + turn.published.len() as f64
+                + rows_loaded * ACCESS_INSTRUCTIONS,
             exchanged: published,
             published,
             registers: 0,
@@ -47,10 +50,6 @@ impl Tally {
         let mut held = tally.carried_registers;
         for &step in turn.steps.iter().rev() {
             let (made, used): (Vec<_>, Vec<_>) = match step {
-                Step::Load { stage, row } => {
-                    tally.instructions += ACCESS_INSTRUCTIONS;
-                    (turn.lanes(turn.first_lane(&stages.list[stage], row)).collect(), Vec::new())
-                }
                 Step::Compute(value @ (id, at)) => {
                     if !matches!(graph[id].op, Op::Select(test, ..) if truth[test.index()].is_some())
                     {

@@ -1,0 +1,155 @@
+//! Brings a stream's cells from global memory into its threads' registers, without a branch.
+//!
+//! A thread whose cell the block does not need loads another in its place, and discards it.
+//! With a ring, `cp.async` copies each row to shared memory some turns before it is due:
+//!
+//! ```text
+//! wait until plane t has arrived; read it from its slot; copy plane t + depth into that slot
+//! ```
+//!
+//! Invariant: a thread touches only its own part of the ring, which therefore needs no barrier.
+
+use inkwell::IntPredicate::EQ;
+use inkwell::values::InstructionOpcode::{Add, And, Mul};
+use itertools::{Itertools, iproduct};
+use stencilc_plan::{Storage, Type};
+
+use super::Tile;
+use crate::emit::code::{Code, Value, Variable};
+use crate::emit::gpu::special_register;
+use crate::ir::Instance;
+use crate::lower::stream::{Load, stored_range};
+
+/// The part of shared memory into which cells are copied ahead of their turn.
+pub struct Ring<'c> {
+    memory: Value<'c>,
+    /// Where the slot of this turn's plane begins.
+    slot: Variable<'c>,
+}
+
+impl<'c> Tile<'_, 'c> {
+    /// Starts the copies for the first turns. `position` is that of the very first.
+    pub(super) fn fill_ring(&self, memory: Value<'c>, position: &[Value<'c>]) -> Ring<'c> {
+        let code = self.code;
+        let ring = Ring { memory, slot: code.variable(code.number(0)) };
+        let depth = code.like(position[0], self.nest.ring_depth.into());
+        code.count([code.like(depth, 0), depth], false, |planes| {
+            self.refill(&ring, position, planes)
+        });
+        ring
+    }
+
+    /// The cells that the turn at this position takes in. Starts the copies for a later turn.
+    pub(super) fn take_cells(
+        &self,
+        ring: Option<&Ring<'c>>,
+        position: &[Value<'c>],
+    ) -> Vec<(Instance, Value<'c>)> {
+        let (code, depth) = (self.code, self.nest.ring_depth);
+        ring.inspect(|_| await_copies(code, depth - 1));
+        let mut cells = Vec::new();
+        for (load, row, place) in self.rows_loaded() {
+            let (storage, _, written) = self.frame.field(load.field);
+            let (ty, bytes) = (code.ty(storage.element, load.lanes), load.bytes);
+            let run = match ring.zip(place) {
+                Some((ring, place)) => code.load(ring.part(code, place, bytes), ty, bytes, false),
+                None => code.load(self.source(load, row, position), ty, bytes, !written),
+            };
+            let first = self.turn.first_lane(&self.stages.list[load.stage], row);
+            cells.extend(self.turn.lanes(first).zip((0..).map(|lane| code.lane(run, lane))));
+        }
+        ring.inspect(|ring| self.refill(ring, position, code.like(position[0], depth.into())));
+        cells
+    }
+
+    /// Copies the plane so many turns ahead into the current slot, and moves on to the next slot.
+    fn refill(&self, ring: &Ring<'c>, position: &[Value<'c>], planes: Value<'c>) {
+        let (code, axis, mut position) = (self.code, self.turn.flow.march_axis, position.to_vec());
+        position[axis] = code.op(Add, position[axis], planes);
+        for (load, row, place) in self.rows_loaded() {
+            let Some(place) = place else { continue };
+            // Only the widest copies can bypass the first-level cache, in which nobody would look.
+            let caching = if load.bytes == 16 { "cg" } else { "ca" };
+            let name = format!("llvm.nvvm.cp.async.{caching}.shared.global.{}", load.bytes);
+            let ends = [ring.part(code, place, load.bytes), self.source(load, row, &position)];
+            code.intrinsic(&name, &[], &ends);
+        }
+        code.intrinsic("llvm.nvvm.cp.async.commit.group", &[], &[]);
+
+        let slot_bytes = self.turn.copied_bytes() * self.nest.all_threads();
+        let next = code.with(Add, code.get(ring.slot), slot_bytes);
+        let end = code.like(next, slot_bytes * i64::from(self.nest.ring_depth));
+        code.set(ring.slot, code.select(code.compare(EQ, next, end), code.number(0), next));
+    }
+
+    /// Each row of each load, with its place in a slot of the ring, if it can be copied there.
+    fn rows_loaded(&self) -> Vec<(Load, i32, Option<i64>)> {
+        let mut taken = 0;
+        let placed = iproduct!(&self.turn.loads, 0..self.turn.patch.rows).map(|(&load, row)| {
+            let place = load.can_be_copied.then_some(taken);
+            taken += place.map_or(0, |_| load.bytes as i64 * self.nest.all_threads());
+            (load, row, place)
+        });
+        placed.collect_vec()
+    }
+
+    /// The address of a row of the patch, or of a harmless substitute.
+    fn source(&self, load: Load, row: i32, position: &[Value<'c>]) -> Value<'c> {
+        let (code, stage) = (self.code, &self.stages.list[load.stage]);
+        let ((storage, _, written), (_, at)) =
+            (self.frame.field(load.field), self.turn.first_lane(stage, row));
+        let needed = storage.axis_order().into_iter().map(|axis| {
+            let end = |side: usize| {
+                let distance = stage.base[axis] + stage.need[side][axis];
+                code.with(Add, self.bounds[axis][side], distance.into())
+            };
+            (axis, [end(0), end(1)])
+        });
+        let moved = |(&coordinate, by): (&Value<'c>, i32)| code.with(Add, coordinate, by.into());
+        let mut cell = position.iter().zip(at).map(moved).collect_vec();
+        if written {
+            // The nearest cell would be one that another thread stores. None stores in the slack
+            // with which an allocation begins.
+            let address = self.address(load.field, load.component, &cell);
+            let wanted = self.touches(position, at, needed);
+            return code.select(wanted, address, self.frame.arguments[load.field]);
+        }
+        for (axis, range) in needed {
+            cell[axis] = self.nearest_stored(storage, axis, cell[axis], range);
+        }
+        self.address(load.field, load.component, &cell)
+    }
+
+    /// Clamps a coordinate to a range and to what is stored. Runs of lanes stay aligned.
+    fn nearest_stored(
+        &self,
+        storage: &Storage,
+        axis: usize,
+        coordinate: Value<'c>,
+        [lo, hi]: [Value<'c>; 2],
+    ) -> Value<'c> {
+        let code = self.code;
+        let stored = stored_range(storage, axis, self.frame.body.domain.extents[axis]);
+        let lanes = if axis == self.frame.axis { self.turn.patch.lanes } else { 1 };
+        let [first, last] = [lo, code.with(Add, hi, -1)].map(|end| {
+            let end = code.clamp(end, code.like(end, stored[0]), code.like(end, stored[1] - 1));
+            code.with(And, end, (-lanes).into())
+        });
+        code.clamp(coordinate, first, last)
+    }
+}
+
+impl<'c> Ring<'c> {
+    /// This thread's bytes of the row at a place in the current slot. Threads lie side by side, so
+    /// no banks conflict.
+    fn part(&self, code: &Code<'_, 'c>, place: i64, bytes: usize) -> Value<'c> {
+        let own = code.with(Mul, special_register(code, "tid"), bytes as i64);
+        let address = code.element(self.memory, Type::U8, code.op(Add, own, code.get(self.slot)));
+        code.element(address, Type::U8, code.constant(place, 1))
+    }
+}
+
+/// Waits for all of this thread's copies but those of the latest planes.
+pub fn await_copies(code: &Code, latest: i32) {
+    code.intrinsic("llvm.nvvm.cp.async.wait.group", &[], &[code.number(latest)]);
+}
