@@ -339,6 +339,7 @@ pub struct Branch {
 pub struct Expr {
     pub kind: ExprKind,
     pub span: Span,
+    pub in_parentheses: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

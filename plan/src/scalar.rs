@@ -99,6 +99,15 @@ impl Scalar {
         if self.ty.is_real() { self.as_f64() as i64 } else { self.bits as i64 }
     }
 
+    /// Whether it is a real other than 0, a subnormal, an infinity or a NaN.
+    pub fn is_normal(self) -> bool {
+        match self.ty {
+            Type::F32 => f32::from_bits(self.bits as u32).is_normal(),
+            Type::F64 => f64::from_bits(self.bits).is_normal(),
+            _ => false,
+        }
+    }
+
     pub fn is_true(self) -> bool {
         self.bits != 0
     }

@@ -29,9 +29,19 @@ pub struct Node<I> {
     pub op: Op<I>,
     /// Only inputs, constants, elements, casts and selects are `U8`, which computes as `I32`.
     pub ty: Type,
-    /// Whether this is typed real arithmetic, which the simplifier may round otherwise. False for
-    /// plain reals, and for everything that is no real.
-    pub flexible: bool,
+    pub rounding: Rounding,
+}
+
+/// What the simplifier may change. Nothing else looks at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    /// Nothing: a plain real, no real at all, or simplified already.
+    Exact,
+    /// Typed real arithmetic. An operand that is a sum is computed by itself.
+    Flexible,
+    /// Like `Flexible`, but the terms of the left operand may join those around it, as `a + b`
+    /// does in `a + b + c` and not in `(a + b) + c`.
+    Chained,
 }
 
 /// Operands have the types that `stencilc_plan::Unary` and `Binary` ask for.
@@ -159,7 +169,7 @@ impl<I: Copy + Eq + Hash> Graph<I> {
 
     /// Adds an operation whose rounding is settled.
     pub fn exact(&mut self, op: Op<I>, ty: Type) -> NodeId {
-        self.add(Node { op, ty, flexible: false })
+        self.add(Node { op, ty, rounding: Rounding::Exact })
     }
 
     pub fn constant(&mut self, value: impl Into<Scalar>) -> NodeId {

@@ -4,7 +4,9 @@ mod footprint;
 mod graph;
 
 pub use footprint::Footprint;
-pub use graph::{Graph, Instance, Node, NodeId, Offset, Op, add_offsets, along, repeated};
+pub use graph::{
+    Graph, Instance, Node, NodeId, Offset, Op, Rounding, add_offsets, along, repeated,
+};
 use stencilc_plan::{Array, Diagnostic, FieldId, Program, Site, Slot};
 
 /// Every function, procedure and stencil call is inlined, and every constant folded. The lists are

@@ -1,58 +1,62 @@
 //! Takes every rounding decision for typed real arithmetic, before any target is known.
 //!
-//! Invariant: an expression that is shifted anywhere is simplified on its own and never merged
-//! into its users, so it has the same bits wherever it is evaluated. The rest of a stencil or query
-//! depends on nothing outside that stencil or query.
+//! Invariant: the result for a stencil or query depends on nothing outside it. An expression that
+//! it shifts is simplified on its own and never merged into its users, so it has the same bits at
+//! every offset.
 
+mod quotients;
 mod sums;
+mod uses;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stencilc_plan::Unary;
 
-use crate::ir::{Checked, Graph, Input, Node, NodeId, Op};
+use self::uses::{Fate, Uses};
+use crate::ir::{Checked, Graph, Input, Node, NodeId, Op, Rounding};
 
 pub fn simplify(checked: &Checked) -> Checked {
     let source = &checked.graph;
-    let shifted = source.nodes().filter_map(|(_, node)| match node.op {
-        Op::Shift(of, _) => Some(of),
-        _ => None,
-    });
-    let mut simplifier = Simplifier {
-        source,
-        // The boundary expressions, which stay as written, keep their ids this way.
-        graph: source.clone(),
-        shifted: shifted.collect(),
-        can_fail: source.uses(|op| matches!(op, Op::InRange { .. })),
-        finished: FxHashMap::default(),
-        unit: Unit::default(),
+    // The boundary expressions, which stay as written, keep their ids this way.
+    let mut graph = source.clone();
+    let can_fail = &source.uses(|op| matches!(op, Op::InRange { .. }));
+    let mut together = |roots: &[NodeId], fate| -> Vec<NodeId> {
+        let mut simplifier = Simplifier {
+            source,
+            graph: &mut graph,
+            uses: Uses::of(source, roots, fate),
+            can_fail,
+            finished: FxHashMap::default(),
+            unit: Unit::default(),
+        };
+        simplifier.unit = simplifier.count_users(roots.to_vec());
+        roots.iter().map(|&root| simplifier.node(root)).collect()
     };
     let mut steps = checked.steps.clone();
     for step in &mut steps {
         let values: Vec<_> = step.assignments.iter().map(|line| line.value).collect();
-        for (line, value) in step.assignments.iter_mut().zip(simplifier.together(&values)) {
+        for (line, value) in step.assignments.iter_mut().zip(together(&values, Fate::Stored)) {
             line.value = value;
         }
     }
+    // The run block may round or compare what a query gives it.
+    let mut query = |roots: &[NodeId]| together(roots, Fate::Decisive);
     Checked {
         program: checked.program.clone(),
         boundaries: checked.boundaries.clone(),
         steps,
-        reductions: checked
-            .reductions
-            .iter()
-            .map(|&term| simplifier.together(&[term])[0])
-            .collect(),
-        views: checked.views.iter().map(|values| simplifier.together(values)).collect(),
-        graph: simplifier.graph,
+        reductions: checked.reductions.iter().map(|&term| query(&[term])[0]).collect(),
+        views: checked.views.iter().map(|values| query(values)).collect(),
+        graph,
         warnings: Vec::new(),
     }
 }
 
+/// For one stencil or query.
 struct Simplifier<'a> {
     source: &'a Graph<Input>,
-    graph: Graph<Input>,
-    shifted: FxHashSet<NodeId>,
-    can_fail: Vec<bool>,
+    graph: &'a mut Graph<Input>,
+    uses: Uses,
+    can_fail: &'a [bool],
     /// The results for shifted expressions.
     finished: FxHashMap<NodeId, Signed>,
     unit: Unit,
@@ -73,26 +77,26 @@ struct Signed {
 }
 
 impl Simplifier<'_> {
-    fn together(&mut self, roots: &[NodeId]) -> Vec<NodeId> {
-        self.unit = self.count_users(roots.to_vec());
-        roots.iter().map(|&root| self.node(root)).collect()
-    }
-
     fn count_users(&self, mut pending: Vec<NodeId>) -> Unit {
         let mut unit = Unit::default();
         while let Some(id) = pending.pop() {
             let users = unit.users.entry(id).or_default();
             *users += 1;
-            if *users == 1 && !self.shifted.contains(&id) {
+            if *users == 1 && !self.uses.is_shifted(id) {
                 pending.extend(self.source[id].op.operands());
             }
         }
         unit
     }
 
-    /// Whether a node may be dissolved in its user.
+    /// Whether a node may be dissolved in its users.
+    fn is_soluble(&self, id: NodeId) -> bool {
+        self.source[id].rounding != Rounding::Exact && !self.uses.is_shifted(id)
+    }
+
+    /// Whether it has only one user, too.
     fn is_private(&self, id: NodeId) -> bool {
-        self.source[id].flexible && self.unit.users[&id] == 1 && !self.shifted.contains(&id)
+        self.is_soluble(id) && self.unit.users[&id] == 1
     }
 
     fn node(&mut self, id: NodeId) -> NodeId {
@@ -113,7 +117,7 @@ impl Simplifier<'_> {
         if let Some(&known) = self.finished.get(&id).or(self.unit.results.get(&id)) {
             return known;
         }
-        if self.shifted.contains(&id) {
+        if self.uses.is_shifted(id) {
             let own = self.count_users(self.source[id].op.operands().collect());
             let outer = std::mem::replace(&mut self.unit, own);
             let result = self.rebuild(id);
@@ -132,7 +136,7 @@ impl Simplifier<'_> {
             let value = self.signed(of);
             return Signed { node: self.graph.shift(value.node, by), ..value };
         }
-        if node.flexible
+        if node.rounding != Rounding::Exact
             && let Some(result) = self.arithmetic(id)
         {
             return result;

@@ -1,99 +1,106 @@
 //! Regroups a sum: `c*a + c*b - d*e + f` becomes `fma(-d, e, fma(c, a + b, f))`.
 //!
-//! A coefficient is factored out of terms but never multiplied into a sum, so differences that
-//! the program takes first stay exact where they were.
+//! Only the terms of one chain of `+` and `-` mix. A coefficient is factored out of terms but never
+//! multiplied into a sum. So differences that the program takes first stay exact where they were.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
 
 use super::{Signed, Simplifier};
-use crate::ir::{NodeId, Op, along};
+use crate::ir::{NodeId, Op, Rounding, along};
 
 /// A constant times a node of the source graph.
-type Term = (f64, NodeId);
+#[derive(Clone, Copy)]
+struct Term {
+    factor: f64,
+    id: NodeId,
+    /// Whether the node, if it is a sum, may be taken apart.
+    is_open: bool,
+}
 
 impl Simplifier<'_> {
     /// The simplified form of a sum or product, if the node is one.
     pub(super) fn arithmetic(&mut self, id: NodeId) -> Option<Signed> {
         let ty = self.source[id].ty;
-        if let Some(terms) = self.split(1.0, id) {
+        if let Some(terms) = self.split(Term { factor: 1.0, id, is_open: true }) {
             return Some(self.sum(ty, terms));
         }
         let Op::Binary(op @ (Binary::Mul | Binary::Div), a, b) = self.source[id].op else {
             return None;
         };
         let (a, b) = (self.signed(a), self.signed(b));
-        let node = self.graph.binary(op, a.node, b.node);
+        let node = match op {
+            Binary::Div => self.divide(id, a.node, b.node),
+            _ => self.graph.binary(op, a.node, b.node),
+        };
         Some(Signed { negative: a.negative != b.negative, node })
     }
 
-    fn constant(&self, id: NodeId) -> Option<f64> {
+    pub(super) fn constant(&self, id: NodeId) -> Option<f64> {
         match self.source[id].op {
             Op::Constant(value) => Some(value.as_f64()),
             _ => None,
         }
     }
 
-    /// `factor * id` as terms of the node's operands.
-    fn split(&self, factor: f64, id: NodeId) -> Option<Vec<Term>> {
-        let ty = self.source[id].ty;
-        let scaled = |coefficient: f64, operand: NodeId| {
-            let droppable = coefficient == 0.0 && !self.can_fail[operand.index()];
-            let product = Scalar::real(ty, factor * coefficient).as_f64();
-            let normal =
-                if ty == Type::F32 { (product as f32).is_normal() } else { product.is_normal() };
-            (normal || droppable).then(|| vec![(product, operand)])
+    /// A term as terms of its node's operands.
+    fn split(&self, Term { factor, id, is_open }: Term) -> Option<Vec<Term>> {
+        let node = self.source[id];
+        let left = |factor, id| Term { factor, id, is_open: node.rounding == Rounding::Chained };
+        let closed = |factor, id| Term { factor, id, is_open: false };
+        let scaled = |term: Term| {
+            let droppable = term.factor == 0.0 && !self.can_fail[term.id.index()];
+            let product = Scalar::real(node.ty, factor * term.factor);
+            (product.is_normal() || droppable)
+                .then(|| vec![Term { factor: product.as_f64(), ..term }])
         };
-        match self.source[id].op {
-            Op::Binary(Binary::Add, a, b) if factor.abs() == 1.0 => {
-                Some(vec![(factor, a), (factor, b)])
+        match node.op {
+            Op::Binary(op @ (Binary::Add | Binary::Sub), a, b)
+                if is_open && factor.abs() == 1.0 =>
+            {
+                let second = if op == Binary::Add { factor } else { -factor };
+                Some(vec![left(factor, a), closed(second, b)])
             }
-            Op::Binary(Binary::Sub, a, b) if factor.abs() == 1.0 => {
-                Some(vec![(factor, a), (-factor, b)])
-            }
-            Op::Unary(Unary::Neg, a) => Some(vec![(-factor, a)]),
+            Op::Unary(Unary::Neg, a) => Some(vec![closed(-factor, a)]),
             Op::Binary(Binary::Mul, a, b) => match (self.constant(a), self.constant(b)) {
-                (Some(coefficient), _) => scaled(coefficient, b),
-                (_, Some(coefficient)) => scaled(coefficient, a),
+                (Some(coefficient), _) => scaled(closed(coefficient, b)),
+                (_, Some(coefficient)) => scaled(closed(coefficient, a)),
                 _ => None,
             },
-            Op::Binary(Binary::Div, a, b) => {
-                scaled(self.constant(b).filter(|divisor| divisor.is_finite())?.recip(), a)
-            }
+            Op::Binary(Binary::Div, a, b) => scaled(left(self.reciprocal(id, b)?, a)),
             _ => None,
         }
     }
 
     /// Dissolves what nothing else uses, and adds up the coefficients of each remaining node.
     fn flatten(&self, ty: Type, mut pending: Vec<Term>) -> Vec<Term> {
-        let mut coefficients = IndexMap::<NodeId, f64>::new();
+        let mut kept = IndexMap::<NodeId, Term>::new();
         pending.reverse();
-        while let Some((factor, id)) = pending.pop() {
+        while let Some(term @ Term { factor, id, .. }) = pending.pop() {
             // A shared multiple of 0 or 1 costs nothing to dissolve in each of its users.
             let is_free = |terms: &[Term]| {
-                let trivial = matches!(terms, [(c, _)] if *c == 0.0 || c.abs() == factor.abs());
-                trivial && self.source[id].flexible && !self.shifted.contains(&id)
+                matches!(terms, [only] if only.factor == 0.0 || only.factor.abs() == factor.abs())
+                    && self.is_soluble(id)
             };
-            match self.split(factor, id) {
+            match self.split(term) {
                 _ if factor == 0.0 => {}
                 Some(terms) if self.is_private(id) || is_free(&terms) => {
                     pending.extend(terms.into_iter().rev());
                 }
-                _ => *coefficients.entry(id).or_default() += factor,
+                _ => kept.entry(id).or_insert(Term { factor: 0.0, ..term }).factor += factor,
             }
         }
-        let rounded = coefficients.into_iter().map(|(id, c)| (Scalar::real(ty, c).as_f64(), id));
-        rounded.filter(|&(c, id)| c != 0.0 || self.can_fail[id.index()]).collect()
+        let round = |term: Term| Term { factor: Scalar::real(ty, term.factor).as_f64(), ..term };
+        let rounded = kept.into_values().map(round);
+        rounded.filter(|term| term.factor != 0.0 || self.can_fail[term.id.index()]).collect()
     }
 
     fn sum(&mut self, ty: Type, terms: Vec<Term>) -> Signed {
         let mut by_size = IndexMap::<u64, Vec<Term>>::new();
-        for (coefficient, id) in self.flatten(ty, terms) {
-            by_size
-                .entry(coefficient.abs().to_bits())
-                .or_default()
-                .push((coefficient.signum(), id));
+        for term in self.flatten(ty, terms) {
+            let members = by_size.entry(term.factor.abs().to_bits()).or_default();
+            members.push(Term { factor: term.factor.signum(), ..term });
         }
         let (mut addends, mut products) = (Vec::new(), Vec::new());
         for (size, members) in by_size {
@@ -102,7 +109,7 @@ impl Simplifier<'_> {
                 products.push((Signed { negative: false, node: size }, self.sum(ty, members)));
                 continue;
             }
-            for (sign, id) in members {
+            for Term { factor: sign, id, .. } in members {
                 let flip =
                     |value: Signed| Signed { negative: value.negative != (sign < 0.0), ..value };
                 match self.source[id].op {

@@ -55,7 +55,7 @@ fn operations_above(floor: Option<Precedence>, run: &mut Parts) -> Built<Expr> {
 
 fn binary(first: Expr, rest: Vec<Operation>) -> Expr {
     let span = rest.last().map_or(first.span, |last| first.span.to(last.operand.span));
-    Expr { kind: ExprKind::Binary { first: Box::new(first), rest }, span }
+    Expr { kind: ExprKind::Binary { first: Box::new(first), rest }, span, in_parentheses: false }
 }
 
 pub fn binary_operator(rule: Rule) -> Option<BinaryOperator> {
@@ -110,7 +110,7 @@ fn operand(run: &mut Parts) -> Built<Expr> {
         }
         _ => return term(node, run),
     };
-    Ok(Expr { kind, span })
+    Ok(Expr { kind, span, in_parentheses: false })
 }
 
 /// The primary `first` with the brackets and the exponent that follow it. An assignment's target is a term too.
@@ -129,8 +129,8 @@ pub fn term(first: Node, parts: &mut Parts) -> Built<Expr> {
             ));
         }
         let span = value.span.to(span(&brackets));
-        value =
-            Expr { kind: ExprKind::Index { base: Box::new(value), items: items(brackets)? }, span };
+        let kind = ExprKind::Index { base: Box::new(value), items: items(brackets)? };
+        value = Expr { kind, span, in_parentheses: false };
     }
     if let Some(power) = parts.optional(Rule::power) {
         let operand = operand(parts)?;
@@ -147,7 +147,7 @@ pub fn term(first: Node, parts: &mut Parts) -> Built<Expr> {
 }
 
 fn primary(node: Node, term: &mut Parts) -> Built<Expr> {
-    let mut whole = span(&node);
+    let (mut whole, in_parentheses) = (span(&node), node.as_rule() == Rule::group);
     let kind = match node.as_rule() {
         Rule::name => match term.optional(Rule::arguments) {
             Some(arguments) => {
@@ -164,7 +164,7 @@ fn primary(node: Node, term: &mut Parts) -> Built<Expr> {
         Rule::list => list(node)?,
         rule => unreachable!("{rule:?} is no primary"),
     };
-    Ok(Expr { kind, span: whole })
+    Ok(Expr { kind, span: whole, in_parentheses })
 }
 
 fn list(node: Node) -> Built<ExprKind> {
@@ -194,7 +194,8 @@ pub fn call(callee: Name, parentheses: Node) -> Built<Call> {
         }
         let span = element.span.to(last.span);
         let kind = ExprKind::Generator(Box::new(Generator { element: element.value, clauses }));
-        arguments.push(Argument { name: None, value: Expr { kind, span }, span });
+        let value = Expr { kind, span, in_parentheses: false };
+        arguments.push(Argument { name: None, value, span });
     }
     Ok(Call { callee, arguments })
 }

@@ -1,6 +1,7 @@
 //! The end-to-end tests. They share one binary, because linking takes longer than most of them.
 
 mod api;
+mod arithmetic;
 mod buffered;
 mod built;
 mod collectives;

@@ -8,7 +8,7 @@ use stencilc_plan::{Array, Binary, Diagnostic, FieldId, GridId, Program, Result,
 
 use crate::check::value::{Check, Kind, Op, Store, Term, Value};
 use crate::check::{Checker, limits};
-use crate::ir::{self, Checked, Graph, Input, Node, NodeId, Stencil};
+use crate::ir::{self, Checked, Graph, Input, Node, NodeId, Rounding, Stencil};
 
 #[derive(Default)]
 pub struct Lowered {
@@ -38,6 +38,7 @@ impl Checker<'_> {
         self.budget.spend(2)?;
         let nodes: Vec<_> =
             operands.iter().map(|&operand| self.lower(operand, grid)).collect::<Result<_>>()?;
+        let rounding = if let Op::Chained(_) = op { Rounding::Chained } else { rounding_of(kind) };
         let op = match op {
             Op::Constant(scalar) => ir::Op::Constant(scalar),
             Op::Slot(held) => ir::Op::Input(Input::Slot(held.slot)),
@@ -48,7 +49,7 @@ impl Checker<'_> {
             Op::Random => ir::Op::Random(nodes[0]),
             Op::Shift(by) => ir::Op::Shift(nodes[0], self.offset(&by, grid)?),
             Op::Unary(op) => ir::Op::Unary(op, nodes[0]),
-            Op::Binary(op) => ir::Op::Binary(op, nodes[0], nodes[1]),
+            Op::Binary(op) | Op::Chained(op) => ir::Op::Binary(op, nodes[0], nodes[1]),
             Op::Fma => ir::Op::Fma(nodes[0], nodes[1], nodes[2]),
             Op::Select => ir::Op::Select(nodes[0], nodes[1], nodes[2]),
             Op::Cast if !kind.is_real() && kind.machine() == self.kind(operands[0]).machine() => {
@@ -64,7 +65,7 @@ impl Checker<'_> {
             }
             op => return Err(Diagnostic::bug("the checker", format!("{op:?} is left in a cell"))),
         };
-        let node = self.cells.add(op, kind)?;
+        let node = self.cells.add(op, kind, rounding)?;
         self.cells.nodes.insert((value, grid), node);
         Ok(node)
     }
@@ -104,12 +105,16 @@ impl Checker<'_> {
     }
 }
 
+fn rounding_of(kind: Kind) -> Rounding {
+    if kind.is_typed_real() { Rounding::Flexible } else { Rounding::Exact }
+}
+
 impl Lowered {
-    fn add(&mut self, op: ir::Op<Input>, kind: Kind) -> Result<NodeId> {
+    fn add(&mut self, op: ir::Op<Input>, kind: Kind, rounding: Rounding) -> Result<NodeId> {
         let ty = kind
             .machine()
             .ok_or_else(|| Diagnostic::bug("the checker", "a cell holds no number"))?;
-        Ok(self.graph.add(Node { op, ty, flexible: kind == Kind::Typed(ty) && ty.is_real() }))
+        Ok(self.graph.add(Node { op, ty, rounding }))
     }
 
     /// A chain of selects, which uses the index even if there is one item.
@@ -118,7 +123,7 @@ impl Lowered {
         items.iter().zip(0i64..).skip(skipped).try_fold(items[0], |rest, (&item, at)| {
             let at = self.graph.constant(at);
             let is_it = self.graph.binary(Binary::Equal, index, at);
-            self.add(ir::Op::Select(is_it, item, rest), kind)
+            self.add(ir::Op::Select(is_it, item, rest), kind, rounding_of(kind))
         })
     }
 

@@ -82,6 +82,11 @@ impl Checker<'_> {
             Op::Spacing(axis) => {
                 self.spacing(grid, self.position(grid, axis)?).and_then(|it| self.constant(it))
             }
+            Op::OverSpacing(power, place) => {
+                let total = self.bind_parts(self.operand(value, 0), grid, bound)?;
+                let spacing = self.bind_parts(self.operand(value, 1), grid, bound)?;
+                self.over_spacing(total, spacing, power, place)
+            }
             _ => self.rebuild(value, |this, operand| this.bind_parts(operand, grid, bound)),
         }?;
         bound.insert(value, result);

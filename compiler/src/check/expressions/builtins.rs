@@ -8,7 +8,7 @@ use stencilc_plan::{
 
 use crate::check::Checker;
 use crate::check::demands::{At, one_of};
-use crate::check::value::{AxisName, Check, INTEGER, Kind, Op, REAL, Stage, Value, flag};
+use crate::check::value::{AxisName, Check, INTEGER, Kind, Op, Place, REAL, Stage, Value, flag};
 
 pub const TYPES: [(&str, Type); 5] = [
     ("f32", Type::F32),
@@ -121,7 +121,7 @@ impl<'a> Checker<'a> {
         self.cast(value, Kind::Typed(ty))
     }
 
-    pub fn call_builtin(&mut self, call: &'a Call, site: Site) -> Result<Value> {
+    pub fn call_builtin(&mut self, call: &'a Call, site: Site, place: Place) -> Result<Value> {
         let name = call.callee.text.as_str();
         if !is_builtin(name) {
             return Err(self.unknown_name(&call.callee));
@@ -149,7 +149,7 @@ impl<'a> Checker<'a> {
         match name {
             _ if COLLECTIVES.contains(&name) => self.call_collective(call),
             "weights" => self.call_weights(call),
-            "diff" => self.call_diff(call, site),
+            "diff" => self.call_diff(call, place),
             "fma" => {
                 let arguments = self.eval_arguments(call, 3)?;
                 self.on_reals(Op::Fma, &arguments)
@@ -234,7 +234,12 @@ impl<'a> Checker<'a> {
     }
 
     fn call_fold(&mut self, call: &'a Call, op: Binary, site: Site) -> Result<Value> {
-        let argument = self.eval_arguments(call, 1)?[0];
+        let expr = &self.positional(call, 1)?[0].value;
+        let mut argument = self.eval_in(expr, Place::InSum)?;
+        if self.length(argument) == Some(1) && self.stage(argument) == Stage::Cell {
+            // A lone item is the result, whose terms must not join a sum outside.
+            argument = self.eval(expr)?;
+        }
         let (term, region) = match self.kind(argument) {
             Kind::List => return self.fold(op, argument),
             _ if self[argument].op == Op::Probe => {

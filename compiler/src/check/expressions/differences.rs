@@ -4,10 +4,10 @@ use num_bigint::BigInt;
 use num_rational::BigRational;
 use num_traits::{One, ToPrimitive, Zero};
 use stencilc_grammar::syntax::Call;
-use stencilc_plan::{Binary, Diagnostic, Result, Scalar, Site};
+use stencilc_plan::{Binary, Diagnostic, Result, Scalar, Type};
 
 use crate::check::demands::counted;
-use crate::check::value::Value;
+use crate::check::value::{Kind, Op, Place, Value};
 use crate::check::{Checker, limits};
 
 impl<'a> Checker<'a> {
@@ -24,7 +24,7 @@ impl<'a> Checker<'a> {
         self.list(&weights)
     }
 
-    pub fn call_diff(&mut self, call: &'a Call, site: Site) -> Result<Value> {
+    pub fn call_diff(&mut self, call: &'a Call, place: Place) -> Result<Value> {
         let arguments = self.positional(call, 4)?;
         let value = self.eval_as(&arguments[0].value, |this, value| this.demand_number(value))?;
         let axis = self.eval_as(&arguments[1].value, Self::demand_axis)?;
@@ -51,9 +51,35 @@ impl<'a> Checker<'a> {
         }
         let terms = self.list(&terms)?;
         let total = self.fold(Binary::Add, terms)?;
-        let (spacing, power) = (self.spacing_value(axis)?, self.constant(derivative as i64)?);
-        let scale = self.power(spacing, power, site)?;
-        self.binary(Binary::Div, total, scale)
+        let spacing = self.spacing_value(axis)?;
+        self.over_spacing(total, spacing, derivative, place)
+    }
+
+    /// `total / spacing**power`, also where that power is beyond the range of the total's type.
+    pub fn over_spacing(
+        &mut self,
+        total: Value,
+        spacing: Value,
+        power: usize,
+        place: Place,
+    ) -> Result<Value> {
+        let (kind, exponent) = (self.kind(total), self.constant(power as i64)?);
+        let scale = self.power(spacing, exponent, self.scope.site)?;
+        let Some(known) = self.as_constant(scale) else {
+            return self.make(Op::OverSpacing(power, place), &[total, spacing], kind);
+        };
+        let is_single = kind == Kind::Typed(Type::F32);
+        if known.cast(if is_single { Type::F32 } else { Type::F64 }).is_normal() {
+            return match place {
+                Place::InSum => self.chained(Binary::Div, total, scale),
+                Place::Alone => self.binary(Binary::Div, total, scale),
+            };
+        }
+        // Each of these quotients lies between the total and the result.
+        let wide = self.cast(total, if is_single { Kind::Typed(Type::F64) } else { kind })?;
+        let result =
+            (0..power).try_fold(wide, |so_far, _| self.binary(Binary::Div, so_far, spacing))?;
+        self.cast(result, kind)
     }
 
     fn demand_derivative(&mut self, value: Value) -> Result<usize> {

@@ -246,6 +246,9 @@ impl Checker<'_> {
             });
         }
         let first = self.promote(first)?;
-        rest.iter().try_fold(first, |so_far, &item| self.binary(op, so_far, item))
+        rest.iter().enumerate().try_fold(first, |so_far, (index, &item)| match op {
+            Binary::Add if index > 0 => self.chained(op, so_far, item),
+            _ => self.binary(op, so_far, item),
+        })
     }
 }

@@ -14,26 +14,42 @@ use stencilc_grammar::syntax::{
     Argument, BinaryOperator, Call, Expr, ExprKind, ForClause, Generator, Iterable, Operation,
     UnaryOperator,
 };
-use stencilc_plan::{Binary, Diagnostic, Result, Unary};
+use stencilc_plan::{Binary, Diagnostic, Result, Site, Unary};
 
 pub use self::builtins::is_builtin;
 pub use self::scope::{Context, Scope};
 use super::demands::At;
-use super::value::{Kind, Op, Stage, Value, flag};
+use super::value::{Kind, Op, Place, Stage, Value, flag};
 use super::{Checker, limits};
 
 impl<'a> Checker<'a> {
-    /// An error without a place gets that of the innermost expression.
     pub fn eval(&mut self, expr: &'a Expr) -> Result<Value> {
+        self.eval_in(expr, Place::Alone)
+    }
+
+    /// Gives this site to the warnings of `check`, and to an error that has none yet.
+    pub fn about<T>(
+        &mut self,
+        site: Site,
+        check: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let outer = std::mem::replace(&mut self.scope.site, site);
+        let result = check(self);
+        self.scope.site = outer;
+        result.at(site)
+    }
+
+    fn eval_in(&mut self, expr: &'a Expr, place: Place) -> Result<Value> {
+        let place = if expr.in_parentheses { Place::Alone } else { place };
         let site = self.site(expr.span);
         self.budget.spend(1).at(site)?;
         if self.scope.depth == limits::EVALUATION_DEPTH {
             return Err(limits::too_deep("expressions", limits::EVALUATION_DEPTH).at(site));
         }
         self.scope.depth += 1;
-        let value = self.eval_kind(expr);
+        let value = self.about(site, |this| this.eval_kind(expr, place));
         self.scope.depth -= 1;
-        value.at(site)
+        value
     }
 
     /// Evaluates an expression and asks something of its value, at the expression's place.
@@ -43,14 +59,14 @@ impl<'a> Checker<'a> {
         demand: impl FnOnce(&mut Self, Value) -> Result<T>,
     ) -> Result<T> {
         let value = self.eval(expr)?;
-        demand(self, value).at(self.site(expr.span))
+        self.about(self.site(expr.span), |this| demand(this, value))
     }
 
     pub fn eval_constant_integer(&mut self, what: &str, expr: &'a Expr) -> Result<i64> {
         self.eval_as(expr, |this, value| this.demand_constant_integer(what, value))
     }
 
-    fn eval_kind(&mut self, expr: &'a Expr) -> Result<Value> {
+    fn eval_kind(&mut self, expr: &'a Expr, place: Place) -> Result<Value> {
         match &expr.kind {
             &ExprKind::Integer(value) => self.wide_integer(value),
             &ExprKind::Real(value) => self.constant(value),
@@ -59,18 +75,18 @@ impl<'a> Checker<'a> {
             ExprKind::Name(name) => self.eval_name(name),
             ExprKind::List(items) => {
                 let items: Vec<_> =
-                    items.iter().map(|item| self.eval(item)).collect::<Result<_>>()?;
+                    items.iter().map(|item| self.eval_in(item, place)).collect::<Result<_>>()?;
                 self.list(&items)
             }
             ExprKind::Comprehension(generator) | ExprKind::Generator(generator) => {
                 let mut items = Vec::new();
-                self.generate(generator, 0, &mut items)?;
+                self.generate(generator, 0, place, &mut items)?;
                 self.list(&items)
             }
-            ExprKind::Call(call) => self.eval_call(call, expr.span),
+            ExprKind::Call(call) => self.eval_call(call, expr.span, place),
             ExprKind::Index { base, items } => self.eval_brackets(base, items, expr.span),
-            ExprKind::Unary { operator, operand } => self.eval_unary(*operator, operand),
-            ExprKind::Binary { first, rest } => self.eval_operations(first, rest),
+            ExprKind::Unary { operator, operand } => self.eval_unary(*operator, operand, place),
+            ExprKind::Binary { first, rest } => self.eval_operations(first, rest, place),
             ExprKind::If { condition, then, otherwise } => {
                 let condition = self.eval_as(condition, |this, value| this.demand_truth(value))?;
                 self.either(condition, |this| this.eval(then), |this| this.eval(otherwise))
@@ -78,12 +94,17 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn eval_unary(&mut self, operator: UnaryOperator, operand: &'a Expr) -> Result<Value> {
+    fn eval_unary(
+        &mut self,
+        operator: UnaryOperator,
+        operand: &'a Expr,
+        place: Place,
+    ) -> Result<Value> {
         if let (UnaryOperator::Negate, &ExprKind::Integer(value)) = (operator, &operand.kind) {
             // The most negative integer has no positive twin.
             return self.wide_integer(-value);
         }
-        let value = self.eval(operand)?;
+        let value = self.eval_in(operand, place)?;
         match operator {
             UnaryOperator::Negate => self.unary(Unary::Neg, value),
             UnaryOperator::Plus => self.promote(value),
@@ -103,10 +124,17 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub fn eval_operations(&mut self, first: &'a Expr, rest: &'a [Operation]) -> Result<Value> {
-        let mut value = self.eval(first)?;
+    fn eval_operations(
+        &mut self,
+        first: &'a Expr,
+        rest: &'a [Operation],
+        place: Place,
+    ) -> Result<Value> {
+        let is_sum = matches!(rest[0].operator, BinaryOperator::Add | BinaryOperator::Subtract);
+        let place = if is_sum { Place::InSum } else { place };
+        let mut value = self.eval_in(first, place)?;
         let mut span = first.span;
-        for Operation { operator, operator_span, operand } in rest {
+        for (index, Operation { operator, operator_span, operand }) in rest.iter().enumerate() {
             if *operator == BinaryOperator::FloorDivide {
                 self.warn_of_comment(span, *operator_span);
             }
@@ -119,12 +147,18 @@ impl<'a> Checker<'a> {
                     this.eval_as(operand, |this, b| this.demand_truth(b))
                 })
             } else {
-                let other = self.eval(operand)?;
+                let other = self.eval_in(operand, place)?;
                 if !matches!(operator, BinaryOperator::Equal | BinaryOperator::NotEqual) {
                     self.demand_number(value).at(left)?;
                     self.demand_number(other).at(right)?;
                 }
-                self.operate(*operator, value, other, self.site(span))
+                self.about(self.site(span), |this| match operator {
+                    BinaryOperator::Add if index > 0 => this.chained(Binary::Add, value, other),
+                    BinaryOperator::Subtract if index > 0 => {
+                        this.chained(Binary::Sub, value, other)
+                    }
+                    _ => this.operate(*operator, value, other, this.scope.site),
+                })
             }
             .at(self.site(span))?;
         }
@@ -208,16 +242,17 @@ impl<'a> Checker<'a> {
         &mut self,
         generator: &'a Generator,
         at: usize,
+        place: Place,
         items: &mut Vec<Value>,
     ) -> Result<()> {
         let Some(clause) = generator.clauses.get(at) else {
-            items.push(self.eval(&generator.element)?);
+            items.push(self.eval_in(&generator.element, place)?);
             return limits::check_items(items.len());
         };
         for turn in self.turns(clause)? {
             self.in_block(|this| {
                 this.define(&clause.variable, turn)?;
-                this.generate(generator, at + 1, items)
+                this.generate(generator, at + 1, place, items)
             })?;
         }
         Ok(())

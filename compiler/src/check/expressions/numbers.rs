@@ -147,6 +147,15 @@ impl Checker<'_> {
         self.apply(Op::Binary(op), &[a, b], if op == Binary::Div { real(kind) } else { kind })
     }
 
+    /// Like `binary`, where the terms of `a` may be regrouped with those around the result.
+    pub fn chained(&mut self, op: Binary, a: Value, b: Value) -> Result<Value> {
+        let kind = self.common_kind(&[a, b])?;
+        if kind.is_typed_real() && self.stage(a) == Stage::Cell {
+            return self.apply(Op::Chained(op), &[a, b], kind);
+        }
+        self.binary(op, a, b)
+    }
+
     /// Applies any operator but `and` and `or`.
     pub fn operate(
         &mut self,

@@ -11,12 +11,14 @@ use stencilc_plan::{Diagnostic, Result, Scalar, Site};
 use super::builtins::is_builtin;
 use crate::check::Checker;
 use crate::check::declarations::{Global, Meaning};
-use crate::check::value::{AxisName, Kind, Op, Value};
+use crate::check::value::{AxisName, Kind, Op, Place, Value};
 
 #[derive(Default)]
 pub struct Scope<'a> {
     pub file: u32,
     pub depth: usize,
+    /// The innermost expression that is being worked on.
+    pub site: Site,
     pub context: Context,
     /// Whether a run-time condition stands between the start of the run and here.
     pub is_conditional: bool,
@@ -174,14 +176,14 @@ impl<'a> Checker<'a> {
         Ok(value)
     }
 
-    pub fn eval_call(&mut self, call: &'a Call, span: Span) -> Result<Value> {
+    pub fn eval_call(&mut self, call: &'a Call, span: Span, place: Place) -> Result<Value> {
         let (name, site) = (&call.callee, self.site(span));
         let global = self.global(&name.text).filter(|_| self.local(&name.text).is_none());
         if let Some(global @ Global { meaning: Meaning::Function(function), .. }) = global {
             return self.call_function(global, function, call, site);
         }
         let own = global.map(|global| global.site).or(self.local(&name.text).map(|it| it.site));
-        let Some(declared) = own else { return self.call_builtin(call, site) };
+        let Some(declared) = own else { return self.call_builtin(call, site, place) };
         if let Some(global) = global.filter(|global| !global.meaning.is_value()) {
             return Err(self.misused(name, global, "a function"));
         }

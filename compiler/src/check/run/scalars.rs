@@ -183,7 +183,7 @@ impl Checker<'_> {
             Op::Clock(_) => Compute::Clock,
             Op::Cast => Compute::Cast(atoms[0]),
             Op::Unary(op) => Compute::Unary(op, atoms[0]),
-            Op::Binary(op) => Compute::Binary(op, atoms[0], atoms[1]),
+            Op::Binary(op) | Op::Chained(op) => Compute::Binary(op, atoms[0], atoms[1]),
             Op::Fma => Compute::Fma(atoms[0], atoms[1], atoms[2]),
             Op::Element(store) => Compute::Element(self.array_of(store), atoms[0]),
             Op::Choose => Compute::Choose(atoms[1..].to_vec(), atoms[0]),

@@ -64,6 +64,10 @@ impl Kind {
         self.machine().is_some_and(Type::is_real)
     }
 
+    pub fn is_typed_real(self) -> bool {
+        matches!(self, Self::Typed(ty) if ty.is_real())
+    }
+
     pub fn is_integer(self) -> bool {
         self.is_number() && !self.is_real()
     }
@@ -94,6 +98,10 @@ pub enum Op {
 
     Unary(Unary),
     Binary(Binary),
+    /// The same, where the terms of the left operand may join those around it: `Rounding::Chained`.
+    Chained(Binary),
+    /// The first operand over this power of the second, a spacing that the grid has yet to give.
+    OverSpacing(usize, Place),
     Fma,
     Select,
     Cast,
@@ -128,6 +136,14 @@ pub enum Op {
     /// An item, with its format spec.
     Format(Rc<str>),
     Concat,
+}
+
+/// Where an expression stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Alone,
+    /// It is a term of a sum, or a factor of one, with no parentheses or name in between.
+    InSum,
 }
 
 /// A slot of the control program, and what is known of its contents.
@@ -269,7 +285,7 @@ impl Checker<'_> {
         let Some(a) = known(0) else { return Ok(None) };
         let scalar = match (op, known(1), known(2), kind.machine()) {
             (Op::Unary(unary), ..) => unary.apply(a),
-            (Op::Binary(binary), Some(b), ..) => binary.apply(a, b),
+            (Op::Binary(binary) | Op::Chained(binary), Some(b), ..) => binary.apply(a, b),
             (Op::Fma, Some(b), Some(c), _) => fma(a, b, c),
             (Op::Cast, _, _, Some(ty)) => a.cast(ty),
             (Op::Shift(_) | Op::AsOf(_), ..) => a,

@@ -1,0 +1,125 @@
+//! What the simplifier and LLVM must leave alone. The programs in `tests/arithmetic` check
+//! themselves and print `ok`; the other expected values are those of `--strict-fp`.
+
+use itertools::Itertools;
+use stencilc_tests::{Backend, Command, Job, Program, check_all, programs_in};
+
+const CPU: Backend = Backend::Cpu { threads: 1 };
+
+fn all_print_ok(on_device: fn(Command) -> Command) {
+    check_all(programs_in("tests/arithmetic"), |path| {
+        let run = on_device(Command::run(&path).args(["--quiet"]));
+        let has_type = std::fs::read_to_string(&path).unwrap().contains("param real");
+        let wider = has_type.then(|| run.clone().define("real", "f64"));
+        [run].into_iter().chain(wider).try_for_each(|run| match run.exit() {
+            exit if exit.stdout == "ok\n" && exit.stderr.is_empty() => Ok(()),
+            exit => Err(format!("{}: {exit:?}", path.display())),
+        })
+    });
+}
+
+#[test]
+fn programs_print_ok_on_the_cpu() {
+    all_print_ok(Command::on_cpu);
+}
+
+#[test]
+fn programs_print_ok_on_the_gpu() {
+    all_print_ok(Command::on_gpu);
+}
+
+/// No sum here has more than two terms or an inexact product, so nothing is left to simplify. With
+/// a mean far above the signal, mixing the terms of two sums would show at once.
+#[test]
+fn sums_in_brackets_names_and_lists_stay_apart() {
+    let statements = [
+        "r = (e - t) + (w - t)",
+        "r = e + (w - t)",
+        "r = (e + w) - t",
+        "r = -(t - e) - (t - w)",
+        "r = 1 * (e - t) + (w - t) / 1",
+        "r = 4 * (e - t) + 4 * (w - t)",
+        "r = 2 * (0.5 * (e - t)) + -1 * (t - w)",
+        "r = (e - t) + (w - t); q = e - t + w",
+        "r = east + (w - t)",
+        "r = minus(e, t) + minus(w, t)",
+        "r = plus(e - t, w - t)",
+        "r = through_lets(t)",
+        "r = sum([e - t, w - t])",
+        "r = sum(t[x + i] - t for i in [1, -1])",
+        "r = sum([e, -t]) + sum([w, -t])",
+        "r = sum([e - t]) + sum([w - t])",
+        "r = [e - t, 0][0] + [w - t, 0][0]",
+        "r = (if true then e - t else 0) + f32(w - t)",
+        "r = (e - t)**1 + old(w - t)",
+        "r = +(e - t) + (t - e)[x-1]",
+        "r = t; r -= e - w",
+        "add(e - t, w - t)",
+        "call(e - t, w - t)",
+        "r = t + (diff(t, x, 1, 2))",
+        "r = t + slope",
+        "r = t + -(2 * diff(t, y, 1, 2))",
+        "r = t + sum([diff(t, x, 1, 2)])",
+    ];
+    let mut text = "grid g [x: 16, y: 16] periodic(x, y)
+        field t, r, q: f32 on g
+        let e = t[x+1]; let w = t[x-1]; let east = e - t; let slope = 2 * diff(t, x, 1, 2)
+        fn minus(a, b) = a - b
+        fn plus(a, b) = a + b
+        fn through_lets(a) { let b = a[x+1] - a; let c = a[x-1] - a; b + c }
+        stencil add(a, b) { let c = a; r = c + b }
+        proc call(a, b) { r = a + b }
+        run { t = 340 + 0.001 * random(5)\n"
+        .to_string();
+    text += &statements.map(|statement| format!("{statement}; print \"{{r}}\"\n")).concat();
+    let job = Job::text(&(text + "}"));
+    let [expected, actual] = [job.clone().strict_fp().run(Backend::Interpreter), job.run(CPU)];
+    let values = |line: &str| line.replace("-0.0,", "0.0,").replace("-0.0]", "0.0]");
+    let lines = expected.output.lines().zip_eq(actual.output.lines()).zip_eq(statements);
+    check_all(lines, |((expected, actual), statement)| {
+        if values(expected) == values(actual) { Ok(()) } else { Err(statement.into()) }
+    });
+}
+
+#[test]
+fn one_chain_is_still_regrouped_and_a_term_still_multiplies() {
+    let flops = |expression: &str| {
+        let program = Program::new(&format!(
+            "grid g [x: 8, y: 8] periodic(x, y); field u, v: f32 on g; run {{ v = {expression} }}"
+        ));
+        let explain = Command::new(["explain", "test.stn"]).folder(program.folder());
+        let report = explain.succeed().stdout;
+        let count = report.split(" flop").next().and_then(|text| text.rsplit(' ').next());
+        count.and_then(|count| count.parse::<u32>().ok()).expect(&report)
+    };
+    assert_eq!(flops("3*u[x-1] + 3*u + 3*u[x+1]"), 3);
+    assert_eq!(flops("sum(3 * u[x + i] for i in -1..2)"), 3);
+    assert_eq!(flops("u[x-1] / 3 + u / 3 + u[x+1] / 3"), 3);
+    // The neighbours along both axes share their coefficients.
+    assert_eq!(flops("diff(u, x, 2, 4) + diff(u, y, 2, 4)"), 12);
+    assert_eq!(flops("sum(diff(u, a, 2, 4) for a in [x, y])"), 12);
+    assert_eq!(flops("(diff(u, x, 2, 4)) + (diff(u, y, 2, 4))"), 15);
+}
+
+#[test]
+fn a_stencils_bits_do_not_depend_on_the_rest_of_the_program() {
+    let state = |before: &str, after: &str| {
+        let text = format!(
+            "grid g [x: 40] periodic(x)
+            field u, v: f64 on g
+            let advection = (u[x+1] - u[x-2]) * u[x-1]
+            let third = u / 3
+            stencil step {{ u += 0.002 * (advection - 3 * third + 0.1 * u[x+1] + 8) }}
+            run {{ u = 8 + random(1); {before}; repeat 2000 {{ step() }}; {after} }}"
+        );
+        Job::text(&text).run(CPU).fields.remove("u")
+    };
+    let alone = state("v = 0", "v = 0");
+    for other in [
+        "print \"{max(abs(advection[x+1] - advection))}\"",
+        "v = floor(third) + advection * advection",
+        "v = (advection - 3 * third)[x-1] + (0.1 * u[x+1])[x+1]",
+    ] {
+        assert!(state(other, "v = 0") == alone && state("v = 0", other) == alone, "{other}");
+    }
+}
