@@ -2,7 +2,7 @@
 //!
 //! Invariant: no operand makes an instruction trap or give poison, so discarded lanes are harmless.
 
-use inkwell::values::InstructionOpcode as I;
+use inkwell::values::{BasicValue, InstructionOpcode as I};
 use inkwell::{FloatPredicate as Reals, IntPredicate as Ints};
 use stencilc_plan::{Binary, Function, Scalar, Type, Unary};
 
@@ -41,7 +41,8 @@ impl<'c> Code<'_, 'c> {
     pub fn binary(&self, op: Binary, ty: Type, a: Value<'c>, b: Value<'c>) -> Value<'c> {
         let pick = |real, integer| self.op(if ty.is_real() { real } else { integer }, a, b);
         let compare = |reals, signed, unsigned| match ty {
-            Type::F32 | Type::F64 => self.compare_reals(reals, a, b),
+            Type::F32 | Type::F64 if a.is_const() => self.compare_reals(reals, self.fenced(a), b),
+            Type::F32 | Type::F64 => self.compare_reals(reals, a, self.fenced(b)),
             Type::I32 | Type::I64 => self.compare(signed, a, b),
             Type::Bool | Type::U8 => self.compare(unsigned, a, b),
         };
@@ -56,6 +57,12 @@ impl<'c> Code<'_, 'c> {
             Binary::Mod => self.divide_integers(a, b).1,
             Binary::Pow if ty.is_real() => maths::call(self, Function::Pow, ty, &[a, b]),
             Binary::Pow => self.integer_power(a, b),
+            Binary::Min | Binary::Max if ty.is_real() => {
+                // With both fenced, x86 still finds its own `min`, which is exactly this select.
+                let (a, b) = (self.fenced(a), self.fenced(b));
+                let how = if op == Binary::Min { Reals::OLT } else { Reals::OGT };
+                self.select(self.compare_reals(how, a, b), a, b)
+            }
             Binary::Min => self.select(self.binary(Binary::Less, ty, a, b), a, b),
             Binary::Max => self.select(self.binary(Binary::Greater, ty, a, b), a, b),
             Binary::Less => compare(Reals::OLT, Ints::SLT, Ints::ULT),
@@ -68,6 +75,12 @@ impl<'c> Code<'_, 'c> {
             Binary::Or => self.op(I::Or, a, b),
             Binary::Call(function) => maths::call(self, function, ty, &[a, b]),
         }
+    }
+
+    /// The same real, at no cost, but unknown to LLVM. It takes a select between a constant and what
+    /// is compared with it for a minimum, and then loses the signs of zeros and the places of NaNs.
+    fn fenced(&self, value: Value<'c>) -> Value<'c> {
+        self.apply("llvm.arithmetic.fence", &[value])
     }
 
     /// `op` with a constant on its right, which is cheaper where that is a power of two or a power.
