@@ -33,6 +33,11 @@ fn operators_of_other_languages() {
         ("let a = (x‹^›2)", "`^` is not an operator", "`**`"),
         ("let a = b ‹&&› c", "`&&` is not an operator", "`and`"),
         ("run { if b ‹||› c {} }", "`||` is not an operator", "`or`"),
+        ("let a = flag ‹&› 4", "`&` is not an operator", "`a // 4 % 2 == 1`"),
+        ("let a = flag ‹|› 4", "`|` is not an operator", "nothing works on bits"),
+        ("run { flag ‹|=› 4 }", "`|=` is not an operator", "`a += 4`"),
+        ("let a = 1 ‹<<› n", "`<<` is not an operator", "`a * 2**n`"),
+        ("let a = b‹>>›2", "`>>` is not an operator", "`a // 2**n`"),
         ("let a = ‹!›b", "`!` is not an operator", "`not`"),
         ("let a = b ‹?› 1 : 2", "`?` is not an operator", "if c then"),
         ("run { i‹++› }", "`++` is not an operator", "+= 1"),
@@ -93,6 +98,10 @@ fn numbers() {
     check(&[
         ("let a = 2‹x›", "`x` cannot follow a number directly", "`2*x`"),
         ("let a = 0.5‹f›", "`f` cannot follow a number directly", "leave it out"),
+        ("let a = 1‹j›", "`j` cannot follow a number directly", "no complex numbers"),
+        ("let a = 2.5‹i›", "`i` cannot follow a number directly", "no complex numbers"),
+        ("let a = 0‹x1F›", "`x1F` cannot follow a number directly", "decimal"),
+        ("let a = 1‹d›-3", "`d` cannot follow a number directly", "`1e-3`"),
         ("let a = 1‹__0›", "expected the end of the number, found `__0`", "1_000"),
         ("let a = ‹1e999›", "this number is too large", "1.8e308"),
     ]);

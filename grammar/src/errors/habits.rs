@@ -5,6 +5,9 @@ use unicode_ident::is_xid_continue;
 use super::site::{Site, quoted, word_at};
 use crate::{Rule, SyntaxError, span_between};
 
+const NO_COMPLEX: &str =
+    "there are no complex numbers: keep real and imaginary parts in two fields or components";
+
 pub fn comment(site: &Site) -> Option<SyntaxError> {
     let start = if site.rest().starts_with("//") || site.rest().starts_with("/*") {
         site.at
@@ -34,14 +37,28 @@ fn divides_by_prose(site: &Site, operator: usize) -> bool {
 }
 
 pub fn operator(site: &Site) -> Option<SyntaxError> {
-    const HABITS: [(&str, &str); 16] = [
-        ("^", "write a power with `**`: `x**2`"),
+    const HABITS: [(&str, &str); 18] = [
+        ("^", "write a power with `**`: `x**2`; for an exclusive or of truth values, `!=`"),
         ("&&", "write `and`"),
-        ("&", "write `and`"),
+        (
+            "&=",
+            "write `a = a and b` for truth values; nothing works on bits, but `a % 8` keeps the lowest three",
+        ),
+        (
+            "&",
+            "write `and` for truth values; nothing works on bits, but `a // 4 % 2 == 1` tests the bit of value 4",
+        ),
         ("||", "write `or`"),
-        ("|", "write `or`"),
+        (
+            "|=",
+            "write `a = a or b` for truth values; nothing works on bits, but `a += 4` sets one that is clear",
+        ),
+        (
+            "|",
+            "write `or` for truth values; nothing works on bits, but `a + 4` sets one that is clear",
+        ),
         ("~=", "write `!=`"),
-        ("~", "write `not`"),
+        ("~", "write `not` for a truth value; `-1 - a` flips the bits of an integer"),
         ("!", "write `not`; a comment starts with `#`"),
         ("?", "write `if c then a else b`"),
         (":=", "write `=`"),
@@ -52,28 +69,62 @@ pub fn operator(site: &Site) -> Option<SyntaxError> {
         ("--", "write `-= 1`"),
         ("\\", "an expression goes on over a line break without it"),
     ];
+    if let Some(error) = bit_shift(site) {
+        return Some(error);
+    }
     let (symbol, help) = HABITS.into_iter().find(|(symbol, _)| site.rest().starts_with(symbol))?;
     let span = span_between(site.at, site.at + symbol.len());
     (!site.rest().starts_with("!="))
         .then(|| SyntaxError::new(span, format!("`{symbol}` is not an operator"), help))
 }
 
+/// The first half of `<<` is taken for a comparison.
+fn bit_shift(site: &Site) -> Option<SyntaxError> {
+    let start = site.at.checked_sub(1)?;
+    let (symbol, help) = match site.text.get(start..site.at + 1)? {
+        "<<" => ("<<", "multiply by a power of two: `a * 2**n`"),
+        ">>" => (">>", "divide by a power of two: `a // 2**n`"),
+        _ => return None,
+    };
+    let span = span_between(start, site.at + 1);
+    Some(SyntaxError::new(span, format!("`{symbol}` is not an operator"), help))
+}
+
 pub fn number(site: &Site) -> Option<SyntaxError> {
     if site.rule != Rule::expected_number_end {
         return None;
     }
-    let suffix = site.token();
+    let (suffix, before) = (site.token(), &site.text[..site.at]);
+    let number = &before
+        [before.trim_end_matches(|it: char| it.is_ascii_digit() || "._".contains(it)).len()..];
+    let is_digits =
+        |text: &str, radix| !text.is_empty() && text.chars().all(|it| it.is_digit(radix));
+    let has_radix = |(letters, radix): ([char; 2], u32)| {
+        number == "0" && suffix.strip_prefix(letters).is_some_and(|rest| is_digits(rest, radix))
+    };
+    let product = format!("a product needs its `*`: {}", quoted(&format!("2*{suffix}")));
     let help = match suffix {
-        "f" | "F" | "f32" | "f64" | "L" | "d0" | "D0" => {
-            "leave it out: a number takes the type of what it meets".into()
-        }
+        "f" | "F" | "f0" | "f32" | "f64" | "i32" | "i64" | "u8" | "L" | "LL" | "UL" | "d0"
+        | "D0" => "leave it out: a number takes the type of what it meets".into(),
         _ if suffix.starts_with('_') || suffix.eq_ignore_ascii_case("e") => return None,
-        _ => format!(
-            "a product needs its `*`: {}; a name cannot start with a digit",
-            quoted(&format!("2*{suffix}"))
-        ),
+        "j" | "J" | "im" => NO_COMPLEX.into(),
+        "i" => format!("{product}; {NO_COMPLEX}"),
+        _ if [(['x', 'X'], 16), (['o', 'O'], 8), (['b', 'B'], 2)].into_iter().any(has_radix) => {
+            "write the number in decimal digits".into()
+        }
+        _ if is_fortran_exponent(site.rest()) => "write an exponent with `e`: `1e-3`".into(),
+        _ => format!("{product}; a name cannot start with a digit"),
     };
     Some(site.error(format!("{} cannot follow a number directly", quoted(suffix)), help))
+}
+
+/// As in `1d-3`.
+fn is_fortran_exponent(text: &str) -> bool {
+    let exponent = text.strip_prefix(['d', 'D']).unwrap_or_default();
+    exponent
+        .strip_prefix(['+', '-'])
+        .unwrap_or(exponent)
+        .starts_with(|it: char| it.is_ascii_digit())
 }
 
 pub fn line_break(site: &Site) -> Option<SyntaxError> {
