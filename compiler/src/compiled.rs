@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
-use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result};
+use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result, StepId};
 
 use crate::emit::{Backend, Emitter, Host, Loaded};
 use crate::ir::Checked;
 use crate::lower::kernel::KernelBody;
 use crate::lower::work::{CellWork, stream_obstacle};
-use crate::lower::{dump, lower};
+use crate::lower::{Lowered, dump, lower};
 use crate::simplify::simplify;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub struct Compiled {
     target: Target,
     plan: Plan,
     bodies: Vec<KernelBody>,
+    in_place_obstacles: Vec<Option<String>>,
     loaded: RefCell<Vec<Loaded>>,
 }
 
@@ -45,8 +46,9 @@ pub fn compile(checked: &Checked, options: &Options) -> Result<Compiled> {
 pub fn compile_for(checked: &Checked, options: &Options, host: Host) -> Result<Compiled> {
     // Rounding is settled before the target is looked at, so that all targets give the same bits.
     let settled = if options.strict_fp { checked.clone() } else { simplify(checked) };
-    let (plan, bodies) = lower(settled, options.target, host)?;
-    Ok(Compiled { target: options.target, plan, bodies, loaded: RefCell::default() })
+    let Lowered { plan, bodies, in_place_obstacles } = lower(settled, options.target, host)?;
+    let (target, loaded) = (options.target, RefCell::default());
+    Ok(Compiled { target, plan, bodies, in_place_obstacles, loaded })
 }
 
 impl Compiled {
@@ -69,6 +71,11 @@ impl Compiled {
     pub fn stream_obstacle(&self, launch: &Launch, cells: &CellBox) -> Option<&'static str> {
         let KernelBody::Cells(body, _) = &self.bodies[launch.kernel.0] else { return None };
         stream_obstacle(&self.plan, self.target, launch, body, cells)
+    }
+
+    /// Why a step of the program cannot stream in place, if it cannot.
+    pub fn in_place_obstacle(&self, step: StepId) -> Option<&str> {
+        self.in_place_obstacles[step.0].as_deref()
     }
 
     /// All kernels of a GPU plan, as LLVM IR.

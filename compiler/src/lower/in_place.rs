@@ -10,16 +10,30 @@ use crate::ir::Offset;
 
 pub type Displaced = Vec<(FieldId, Vec<Displacement>)>;
 
+/// Or else why the step cannot stream in place.
 pub fn displacements<'a>(
     program: &Program,
     step: &Passes,
     storage_of: impl Fn(FieldId) -> &'a Storage,
-) -> Option<Displaced> {
-    let ([pass], [_, ..]) = (&step.passes[..], &step.staged[..]) else { return None };
+) -> Result<Displaced, String> {
+    if step.staged.is_empty() {
+        return Err("it shifts none of its targets".into());
+    }
+    let [pass] = &step.passes[..] else {
+        return Err("its lines assign different cells".into());
+    };
+    if !pass.covers_all(program) || pass.margin > 0 {
+        return Err("it does not assign exactly the grid's cells".into());
+    }
     let of_field = |staged: &Staged| {
-        let field = staged.field;
-        let is_replaced = staged.heirs.is_empty() && pass.covers_all(program) && pass.margin == 0;
-        is_replaced.then_some((field, of_field(program, pass, field, storage_of(field))?))
+        let (field, name) = (staged.field, &program.fields[staged.field.0].name);
+        if let Some(heir) = staged.heirs.first() {
+            return Err(format!(
+                "`{}` keeps the old values of `{name}`",
+                program.fields[heir.0].name
+            ));
+        }
+        Ok((field, of_field(program, pass, field, storage_of(field))?))
     };
     step.staged.iter().map(of_field).collect()
 }
@@ -29,14 +43,22 @@ fn of_field(
     pass: &Pass,
     field: FieldId,
     storage: &Storage,
-) -> Option<Vec<Displacement>> {
+) -> Result<Vec<Displacement>, String> {
     let declared = &program.fields[field.0];
+    let name = &declared.name;
     let is_planar = storage.axes.iter().all(|map| map.tile == 1)
         && storage.component_stride > 1
         && storage.axes.iter().any(|map| map.step() == 1);
-    if declared.manual_halo.is_some() || !is_planar {
-        return None;
+    if declared.manual_halo.is_some() {
+        return Err(format!("`{name}` has a manual halo"));
     }
+    if !is_planar {
+        return Err(format!("the layout of `{name}` is tiled or `aos`"));
+    }
+    let named = |component| match declared.components {
+        Some(_) => format!("`{name}[{component}]`"),
+        None => format!("`{name}`"),
+    };
     // A mirror would copy from places that the cells inside have taken over by then.
     let axes = &program.grids[declared.space.grid.0].axes;
     let can_cross =
@@ -44,19 +66,30 @@ fn of_field(
     let offset = |component| {
         let reads =
             pass.reads.iter().filter(|read| (read.field, read.component) == (field, component));
-        let offset = reads.at_most_one().ok()?.map_or([0; _], |read| read.offset);
-        let crossed = offset.iter().positions(|&distance| distance != 0).all(can_cross);
-        (crossed && pass.writes(field, component)).then_some(offset)
+        let Ok(read) = reads.at_most_one() else {
+            return Err(format!("{} is read at more than one offset", named(component)));
+        };
+        let offset = read.map_or([0; _], |read| read.offset);
+        match offset.iter().positions(|&distance| distance != 0).find(|&axis| !can_cross(axis)) {
+            Some(axis) => Err(format!(
+                "`{name}` is shifted along `{}`, which is neither periodic nor `constant`",
+                axes[axis].name
+            )),
+            None if pass.writes(field, component) => Ok(offset),
+            None => Err(format!("{} is not assigned", named(component))),
+        }
     };
-    let offsets: Vec<Offset> = (0..storage.components).map(offset).collect::<Option<_>>()?;
+    let offsets: Vec<Offset> = (0..storage.components).map(offset).try_collect()?;
     let by_offset = (0..offsets.len()).into_group_map_by(|&component| offsets[component]);
     let displacement = |(component, offset): (usize, &Offset)| {
         let opposite = offset.map(i32::saturating_neg);
-        let turn = by_offset[offset].binary_search(&component).ok()?;
-        let partner = *by_offset.get(&opposite)?.get(turn)?;
+        let turn = by_offset[offset].partition_point(|&other| other < component);
+        let partner = *by_offset.get(&opposite).and_then(|it| it.get(turn)).ok_or_else(|| {
+            format!("{} has no partner that is read at the opposite offset", named(component))
+        })?;
         let shift = storage.axes.iter().zip(opposite).map(|(map, by)| map.step() * i64::from(by));
         let components = (partner as i64 - component as i64) * storage.component_stride;
-        Some(Displacement { partner, distance: components + shift.sum::<i64>() })
+        Ok(Displacement { partner, distance: components + shift.sum::<i64>() })
     };
     offsets.iter().enumerate().map(displacement).collect()
 }

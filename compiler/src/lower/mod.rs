@@ -38,7 +38,7 @@ use crate::emit::Host;
 use crate::ir::{Assignment, Checked, Input, NodeId, Op, Stencil};
 
 /// The plan, and the body of each of its kernels.
-pub fn lower(mut checked: Checked, target: Target, host: Host) -> Result<(Plan, Vec<KernelBody>)> {
+pub fn lower(mut checked: Checked, target: Target, host: Host) -> Result<Lowered> {
     let uses = Uses::of(&checked);
     let (traders, copied): (Vec<_>, Vec<_>) = uses.swaps.iter().partition(|[a, b]| {
         storage::stored_alike(&checked.program.fields[a.0], &checked.program.fields[b.0])
@@ -120,7 +120,16 @@ pub fn lower(mut checked: Checked, target: Target, host: Host) -> Result<(Plan, 
     }
     let bodies;
     (plan.kernels, bodies) = lowering.table.finish();
-    Ok((plan, bodies))
+    let storage_of = |field: FieldId| &memory.storages[memory.storage_of[field.0].0];
+    let obstacles = steps.iter().map(|it| in_place::displacements(program, it, storage_of).err());
+    Ok(Lowered { plan, bodies, in_place_obstacles: obstacles.collect() })
+}
+
+pub struct Lowered {
+    pub plan: Plan,
+    pub bodies: Vec<KernelBody>,
+    /// For each of the program's steps.
+    pub in_place_obstacles: Vec<Option<String>>,
 }
 
 /// What the control program does with steps and fields.
@@ -199,7 +208,8 @@ impl Lowering<'_> {
         let (host, program) = (self.host.as_ref()?, &self.checked.program);
         let &Memory { ref storages, ref storage_of, target, .. } = self.memory;
         let fields =
-            in_place::displacements(program, step, |field| &storages[storage_of[field.0].0])?;
+            in_place::displacements(program, step, |field| &storages[storage_of[field.0].0])
+                .ok()?;
         let extents = pass.extents(program);
         let kernels = in_place::bodies(built, &fields).map(|body| {
             let scheduler = Scheduler { body: &body, storages, extents, repeated: true, target };

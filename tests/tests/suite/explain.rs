@@ -72,6 +72,31 @@ fn it_says_why_no_faster_schedule_is_legal() {
 }
 
 #[test]
+fn it_says_what_rules_out_streaming_in_place() {
+    let report = |clause: &str, turn: &str| {
+        let text = format!(
+            "grid g [x: 2048, y: 2048] periodic(x); layout packed = order(right) components(aos)
+            field f: f64[2] on g {clause}
+            run {{ repeat 9 {{ {turn} }} }}"
+        );
+        explain(&text, &["--threads", "1"])
+    };
+    let streams = "f = [f[0, x-1], f[1, x+1]]";
+    let legal = report("", streams);
+    assert!(legal.contains("CPU inplace") && !legal.contains("no streaming"), "{legal}");
+    for (clause, turn, reason) in [
+        ("", "f = [f[0, x-1], f[1, x+1] + f[1]]", "`f[1]` is read at more than one offset"),
+        ("", "f = [f[0, x-1], f[1, x+2]]", "`f[0]` has no partner"),
+        ("boundary(edge)", "f = [f[0, y-1], f[1, y+1]]", "`f` is shifted along `y`, which is"),
+        ("layout(packed)", streams, "the layout of `f` is tiled or `aos`"),
+        ("", "f[y in 1..2048] = [f[0, x-1], f[1, x+1]]", "it does not assign exactly"),
+        ("", &format!("{streams}; assert max(f[0]) == 0"), "other work comes between its calls"),
+    ] {
+        assert_has(&report(clause, turn), &[&format!("no streaming in place, as {reason}")]);
+    }
+}
+
+#[test]
 fn the_first_schedule_is_the_one_that_a_run_takes() {
     let text = "param n = 2048; grid g [x: n, y: n] periodic(x, y); field u: f64 on g
         run { repeat 4 { u = u[x-1] + u[y+1] } }";

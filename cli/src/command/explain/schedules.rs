@@ -30,15 +30,24 @@ impl Explainer<'_> {
         });
         let waits = |it: &&Statement| matches!(it.action, Action::Step { .. } | Action::Swap(..));
         let follows_itself = obstacle.is_none() && turn.iter().filter(waits).count() == 1;
-        let names = match schedules(id, selections, follows_itself) {
-            Ok(names) => names,
-            Err(reason) => return vec![("CPU", format!("plain; no skewed tiles, as {reason}"))],
+        let names = schedules(id, selections, follows_itself);
+        let mut lines = match &names {
+            Ok(names) => vec![("CPU", ranking(names))],
+            Err(reason) => vec![("CPU", format!("plain; no skewed tiles, as {reason}"))],
         };
-        let obstacle = obstacle.map(|&Statement { site, .. }| {
+        if let (Ok(_), Some(&Statement { site, .. })) = (&names, obstacle) {
             let (text, place) = (excerpt(self.program, site), place(self.program, site));
-            ("", format!("a tile goes through one turn only, as `{text}` ({place}) cannot wait"))
-        });
-        [("CPU", ranking(&names))].into_iter().chain(obstacle).collect()
+            let text =
+                format!("a tile goes through one turn only, as `{text}` ({place}) cannot wait");
+            lines.push(("", text));
+        }
+        // Only a step that takes a second allocation has anything to gain.
+        if plan.steps[id.0].staged.iter().any(|staged| !staged.reuses_last_heir) {
+            let between = (!follows_itself).then_some("other work comes between its calls");
+            let reason = self.host.in_place_obstacle(id).or(names.err()).or(between);
+            lines.extend(reason.map(|reason| ("", format!("no streaming in place, as {reason}"))));
+        }
+        lines
     }
 
     pub(super) fn on_gpu(&self, id: StepId, selections: &[Selection]) -> Lines {
