@@ -215,3 +215,10 @@ def test_a_checkpoint_of_version_1_still_resumes(work, ranks):
     assert np.load(work / "rows.npy").tolist() == [[0, 2 * n, 4 * n] for n in [1, 2, 3, 4]]
     assert (work / "log.csv").read_text() == "turn,t\n0,0.5\n1,1.0\n2,1.5\n3,2.0\n"
     assert (work / "u.pvd").read_text().count("<DataSet") == 4
+
+
+def test_variables_that_had_a_cells_type_resume_as_plain_ones(work):
+    """In the release that wrote the folder, `t` was an f32, `n` an i32 and `small` a u8."""
+    shutil.copytree(Path(__file__).parent / "checkpoint_v1_typed", work.folder, dirs_exist_ok=True)
+    output = work.run((work / "main.stn").read_text(), "--resume", "state")
+    assert output == f"{2.0**25 + 1} -4000000000 200 {np.float32(0.1)!s}\n"

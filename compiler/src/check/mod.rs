@@ -16,6 +16,7 @@ pub(crate) mod limits;
 mod run;
 mod sources;
 mod value;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -101,6 +102,7 @@ struct Checker<'a> {
     cells: cells::Lowered,
     program: Program,
     watch: inspect::Watch,
+    backward_ranges: warnings::BackwardRanges,
 }
 
 impl<'a> Checker<'a> {
@@ -121,6 +123,7 @@ impl<'a> Checker<'a> {
             run: Default::default(),
             cells: Default::default(),
             watch: Default::default(),
+            backward_ranges: Default::default(),
             program: Program { ranks: request.ranks, ..Default::default() },
         }
     }
@@ -131,6 +134,7 @@ impl<'a> Checker<'a> {
         let has_run = self.check_run(files)?;
         self.check_exports(exports)?;
         self.check_unused(files)?;
+        self.warn_of_backward_ranges();
         self.program.grids = self.finish_grids()?;
         if !has_run && exports.is_empty() {
             return Err(Diagnostic::error(NO_RUN_BLOCK)
@@ -148,15 +152,6 @@ impl<'a> Checker<'a> {
 
     fn source_text(&self, span: Span) -> &'a str {
         &self.sources[self.scope.file as usize].text[span.range()]
-    }
-
-    /// Only the first few places get a warning, each once.
-    fn warn(&mut self, warning: Diagnostic) {
-        const MOST: usize = 20;
-        let warnings = &mut self.cells.warnings;
-        if warnings.len() < MOST && warnings.iter().all(|it| it.labels[0] != warning.labels[0]) {
-            warnings.push(warning);
-        }
     }
 
     fn error(&self, span: Span, message: impl Into<String>) -> Box<Diagnostic> {

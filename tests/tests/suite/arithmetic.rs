@@ -101,6 +101,61 @@ fn one_chain_is_still_regrouped_and_a_term_still_multiplies() {
     assert_eq!(flops("(diff(u, x, 2, 4)) + (diff(u, y, 2, 4))"), 15);
 }
 
+/// Each expression reads components of its own, as LLVM rewrites only comparisons with one use.
+#[test]
+fn zeros_keep_their_signs_and_nans_their_places() {
+    let forms = [
+        "min(A, C)",
+        "min(C, A)",
+        "max(A, C)",
+        "max(C, A)",
+        "min(min(C, A), C)",
+        "max(max(C, A), C)",
+        "max(min(A, C), -C)",
+        "min(min(B, A), B) + C",
+        "if A < C then A else C",
+        "if A >= C then C else A",
+        "if not C < A then A else -C",
+        "if (if C > A then C else A) > C then (if C > A then C else A) else C",
+        "if -A < C then A else -C",
+        "if f64(A) > C then A else C",
+        "if A < C then -A else A",
+        "if A <= C then C - A else A",
+        "if A == C then C else A",
+        "if A != C then A + B else B",
+        "-(A - B) * C",
+        "-fma(A, B, C)",
+        "abs(A + C) * sign(B * C)",
+        "(C - A) / -B",
+    ];
+    let constants = ["0", "(-0.0)", "1", "(0 * x)"];
+    let cases = forms.iter().cartesian_product(constants).collect_vec();
+    let lines = cases.iter().enumerate().map(|(q, (form, constant))| {
+        let form = form.replace('A', &format!("a[{q}]")).replace('B', &format!("b[{q}]"));
+        format!("r[{q}] = {}\n", form.replace('C', constant))
+    });
+    let (count, lines) = (cases.len(), lines.collect::<String>());
+    for real in ["f32", "f64"] {
+        let text = format!(
+            "grid g [x: 64]
+            field a, b, r: {real}[{count}] on g
+            const values = [0.0, -0.0, 1, -1, 1/0, -1/0, 0/0, 1e-40]
+            stencil all {{ {lines} }}
+            run {{ a = values[x % 8]; b = values[x // 8]; all(); print \"{{r}}\" }}"
+        );
+        let expected = Job::text(&text).run(Backend::Interpreter).output;
+        let program = Program::new(&text);
+        let run = program.run().args(["--strict-fp"]);
+        for (device, run) in [("CPU", run.clone().on_cpu()), ("GPU", run.on_gpu())] {
+            let actual = run.succeed().stdout;
+            let values = expected.split(", ").zip_eq(actual.split(", "));
+            let wrong = values.positions(|(a, b)| a != b).map(|at| cases[at % count]);
+            let wrong = wrong.unique().collect_vec();
+            assert!(wrong.is_empty(), "{real} on the {device}: {wrong:?}");
+        }
+    }
+}
+
 #[test]
 fn a_stencils_bits_do_not_depend_on_the_rest_of_the_program() {
     let state = |before: &str, after: &str| {

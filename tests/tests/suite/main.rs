@@ -26,4 +26,5 @@ mod traffic;
 mod trap_nan;
 mod tuning;
 mod validation;
+mod warnings;
 mod workloads;

@@ -43,8 +43,9 @@ impl<'a> Checker<'a> {
                     rules[axis][index] = Some(rule);
                     if let Some(argument) = &syntax.argument {
                         let wall = (rule == Rule::Antisymmetric).then_some((axis, side));
-                        values[axis][index] =
-                            this.rule_values(field, argument, wall).at(this.site(argument.span))?;
+                        values[axis][index] = this.about(this.site(argument.span), |this| {
+                            this.rule_values(field, argument, wall)
+                        })?;
                     }
                 }
             }

@@ -63,7 +63,8 @@ impl<'a> Checker<'a> {
         })?;
         let mut defines = self.request.defines.iter().rev();
         if let Some((name, text)) = defines.find(|it| is_param && it.0 == binding.name.text) {
-            value = self.define_value(self.kind(value), text).map_err(|mut error| {
+            let defined = self.about(global.site, |this| this.define_value(this.kind(value), text));
+            value = defined.map_err(|mut error| {
                 self.declared.bad_define = true;
                 error.message = format!("-D {name}={text}: {}", error.message);
                 error.label(global.site, "the param is declared here")

@@ -151,14 +151,21 @@ impl<'a> Checker<'a> {
     }
 
     fn distance(&mut self, steps: &[(Binary, Value)], grid: Option<GridId>) -> Result<i32> {
-        let mut total = 0;
-        for &(op, mut step) in steps {
-            if let Some(grid) = grid {
-                step = self.bind(step, grid)?;
+        let mut bound = Vec::new();
+        for &(op, step) in steps {
+            let step = grid.map_or(Ok(step), |grid| self.bind(step, grid))?;
+            if let Some(part) = self.as_constant(step).filter(|it| it.as_f64().fract() != 0.0) {
+                return Err(Diagnostic::error(format!(
+                    "a shift is a whole number of cells, but this is {part:?}"
+                ))
+                .help("for a value between cells, average, as in `(u + u[x+1]) / 2`, or keep a staggered field, whose cell `x` stands for `x + 1/2`"));
             }
+            bound.push((op, step));
+        }
+        let mut total = 0;
+        for (op, mut step) in bound {
             // On a wall the axis is a real, and has made reals of the integers added to it.
-            let is_whole = self.as_constant(step).is_some_and(|it| it.as_f64().fract() == 0.0);
-            if self.scope.context.wall.is_some() && is_whole {
+            if self.scope.context.wall.is_some() && self.as_constant(step).is_some() {
                 step = self.cast(step, INTEGER)?;
             }
             let step = i128::from(self.demand_constant_integer("a shift's distance", step)?);
@@ -219,7 +226,11 @@ impl<'a> Checker<'a> {
             })
         };
         let start = bound(start)?;
-        along.bounds.extend([start, end.map_or(Ok(start), bound)?]);
+        let bounds = [start, end.map_or(Ok(start), bound)?];
+        if let [Some(from), Some(to)] = bounds.map(|bound| self.as_constant(bound)) {
+            self.note_range(self.site(item.span), from.as_i64(), to.as_i64());
+        }
+        along.bounds.extend(bounds);
         along.selected.push((axis, end.is_none()));
         Ok(())
     }
@@ -295,6 +306,7 @@ impl<'a> Checker<'a> {
             if this.kind(leaf).machine().is_none() {
                 return Err(this.mismatch("a per-cell value to select from", leaf));
             }
+            let leaf = this.fetched(leaf)?;
             let cells = this.cells_on(space, leaf, Some(region), site)?;
             this.make(Op::Probe, &[cells], this.kind(leaf))
         })

@@ -340,7 +340,8 @@ impl<'a> Checker<'a> {
         let gives_scalar = self.kind(send) != Kind::List
             && matches!(collective, Collective::AllReduce(_) | Collective::Broadcast);
         let kind = if gives_scalar { self.kind(send) } else { Kind::Collective };
-        self.make(Op::Collective(collective), &[send, root], kind)
+        let result = self.make(Op::Collective(collective), &[send, root], kind)?;
+        self.fetched(result)
     }
 
     fn demand_sendable(&mut self, collective: Collective, send: Value) -> Result<Value> {

@@ -73,7 +73,12 @@ impl Checker<'_> {
     /// The part of a store that starts at a flat index: an element if the shape is empty.
     pub fn array(&mut self, store: Store, shape: &[usize], start: Value) -> Result<Value> {
         match shape {
-            [] => self.make(Op::Element(store), &[start], self.element_kind(store)),
+            [] => {
+                let element = self.make(Op::Element(store), &[start], self.element_kind(store))?;
+                let is_fetched =
+                    !matches!(store, Store::Table(_)) && self.stage(start) < Stage::Cell;
+                if is_fetched { self.fetched(element) } else { Ok(element) }
+            }
             _ => self.make(Op::Array(store, shape.into()), &[start], Kind::List),
         }
     }

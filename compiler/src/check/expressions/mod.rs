@@ -5,6 +5,7 @@ mod builtins;
 mod differences;
 mod lists;
 mod numbers;
+mod plain;
 mod scope;
 mod text;
 mod unknown;
@@ -47,7 +48,10 @@ impl<'a> Checker<'a> {
             return Err(limits::too_deep("expressions", limits::EVALUATION_DEPTH).at(site));
         }
         self.scope.depth += 1;
-        let value = self.about(site, |this| this.eval_kind(expr, place));
+        let value = self.about(site, |this| match this.eval_kind(expr, place)? {
+            value if !this.has_lost_types(value) => Ok(value),
+            _ => this.with_plain(false, |this| this.eval_kind(expr, place)),
+        });
         self.scope.depth -= 1;
         value
     }
@@ -69,9 +73,14 @@ impl<'a> Checker<'a> {
     fn eval_kind(&mut self, expr: &'a Expr, place: Place) -> Result<Value> {
         match &expr.kind {
             &ExprKind::Integer(value) => self.wide_integer(value),
-            &ExprKind::Real(value) => self.constant(value),
+            &ExprKind::Real(value) => {
+                if value == 0.0 {
+                    self.warn_of_lost_literal(self.source_text(expr.span));
+                }
+                self.constant(value)
+            }
             &ExprKind::Truth(value) => self.constant(value),
-            ExprKind::String(parts) => self.eval_string(parts),
+            ExprKind::String(parts) => self.with_plain(false, |this| this.eval_string(parts)),
             ExprKind::Name(name) => self.eval_name(name),
             ExprKind::List(items) => {
                 let items: Vec<_> =
@@ -142,9 +151,9 @@ impl<'a> Checker<'a> {
             span = span.to(operand.span);
             value = if let BinaryOperator::And | BinaryOperator::Or = operator {
                 let op = if *operator == BinaryOperator::And { Binary::And } else { Binary::Or };
-                self.demand_truth(value).at(left)?;
+                self.demand_joinable(value).at(left)?;
                 self.logical(op, value, |this| {
-                    this.eval_as(operand, |this, b| this.demand_truth(b))
+                    this.eval_as(operand, |this, b| this.demand_joinable(b))
                 })
             } else {
                 let other = self.eval_in(operand, place)?;
@@ -163,6 +172,16 @@ impl<'a> Checker<'a> {
             .at(self.site(span))?;
         }
         Ok(value)
+    }
+
+    /// An operand of `and` or `or`.
+    fn demand_joinable(&self, value: Value) -> Result<Value> {
+        self.demand_truth(value).map_err(|error| match self.kind(value).is_integer() {
+            true => error.help(
+                "compare it, as in `a != 0`; `and` and `or` do not work on bits, but `a // 4 % 2 == 1` tests one",
+            ),
+            false => error,
+        })
     }
 
     /// `a and b` or `a or b`.
@@ -265,8 +284,10 @@ impl<'a> Checker<'a> {
                 this.items(list)?.ok_or_else(|| this.mismatch("a list or a range `a..b`", list))
             }),
             Iterable::Range { start, end } => {
+                let site = self.site(start.span.to(end.span));
                 let start = self.eval_constant_integer("this range's start", start)?;
                 let end = self.eval_constant_integer("this range's end", end)?;
+                self.note_range(site, start, end);
                 self.count_through(start, end).at(self.site(clause.span))
             }
         }

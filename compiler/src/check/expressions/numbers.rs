@@ -45,6 +45,9 @@ impl Checker<'_> {
             return Err(Diagnostic::error(format!("the constant {scalar:?} does not fit {ty}"))
                 .help("work in a wider type, such as `i64(...)`"));
         }
+        if self.stage(value) == Stage::Scalar && kind == Kind::Typed(Type::F32) {
+            self.warn_of_lost_picks(value)?;
+        }
         // Casting the scalars that a cell picks from keeps f64 instructions out of f32 kernels.
         if self.stage(value) == Stage::Cell && kind.is_real() {
             let operands = self.operands(value);

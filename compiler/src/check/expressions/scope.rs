@@ -40,6 +40,8 @@ type Use = (Site, Context, Vec<Value>);
 pub struct Context {
     /// Within a stencil's declaration.
     pub in_stencil: bool,
+    /// Within what a `let` or `var` of the run block is given.
+    pub is_plain: bool,
     /// Within an `antisymmetric` rule: its axis and the wall's coordinate.
     pub wall: Option<(AxisName, Scalar)>,
 }
@@ -52,6 +54,7 @@ pub struct Local<'a> {
     /// The key of a `var`.
     pub variable: Option<String>,
     pub is_let: bool,
+    pub is_parameter: bool,
     hides: Option<usize>,
 }
 
@@ -81,6 +84,7 @@ impl<'a> Checker<'a> {
             site,
             variable: None,
             is_let: false,
+            is_parameter: false,
             hides,
         });
         Ok(&mut self.scope.locals[index])
@@ -111,7 +115,7 @@ impl<'a> Checker<'a> {
         (self.scope.file, self.scope.frame) = (file, self.scope.locals.len());
         let result = self.in_block(|this| {
             for (name, value) in parameters {
-                this.define(name, value)?;
+                this.define(name, value)?.is_parameter = true;
             }
             this.in_block(check)
         });
@@ -128,7 +132,7 @@ impl<'a> Checker<'a> {
 
     pub fn eval_name(&mut self, name: &'a Name) -> Result<Value> {
         if let Some(local) = self.local(&name.text) {
-            return Ok(local.value);
+            return self.read_argument(local.value);
         }
         let Some(global) = self.global(&name.text) else {
             return self.builtin_value(&name.text)?.ok_or_else(|| self.unknown_name(name));

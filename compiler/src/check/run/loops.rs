@@ -38,12 +38,18 @@ impl<'a> Checker<'a> {
         self.within("", |this| match &clause.iterable {
             Iterable::Range { start, end } => {
                 let range = [this.bound("start", start)?, this.bound("end", end)?];
+                if let [Some(from), Some(to)] = range.map(|bound| this.as_constant(bound)) {
+                    this.note_range(this.site(start.span.to(end.span)), from.as_i64(), to.as_i64());
+                }
                 this.check_range(range, clause, body)
             }
             Iterable::List(list) => {
                 let turns = this.paying(|this| this.turns(clause))?;
                 let key = this.key(&clause.variable.text, this.site(list.span))?;
                 let turns = this.list(&turns).and_then(|turns| this.capture(turns, &key))?;
+                let turns = this.mark_uncast(turns, |this| {
+                    this.turns(clause).and_then(|turns| this.list(&turns))
+                })?;
                 this.unroll(&this.operands(turns), clause, body)
             }
         })

@@ -166,7 +166,9 @@ impl Checker<'_> {
             return Ok(value);
         }
         match (&op, operands.first().map(|&first| self[first].op.clone())) {
-            (Op::After | Op::Shift(_) | Op::AsOf(_), _) => return Ok(operands[operands.len() - 1]),
+            (Op::After | Op::Uncast | Op::Shift(_) | Op::AsOf(_), _) => {
+                return Ok(operands[operands.len() - 1]);
+            }
             (Op::Select, _) => return self.settle(value),
             (Op::Cast, Some(held)) if kind.machine() == self.kind(operands[0]).machine() => {
                 return self.make(held, &[], kind);
@@ -274,6 +276,7 @@ impl Checker<'_> {
         self.count(1, count, |this, index| {
             let index = this.advance(start, index)?;
             let element = this.array(store, &[], index)?;
+            let element = this.cast(element, this.kind(value))?;
             let next = this.binary(op, so_far, element)?;
             this.store(total, next)
         })?;

@@ -41,7 +41,16 @@ impl<'a> Checker<'a> {
         demand: impl FnOnce(&mut Self, Value) -> Result<T>,
     ) -> Result<T> {
         let value = self.paying(|this| this.eval(expr))?;
-        demand(self, value).at(self.site(expr.span))
+        self.about(self.site(expr.span), |this| demand(this, value))
+    }
+
+    /// Like `evaluate`, for what a `let` or `var` is given.
+    fn evaluate_plain<T>(
+        &mut self,
+        expr: &'a Expr,
+        demand: impl FnOnce(&mut Self, Value) -> Result<T>,
+    ) -> Result<T> {
+        self.with_plain(true, |this| this.evaluate(expr, demand))
     }
 
     pub(super) fn paying<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -122,7 +131,7 @@ impl<'a> Checker<'a> {
 
     fn check_let(&mut self, Binding { name, value }: &'a Binding) -> Result<()> {
         let key = self.key(&name.text, self.site(name.span))?;
-        let value = self.evaluate(value, |this, value| {
+        let value = self.evaluate_plain(value, |this, value| {
             let value = this.map_leaves(value, &mut |this, leaf| {
                 if matches!(this.kind(leaf), Kind::Region | Kind::Selection | Kind::Collective) {
                     return Err(this.mismatch("a scalar", leaf));
@@ -141,7 +150,7 @@ impl<'a> Checker<'a> {
 
     fn check_var(&mut self, Binding { name, value }: &'a Binding) -> Result<()> {
         let key = self.key(&name.text, self.site(name.span))?;
-        let variable = self.evaluate(value, |this, value| {
+        let variable = self.evaluate_plain(value, |this, value| {
             let kind = this.kind(this.demand_scalar("a `var`", value)?);
             if kind.machine().is_none() && kind != Kind::Text {
                 let error = this.mismatch("a scalar", value);
@@ -172,7 +181,7 @@ impl<'a> Checker<'a> {
             && let (Some(key), &Op::Slot(held)) = (local.variable.clone(), &self[local.value].op)
         {
             let (variable, site) = (local.value, self.run.site);
-            return self.evaluate(value, |this, mut value| {
+            return self.evaluate_plain(value, |this, mut value| {
                 this.demand_scalar(&format!("the value of `{}`", name.text), value)?;
                 if let Some(operator) = operator {
                     value = this.operate(operator, variable, value, site)?;
@@ -221,8 +230,14 @@ impl<'a> Checker<'a> {
                 this.positional(call, parameters.len())?.iter().zip(parameters)
             {
                 let key = this.key(&parameter.text, this.site(argument.span))?;
-                arguments
-                    .push(this.evaluate(&argument.value, |this, value| this.capture(value, &key))?);
+                let value =
+                    this.evaluate(&argument.value, |this, value| this.capture(value, &key))?;
+                arguments.push(match global.meaning {
+                    Meaning::Proc(_) => {
+                        this.mark_uncast(value, |this| this.eval(&argument.value))?
+                    }
+                    _ => value,
+                });
             }
             let result = this.call(global, arguments);
             this.trace(result, site)

@@ -45,7 +45,7 @@ impl<'a> Checker<'a> {
                 }
                 step.sweep = Some((this.axis_named(&sweep.axis)?, sweep.descending));
             }
-            let context = Context { in_stencil: true, wall: None };
+            let context = Context { in_stencil: true, ..Context::default() };
             this.in_context(context, |this| this.stencil_block(&stencil.body, &mut step))
         })?;
         for line in &step.written {

@@ -6,7 +6,7 @@ use stencilc_plan::{Diagnostic, Result};
 use crate::check::Checker;
 use crate::check::declarations::Meaning;
 use crate::check::demands::At;
-use crate::check::value::{Kind, Op, Value, flag};
+use crate::check::value::{Kind, Op, Stage, Value, flag};
 
 impl<'a> Checker<'a> {
     /// What an assignment's left side stands for: cells of a field, or part of a buffer.
@@ -62,6 +62,25 @@ impl<'a> Checker<'a> {
             target = base;
         }
         let name = self.source_text(target.span);
+        let is_scalar = self.stage(place) < Stage::Cell && !self.scope.context.in_stencil;
+        if let Some(local) =
+            self.local(name).filter(|it| is_scalar && it.variable.is_none() && !it.is_let)
+        {
+            let (what, help) = match local.is_parameter {
+                true => (
+                    "an argument",
+                    "a `proc` gets a copy of a scalar, even of a `var`: assign it after the call, or keep it in a `buffer`",
+                ),
+                false => (
+                    "a loop's variable",
+                    "it is a copy of a scalar, even of a `var`: assign that by its own name",
+                ),
+            };
+            return Diagnostic::error(format!("`{name}` cannot be assigned here: it is {what}"))
+                .at(site)
+                .label(local.site, "it is defined here")
+                .help(help);
+        }
         let global = self.global(name).filter(|_| self.local(name).is_none());
         let what = match global.map(|global| global.meaning) {
             Some(meaning @ (Meaning::Constant { .. } | Meaning::Let(_))) => meaning.noun().into(),

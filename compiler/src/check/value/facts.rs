@@ -31,6 +31,7 @@ pub mod flag {
     pub const OLD: u16 = 1 << 8;
     /// It is a list of values from different grids.
     pub const MIXED: u16 = 1 << 9;
+    pub const UNCAST: u16 = 1 << 10;
     /// It may be computed only where the program says.
     pub const GUARDED: u16 = COLLECTIVE | FALLIBLE | FETCHES;
 }
@@ -65,6 +66,7 @@ impl Checker<'_> {
                 facts.grid = Some(self.declared.field_grids[field.0]);
                 (Stage::Cell, flag::READS)
             }
+            Op::Uncast => (Stage::Scalar, flag::UNCAST),
             Op::AsOf(_) => (Stage::Cell, flag::OLD),
             Op::Checked(..) if facts.stage < Stage::Cell => (Stage::Scalar, flag::FALLIBLE),
             Op::Array(store, _) | Op::Element(store) | Op::Fold(_, store, _)

@@ -109,6 +109,8 @@ pub enum Op {
     Checked(Check, Site),
     /// The second operand, once the first is computed.
     After,
+    /// A scalar argument that has its type from a cell, a buffer or a collective, and from no cast.
+    Uncast,
 
     List,
     /// Part of a store, from the flat index that is the operand.
@@ -298,6 +300,7 @@ impl Checker<'_> {
             }
             _ => return Ok(None),
         };
+        self.warn_of_lost_constant(op, a, known(1), scalar);
         self.make(Op::Constant(scalar), &[], kind).map(Some)
     }
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use stencilc_plan::{
     Action, BufferId, Diagnostic, FieldId, LoadTarget, Program, Result, Scalar, Slot, Statement,
+    Type,
 };
 
 pub(super) use container::checksum;
@@ -120,14 +121,24 @@ fn restore_variables(context: &mut Context, manifest: &Manifest, path: &Path) ->
     let saved = manifest.variables.get(if program.sees_ranks { context.ranks.rank() } else { 0 });
     for (name, slot) in live {
         match (saved.and_then(|saved| saved.get(name)), program.slots[slot.0]) {
-            (Some(Variable::Scalar { element, bits }), Some(ty)) if *element == ty.to_string() => {
-                context.slots[slot.0] = Scalar { ty, bits: *bits };
+            (Some(Variable::Scalar { element, bits }), Some(ty))
+                if let Some(written) = type_like(ty, element) =>
+            {
+                context.slots[slot.0] = Scalar { ty: written, bits: *bits }.cast(ty);
             }
             (Some(Variable::Text(text)), None) => context.texts[slot.0] = text.clone(),
             _ => return Err(lacks(path, &format!("the variable `{name}`"))),
         }
     }
     Ok(())
+}
+
+/// The type of this name, if it is of the same sort as `ty`. Releases differ in a variable's width.
+fn type_like(ty: Type, name: &str) -> Option<Type> {
+    let sorts: [&[Type]; 3] =
+        [&[Type::Bool], &[Type::U8, Type::I32, Type::I64], &[Type::F32, Type::F64]];
+    let sort = sorts.into_iter().find(|sort| sort.contains(&ty))?;
+    sort.iter().copied().find(|other| other.to_string() == name)
 }
 
 fn locate<'a>(

@@ -1,0 +1,81 @@
+//! Keeps the types of fields and buffers out of run variables, so that `t += dt[x = 0]` adds in f64.
+//!
+//! Invariant: in what a `let` or `var` is given, a scalar is typed only through a cast.
+
+use stencilc_plan::{Result, Type};
+
+use super::Context;
+use crate::check::Checker;
+use crate::check::value::{INTEGER, Kind, Op, REAL, Stage, Value, flag};
+
+impl Checker<'_> {
+    /// Evaluates with single cells, buffer elements and the results of collectives plain, or typed.
+    pub fn with_plain<T>(&mut self, is_plain: bool, check: impl FnOnce(&mut Self) -> T) -> T {
+        self.in_context(Context { is_plain, ..self.scope.context }, check)
+    }
+
+    /// What is fetched from a cell, a buffer or other ranks, in the kind that it has here.
+    pub fn fetched(&mut self, value: Value) -> Result<Value> {
+        match self.kind(value) {
+            _ if !self.scope.context.is_plain => Ok(value),
+            Kind::Typed(Type::F32 | Type::F64) => self.cast(value, REAL),
+            Kind::Typed(_) => self.cast(value, INTEGER),
+            _ => Ok(value),
+        }
+    }
+
+    /// Whether a value must be evaluated again: what is fetched keeps its type in a per-cell
+    /// expression, so that a reduction has the same bits in a `let` as anywhere else.
+    pub(super) fn has_lost_types(&self, value: Value) -> bool {
+        self.scope.context.is_plain
+            && self.stage(value) == Stage::Cell
+            && self.has(value, flag::FETCHES | flag::COLLECTIVE | flag::UNCAST)
+    }
+
+    /// Marks the scalars in an argument that would be plain if a `let` were given its text, which
+    /// `evaluate` evaluates once more.
+    pub fn mark_uncast(
+        &mut self,
+        argument: Value,
+        evaluate: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<Value> {
+        let parts = self.parts(argument, |this, part| this[part].op == Op::List)?;
+        if !parts.into_iter().any(|part| self.is_typed_scalar(part)) {
+            return Ok(argument);
+        }
+        // Text that makes sense only with typed values leaves them typed.
+        match self.with_plain(true, |this| this.owing(evaluate)) {
+            Ok((plain, _)) => self.mark_where_plain(argument, plain),
+            Err(_) => Ok(argument),
+        }
+    }
+
+    fn is_typed_scalar(&self, value: Value) -> bool {
+        self.stage(value) == Stage::Scalar && matches!(self.kind(value), Kind::Typed(_))
+    }
+
+    fn mark_where_plain(&mut self, value: Value, plain: Value) -> Result<Value> {
+        if self[value].op == Op::List && self[plain].op == Op::List {
+            let twins = self.operands(plain);
+            let mut twins = twins.iter();
+            return self.rebuild(value, |this, item| {
+                twins.next().map_or(Ok(item), |&twin| this.mark_where_plain(item, twin))
+            });
+        }
+        if self.is_typed_scalar(value) && matches!(self.kind(plain), Kind::Plain(_)) {
+            return self.make(Op::Uncast, &[value], self.kind(value));
+        }
+        Ok(value)
+    }
+
+    /// A local's value, in the kind that it has here.
+    pub(super) fn read_argument(&mut self, value: Value) -> Result<Value> {
+        match self[value].op {
+            Op::Uncast => self.fetched(value),
+            Op::List if self.scope.context.is_plain && self.has(value, flag::UNCAST) => {
+                self.rebuild(value, Self::read_argument)
+            }
+            _ => Ok(value),
+        }
+    }
+}
