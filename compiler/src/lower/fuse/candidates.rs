@@ -11,12 +11,14 @@ use crate::lower::Lowering;
 use crate::lower::demands::Demands;
 use crate::lower::kernel::Effect;
 use crate::lower::passes::Passes;
+use crate::lower::schedule;
 
 /// A candidate that has no steps yet.
 struct Sketch<'a> {
     /// A position among the outline's drafts.
     draft: Option<usize>,
-    schedule: &'a str,
+    /// That of the slowest launch, which the others follow. `None` leaves the steps as they are.
+    schedule: Option<&'a schedule::Candidate>,
     seconds_per_turn: f64,
 }
 
@@ -35,13 +37,13 @@ impl Lowering<'_> {
         let mut sketches = sketches(outline, &own, &fused, self.reduction_seconds(demands, run)?);
         let mut spaces = run.steps().flat_map(|step| &demands.steps[step.0].passes);
         if spaces.all(|pass| is_small(&self.checked.program, pass.space)) {
-            sketches
-                .sort_by_key(|sketch| (sketch.draft, sketch.schedule) != (None, Candidate::PLAIN));
+            sketches.sort_by_key(|sketch| sketch.schedule.is_some());
         }
 
         let mut candidates = Vec::new();
         for Sketch { draft, schedule, .. } in sketches {
             let expected = candidates.is_empty();
+            let name = schedule.map_or(Candidate::PLAIN, |schedule| &schedule.name);
             let mut add = |step: &Passes, priced: &Priced, plain: Option<StepId>| {
                 let plain = plain.map(|id| &plan.steps[id.0]);
                 let step = self.scheduled(step, priced, schedule, plain, expected);
@@ -49,7 +51,7 @@ impl Lowering<'_> {
                 StepId(plan.steps.len() - 1)
             };
             let mut candidate = Candidate {
-                name: schedule.into(),
+                name: name.into(),
                 turns: 1,
                 steps: run.actions.clone(),
                 skips_temporaries: false,
@@ -59,10 +61,10 @@ impl Lowering<'_> {
                 let step = Action::Step { step: add(&draft.step, &fused[index], None), selections };
                 candidate.steps.retain(|action| matches!(action, Action::Reduce { .. }));
                 candidate.steps.insert(0, step);
-                candidate.name = fused_name(draft.turns, schedule);
+                candidate.name = fused_name(draft.turns, name);
                 (candidate.turns, candidate.skips_temporaries) =
                     (draft.turns, draft.skips_temporaries);
-            } else if schedule != Candidate::PLAIN {
+            } else if schedule.is_some() {
                 let ids = candidate.steps.iter_mut().filter_map(|action| match action {
                     Action::Step { step, .. } => Some(step),
                     _ => None,
@@ -85,20 +87,27 @@ impl Lowering<'_> {
             .least_seconds())
     }
 
-    /// The step with this schedule. Launches that lack it stay as they are in `plain`.
+    /// The step with this schedule. Launches that cannot follow it stay as they are in `plain`.
     fn scheduled(
         &mut self,
         step: &Passes,
         priced: &Priced,
-        schedule: &str,
+        schedule: Option<&schedule::Candidate>,
         plain: Option<&Step>,
         expected: bool,
     ) -> Step {
         let mut launches = Vec::new();
         for (index, (pass, offer)) in step.passes.iter().zip(&priced.0).enumerate() {
-            let scheduled = offer.schedule(schedule).map(|schedule| {
-                self.launch_as(&step.name, pass, offer.built.clone(), schedule.clone(), expected)
-            });
+            let scheduled =
+                offer.following(schedule).map(|schedule::Candidate { schedule, .. }| {
+                    self.launch_as(
+                        &step.name,
+                        pass,
+                        offer.built.clone(),
+                        schedule.clone(),
+                        expected,
+                    )
+                });
             launches.extend(scheduled.or_else(|| Some(plain?.launches[index].clone())));
         }
         let mover = self.ghost_mover(&step.name, &launches);
@@ -113,11 +122,11 @@ fn sketches<'a>(
     fused: &'a [Priced],
     reduction_seconds: f64,
 ) -> Vec<Sketch<'a>> {
-    let unfused = |name| own.iter().map(|step| step.seconds(name)).sum::<f64>() + reduction_seconds;
+    let unfused = |lead| own.iter().map(|step| step.seconds(lead)).sum::<f64>() + reduction_seconds;
     let slowest = own.iter().max_by(|a, b| a.least_seconds().total_cmp(&b.least_seconds()));
     let others = slowest.into_iter().flat_map(Priced::schedules);
-    let others = others.filter(|&name| name != Candidate::PLAIN);
-    let mut sketches = ([Candidate::PLAIN].into_iter().chain(others))
+    let others = others.filter(|schedule| schedule.name != Candidate::PLAIN).map(Some);
+    let mut sketches = ([None].into_iter().chain(others))
         .map(|schedule| Sketch { draft: None, schedule, seconds_per_turn: unfused(schedule) })
         .collect_vec();
     for (index, (draft, priced)) in drafts.iter().zip(fused).enumerate() {
@@ -126,9 +135,9 @@ fn sketches<'a>(
             let last = u64::from(draft.skips_temporaries);
             ((turns - last) % draft.turns + last) as f64 / turns as f64
         });
-        sketches.extend(priced.schedules().map(|schedule| {
+        sketches.extend(priced.schedules().map(Some).map(|schedule| {
             let in_passes = (1.0 - left) * priced.seconds(schedule) / draft.turns as f64;
-            let seconds_per_turn = in_passes + left * unfused(Candidate::PLAIN);
+            let seconds_per_turn = in_passes + left * unfused(None);
             Sketch { draft: Some(index), schedule, seconds_per_turn }
         }));
     }
@@ -137,8 +146,7 @@ fn sketches<'a>(
     // Each trial costs time, so only the best pass is tried in all its schedules.
     let (leader, mut seen) = (sketches[0].draft, FxHashSet::default());
     sketches.retain(|sketch| {
-        let is_plain = (sketch.draft, sketch.schedule) == (None, Candidate::PLAIN);
-        is_plain || seen.insert(sketch.draft) || sketch.draft == leader
+        sketch.schedule.is_none() || seen.insert(sketch.draft) || sketch.draft == leader
     });
     sketches
 }

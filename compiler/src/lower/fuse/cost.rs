@@ -6,7 +6,7 @@ use crate::ir::{Checked, NodeId};
 use crate::lower::body::{BodyBuilder, Built};
 use crate::lower::demands::Memory;
 use crate::lower::ghosts;
-use crate::lower::kernel::{Effect, Schedule};
+use crate::lower::kernel::Effect;
 use crate::lower::passes::{Pass, Passes};
 use crate::lower::schedule::{self, Scheduler};
 
@@ -52,17 +52,15 @@ impl Priced {
         Ok(Self(vec![Offer::new(checked, memory, pass, builder.query(pass, &[term], effect)?)]))
     }
 
-    /// The names of the schedules for the slowest launch, the best first.
-    pub fn schedules(&self) -> impl Iterator<Item = &str> {
+    /// The schedules for the slowest launch, the best first.
+    pub fn schedules(&self) -> impl Iterator<Item = &schedule::Candidate> {
         let slowest = self.0.iter().max_by(|a, b| a.least_seconds().total_cmp(&b.least_seconds()));
-        slowest.into_iter().flat_map(|offer| &offer.shortlist).map(|option| option.name.as_str())
+        slowest.into_iter().flat_map(|offer| &offer.shortlist)
     }
 
-    /// With this schedule for the launches that have it, and the plain one for the others.
-    pub fn seconds(&self, name: &str) -> f64 {
-        let seconds =
-            |offer: &Offer| offer.seconds(offer.named(name).or(offer.named(Candidate::PLAIN)));
-        self.0.iter().map(seconds).sum()
+    /// If all launches follow this schedule, or else take the plain one.
+    pub fn seconds(&self, lead: Option<&schedule::Candidate>) -> f64 {
+        self.0.iter().map(|offer| offer.seconds(offer.following(lead))).sum()
     }
 
     pub fn least_seconds(&self) -> f64 {
@@ -90,12 +88,18 @@ impl Offer {
         }
     }
 
-    pub fn schedule(&self, name: &str) -> Option<&Schedule> {
-        self.named(name).map(|option| &option.schedule)
-    }
-
-    fn named(&self, name: &str) -> Option<&schedule::Candidate> {
-        self.shortlist.iter().find(|option| option.name == name)
+    /// The lead if it is this launch's own, and else the best that does not load in another way.
+    /// Without a lead, the plain schedule.
+    pub fn following(&self, lead: Option<&schedule::Candidate>) -> Option<&schedule::Candidate> {
+        let suits = |option: &&schedule::Candidate| {
+            option.name == Candidate::PLAIN
+                || lead.is_some_and(|lead| lead.has_ring() == option.has_ring())
+        };
+        let own = self
+            .shortlist
+            .iter()
+            .find(|&option| lead.is_some_and(|lead| std::ptr::eq(lead, option)));
+        own.or_else(|| self.shortlist.iter().find(suits))
     }
 
     fn seconds(&self, option: Option<&schedule::Candidate>) -> f64 {

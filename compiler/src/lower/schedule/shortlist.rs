@@ -94,12 +94,11 @@ impl Scheduler<'_> {
 fn varied(ranked: &[Candidate]) -> Vec<Candidate> {
     let Some(best) = ranked.first() else { return Vec::new() };
     let is_close = |other: &Candidate| other.cost <= MODEL_ERROR * best.cost;
-    let has_ring = |it: &Candidate| it.stream().is_some_and(|nest| nest.ring_depth > 0);
     let prefetches = |it: &Candidate| it.stream().is_some_and(|nest| nest.flow.prefetch > 0);
     let row_cells = |it: &Candidate| {
         it.stream().map(|nest| nest.threads[nest.flow.lane_axis] * i64::from(nest.patch.lanes))
     };
-    let other_loads = |it: &Candidate| if has_ring(best) { prefetches(it) } else { has_ring(it) };
+    let other_loads = |it: &Candidate| if best.has_ring() { prefetches(it) } else { it.has_ring() };
     let other_occupancy = |it: &Candidate| {
         is_close(it) && 2 * it.warps.max(best.warps) >= 3 * it.warps.min(best.warps)
     };
@@ -115,6 +114,10 @@ fn varied(ranked: &[Candidate]) -> Vec<Candidate> {
 }
 
 impl Candidate {
+    pub fn has_ring(&self) -> bool {
+        self.stream().is_some_and(|nest| nest.ring_depth > 0)
+    }
+
     fn stream(&self) -> Option<&StreamNest> {
         match &self.schedule.nest {
             Nest::Stream(nest) => Some(nest),
