@@ -1,5 +1,6 @@
 //! A warp's loads, stores and atomics: finds each lane's memory, checks it and counts the traffic.
 
+use super::call::Frame;
 use super::warp::lanes;
 use super::{Launch, Statistics};
 use crate::fault::{Fault, Outcome, Status};
@@ -13,6 +14,8 @@ pub struct Spaces<'a> {
     pub shared: Memory,
     /// One allocation, in which each thread has a stretch.
     pub local: Memory,
+    /// For each device function.
+    pub frames: Vec<Frame>,
     pub clock: Clock,
     pub statistics: &'a mut Statistics,
     pub largest_store: Option<Stored>,

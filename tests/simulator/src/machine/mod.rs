@@ -3,6 +3,7 @@
 //! The order is one of many that a GPU may take; the conflict check stands for the others.
 
 mod access;
+mod call;
 mod collective;
 mod copy;
 mod warp;
@@ -11,6 +12,7 @@ use crate::fault::{Fault, Outcome, Status};
 use crate::memory::{Clock, Memory};
 use crate::ptx::{DYNAMIC_SHARED, Kernel, Lanes, Operation, SPECIAL_REGISTERS, WARP};
 use access::Spaces;
+use call::Frame;
 use std::sync::Arc;
 use warp::{Warp, lanes};
 
@@ -54,13 +56,13 @@ pub fn run(
         .iter()
         .any(|instruction| matches!(instruction.operation, Operation::Barrier { .. }));
     let sets = if has_barrier { threads.div_ceil(WARP as u32) } else { 1 };
-    let mut registers: Vec<Vec<Lanes>> =
-        (0..sets).map(|_| kernel.registers.iter().map(|&value| [value; WARP]).collect()).collect();
+    let mut registers: Vec<_> = (0..sets).map(|_| new_registers(kernel)).collect();
     let mut spaces = Spaces {
         launch,
         global,
         shared: Memory::default(),
         local: Memory::default(),
+        frames: vec![Frame::Unused; kernel.functions.len()],
         clock: Clock::new(serial, threads),
         statistics,
         largest_store: None,
@@ -68,20 +70,23 @@ pub fn run(
     for block in 0..launch.grid.iter().map(|&extent| u64::from(extent)).product() {
         spaces.start_block(threads)?;
         run_block(block, threads, &mut registers, &mut spaces).map_err(|stop| {
-            let line = kernel.instructions[stop.instruction].line;
             stop.fault.at(format!(
-                "kernel {}, PTX line {line}, block {block}, thread {}",
-                kernel.name, stop.thread
+                "kernel {}, PTX line {}, block {block}, thread {}",
+                kernel.name, stop.line, stop.thread
             ))
         })?;
     }
     spaces.corrupt_largest_store()
 }
 
+fn new_registers(code: &Kernel) -> Vec<Lanes> {
+    code.registers.iter().map(|&value| [value; WARP]).collect()
+}
+
 /// A fault, and where in the block it happened.
 struct Stop {
     fault: Fault,
-    instruction: usize,
+    line: u32,
     thread: u32,
 }
 
@@ -93,8 +98,8 @@ fn run_block(
 ) -> Result<(), Stop> {
     let launch = spaces.launch;
     let sets = registers.len();
-    let mut warps: Vec<Warp> =
-        (0..threads).step_by(WARP).map(|first| Warp::new(first, threads - first)).collect();
+    let warp = |first| Warp::new(&launch.kernel, first, !u32::MAX.unbounded_shl(threads - first));
+    let mut warps: Vec<Warp> = (0..threads).step_by(WARP).map(warp).collect();
     let mut started = false;
     loop {
         for (index, warp) in warps.iter_mut().enumerate() {
@@ -107,10 +112,9 @@ fn run_block(
         let Some((waiter, barrier)) = warps.iter().find_map(Warp::first_waiting) else {
             return Ok(());
         };
-        let stop = |fault| Stop { fault, instruction: barrier, thread: waiter };
-        if let Some((absent, reason)) =
-            warps.iter().find_map(|warp| warp.absent_from(barrier, &launch.kernel))
-        {
+        let line = launch.kernel.instructions[barrier].line;
+        let stop = |fault| Stop { fault, line, thread: waiter };
+        if let Some((absent, reason)) = warps.iter().find_map(|warp| warp.absent_from(barrier)) {
             return Err(stop(
                 Status::LaunchFailed
                     .because(format!("divergent barrier: thread {absent} {reason}")),

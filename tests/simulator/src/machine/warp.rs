@@ -1,4 +1,4 @@
-//! Steps one warp through a kernel.
+//! Steps one warp through a kernel, or some of its lanes through a device function.
 //!
 //! Lanes that branch apart form paths. The path earliest in the text runs first, and paths that meet
 //! are joined, so a warp reconverges as early as it can. Invariant: paths are sorted and disjoint.
@@ -8,7 +8,8 @@ use super::{Stop, collective};
 use crate::fault::Status;
 use crate::ptx::{Kernel, Lanes, Operation, WARP};
 
-pub struct Warp {
+pub struct Warp<'a> {
+    code: &'a Kernel,
     pub first_thread: u32,
     /// The lanes that have a thread.
     pub present: u32,
@@ -44,15 +45,19 @@ pub fn assign(register: &mut Lanes, values: &Lanes, mask: u32) {
     }
 }
 
-impl Warp {
-    pub fn new(first_thread: u32, threads_left: u32) -> Warp {
-        let present = !u32::MAX.unbounded_shl(threads_left);
-        Warp { first_thread, present, paths: vec![Path { next: 0, mask: present, waiting: false }] }
+impl<'a> Warp<'a> {
+    pub fn new(code: &'a Kernel, first_thread: u32, present: u32) -> Warp<'a> {
+        Warp {
+            code,
+            first_thread,
+            present,
+            paths: vec![Path { next: 0, mask: present, waiting: false }],
+        }
     }
 
     /// Runs until every thread has ended or waits.
     pub fn run(&mut self, registers: &mut [Lanes], spaces: &mut Spaces) -> Result<(), Stop> {
-        let instructions = &spaces.launch.kernel.instructions;
+        let instructions = &self.code.instructions;
         loop {
             while let Some(index) = self.paths.iter().position(|path| !path.waiting) {
                 let path = self.paths.remove(index);
@@ -92,10 +97,10 @@ impl Warp {
         registers: &mut [Lanes],
         spaces: &mut Spaces,
     ) -> Result<(), Stop> {
-        let launch = spaces.launch;
+        let (launch, code) = (spaces.launch, self.code);
         let mut result = [0; WARP];
         for (index, instruction) in
-            launch.kernel.instructions.iter().enumerate().take(meeting).skip(path.next)
+            code.instructions.iter().enumerate().take(meeting).skip(path.next)
         {
             let active = match instruction.guard {
                 None => path.mask,
@@ -126,9 +131,13 @@ impl Warp {
                     let outcome = spaces.execute(operation, registers, active, self.first_thread);
                     outcome.map_err(|(thread, fault)| Stop {
                         fault,
-                        instruction: index,
+                        line: instruction.line,
                         thread,
                     })?;
+                    continue;
+                }
+                Operation::Call(call) => {
+                    spaces.call(call, registers, active, self.first_thread, instruction.line)?;
                     continue;
                 }
                 Operation::CommitCopies => {
@@ -163,16 +172,14 @@ impl Warp {
                     self.add(index, active, true);
                 }
                 Operation::Barrier { .. } => self.add(index, active, true),
-                Operation::Branch { label } => {
-                    self.add(launch.kernel.labels[*label], active, false)
-                }
+                Operation::Branch { label } => self.add(code.labels[*label], active, false),
                 Operation::BranchIndexed { index: selector, labels } => {
                     for lane in lanes(active) {
                         let label = labels.get(registers[*selector][lane] as usize);
                         let label = label.ok_or_else(|| {
                             self.stop(index, 1 << lane, "the branch index is out of range")
                         })?;
-                        self.add(launch.kernel.labels[*label], 1 << lane, false);
+                        self.add(code.labels[*label], 1 << lane, false);
                     }
                 }
                 Operation::Exit => {}
@@ -214,7 +221,7 @@ impl Warp {
     fn stop(&self, instruction: usize, mask: u32, cause: &str) -> Stop {
         Stop {
             fault: Status::LaunchFailed.because(cause),
-            instruction,
+            line: self.code.instructions[instruction].line,
             thread: self.first_of(mask),
         }
     }
@@ -225,11 +232,11 @@ impl Warp {
     }
 
     /// A thread that will never reach `barrier`, and why.
-    pub fn absent_from(&self, barrier: usize, kernel: &Kernel) -> Option<(u32, String)> {
+    pub fn absent_from(&self, barrier: usize) -> Option<(u32, String)> {
         if let Some(path) = self.paths.iter().find(|path| path.next != barrier) {
             return Some((
                 self.first_of(path.mask),
-                format!("waits at PTX line {}", kernel.instructions[path.next].line),
+                format!("waits at PTX line {}", self.code.instructions[path.next].line),
             ));
         }
         let ended = self.present & !self.alive();

@@ -4,6 +4,7 @@
 //! declared width. Whatever is not understood is refused when the module loads.
 
 mod decode;
+mod functions;
 mod parse;
 mod symbols;
 mod tokens;
@@ -52,6 +53,7 @@ pub struct Module {
     pub variables: Vec<u64>,
 }
 
+/// Also the code of a device function, whose parameters are slots.
 #[derive(Default)]
 pub struct Kernel {
     pub name: String,
@@ -67,6 +69,21 @@ pub struct Kernel {
     pub instructions: Vec<Instruction>,
     /// The index of the instruction after each label.
     pub labels: Vec<usize>,
+    /// The device functions of its module, by number.
+    pub functions: Arc<[Function]>,
+}
+
+pub struct Function {
+    pub code: Kernel,
+    pub arguments: Vec<Slot>,
+    pub results: Vec<Slot>,
+}
+
+/// The caller's slots for a function's arguments and results.
+pub struct Call {
+    pub function: usize,
+    pub arguments: Vec<Slot>,
+    pub results: Vec<Slot>,
 }
 
 impl Kernel {
@@ -116,6 +133,7 @@ pub enum Operation {
         /// How many of the newest groups may stay incomplete.
         pending: u32,
     },
+    Call(Box<Call>),
     Branch {
         label: usize,
     },

@@ -1,9 +1,13 @@
-//! Reads a module's directives, variables and kernels. Variables get their memory as they are read.
+//! Reads a module's directives, variables, kernels and functions. Variables get their memory as they
+//! are read.
 
 use super::decode::decode_instruction;
+use super::functions::{Functions, Signature};
 use super::symbols::{Scope, Symbol, Symbols, UNPLACED, declare};
 use super::tokens::{Parsed, Tokens};
-use super::{DYNAMIC_SHARED, Dialect, Instruction, Kernel, Module, Operation, Space, Type};
+use super::{
+    DYNAMIC_SHARED, Dialect, Function, Instruction, Kernel, Module, Operation, Slot, Space, Type,
+};
 use crate::fault::{Outcome, Status};
 use crate::memory::Memory;
 use crate::settings::{
@@ -22,7 +26,9 @@ pub fn parse_module(text: &[u8], settings: &Settings, memory: &mut Memory) -> Ou
         memory,
         module: Module { kernels: Vec::new(), variables: Vec::new() },
         scope: Scope::new(),
-        kernel_name: None,
+        kernels: Vec::new(),
+        functions: Functions::default(),
+        within: String::new(),
         shared_variables: 0,
         constant_bytes: 0,
         dialect: Dialect::default(),
@@ -37,8 +43,8 @@ pub fn parse_module(text: &[u8], settings: &Settings, memory: &mut Memory) -> Ou
     for &address in &parser.module.variables {
         parser.memory.free(address)?;
     }
-    let kernel = parser.kernel_name.map_or(String::new(), |name| format!("kernel {name}, "));
-    Err(Status::InvalidPtx.because(format!("{kernel}PTX line {}: {cause}", parser.tokens.line())))
+    let Parser { within, tokens, .. } = parser;
+    Err(Status::InvalidPtx.because(format!("{within}PTX line {}: {cause}", tokens.line())))
 }
 
 struct Parser<'a> {
@@ -46,7 +52,11 @@ struct Parser<'a> {
     memory: &'a mut Memory,
     module: Module,
     scope: Scope,
-    kernel_name: Option<&'a str>,
+    /// These join the module once all functions are known.
+    kernels: Vec<Kernel>,
+    functions: Functions,
+    /// How an error names the kernel or function that is being read.
+    within: String,
     shared_variables: u64,
     constant_bytes: u64,
     dialect: Dialect,
@@ -79,24 +89,31 @@ impl Parser<'_> {
 
     fn declarations(&mut self) -> Parsed {
         while self.tokens.peek().is_some() {
+            self.within.clear();
             let external = self.tokens.accept(".extern");
             let _ = self.tokens.accept(".visible") || self.tokens.accept(".weak");
             let (name, symbol) = match self.tokens.next()? {
-                ".func" => return Err("device functions are not supported; inline them".into()),
                 ".shared" => self.shared_variable(external)?,
                 _ if external => return Err("an external symbol that nothing defines".into()),
                 ".global" => self.initialised_variable(Space::Global)?,
                 ".const" => self.initialised_variable(Space::Constant)?,
                 ".entry" => {
                     let kernel = self.kernel()?;
-                    self.module.kernels.push(Arc::new(kernel));
-                    self.kernel_name = None;
+                    self.kernels.push(kernel);
+                    continue;
+                }
+                ".func" => {
+                    self.function()?;
                     continue;
                 }
                 other => return Err(format!("unknown directive `{other}`")),
             };
             declare(&mut self.scope, name, symbol)?;
         }
+        self.within.clear();
+        let functions = std::mem::take(&mut self.functions).finish()?;
+        let link = |kernel| Arc::new(Kernel { functions: Arc::clone(&functions), ..kernel });
+        self.module.kernels = self.kernels.drain(..).map(link).collect();
         Ok(())
     }
 
@@ -174,13 +191,65 @@ impl Parser<'_> {
 
     fn kernel(&mut self) -> Parsed<Kernel> {
         let name = self.tokens.name()?;
-        self.kernel_name = Some(name);
-        if self.module.kernels.iter().any(|kernel| kernel.name == name) {
+        self.within = format!("kernel {name}, ");
+        if self.kernels.iter().any(|kernel| kernel.name == name) {
             return Err(format!("`{name}` is declared twice"));
         }
         let mut symbols = Symbols::new(name, self.scope.clone(), self.dialect)?;
         self.parameters(&mut symbols)?;
         self.launch_bounds(&mut symbols.kernel)?;
+        let kernel = self.body(symbols)?;
+        if kernel.static_shared_bytes() > DEFAULT_SHARED_BYTES {
+            return Err(format!("more than {DEFAULT_SHARED_BYTES} bytes of static shared memory"));
+        }
+        Ok(kernel)
+    }
+
+    fn function(&mut self) -> Parsed {
+        let mut symbols = Symbols::new("", self.scope.clone(), self.dialect)?;
+        symbols.in_function = true;
+        let (results, result_bits) = self.arguments(&mut symbols)?;
+        let name = self.tokens.name()?;
+        self.within = format!("function {name}, ");
+        let (arguments, argument_bits) = self.arguments(&mut symbols)?;
+        let signature = Signature { arguments: argument_bits, results: result_bits };
+        let number = self.functions.declare(&mut self.scope, name, signature)?;
+        if self.tokens.accept(";") {
+            return Ok(());
+        }
+        self.tokens.expect("{")?;
+        symbols.kernel.name = name.to_owned();
+        let code = self.body(symbols)?;
+        self.functions.define(number, Function { code, arguments, results })
+    }
+
+    /// The slots and widths of a function's arguments or results. An empty list may be left out.
+    fn arguments(&mut self, symbols: &mut Symbols) -> Parsed<(Vec<Slot>, Vec<u32>)> {
+        let mut arguments = Vec::new();
+        if self.tokens.accept("(") {
+            while !self.tokens.accept(")") {
+                if !arguments.is_empty() {
+                    self.tokens.expect(",")?;
+                }
+                self.tokens.expect(".param")?;
+                arguments.push(self.argument(symbols)?);
+            }
+        }
+        Ok(arguments.into_iter().unzip())
+    }
+
+    fn argument(&mut self, symbols: &mut Symbols) -> Parsed<(Slot, u32)> {
+        let Declaration { name, element, size, .. } = self.declaration()?;
+        if size != element.bytes() as u64 {
+            return Err(format!("`{name}`: only scalars are supported as parameters of calls"));
+        }
+        let slot = symbols.temporary(element);
+        symbols.declare(name, Symbol::Argument(slot, element.bits))?;
+        Ok((slot, element.bits))
+    }
+
+    /// Reads on from just after the opening brace.
+    fn body(&mut self, mut symbols: Symbols) -> Parsed<Kernel> {
         let outside = symbols.scopes.len();
         symbols.scopes.push(Scope::new());
         while symbols.scopes.len() > outside {
@@ -196,9 +265,6 @@ impl Parser<'_> {
             symbols.labels.iter().find(|&(_, &label)| kernel.labels[label] == UNPLACED)
         {
             return Err(format!("there is no label `{label}`"));
-        }
-        if kernel.static_shared_bytes() > DEFAULT_SHARED_BYTES {
-            return Err(format!("more than {DEFAULT_SHARED_BYTES} bytes of static shared memory"));
         }
         Ok(kernel)
     }
@@ -251,7 +317,12 @@ impl Parser<'_> {
                 let (name, symbol) = self.shared_variable(false)?;
                 symbols.declare(name, symbol)?;
             }
+            ".param" => {
+                self.argument(symbols)?;
+                self.tokens.expect(";")?;
+            }
             ".local" => {
+                symbols.only_in_kernel("local memory")?;
                 let Declaration { name, alignment, size, .. } = self.declaration()?;
                 self.tokens.expect(";")?;
                 let address = symbols.kernel.local_bytes.next_multiple_of(alignment);

@@ -1,5 +1,6 @@
 //! The names in scope while a kernel is read, and the slots and labels that they stand for.
 
+use super::functions::Signature;
 use super::tokens::Parsed;
 use super::{Dialect, Kernel, SPECIAL_REGISTERS, Slot, Space, Type};
 use std::collections::HashMap;
@@ -11,8 +12,15 @@ pub const UNPLACED: usize = usize::MAX;
 #[derive(Clone)]
 pub enum Symbol {
     Register(Slot, Type),
-    Variable { space: Space, address: u64, size: u64 },
+    Variable {
+        space: Space,
+        address: u64,
+        size: u64,
+    },
     Parameter(std::ops::Range<usize>),
+    /// A parameter of a device function or of a call, and its width in bits.
+    Argument(Slot, u32),
+    Function(usize, Signature),
     BranchTargets(Vec<usize>),
 }
 
@@ -23,6 +31,7 @@ pub struct Symbols {
     pub scopes: Vec<Scope>,
     pub labels: HashMap<String, usize>,
     pub carry: Slot,
+    pub in_function: bool,
     pub(super) dialect: Dialect,
     constants: HashMap<u64, Slot>,
 }
@@ -34,6 +43,7 @@ impl Symbols {
             scopes: vec![module_scope, Scope::new()],
             labels: HashMap::new(),
             carry: 0,
+            in_function: false,
             dialect,
             constants: HashMap::new(),
         };
@@ -72,6 +82,14 @@ impl Symbols {
         })
     }
 
+    pub fn only_in_kernel(&self, what: &str) -> Parsed {
+        if self.in_function {
+            Err(format!("{what} is not supported in a device function"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn resolve(&mut self, name: &str) -> Parsed<Symbol> {
         let symbol = self.scopes.iter().rev().find_map(|scope| scope.get(name));
         let symbol = symbol.ok_or_else(|| format!("`{name}` is not declared"))?;
@@ -79,6 +97,7 @@ impl Symbols {
             && size > 0
             && !self.kernel.shared.contains(&(address, size))
         {
+            self.only_in_kernel("static shared memory")?;
             self.kernel.shared.push((address, size));
         }
         Ok(symbol.clone())

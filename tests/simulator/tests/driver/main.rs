@@ -13,6 +13,7 @@ mod copies;
 mod dynamic_shared;
 mod environment;
 mod faults;
+mod functions;
 mod harness;
 mod instructions;
 mod kernels;

@@ -2,6 +2,7 @@
 //!
 //! Invariant: every modifier is consumed by the code that implements it; one left over is an error.
 
+mod call;
 mod control;
 mod convert;
 mod copy;
@@ -48,6 +49,8 @@ enum Operand<'a> {
     Number(u64, Option<u32>),
     Address(Box<Operand<'a>>),
     Vector(Vec<Operand<'a>>),
+    /// The arguments or results of a call.
+    List(Vec<&'a str>),
     Negated(&'a str),
     Pair(&'a str, &'a str),
 }
@@ -59,6 +62,10 @@ fn operand<'a>(tokens: &mut Tokens<'a>) -> Parsed<Operand<'a>> {
     } else if tokens.accept("{") {
         let elements = tokens.list(scalar)?;
         tokens.expect("}").map(|()| Operand::Vector(elements))
+    } else if tokens.accept("(") {
+        let names =
+            if tokens.peek() == Some(")") { Vec::new() } else { tokens.list(Tokens::name)? };
+        tokens.expect(")").map(|()| Operand::List(names))
     } else {
         scalar(tokens)
     }
@@ -92,7 +99,11 @@ impl<'a> Decoder<'a, '_> {
             self.since("`::cta`", 78, 30)?;
             self.modifiers[index] = "shared";
         }
+        if matches!(name, "bar" | "barrier" | "shfl" | "vote" | "exit") {
+            self.symbols.only_in_kernel("it")?;
+        }
         match name {
+            "call" => self.call(),
             "mov" => self.mov(),
             "selp" => self.select(),
             "cvta" => self.convert_address(),

@@ -91,6 +91,13 @@ impl<'a> Decoder<'a, '_> {
             .map(|value| self.target(value, element, true))
             .collect::<Parsed<Vec<_>>>()?;
         if self.take("param") {
+            if let Some(argument) = self.argument(&address, element, destinations.len())? {
+                let register = destinations[0];
+                self.compute(register.slot, [argument], move |[value]| {
+                    element.widen_into(register, value & element.mask())
+                });
+                return Ok(());
+            }
             let start = self.parameter_offset(&address, element.bytes() * destinations.len())?;
             for (destination, offset) in
                 destinations.into_iter().zip((start..).step_by(element.bytes()))
@@ -127,8 +134,17 @@ impl<'a> Decoder<'a, '_> {
     pub(super) fn store(&mut self) -> Parsed {
         let [address, values] = self.operands()?;
         let (element, values) = self.elements(values)?;
-        let sources =
-            values.iter().map(|value| self.wide_source(value, element)).collect::<Parsed<_>>()?;
+        let sources = values
+            .iter()
+            .map(|value| self.wide_source(value, element))
+            .collect::<Parsed<Vec<_>>>()?;
+        if self.take("param") {
+            let argument = self.argument(&address, element, sources.len())?;
+            let argument =
+                argument.ok_or("expected a parameter of a call or of a device function")?;
+            self.compute(argument, [sources[0]], |[value]| value);
+            return Ok(());
+        }
         self.take_any(&["wb", "cg", "cs", "wt", "volatile", "weak"]);
         let access = match self.take_any(&["relaxed", "release"]) {
             Some(_) => self.require(&SCOPES).map(|_| Access::AtomicStore)?,
