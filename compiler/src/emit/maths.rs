@@ -1,5 +1,7 @@
 //! Calls the shared maths functions, and links in those that a module uses.
 
+mod inlining;
+
 use std::ffi::c_void;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -44,6 +46,7 @@ pub fn call<'c>(
 
 /// Defines every maths function that the module calls.
 pub fn link<'c>(context: &'c Context, module: &Module<'c>, backend: &Backend) -> Result<()> {
+    let mut functions = Vec::new();
     // Widest first: each brings a private copy of the scalar function.
     for (function, ty, lanes) in iproduct!(Function::ALL, [Type::F32, Type::F64], [16, 8, 4, 2, 1])
     {
@@ -55,6 +58,10 @@ pub fn link<'c>(context: &'c Context, module: &Module<'c>, backend: &Backend) ->
         module.link_in_module(library).map_err(llvm_bug)?;
         let linked = module.get_function(&name).ok_or_else(|| llvm_bug("a function was lost"))?;
         linked.set_linkage(Linkage::Internal);
+        functions.push(linked);
+    }
+    if backend.is_gpu() && !functions.is_empty() {
+        inlining::choose(context, module, &functions, backend)?;
     }
     Ok(())
 }
@@ -82,17 +89,17 @@ fn library<'c>(
     let scalar = library
         .get_function(&symbol(function, ty, 1))
         .ok_or_else(|| llvm_bug("no such function"))?;
-    if lanes > 1 || backend.is_gpu() {
-        let inline =
-            context.create_enum_attribute(Attribute::get_named_enum_kind_id("alwaysinline"), 0);
-        scalar.add_attribute(AttributeLoc::Function, inline);
-    }
     if lanes > 1 {
+        scalar.add_attribute(AttributeLoc::Function, attribute(context, "alwaysinline"));
         scalar.set_linkage(Linkage::Internal);
         backend.tune(context, &library);
         without_remarks(context, || backend.run_passes(&library, WIDEN))?;
     }
     Ok(library)
+}
+
+fn attribute(context: &Context, name: &str) -> Attribute {
+    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0)
 }
 
 fn lane_loop(function: Function, ty: Type, lanes: u32) -> String {
