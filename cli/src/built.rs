@@ -3,6 +3,8 @@
 //! Invariant: every release reads the header of every earlier format, and so can compile the
 //! program again. The plan itself is read only by the release that wrote it.
 
+mod excerpt;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -46,7 +48,11 @@ pub struct Built {
 }
 
 /// The PTX of a built program, as it is on disk.
-pub struct StoredKernels(String);
+pub struct StoredKernels {
+    ptx: String,
+    /// The entry of each kernel of the plan.
+    names: Vec<String>,
+}
 
 /// The texts of `NAME.plan.json` and `NAME.ptx`.
 #[cfg(feature = "compiler")]
@@ -135,13 +141,14 @@ impl Built {
         if !ptx.lines().any(|line| line == stamp(self.file.checksum)) {
             return Err(damaged(&path, "it is cut off, or belongs to another build"));
         }
-        Ok((plan, StoredKernels(ptx)))
+        let names = plan.kernels.iter().map(|kernel| kernel.name.clone()).collect();
+        Ok((plan, StoredKernels { ptx, names }))
     }
 }
 
 impl KernelSource for StoredKernels {
-    fn ptx(&self, _: &[KernelId], _: u32) -> Result<String> {
-        Ok(self.0.clone())
+    fn ptx(&self, kernels: &[KernelId], _: u32) -> Result<String> {
+        Ok(excerpt::excerpt(&self.ptx, kernels.iter().map(|id| self.names[id.0].as_str())))
     }
 
     fn host(&self, _: &[KernelId]) -> Result<Vec<HostKernel>> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use stencilc_tests::{Command, repository};
+use stencilc_tests::{Command, Program, repository};
 use tempfile::TempDir;
 
 const MAIN: &str = r#"import "parts/rate.stn"
@@ -60,6 +60,35 @@ fn the_stored_ptx_is_what_runs() {
 
     edit(&deployed.file("ptx"), "0d3FE0000000000000", "0d3FF8000000000000");
     assert_eq!(deployed.run().on_gpu().succeed().stdout, "24.0\n", "the rate is now 1.5");
+}
+
+#[test]
+fn the_driver_gets_only_the_kernels_that_run_and_on_their_own_lines() {
+    let program = Program::new(
+        "grid g [x: 96, y: 96] periodic(x, y)
+         field u: f64 on g
+         run {
+           u = sum(log(x + k) + sin(y + k) for k in 1..40)
+           for i in 0..4 { u = (u[x-1] + u[x+1] + u[y-1] + u[y+1]) / 4 }
+           print \"{max(u)}\"
+         }",
+    );
+    Command::new(["build", "test.stn", "-o", "out"]).folder(program.folder()).succeed();
+    let run = |schedule: &str| {
+        Command::run("out").folder(program.folder()).on_simulator().args(["--schedule", schedule])
+    };
+    let expected = run("plain").succeed().stdout;
+    assert_eq!(run("time").succeed().stdout, expected);
+
+    // Only streams shuffle values that are not a reduction's.
+    let path = program.file("out/test.ptx");
+    edit(&path, "shfl.sync.up", "frobnicate");
+    edit(&path, "\n", "\r\n");
+    assert_eq!(run("plain").succeed().stdout, expected);
+    let (error, ptx) = (run("time").fail(1), fs::read_to_string(path).unwrap());
+    let line = error.split_once("PTX line ").and_then(|(_, rest)| rest.split_once(':'));
+    let line: usize = line.expect(&error).0.parse().unwrap();
+    assert!(ptx.lines().nth(line - 1).unwrap().contains("frobnicate"), "{error}");
 }
 
 #[test]
