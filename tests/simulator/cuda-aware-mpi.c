@@ -34,6 +34,11 @@ static pthread_mutex_t transfers_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int MPIX_Query_cuda_support(void) { return 1; }
 
+int MPIX_GPU_query_support(int kind, int *is_supported) {
+    *is_supported = kind == 0;
+    return MPI_SUCCESS;
+}
+
 static _Noreturn void fail(const char *cause) {
     fprintf(stderr, "cuda-aware-mpi: %s\n", cause);
     PMPI_Abort(MPI_COMM_WORLD, 1);
@@ -46,10 +51,19 @@ static void *allocate(size_t size) {
     return memory;
 }
 
+/* A real library works in the calling thread's context. */
+static int has_context(void) {
+    int device;
+    void *simulator = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    int (*current_device)(int *) = simulator ? dlsym(simulator, "cuCtxGetDevice") : NULL;
+    return current_device && current_device(&device) != INVALID_CONTEXT;
+}
+
 static void copy(const char *entry, const void *to, const void *from, size_t size) {
     void *simulator = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     int (*function)(const void *, const void *, size_t) = simulator ? dlsym(simulator, entry) : NULL;
     if (!function) fail("the simulator is not loaded");
+    if (!has_context()) fail("a device buffer is used with no current context");
     if (function(to, from, size)) fail("a device buffer cannot be copied");
     dlclose(simulator);
 }
@@ -237,11 +251,7 @@ int MPI_Alltoall(const void *send, int send_count, MPI_Datatype send_type, void 
 
 int MPI_Finalize(void) {
     /* A real library frees its streams and mappings here, in the context that it has met. */
-    int device;
-    void *simulator = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    int (*current_device)(int *) = simulator ? dlsym(simulator, "cuCtxGetDevice") : NULL;
-    if (device_calls && current_device && current_device(&device) == INVALID_CONTEXT)
-        fail("the context was released before MPI_Finalize");
+    if (device_calls && !has_context()) fail("the context was released before MPI_Finalize");
     const char *path = getenv("STENCILC_SHIM_LOG");
     if (path) {
         FILE *log = fopen(path, "a");

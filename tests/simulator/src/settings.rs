@@ -13,13 +13,41 @@ pub struct Settings {
     pub statistics: Option<PathBuf>,
     /// An entry point, and which of its calls fails, counting from 1.
     pub failing_call: Option<(String, u64)>,
+    /// An entry point, and the kernels for which it always fails.
+    pub refusal: Option<(String, Vec<String>)>,
+    pub clock: Option<MadeUpClock>,
     pub memory: u64,
     pub devices: u8,
+    /// How many of the node's devices come before the first that this process sees.
+    pub hidden_devices: u8,
     /// Major times ten plus minor, as in `sm_90`.
     pub capability: u32,
     /// The newest CUDA that the driver serves, counted likewise.
     pub driver: u32,
     pub corrupt_kernel: Option<String>,
+}
+
+/// The seconds that a launch is said to take.
+pub struct MadeUpClock {
+    usual: f64,
+    by_kernel: Vec<(String, f64)>,
+}
+
+impl MadeUpClock {
+    fn parse(text: &str) -> Option<Self> {
+        let seconds = |text: &str| text.parse().ok().filter(|&it: &f64| it.is_finite() && it > 0.0);
+        let mut parts = text.split(',');
+        let usual = seconds(parts.next()?)?;
+        let by_kernel = parts.map(|part| {
+            let (kernel, time) = part.split_once('=')?;
+            Some((kernel.to_owned(), seconds(time)?))
+        });
+        Some(Self { usual, by_kernel: by_kernel.collect::<Option<_>>()? })
+    }
+
+    pub fn seconds(&self, kernel: &str) -> f64 {
+        self.by_kernel.iter().find(|(name, _)| name == kernel).map_or(self.usual, |&(_, time)| time)
+    }
 }
 
 impl Settings {
@@ -30,6 +58,14 @@ impl Settings {
                 let (name, call) = text.split_once(':')?;
                 Some((name.to_owned(), call.parse().ok().filter(|&call| call > 0)?))
             })?,
+            refusal: read("STENCILC_SIM_REFUSE", "cuName:KERNEL[,KERNEL]...", |text| {
+                let (name, kernels) = text.split_once(':')?;
+                let is_known = ["cuModuleLoadDataEx", "cuLaunchKernel"].contains(&name);
+                is_known.then(|| (name.to_owned(), kernels.split(',').map(Into::into).collect()))
+            })?,
+            clock: read("STENCILC_SIM_CLOCK", "SECONDS[,KERNEL=SECONDS]...", MadeUpClock::parse)?,
+            hidden_devices: read("STENCILC_SIM_HIDDEN", "0 to 255", |text| text.parse().ok())?
+                .unwrap_or(0),
             memory: read("STENCILC_SIM_MEMORY", "a number of bytes", |text| text.parse().ok())?
                 .unwrap_or(80 << 30),
             devices: read("STENCILC_SIM_DEVICES", "0 to 16", |text| {
@@ -40,6 +76,11 @@ impl Settings {
             driver: read("STENCILC_SIM_DRIVER", "MAJOR.MINOR", version)?.unwrap_or(129),
             corrupt_kernel: std::env::var("STENCILC_SIM_CORRUPT").ok(),
         })
+    }
+
+    pub fn refuses(&self, entry: &str, kernel: &str) -> bool {
+        let names_it = |kernels: &[String]| kernels.iter().any(|name| name == kernel);
+        self.refusal.as_ref().is_some_and(|(name, kernels)| name == entry && names_it(kernels))
     }
 
     /// The newest PTX that the driver compiles, by the release history in the PTX ISA.

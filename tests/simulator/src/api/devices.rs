@@ -1,7 +1,7 @@
 //! Initialisation, error texts, devices and contexts.
 
 use super::{Out, give, give_text, report};
-use crate::driver::{self, CURRENT, Handle, settings};
+use crate::driver::{self, CONTEXTS, Handle, settings};
 use crate::fault::{Outcome, Status, describe};
 use crate::settings::{
     DEFAULT_SHARED_BYTES, MAX_BLOCK, MAX_BLOCK_THREADS, MAX_CONSTANT_BYTES, MAX_GRID,
@@ -41,9 +41,15 @@ exports! { |driver|
 
     fn cuDeviceGetName(name: *mut u8, capacity: i32, device: i32) {
         driver.device(device)?;
+        let clock = if settings()?.clock.is_some() { " with a made-up clock" } else { "" };
         // SAFETY: the caller gives a buffer of that capacity.
-        unsafe { give_text(name, capacity.max(0) as usize, "stencilc PTX simulator") };
+        unsafe { give_text(name, capacity.max(0) as usize, &format!("stencilc PTX simulator{clock}")) };
         Ok(())
+    }
+
+    fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: i32) {
+        driver.device(device)?;
+        give(uuid, (1 + u128::from(settings()?.hidden_devices) + device as u128).to_be_bytes())
     }
 
     fn cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32) {
@@ -66,16 +72,30 @@ exports! { |driver|
 
     fn cuCtxGetCurrent(context: Out<Handle>) {
         driver.require_initialised()?;
-        give(context, CURRENT.get())
+        give(context, driver::current())
     }
 
+    /// Replaces the top of the stack. A null context only pops it.
     fn cuCtxSetCurrent(context: Handle) {
-        driver.require_initialised()?;
-        if context != 0 && !driver.devices.iter().any(|device| device.handle == context) {
-            return Err(Status::InvalidContext.because("there is no such context"));
-        }
-        CURRENT.set(context);
+        if context == 0 { driver.require_initialised()? } else { driver.require_context(context)? }
+        CONTEXTS.with_borrow_mut(|stack| {
+            stack.pop();
+            stack.extend((context != 0).then_some(context));
+        });
         Ok(())
+    }
+
+    fn cuCtxPushCurrent_v2(context: Handle) {
+        driver.require_context(context)?;
+        CONTEXTS.with_borrow_mut(|stack| stack.push(context));
+        Ok(())
+    }
+
+    fn cuCtxPopCurrent_v2(context: Out<Handle>) {
+        driver.require_initialised()?;
+        let popped = CONTEXTS.with_borrow_mut(Vec::pop);
+        let popped = popped.ok_or_else(|| Status::InvalidContext.because("this thread has no current context"))?;
+        context.map_or(Ok(()), |context| give(Some(context), popped))
     }
 
     fn cuCtxGetDevice(device: Out<i32>) {

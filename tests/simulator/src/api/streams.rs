@@ -1,10 +1,11 @@
 //! Streams, events and graphs.
 
 use super::{Out, give};
-use crate::driver::Handle;
+use crate::driver::{Handle, settings};
 use crate::fault::Status;
 
 const NON_BLOCKING: u32 = 1;
+const DISABLE_TIMING: u32 = 2;
 
 exports! { |driver|
     fn cuStreamCreate(stream: Out<Handle>, flags: u32) {
@@ -31,8 +32,8 @@ exports! { |driver|
         driver.context()?.wait_for_event(stream, event)
     }
 
-    fn cuEventCreate(event: Out<Handle>, _flags: u32) {
-        give(event, driver.context()?.create_event())
+    fn cuEventCreate(event: Out<Handle>, flags: u32) {
+        give(event, driver.context()?.create_event(flags & DISABLE_TIMING == 0))
     }
 
     fn cuEventDestroy_v2(event: Handle) {
@@ -53,10 +54,11 @@ exports! { |driver|
         context.event_ticket(event).and_then(|ticket| context.poll(ticket))
     }
 
-    /// Any number given here could be taken for a GPU's timing.
-    fn cuEventElapsedTime(_milliseconds: Out<f32>, _start: Handle, _end: Handle) {
-        driver.context()?;
-        Err(Status::NotSupported.quietly())
+    /// A number could be taken for a GPU's timing, so there is none unless the device's name warns of it.
+    fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) {
+        let context = driver.context()?;
+        settings()?.clock.as_ref().ok_or(Status::NotSupported.quietly())?;
+        give(milliseconds, ((context.event_time(end)? - context.event_time(start)?) * 1e3) as f32)
     }
 
     fn cuStreamBeginCapture_v2(stream: Handle, _mode: u32) {

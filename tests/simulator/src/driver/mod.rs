@@ -13,7 +13,7 @@ use crate::settings::Settings;
 use modules::{Function, LoadedModule};
 use queue::Queue;
 pub use queue::Work;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
@@ -24,8 +24,14 @@ use streams::Streams;
 pub type Handle = usize;
 
 thread_local! {
-    /// The handle of this thread's context, or 0.
-    pub static CURRENT: Cell<Handle> = const { Cell::new(0) };
+    /// The last is current.
+    pub static CONTEXTS: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The handle of this thread's context, or 0.
+pub fn current() -> Handle {
+    // A handler at exit may call after the thread's variables are gone.
+    CONTEXTS.try_with(|stack| stack.borrow().last().copied()).ok().flatten().unwrap_or(0)
 }
 
 static SETTINGS: LazyLock<Result<Settings, String>> = LazyLock::new(Settings::from_environment);
@@ -73,6 +79,10 @@ pub struct Context {
     /// Set by a fault in queued work; every later call in the context returns it.
     sticky: Option<Status>,
     statistics: BTreeMap<String, Statistics>,
+    /// The made-up seconds that all launches so far have taken.
+    now: f64,
+    /// By event, the made-up time at which it was last passed.
+    stamps: HashMap<Handle, f64>,
 }
 
 impl Driver {
@@ -112,6 +122,15 @@ impl Driver {
         }
     }
 
+    pub fn require_context(&self, handle: Handle) -> Outcome {
+        self.require_initialised()?;
+        if self.devices.iter().any(|device| device.handle == handle) {
+            Ok(())
+        } else {
+            Err(Status::InvalidContext.because("there is no such context"))
+        }
+    }
+
     pub fn device(&mut self, ordinal: i32) -> Outcome<&mut Device> {
         self.require_initialised()?;
         self.devices.get_mut(ordinal as usize).ok_or(Status::InvalidDevice.quietly())
@@ -144,8 +163,8 @@ impl Driver {
     /// The calling thread's context, unless a fault has ruined it.
     pub fn context(&mut self) -> Outcome<&mut Context> {
         self.require_initialised()?;
-        let current = self.devices.iter_mut().find(|device| device.handle == CURRENT.get());
-        let context = current.and_then(|device| device.context.as_mut());
+        let device = self.devices.iter_mut().find(|device| device.handle == current());
+        let context = device.and_then(|device| device.context.as_mut());
         let context = context
             .ok_or_else(|| Status::InvalidContext.because("this thread has no current context"))?;
         context.sticky.map_or(Ok(context), |status| Err(status.quietly()))

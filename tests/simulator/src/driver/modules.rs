@@ -20,6 +20,11 @@ pub struct Function {
 impl Context {
     pub fn load_module(&mut self, text: &[u8]) -> Outcome<Handle> {
         let module = parse_module(text, settings()?, &mut self.memory)?;
+        let refuses = |name| settings().is_ok_and(|it| it.refuses("cuModuleLoadDataEx", name));
+        if module.kernels.iter().any(|kernel| refuses(&kernel.name)) {
+            module.variables.iter().try_for_each(|&address| self.memory.free(address))?;
+            return Err(Status::InvalidPtx.quietly());
+        }
         let mut functions = HashMap::new();
         for kernel in module.kernels {
             let (handle, max_dynamic_shared_bytes) =
@@ -67,6 +72,9 @@ impl Function {
         let within = |extents: [u32; 3], limits: [u32; 3]| {
             (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]))
         };
+        if settings()?.refuses("cuLaunchKernel", &self.kernel.name) {
+            return Err(Status::LaunchOutOfResources.quietly());
+        }
         let cause = if !within(grid, MAX_GRID) {
             format!("a grid of {grid:?} is empty or beyond the limit of {MAX_GRID:?}")
         } else if !within(block, MAX_BLOCK) {

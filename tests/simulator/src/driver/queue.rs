@@ -3,7 +3,7 @@
 //! Invariant: work runs only when the host waits for it or for something that depends on it. Where
 //! the order is free, the latest submission runs first, so a missing dependency shows.
 
-use super::Context;
+use super::{Context, Handle, settings};
 use crate::fault::{Outcome, Status};
 use crate::machine::{self, Launch};
 use std::collections::BTreeMap;
@@ -40,6 +40,8 @@ pub enum Work {
         size: usize,
     },
     Marker,
+    /// Notes the made-up time for an event.
+    Stamp(Handle),
 }
 
 struct Pending {
@@ -86,6 +88,10 @@ impl Context {
         Ok(())
     }
 
+    pub fn is_complete(&self, ticket: Ticket) -> bool {
+        !self.queue.pending.contains_key(&ticket)
+    }
+
     /// The first poll finds the work unfinished; polling again counts as waiting.
     pub fn poll(&mut self, ticket: Ticket) -> Outcome {
         if self
@@ -102,6 +108,8 @@ impl Context {
     fn perform(&mut self, work: &Work, ticket: Ticket) -> Outcome {
         match *work {
             Work::Launch(ref launch) => {
+                let clock = settings()?.clock.as_ref();
+                self.now += clock.map_or(0.0, |clock| clock.seconds(&launch.kernel.name));
                 let statistics = self.statistics.entry(launch.kernel.name.clone()).or_default();
                 machine::run(launch, ticket, &mut self.memory, statistics)
             }
@@ -124,6 +132,10 @@ impl Context {
                 self.read(from, unsafe { std::slice::from_raw_parts_mut(host as *mut u8, size) })
             }
             Work::Marker => Ok(()),
+            Work::Stamp(event) => {
+                self.stamps.insert(event, self.now);
+                Ok(())
+            }
         }
     }
 

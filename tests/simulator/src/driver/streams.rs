@@ -6,7 +6,7 @@
 use super::queue::{Ticket, Work};
 use super::{Context, Handle, new_handle, unknown_handle};
 use crate::fault::{Outcome, Status};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub struct Streams {
     default: Stream,
     created: HashMap<Handle, Stream>,
     events: HashMap<Handle, Event>,
+    /// The events that were made with `CU_EVENT_DISABLE_TIMING`.
+    untimed: HashSet<Handle>,
     graphs: HashMap<Handle, Vec<Node>>,
 }
 
@@ -142,8 +144,9 @@ impl Context {
         self.synchronise_stream(stream)
     }
 
-    pub fn create_event(&mut self) -> Handle {
+    pub fn create_event(&mut self, is_timed: bool) -> Handle {
         let handle = new_handle();
+        self.streams.untimed.extend((!is_timed).then_some(handle));
         self.streams.events.insert(handle, Event::Submitted(0));
         handle
     }
@@ -155,7 +158,7 @@ impl Context {
     pub fn record_event(&mut self, event: Handle, stream: Handle) -> Outcome {
         *self.streams.event(event)? = match self.streams.stream(stream)?.capture {
             Some(last) => Event::Captured(last),
-            None => Event::Submitted(self.enqueue(stream, Work::Marker, Vec::new())?),
+            None => Event::Submitted(self.enqueue(stream, Work::Stamp(event), Vec::new())?),
         };
         Ok(())
     }
@@ -167,6 +170,16 @@ impl Context {
                 Err(Status::CapturedEvent.because("the event was recorded during a capture"))
             }
         }
+    }
+
+    /// The made-up seconds at which an event was passed.
+    pub fn event_time(&mut self, event: Handle) -> Outcome<f64> {
+        let ticket = self.event_ticket(event)?;
+        if !self.is_complete(ticket) {
+            return Err(Status::NotReady.quietly());
+        }
+        let stamp = self.stamps.get(&event).filter(|_| !self.streams.untimed.contains(&event));
+        stamp.copied().ok_or_else(|| Status::InvalidHandle.because("the event has no time"))
     }
 
     pub fn wait_for_event(&mut self, stream: Handle, event: Handle) -> Outcome {

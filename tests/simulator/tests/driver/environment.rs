@@ -113,3 +113,39 @@ fn the_shim_passes_device_pointers_through_mpi() {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(std::fs::read_to_string(folder.path().join("log")).unwrap(), "16\n16\n");
 }
+
+#[test]
+fn a_made_up_clock_times_launches_and_shows_in_the_name() {
+    simulated(&[("STENCILC_SIM_CLOCK", "7,k=0.25")], || {
+        driver! {
+            let gpu = Gpu::open();
+            let (function, a) = (gpu.load("", ""), gpu.allocate(1));
+            let [start, end, untimed] = [0, 0, 2].map(|flags| get(|event| cuEventCreate(event, flags)));
+            ok(gpu.launch(function, [1, 1, 0], null_mut(), [a, a]));
+            ok(cuEventRecord(start, null_mut()));
+            (0..3).for_each(|_| ok(gpu.launch(function, [1, 1, 0], null_mut(), [a, a])));
+            ok(cuEventRecord(end, null_mut()));
+            ok(cuEventRecord(untimed, null_mut()));
+            assert_eq!(cuEventElapsedTime(&mut 0.0, start, end), CUDA_ERROR_NOT_READY);
+            ok(cuCtxSynchronize());
+            assert_eq!(get(|milliseconds| cuEventElapsedTime(milliseconds, start, end)), 750.0);
+            assert_eq!(cuEventElapsedTime(&mut 0.0, start, untimed), CUDA_ERROR_INVALID_HANDLE);
+            assert!(CudaContext::new(0).unwrap().name().unwrap().ends_with("made-up clock"));
+        }
+    });
+}
+
+#[test]
+fn contexts_form_a_stack() {
+    simulated(&[("STENCILC_SIM_DEVICES", "2")], || {
+        driver! {
+            ok(cuInit(0));
+            let [first, second] = [0, 1].map(|it| get(|context| cuDevicePrimaryCtxRetain(context, it)));
+            ok(cuCtxSetCurrent(first));
+            ok(cuCtxPushCurrent_v2(first));
+            ok(cuCtxSetCurrent(second));
+            assert_eq!([(); 2].map(|()| get(|popped| cuCtxPopCurrent_v2(popped))), [second, first]);
+            assert_eq!(cuCtxPopCurrent_v2(null_mut()), CUDA_ERROR_INVALID_CONTEXT);
+        }
+    });
+}
