@@ -78,7 +78,9 @@ class Gpu:
         return milliseconds.value / 1000
 
     def keeps_time(self) -> bool:
-        """The driver simulator does not."""
+        """The driver simulator does not, whatever its clock for tests may say."""
+        if "made-up clock" in self.name:
+            return False
         try:
             self.seconds(lambda: None)
         except DriverError as error:

@@ -99,8 +99,9 @@ def run(ptx, folder, arguments, flags=(), **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
-def test_the_simulator_yields_no_rates(ptx, tmp_path):
-    process = run(ptx, tmp_path, [])
+@pytest.mark.parametrize("clock", [{}, {"STENCILC_SIM_CLOCK": "0.001"}])
+def test_the_simulator_yields_no_rates(ptx, tmp_path, clock):
+    process = run(ptx, tmp_path, ["heat3d", "--size", "9", "--steps", "1"], **clock)
     assert (process.returncode, process.stdout) == (1, "")
     assert "is a simulator and has no rates" in process.stderr
 
