@@ -40,6 +40,8 @@ pub enum Notice<'a> {
     Warned(&'a Failure),
     /// With the device's description.
     Opened(&'a str),
+    /// Why `--device auto` has taken the CPU, although a driver or a card is there.
+    PassedOverGpu(&'a Diagnostic),
     /// With the reason why a built program cannot run as it is.
     Recompiling(&'a str),
 }
@@ -120,8 +122,11 @@ fn open_device(
     world: &World,
     notify: &mut dyn FnMut(Notice),
 ) -> Result<Box<dyn Device>> {
-    let device = device::open(order.device, order.threads, world)?;
+    let (device, obstacle) = device::open_explained(order.device, order.threads, world)?;
     notify(Notice::Opened(&device.describe()));
+    if let Some(obstacle) = obstacle {
+        notify(Notice::PassedOverGpu(&obstacle));
+    }
     Ok(device)
 }
 

@@ -1,9 +1,10 @@
 //! One rank's part in a run, from a source file or a built program to the end of validation.
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::path::Path;
 
-use stencilc_plan::{Diagnostic, Result};
+use stencilc_plan::{Diagnostic, Ranks, Result};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::DeviceChoice;
 use stencilc_runtime::engine::{Engine, EngineOptions, Statistics};
@@ -37,6 +38,8 @@ pub enum Event<'a> {
     Loading(Notice<'a>),
     /// The kernels are compiled and the memory is there.
     Started,
+    /// Something has failed, and the run does it in a slower way.
+    FellBack(&'a str),
     Finished(&'a Statistics),
     Validated(Tolerance),
     /// On rank 0. With the second at which the trace had no more room, if it came to that.
@@ -95,7 +98,11 @@ fn carry_out(
     let RunSettings { strict_fp, tolerance, resume, cuda_aware_mpi, tune, .. } = settings;
     let schedule = settings.schedule.map(String::from);
     let options = EngineOptions { cuda_aware_mpi, schedule, tune, strict_fp };
+    let listener = RefCell::new(notify);
+    let mut notify = |event: Event| listener.borrow_mut()(event);
+    let tell = |note: &str| listener.borrow_mut()(Event::FellBack(note));
     let mut engine = Engine::new(code.plan(), code.kernels(), device, world, options)?;
+    engine.tell_of_fallback(&tell);
     let recording = Recording::start(settings, engine.device(), world)?;
     let timeline = recording.as_ref().map(|recording| &recording.timeline);
     let watch = Watch { pace: settings.pace, timeline };
@@ -107,6 +114,10 @@ fn carry_out(
     let program = &code.plan().program;
     let record = Session::watched(watch).execute(program, &mut engine, world, options, &[])?;
     engine.watch(Watch::default());
+    let fallbacks = world.gather(engine.device().fallback().unwrap_or_default().as_bytes())?;
+    if let Some(note) = fallbacks.iter().find(|note| !note.is_empty()) {
+        tell(&String::from_utf8_lossy(note));
+    }
     notify(Event::Finished(&engine.statistics()));
     let report = recording.as_ref().map(|recording| recording.gather(code, world)).transpose()?;
 
@@ -117,5 +128,5 @@ fn carry_out(
     }
     // The roofline needs the memory.
     drop(engine);
-    report.map_or(Ok(()), |report| report.publish(settings, world, notify))
+    report.map_or(Ok(()), |report| report.publish(settings, world, &mut notify))
 }

@@ -94,6 +94,8 @@ def test_doctor_lists_the_gpus():
     [
         ({"STENCILC_SIM_CAPABILITY": "6.1"}, 1, "fix: stencilc needs sm_70 or later"),
         ({"STENCILC_SIM_DRIVER": "11.2"}, 1, "fix: install a driver for CUDA 11.4 or later"),
+        ({"STENCILC_SIM_DRIVER": "11.6"}, 1, "fix: install a driver for CUDA 11.8 or later"),
+        ({"STENCILC_SIM_FAIL": "cuModuleLoadDataEx:1"}, 1, "problem  GPU 0: the CUDA driver"),
         ({"STENCILC_SIM_FAIL": "cuDevicePrimaryCtxRetain:1"}, 1, "problem  GPU 0: the CUDA driver"),
         ({"STENCILC_SIM_DEVICES": "0", "CUDA_VISIBLE_DEVICES": ""}, 0, "DEVICES is ``: unset it"),
     ],
@@ -106,7 +108,7 @@ def test_doctor_asks_mpi_whether_it_is_cuda_aware(tmp_path):
     for answer, finding in enumerate(
         ["note     CUDA-aware MPI: no", "ok       CUDA-aware MPI: yes"]
     ):
-        source = f"int MPIX_Query_cuda_support(void) {{ return {answer}; }}"
+        source = f"int MPIX_GPU_query_support(int kind, int *is) {{ *is = {answer}; return 0; }}"
         build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "query.so"]
         subprocess.run(build, input=source, text=True, check=True)
         assert finding in stencilc("doctor", LD_PRELOAD=str(tmp_path / "query.so")).stdout

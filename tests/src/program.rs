@@ -24,6 +24,16 @@ impl Program {
         self.folder().join(name)
     }
 
+    /// Compiles C, which may use MPI, into a shared library in the folder.
+    pub fn library(&self, name: &str, source: &str) -> PathBuf {
+        let (file, library) = (self.file(&format!("{name}.c")), self.file(name));
+        std::fs::write(&file, source).expect("it can be written");
+        let mut compiler = std::process::Command::new("mpicc.openmpi");
+        compiler.args(["-shared", "-fPIC", "-o"]).arg(&library).arg(file);
+        assert!(compiler.status().expect("the compiler starts").success(), "{source}");
+        library
+    }
+
     pub fn run(&self) -> Command {
         Command::run("test.stn").folder(self.folder()).args(["--quiet"])
     }

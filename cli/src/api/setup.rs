@@ -9,7 +9,7 @@ use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{DeviceChoice, MOST_THREADS};
 use stencilc_runtime::engine::EngineOptions;
 
-use super::simulation::{Notes, conclude};
+use super::simulation::{Notes, conclude, telling_of_panics};
 use super::{Error, Simulation};
 use crate::STACK_BYTES;
 use crate::load::{Notice, Order, Origin, load};
@@ -18,7 +18,7 @@ use crate::load::{Notice, Order, Origin, load};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// GPUs if every rank has one, and else the CPU.
+    /// GPUs if every rank has a usable one, and else the CPU; see [`Simulation::fallbacks`].
     #[default]
     Auto,
     /// The CPU.
@@ -109,7 +109,7 @@ impl Setup {
         Self { tune, ..self }
     }
 
-    /// Whether to give device pointers to an MPI that says it takes them. On by default.
+    /// Whether to give device pointers to an MPI that is known to take them. On by default.
     pub fn cuda_aware_mpi(self, cuda_aware_mpi: bool) -> Self {
         Self { cuda_aware_mpi, ..self }
     }
@@ -140,13 +140,15 @@ impl Setup {
     fn start_in(self, world: World, uses_mpi: bool) -> Result<Simulation, Error> {
         stacker::grow(STACK_BYTES, || {
             let mut notes = Notes::default();
-            let loaded = self.order().map_err(Into::into).and_then(|order| {
-                load(&order, &world, &mut |notice| match notice {
-                    Notice::Warned(warning) => notes.warnings.push(warning.render_warning(false)),
-                    Notice::Recompiling(reason) => notes.recompiled = Some(reason.into()),
-                    Notice::Opened(_) => {}
-                })
-            });
+            let mut note = |notice: Notice| match notice {
+                Notice::Warned(warning) => notes.warnings.push(warning.render_warning(false)),
+                Notice::Recompiling(reason) => notes.recompiled = Some(reason.into()),
+                Notice::PassedOverGpu(obstacle) => {
+                    notes.passed_over_gpu = Some(format!("running on the CPU: {obstacle}"));
+                }
+                Notice::Opened(_) => {}
+            };
+            let loaded = telling_of_panics(&world, || load(&self.order()?, &world, &mut note));
             let loaded = conclude(&world, loaded)?;
             let Self { cuda_aware_mpi, tune, output, .. } = self;
             let options = EngineOptions { cuda_aware_mpi, tune, ..EngineOptions::default() };

@@ -5,10 +5,12 @@
 
 use std::cell::RefCell;
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use itertools::Itertools;
 use stencilc_plan::{Diagnostic, FieldId, Machine, Program, Ranks, Result, Scalar, Slot, Type};
 use stencilc_runtime::comm::{Outcome, World, library};
+use stencilc_runtime::device::Current;
 use stencilc_runtime::engine::{Engine, EngineOptions};
 use stencilc_runtime::execute::{Options, Session};
 
@@ -40,9 +42,11 @@ arguments!(i32 as i64, i64 as i64, f32 as f64, f64 as f64, bool as bool);
 /// can still be read, but hold unspecified values, and every further call fails. The other methods
 /// concern one rank alone.
 ///
-/// It stays on the thread that started it.
+/// It stays on the thread that started it, and leaves that thread's current CUDA context as it is.
 pub struct Simulation {
     running: Running,
+    /// Set for the dropping of `running`, in which MPI may withdraw messages in device memory.
+    current: Current,
     session: Session<'static>,
     output: Box<dyn Write>,
     strict_fp: bool,
@@ -58,6 +62,7 @@ pub struct Simulation {
 pub(super) struct Notes {
     pub recompiled: Option<String>,
     pub warnings: Vec<String>,
+    pub passed_over_gpu: Option<String>,
 }
 
 type Driven<'a> = RefCell<Engine<'a>>;
@@ -82,11 +87,22 @@ impl Simulation {
         let written = vec![0; code.plan().fields.len()];
         let running = Running::try_new((code, world), |(code, world)| {
             let options = EngineOptions { strict_fp, ..options };
-            let engine = Engine::new(code.plan(), code.kernels(), device, world, options);
+            let start = || Engine::new(code.plan(), code.kernels(), device, world, options);
+            let engine = telling_of_panics(world, start);
             conclude(world, engine.map(RefCell::new).map_err(|fault| code.failure(fault)))
         })?;
-        let (session, has_failed) = (Session::default(), false);
-        Ok(Self { running, session, output, strict_fp, uses_mpi, has_failed, notes, written })
+        let (current, session, has_failed) = (Current::default(), Session::default(), false);
+        Ok(Self {
+            running,
+            current,
+            session,
+            output,
+            strict_fp,
+            uses_mpi,
+            has_failed,
+            notes,
+            written,
+        })
     }
 
     /// Collective. Runs the program's `run` block, on the fields as they are.
@@ -117,6 +133,17 @@ impl Simulation {
     /// The compiler's warnings about a source, as the `stencilc` command shows them.
     pub fn warnings(&self) -> &[String] {
         &self.notes.warnings
+    }
+
+    /// What has failed so far and is done in a slower way, and why: a GPU that [`Device::Auto`]
+    /// could not use, a schedule that cannot run, or CUDA graphs. The wording may change.
+    ///
+    /// [`Device::Auto`]: super::Device::Auto
+    pub fn fallbacks(&self) -> Vec<String> {
+        let later = self.with_engine(|engine| {
+            [engine.fallback().map(String::from), engine.device().fallback()]
+        });
+        self.notes.passed_over_gpu.iter().cloned().chain(later.into_iter().flatten()).collect()
     }
 
     pub(super) fn code(&self) -> &Code {
@@ -161,7 +188,10 @@ impl Simulation {
         };
         self.has_failed = true;
         running.with_dependent_mut(|owner, engine| {
-            let result = stacker::grow(STACK_BYTES, || work(owner, engine.get_mut()));
+            let work = || stacker::grow(STACK_BYTES, || work(owner, engine.get_mut()));
+            let result = telling_of_panics(&owner.1, work);
+            // After a failure, messages in device memory may still be under way.
+            let _current = engine.get_mut().current_for_mpi();
             conclude(&owner.1, result.map_err(|fault| owner.0.failure(fault)))
         })?;
         self.has_failed = false;
@@ -171,6 +201,7 @@ impl Simulation {
 
 impl Drop for Simulation {
     fn drop(&mut self) {
+        self.current = self.with_engine(|engine| engine.current_for_mpi()).unwrap_or_default();
         let world = self.world();
         if self.uses_mpi && !library::is_running() {
             world.abandon();
@@ -181,6 +212,14 @@ impl Drop for Simulation {
             world.conclude(agree(world, "the end of the simulation", &self.written));
         }
     }
+}
+
+/// The other ranks get an error if `work` panics, even if the host catches that and goes on.
+pub(super) fn telling_of_panics<T>(world: &World, work: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        world.conclude::<()>(Err(Diagnostic::error("a panic")));
+        resume_unwind(panic)
+    })
 }
 
 /// Collective. The result, unless any rank has failed.

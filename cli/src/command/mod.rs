@@ -1,6 +1,6 @@
 //! Carries out a command line.
 //!
-//! Invariant: under a launcher everything is said once, and before any rank leaves.
+//! Invariant: under a launcher everything is said once, and before any other rank fails.
 
 mod arguments;
 mod bar;
@@ -10,6 +10,7 @@ mod explain;
 mod format;
 mod lsp;
 mod narrator;
+mod panics;
 mod params;
 mod profile;
 mod signals;
@@ -38,33 +39,45 @@ const WRONG_USAGE: u8 = 2;
 pub fn main() -> ExitCode {
     let launched = Instant::now();
     signals::survive_file_size_limit();
-    let world = match World::start() {
-        Ok(world) => world,
-        // If another process failed first, the launcher could end the one that speaks too soon.
-        Err(_) if !library::is_first_process() => return ExitCode::SUCCESS,
-        Err(diagnostic) => {
-            report(&diagnostic.into());
-            return ExitCode::FAILURE;
-        }
-    };
     let result = match Arguments::try_parse().map(|arguments| arguments.command) {
+        Ok(Command::Run(arguments)) => {
+            return with_ranks(|world| run(&arguments, world?, launched));
+        }
+        Ok(Command::Doctor { probe_mpi: false }) => {
+            return with_ranks(|world| match world {
+                Ok(world) if world.rank() > 0 => Ok(()),
+                _ => doctor::doctor(world.err()),
+            });
+        }
+        // The rest needs no MPI, and so works even where a launcher's variables only linger.
+        _ if !library::is_first_process() => Ok(()),
         Err(answer) => match params::program_in(std::env::args_os()) {
             Some(program) if answer.kind() == ErrorKind::DisplayHelp => {
-                help_with(&program, &answer, &world)
+                help_with(&program, &answer)
             }
-            _ => return answer_usage(&answer, &world),
+            _ => return answer_usage(&answer),
         },
-        Ok(Command::Run(arguments)) => run(&arguments, &world, launched),
-        Ok(_) if world.rank() > 0 => Ok(()),
         Ok(Command::Build(arguments)) => build(&arguments),
         Ok(Command::Check(arguments)) => check(&arguments).map(drop),
         Ok(Command::Explain(arguments)) => explain(&arguments),
         Ok(Command::Fmt { files, check }) => format::format(&files, check),
-        Ok(Command::Doctor { probe_mpi: false }) => doctor::doctor(),
-        Ok(Command::Doctor { probe_mpi: true }) => show(doctor::probe_mpi()),
+        Ok(Command::Doctor { probe_mpi: true }) => doctor::probe_mpi().and_then(show),
         Ok(Command::Lsp { .. }) => lsp::serve(),
         Ok(Command::Completions { shell }) => show(completions(shell)),
     };
+    finish_alone(result)
+}
+
+/// Joins the launcher's other processes, if any. One of them learns why, if that fails.
+fn with_ranks(work: impl FnOnce(stencilc_plan::Result<&World>) -> Result<(), Failure>) -> ExitCode {
+    panics::end_all_ranks_at_a_panic();
+    let world = match World::start() {
+        Outcome::Done(world) => world,
+        Outcome::Report(refusal) => return finish_alone(work(Err(refusal))),
+        // If another process failed first, the launcher could end the one that speaks too soon.
+        Outcome::Silent => return ExitCode::SUCCESS,
+    };
+    let result = work(Ok(&world));
     let verdict = result.as_ref().map_err(|failure| failure.diagnostic.clone());
     match (world.conclude(verdict), &result) {
         (Outcome::Done(()), _) => return ExitCode::SUCCESS,
@@ -72,8 +85,15 @@ pub fn main() -> ExitCode {
         _ => {}
     }
     // The launcher passes on the status of whichever rank ends first, so all give the same.
-    let wrong_usage = result.is_err_and(|failure| failure.wrong_usage);
-    if wrong_usage { WRONG_USAGE.into() } else { ExitCode::FAILURE }
+    result.err().as_ref().map_or(ExitCode::FAILURE, status_of)
+}
+
+fn finish_alone(result: Result<(), Failure>) -> ExitCode {
+    result.inspect_err(report).err().as_ref().map_or(ExitCode::SUCCESS, status_of)
+}
+
+fn status_of(failure: &Failure) -> ExitCode {
+    if failure.wrong_usage { WRONG_USAGE.into() } else { ExitCode::FAILURE }
 }
 
 pub fn report(failure: &Failure) {
@@ -82,19 +102,13 @@ pub fn report(failure: &Failure) {
 }
 
 /// Prints the help, the version, or what is wrong with the command line.
-fn answer_usage(answer: &clap::Error, world: &World) -> ExitCode {
-    if world.rank() == 0 {
-        let _ = answer.print();
-    }
-    world.conclude(Ok(()));
+fn answer_usage(answer: &clap::Error) -> ExitCode {
+    let _ = answer.print();
     if answer.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS }
 }
 
 /// Prints the help of `run`, and then the program's own.
-fn help_with(program: &Path, help: &clap::Error, world: &World) -> Result<(), Failure> {
-    if world.rank() > 0 {
-        return Ok(());
-    }
+fn help_with(program: &Path, help: &clap::Error) -> Result<(), Failure> {
     let _ = help.print();
     show(params::help(program)?)
 }

@@ -31,6 +31,11 @@ impl Narrator {
             Event::Loading(Notice::Recompiling(reason)) => {
                 format!("note: recompiling the program from its embedded sources: {reason}")
             }
+            Event::Loading(Notice::PassedOverGpu(obstacle)) => {
+                let help = obstacle.help.iter().map(|help| format!("\nhelp: {help}")).join("");
+                format!("note: running on the CPU: {}{help}", obstacle.message)
+            }
+            Event::FellBack(note) => format!("note: {note}"),
             Event::Profiled(profile) => super::profile::table(profile),
             Event::Traced(path, Some(end)) => {
                 format!("note: `{}` is full, and shows only the first {end:.3} s", path.display())

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use stencilc_plan::{Action, Diagnostic, KernelId, Plan, Ranks, Result, Site, Statement, StepId};
 use stencilc_runtime::comm::World;
-use stencilc_runtime::device::{Device, DeviceChoice};
+use stencilc_runtime::device::{Clock, Device, DeviceChoice};
 use stencilc_runtime::watch::{Account, Activity, Timeline};
 
 use crate::load::Code;
@@ -77,7 +77,7 @@ impl Recording {
         }
         let most_slices = settings.trace.map_or(0, |_| MOST_SLICES.div_ceil(world.count()));
         let keeps_time =
-            !world.all_gather(&[u8::from(device.keeps_time()?)])?.concat().contains(&0);
+            !world.all_gather(&[u8::from(device.clock()? == Clock::Real)])?.concat().contains(&0);
         let device = device.gpu_capability().map_or(DeviceChoice::Cpu, |_| DeviceChoice::Cuda);
         Ok(Some(Self { timeline: Timeline::start(most_slices), most_slices, device, keeps_time }))
     }

@@ -65,6 +65,16 @@ pub(crate) enum Channel {
     Verdict,
 }
 
+/// Who has started MPI.
+#[derive(Clone, Copy, PartialEq)]
+enum Starter {
+    /// The ranks are threads.
+    Nobody,
+    Command,
+    #[cfg(feature = "mpi")]
+    Host,
+}
+
 /// A send or receive under way.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Ticket(u64);
@@ -89,7 +99,7 @@ trait Transport: Send {
     /// # Safety
     /// See [`World::collective_at`].
     unsafe fn collective(&self, world: &World, call: &Call) -> Result<()>;
-    fn accepts_device_memory(&self) -> bool;
+    fn starter(&self) -> Starter;
     /// Tells all ranks that this one has failed after so many operations.
     fn raise_alarm(&self, completed: u64);
     fn earliest_alarm(&self) -> Option<u64>;
@@ -99,10 +109,10 @@ trait Transport: Send {
 
 impl World {
     /// Joins the other ranks if a launcher started this process, and else is the only one.
-    pub fn start() -> Result<Self> {
+    pub fn start() -> Outcome<Self> {
         match launcher::Launcher::find() {
             Some(launcher) => launcher.join(),
-            None => Ok(Self::in_process(1).remove(0)),
+            None => Outcome::Done(Self::in_process(1).remove(0)),
         }
     }
 
@@ -140,14 +150,23 @@ impl World {
         }
     }
 
-    /// Lets this rank leave without waiting for the others, as it does after a panic.
+    /// Lets this rank leave without waiting for the others.
     pub fn abandon(&self) {
         self.state.set(State::Interrupted);
     }
 
-    /// Whether messages and collectives may lie in a GPU's memory.
-    pub(crate) fn accepts_device_memory(&self) -> bool {
-        self.transport.accepts_device_memory()
+    pub(crate) fn is_mpi(&self) -> bool {
+        self.transport.starter() != Starter::Nobody
+    }
+
+    /// Whether MPI ends with this world, as it does for the command but not in a host program.
+    pub(crate) fn ends_mpi(&self) -> bool {
+        self.transport.starter() == Starter::Command
+    }
+
+    /// Whether messages and collectives may lie in a GPU's memory. Only a rank on a GPU asks.
+    pub(crate) fn accepts_device_memory(&self, hides_gpus: bool) -> bool {
+        self.is_mpi() && self.count > 1 && library::takes_device_pointers(hides_gpus).is_ok()
     }
 
     /// # Safety

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Collective, Operator, Ranks, Result, Type};
 
-use super::{Call, Channel, Message, Ticket, Transport, World, receives};
+use super::{Call, Channel, Message, Starter, Ticket, Transport, World, receives};
 
 type Mailbox = FxHashMap<(usize, Channel), VecDeque<Vec<u8>>>;
 
@@ -115,8 +115,8 @@ impl Transport for End {
         Ok(())
     }
 
-    fn accepts_device_memory(&self) -> bool {
-        false
+    fn starter(&self) -> Starter {
+        Starter::Nobody
     }
 
     fn raise_alarm(&self, completed: u64) {

@@ -11,7 +11,7 @@ pub(crate) mod skew;
 use std::any::Any;
 
 use stencilc_plan::{
-    CellBox, Diagnostic, Kernel, KernelId, KernelSource, Partial, Ranks, Reducer, Result, Tiling,
+    CellBox, Diagnostic, Kernel, KernelId, KernelSource, Partial, Reducer, Result, Tiling,
 };
 
 use crate::comm::World;
@@ -32,22 +32,42 @@ pub fn open(
     threads: Option<usize>,
     world: &World,
 ) -> Result<Box<dyn Device>> {
-    let node = node::Node::survey(world)?;
+    open_explained(choice, threads, world).map(|(device, _)| device)
+}
+
+/// As [`open`], and with the reason if `Auto` takes the CPU although a driver or a card is there.
+pub fn open_explained(
+    choice: DeviceChoice,
+    threads: Option<usize>,
+    world: &World,
+) -> Result<(Box<dyn Device>, Option<Box<Diagnostic>>)> {
+    let (node, mut obstacle) = (node::Node::survey(world)?, None);
     if choice != DeviceChoice::Cpu {
-        let gpus = cuda::count();
-        let everywhere =
-            world.all_gather(&[u8::from(gpus.is_ok())])?.concat().iter().all(|&has| has == 1);
-        if everywhere || choice == DeviceChoice::Cuda {
-            let device = cuda::Cuda::open(gpus?, &node)?;
-            // No rank takes memory before the others on its GPU have seen how much is free.
-            world.all_gather(&[])?;
-            return Ok(Box::new(device));
+        match cuda::bind(&node, world)? {
+            cuda::Binding::Bound(device) => return Ok((device, None)),
+            cuda::Binding::Unbound { mut cause, .. } if choice == DeviceChoice::Cuda => {
+                let first = cause.help.take().map(|help| help + "; or ").unwrap_or_default();
+                return Err(cause.help(first + "use `--device cpu` to run without a GPU"));
+            }
+            cuda::Binding::Unbound { cause, is_worth_a_note } => {
+                obstacle = is_worth_a_note.then_some(cause);
+            }
         }
     }
     let threads = threads.unwrap_or(node.cores).max(1);
     // A job that leaves cores free may have neighbours, which would all choose the same ones.
     let cores = if threads == node.own_cores.len() { &node.own_cores[..] } else { &[] };
-    Ok(Box::new(cpu::Cpu::open(threads, cores, node.memory)?))
+    Ok((Box::new(cpu::Cpu::open(threads, cores, node.memory)?), obstacle))
+}
+
+/// What the time that work takes on a device is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// A simulator's, which gives no timings.
+    Absent,
+    /// A simulator's, which gives those that a test has asked for.
+    MadeUp,
+    Real,
 }
 
 /// Addresses are the device's. The `unsafe` methods trust them, and trust the words of a launch to
@@ -58,9 +78,27 @@ pub trait Device {
     fn describe(&self) -> String;
     /// 90 for a GPU of compute capability 9.0.
     fn gpu_capability(&self) -> Option<u32>;
-    /// Whether the time that work takes says anything about hardware, as a simulator's does not.
-    fn keeps_time(&self) -> Result<bool> {
-        Ok(true)
+    fn clock(&self) -> Result<Clock> {
+        Ok(Clock::Real)
+    }
+    fn start_timer(&mut self) -> Result<()> {
+        Ok(())
+    }
+    /// The seconds from the timer's start to the end of all work, unless the host's clock serves.
+    fn read_timer(&mut self) -> Result<Option<f64>> {
+        Ok(None)
+    }
+    /// Whether any rank of the run cannot see the GPU of another rank on its node.
+    fn hides_gpus(&self) -> bool {
+        false
+    }
+    /// For calls of a library that is given the device's memory. The device's own need none.
+    fn make_current(&self) -> Result<Current> {
+        Ok(Current::default())
+    }
+    /// What the device has given up and does in a slower way, and why.
+    fn fallback(&self) -> Option<String> {
+        None
     }
 
     /// This rank's share of the memory that was free at the start.
@@ -78,6 +116,10 @@ pub trait Device {
     /// Makes kernels ready to launch. Meanwhile it may back `unused`, spans of zeroes that will each
     /// be worked through from end to end, with pages.
     unsafe fn load(&mut self, code: Code, kernels: &[KernelId], unused: &[Span]) -> Result<()>;
+    /// Fails if a loaded kernel of so many words could not be launched. It runs nothing.
+    fn rehearse(&mut self, _kernel: KernelId, _words: usize) -> Result<()> {
+        Ok(())
+    }
     /// Calls `meanwhile` now and then, if the work occupies the calling thread.
     unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()>;
     /// `output` is the position of the word that the device sets to the place of the partials.
@@ -134,6 +176,12 @@ pub struct Memory {
     pub(crate) address: u64,
     pub(crate) bytes: usize,
     _owner: Box<dyn Any>,
+}
+
+/// The device is the thread's current one until this is dropped.
+#[derive(Default)]
+pub struct Current {
+    _owner: Option<Box<dyn Any>>,
 }
 
 #[derive(Clone, Copy)]

@@ -5,9 +5,10 @@ use stencilc_plan::{Diagnostic, Ranks, Result};
 use sysinfo::{CGroupLimits, ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub(super) struct Node {
-    /// This rank's position among the node's, and their number.
+    /// This rank's position among the `members`.
     pub rank: usize,
-    pub ranks: usize,
+    /// The ranks on this node.
+    pub members: Vec<usize>,
     pub cores: usize,
     pub memory: u64,
     /// This rank's even share of the cores that the launcher has left to it and its rivals.
@@ -50,7 +51,7 @@ impl Node {
         Self {
             own_cores: own.cores[earlier * each..][..each].to_vec(),
             rank: seats[..rank].iter().filter(is_local).count(),
-            ranks,
+            members: (0..seats.len()).filter(|&other| is_local(&&seats[other])).collect(),
             cores: (usable / sharers).max(1),
             memory: memory / ranks as u64,
         }
@@ -96,7 +97,7 @@ mod tests {
         let seats = [seat("a", 0..8), seat("b", 0..8), seat("a", 8..16), seat("a", 0..8)];
         let share = |rank, usable| {
             let node = Node::share(&seats, rank, usable, 900);
-            (node.rank, node.ranks, node.cores, node.memory)
+            (node.rank, node.members.len(), node.cores, node.memory)
         };
         assert_eq!(share(0, 8), (0, 3, 4, 300));
         assert_eq!(share(1, 8), (0, 1, 8, 900));

@@ -189,6 +189,7 @@ impl Engine<'_> {
             receive_count: receive.count,
         };
         call.check(self.world.count())?;
+        let _current = self.current_for_mpi()?;
         let device = &mut *self.launcher.device;
         // SAFETY: the stretches lie in their buffers, and the postbox has room for both.
         unsafe {

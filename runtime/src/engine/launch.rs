@@ -72,9 +72,9 @@ impl<'a> Launcher<'a> {
     pub unsafe fn load(&mut self, kernels: &[KernelId], unused: &[Span]) -> Result<()> {
         self.enter(|| Activity::Compiling)?;
         // SAFETY: passed on to the caller.
-        unsafe { self.device.load(self.code, kernels, unused)? };
-        kernels.iter().for_each(|kernel| self.loaded[kernel.0] = true);
-        self.leave()
+        let outcome = unsafe { self.device.load(self.code, kernels, unused) };
+        kernels.iter().for_each(|kernel| self.loaded[kernel.0] |= outcome.is_ok());
+        outcome.and(self.leave())
     }
 
     fn require(&mut self, kernel: KernelId) -> Result<()> {

@@ -8,6 +8,7 @@ mod buffered;
 mod chain;
 mod dense;
 mod exchange;
+mod fallback;
 mod fields;
 mod geometry;
 mod ghosts;
@@ -26,9 +27,8 @@ mod watched;
 use std::rc::Rc;
 
 use stencilc_plan::{
-    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, Fusion, FusionId, KernelId,
-    KernelSource, LoadTarget, Machine, Partial, Plan, Ranks, ReductionId, Result, Run, Scalar,
-    StepId, ViewId,
+    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, Fusion, FusionId, KernelSource,
+    LoadTarget, Machine, Partial, Plan, Ranks, ReductionId, Result, Run, Scalar, StepId, ViewId,
 };
 
 use crate::comm::World;
@@ -71,6 +71,7 @@ pub struct Engine<'a> {
     ledger: statistics::Ledger,
     tuner: Tuner,
     turns: turns::Turns,
+    admissions: fallback::Admissions<'a>,
 }
 
 impl<'a> Engine<'a> {
@@ -98,12 +99,11 @@ impl<'a> Engine<'a> {
         let arrays = arrays::Arrays::allocate(&plan.program, &mut *device)?;
         let code = Code { kernels: &plan.kernels, source: kernels };
         let mut launcher = launch::Launcher::new(device, code)?;
-        let expected = (0..plan.kernels.len()).filter(|&id| plan.kernels[id].expected);
         // SAFETY: the fields have just been allocated.
-        unsafe {
-            launcher
-                .load(&expected.map(KernelId).collect::<Vec<_>>(), &fields.spans(plan, &buffered))?
-        };
+        unsafe { launcher.load_expected(plan, &fields.spans(plan, &buffered))? };
+        let direct = options.cuda_aware_mpi
+            && launcher.device.gpu_capability().is_some()
+            && world.accepts_device_memory(launcher.device.hides_gpus());
         let mut engine = Self {
             plan,
             world,
@@ -117,11 +117,12 @@ impl<'a> Engine<'a> {
             buffered,
             exchanges: vec![None; plan.exchanges.len()],
             postbox: None,
-            direct: options.cuda_aware_mpi && world.accepts_device_memory(),
+            direct,
             scratch: None,
             ledger: statistics::Ledger::default(),
             tuner,
             turns,
+            admissions: fallback::Admissions::new(plan),
         };
         engine.open_queue(options.schedule.is_some())?;
         // All sites have been named by now.

@@ -11,7 +11,7 @@ use super::launch::RegionTable;
 use super::route::Route;
 use super::statistics::bytes_of;
 use crate::comm::{Channel, Message, Transfer};
-use crate::device::{Device, Memory, Queue};
+use crate::device::{Current, Device, Memory, Queue};
 use crate::watch::Activity;
 
 /// The linear memory of all exchanges and collectives.
@@ -54,6 +54,7 @@ pub(super) struct Journey<'a> {
     pub queue: Queue,
     postbox: Option<Rc<Postbox>>,
     transfer: Option<Transfer<'a>>,
+    _current: Current,
 }
 
 impl Journey<'_> {
@@ -71,6 +72,11 @@ impl Route {
 }
 
 impl<'a> Engine<'a> {
+    /// An MPI that is given device memory works in the calling thread's context.
+    pub fn current_for_mpi(&self) -> Result<Current> {
+        if self.direct { self.launcher.device.make_current() } else { Ok(Current::default()) }
+    }
+
     pub(super) fn open_postbox(&mut self, bytes: usize) -> Result<Rc<Postbox>> {
         let postbox = match self.postbox.take().filter(|postbox| postbox.device.bytes >= bytes) {
             Some(postbox) => postbox,
@@ -92,7 +98,8 @@ impl<'a> Engine<'a> {
     /// Collective. Afterwards the ghost cells that wait for no message are ready.
     pub(super) fn depart(&mut self, route: &Route, queue: Queue) -> Result<Journey<'a>> {
         self.launcher.enter(|| Activity::Ghosts(route.fields.clone()))?;
-        let mut journey = Journey { queue, postbox: None, transfer: None };
+        let _current = self.current_for_mpi()?;
+        let mut journey = Journey { queue, postbox: None, transfer: None, _current };
         if route.incoming.end > 0 {
             let postbox = self.open_postbox(route.incoming.end)?;
             self.order(Queue::Main, queue)?;

@@ -5,12 +5,12 @@
 
 use std::time::Instant;
 
-use stencilc_plan::{Diagnostic, KernelId, Plan, Ranks, Result};
+use stencilc_plan::{Diagnostic, Plan, Ranks, Result};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use super::{Engine, EngineOptions};
 use crate::comm::World;
-use crate::device::Device;
+use crate::device::{Clock, Device};
 use crate::tune::{Cache, Pass, Policy, SiteId, Tuner};
 
 /// With fewer values than this in all fields, a step is too short to time.
@@ -29,11 +29,14 @@ pub(super) fn open_tuner(
     });
     let policy = if let Some(family) = &options.schedule {
         Policy::Forced(family.clone())
-    } else if options.tune
-        && values.sum::<u128>() >= TINY
-        && !world.all_gather(&[u8::from(device.keeps_time()?)])?.concat().contains(&0)
-    {
-        Policy::Measure(Cache::new(Cache::folder(), setting(plan, device, options)?))
+    } else if options.tune && values.sum::<u128>() >= TINY {
+        let clocks = world.all_gather(&[device.clock()? as u8])?.concat();
+        if clocks.contains(&(Clock::Absent as u8)) {
+            Policy::Model
+        } else {
+            let folder = Cache::folder(clocks.contains(&(Clock::MadeUp as u8)));
+            Policy::Measure(Cache::new(folder, setting(plan, device, options)?))
+        }
     } else {
         Policy::Model
     };
@@ -61,21 +64,21 @@ pub(super) struct Trial {
 }
 
 impl Engine<'_> {
-    /// Collective. Comes before a pass that the tuner wants timed, which launches these kernels.
-    pub(super) fn begin_trial(&mut self, site: SiteId, kernels: &[KernelId]) -> Result<Trial> {
-        self.launcher.device.finish()?;
-        let loading = Instant::now();
-        self.launcher.require_all(kernels)?;
-        let preparation = loading.elapsed().as_secs_f64();
+    /// Collective. Comes before a pass that the tuner wants timed, whose kernels have taken so many
+    /// seconds to get.
+    pub(super) fn begin_trial(&mut self, site: SiteId, preparation: f64) -> Result<Trial> {
         self.launcher.device.finish()?;
         self.world.all_gather(&[])?;
+        self.launcher.device.start_timer()?;
         Ok(Trial { site, start: Instant::now(), preparation })
     }
 
     /// Collective.
     pub(super) fn end_trial(&mut self, trial: Trial, turns: u64) -> Result<()> {
+        let by_device = self.launcher.device.read_timer()?;
         self.launcher.device.finish()?;
-        let (seconds, preparation) = (trial.start.elapsed().as_secs_f64(), trial.preparation);
-        self.tuner.report(trial.site, Pass { seconds, turns, preparation }, self.world)
+        let seconds = by_device.unwrap_or_else(|| trial.start.elapsed().as_secs_f64());
+        let pass = Pass { seconds, turns, preparation: trial.preparation };
+        self.tuner.report(trial.site, pass, self.world)
     }
 }

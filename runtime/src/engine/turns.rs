@@ -49,6 +49,19 @@ impl Engine<'_> {
             let choice = self.tuner.choose(site);
             let chosen = &fusion.candidates[choice.candidate];
             let candidate = if chosen.fits(left) { chosen } else { plain };
+            // Where outputs leave a candidate no room at all, the plain steps are what it costs.
+            let is_timed = choice.timed && (chosen.fits(left) || !chosen.fits(turns));
+            let preparation = if !std::ptr::eq(candidate, plain) {
+                let Some(seconds) = self.admit(id, choice.candidate)? else {
+                    self.tuner.withdraw(site, choice.candidate, self.world);
+                    continue;
+                };
+                seconds
+            } else if is_timed {
+                self.load_kernels_of(plain)?
+            } else {
+                0.0
+            };
             let run = |engine: &mut Self| {
                 if std::ptr::eq(candidate, plain) {
                     return engine.run_pass(plain, slots);
@@ -60,10 +73,8 @@ impl Engine<'_> {
                 own_steps.iter().try_for_each(|step| engine.note_work(step, candidate.turns))?;
                 engine.launcher.leave()
             };
-            // Where outputs leave a candidate no room at all, the plain steps are what it costs.
-            if choice.timed && (chosen.fits(left) || !chosen.fits(turns)) {
-                let kernels = candidate.launches(self.plan).map(|launch| launch.kernel);
-                let trial = self.begin_trial(site, &kernels.collect_vec())?;
+            if is_timed {
+                let trial = self.begin_trial(site, preparation)?;
                 run(self)?;
                 self.end_trial(trial, candidate.turns)?;
             } else {

@@ -29,9 +29,10 @@ impl Cache {
         Self { file: folder.map(|folder| folder.join(name)) }
     }
 
-    /// The user's own.
-    pub fn folder() -> Option<PathBuf> {
-        dirs::cache_dir().map(|caches| caches.join("stencilc/schedules"))
+    /// The user's own. Timings that a test has made up lie apart, where no other run looks.
+    pub fn folder(is_made_up: bool) -> Option<PathBuf> {
+        let name = if is_made_up { "made-up-schedules" } else { "schedules" };
+        dirs::cache_dir().map(|caches| caches.join("stencilc").join(name))
     }
 
     /// Collective. Rank 0's records: other ranks may see another folder, or see it later.

@@ -82,6 +82,24 @@ impl Contest {
         }
     }
 
+    /// Of the candidates that are `usable`; the model's first if none of them has run.
+    pub fn fastest(&self, usable: &[bool]) -> Option<usize> {
+        let usable = (0..usable.len()).filter(|&candidate| usable[candidate]);
+        usable.min_by(|&a, &b| self.best(a).total_cmp(&self.best(b)))
+    }
+
+    /// Takes out the leader or the challenger, which is no longer `usable`.
+    pub fn withdraw(&mut self, candidate: usize, usable: &[bool]) {
+        self.candidates[candidate].seconds_per_turn.clear();
+        self.has_replied = false;
+        if candidate == self.challenger {
+            self.challenger += 1;
+        } else if candidate == self.leader {
+            self.leader = self.fastest(usable).unwrap_or(self.leader);
+            self.challenger = self.challenger.max(self.leader + 1);
+        }
+    }
+
     fn is_beaten_by(&self, seconds_per_turn: f64) -> bool {
         seconds_per_turn < MARGIN * self.best(self.leader)
     }

@@ -61,6 +61,8 @@ pub struct Pass {
 struct Site {
     key: String,
     names: Vec<String>,
+    /// By candidate, whether it has not been withdrawn.
+    usable: Vec<bool>,
     /// The best candidate so far.
     leader: usize,
     /// Until the choice is settled.
@@ -111,9 +113,13 @@ impl Tuner {
                 )
             }
         };
-        let (key, names) = (key.to_owned(), names.to_vec());
-        self.sites.push(Site { key, names, leader, trials, is_used: false });
+        let (key, names, usable) = (key.to_owned(), names.to_vec(), vec![true; names.len()]);
+        self.sites.push(Site { key, names, usable, leader, trials, is_used: false });
         SiteId(self.sites.len() - 1)
+    }
+
+    pub fn is_forced(&self) -> bool {
+        matches!(self.policy, Policy::Forced(_))
     }
 
     /// Whether a schedule is forced that is none of these.
@@ -183,6 +189,32 @@ impl Tuner {
             None => site.trials = None,
         }
         Ok(())
+    }
+
+    /// All ranks call this together. Gives up the candidate that `choose` last gave, as it cannot
+    /// run. That is never the plain one.
+    pub fn withdraw(&mut self, site: SiteId, candidate: usize, ranks: &dyn Ranks) {
+        let site = &mut self.sites[site.0];
+        site.usable[candidate] = false;
+        let Some(trials) = &mut site.trials else {
+            // The cache keeps a settled choice, since what ails it now may be gone in the next run.
+            let known = self.records.get(&site.key).filter(|known| known.is_among(&site.names));
+            let contest = known.cloned().unwrap_or_else(|| Contest::new(&site.names));
+            site.leader = contest.fastest(&site.usable).unwrap_or(site.leader);
+            return;
+        };
+        trials.contest.withdraw(candidate, &site.usable);
+        if candidate == site.leader {
+            (site.leader, trials.pace) = (trials.contest.leader(), None);
+        }
+        self.records.insert(site.key.clone(), trials.contest.clone());
+        if let (Policy::Measure(cache), 0) = (&self.policy, ranks.rank()) {
+            cache.store(&self.records);
+        }
+        match trials.contest.next() {
+            Some(next) => trials.next = next,
+            None => site.trials = None,
+        }
     }
 
     /// For each site that has run, its key and the name of its best candidate so far.

@@ -205,3 +205,35 @@ fn a_forced_family_takes_its_first_member_or_else_plain() {
     }
     forced("plain").check_forced().unwrap();
 }
+
+#[test]
+fn any_candidates_may_be_withdrawn_and_the_fastest_of_the_rest_wins() {
+    let world = alone();
+    let settled = tempfile::tempdir().unwrap();
+    run(settled.path(), 400, TIMES);
+    for broken in (0..NAMES.len() - 1).powerset() {
+        let rest = || (0..NAMES.len()).filter(|candidate| !broken.contains(candidate));
+        let fastest = rest().min_by(|&a, &b| TIMES[a].total_cmp(&TIMES[b]));
+        let fresh = tempfile::tempdir().unwrap();
+        for (policy, expected) in [
+            (Policy::Model, rest().next()),
+            (measuring(fresh.path()), fastest),
+            (measuring(settled.path()), fastest),
+        ] {
+            let (mut tuner, mut met) = (Tuner::new(policy, &world).unwrap(), Vec::new());
+            let site = tuner.site("loop", &names());
+            for _ in 0..400 {
+                let Choice { candidate, timed } = tuner.choose(site);
+                let pass = Pass { seconds: TIMES[candidate], turns: 1, preparation: 0.0 };
+                if broken.contains(&candidate) {
+                    met.push(candidate);
+                    tuner.withdraw(site, candidate, &world);
+                } else if timed {
+                    tuner.report(site, pass, &world).unwrap();
+                }
+            }
+            assert!(met.iter().all_unique(), "{broken:?}: {met:?}");
+            assert_eq!(tuner.choose(site), Choice { candidate: expected.unwrap(), timed: false });
+        }
+    }
+}

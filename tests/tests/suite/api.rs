@@ -226,7 +226,7 @@ fn ranks_that_disagree_get_errors_and_do_not_hang() {
 #[test]
 #[ignore = "a rank of `ranks_that_disagree_get_errors_and_do_not_hang`"]
 fn one_of_two_ranks() {
-    use stencilc::mpi::traits::Communicator;
+    use stencilc::mpi::traits::{Communicator, CommunicatorCollectives};
 
     let threading = stencilc::mpi::Threading::Funneled;
     let (universe, _) = stencilc::mpi::initialize_with_threading(threading).unwrap();
@@ -267,6 +267,22 @@ fn one_of_two_ranks() {
         message(ring.call("turn", &[1.into()]))
     }));
     assert_eq!(outcome.ok().as_deref(), (rank == 0).then_some("another rank has failed"));
+
+    struct Panicking;
+    impl std::io::Write for Panicking {
+        fn write(&mut self, _: &[u8]) -> std::io::Result<usize> {
+            panic!("the host's own output fails")
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let talking = setup(&format!("{text}\nrun {{ print \"1\"; look() }}")).output(Panicking);
+    let mut ring = talking.start_on(&world).unwrap();
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| message(ring.run())));
+    assert_eq!(outcome.ok().as_deref(), (rank == 1).then_some("another rank has failed"));
+    world.barrier();
+    drop(ring);
 
     let mut ring = start();
     if rank == 1 {

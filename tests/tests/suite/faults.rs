@@ -95,7 +95,7 @@ fn a_driver_error_on_one_rank_ends_all_with_its_message() {
 
 #[test]
 fn every_driver_error_becomes_a_message() {
-    let calls = "cuDriverGetVersion cuInit cuDeviceGetCount cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent \
+    let calls = "cuDriverGetVersion cuInit cuDeviceGetCount cuDeviceGet cuDeviceGetUuid cuDevicePrimaryCtxRetain cuCtxPushCurrent \
         cuCtxGetStreamPriorityRange cuStreamCreateWithPriority cuEventCreate cuDeviceGetAttribute \
         cuDeviceGetName cuMemGetInfo cuMemAlloc cuMemsetD8Async cuMemHostAlloc cuModuleLoadDataEx \
         cuModuleGetFunction cuLaunchKernel cuMemcpyHtoDAsync cuMemcpyDtoHAsync cuStreamSynchronize";
@@ -125,7 +125,8 @@ fn without_a_gpu_cuda_is_refused_and_auto_takes_the_cpu_on_all_ranks() {
     let message = heat().on_simulator().env("STENCILC_SIM_DEVICES", "0").fail(1);
     assert!(message.contains("--device cpu"), "{message}");
     let exit = heat().with_simulator().ranks(2).on_rank(1, "env STENCILC_SIM_DEVICES=0").succeed();
-    assert!(exit.stderr.contains("CPU") && !exit.stderr.contains("GPU"), "{}", exit.stderr);
+    assert!(exit.stderr.starts_with("device: CPU"), "{}", exit.stderr);
+    assert!(exit.stderr.contains("on rank 1, the CUDA driver finds no GPU"), "{}", exit.stderr);
 }
 
 #[test]

@@ -59,11 +59,15 @@ fn a_long_loop_runs_as_graphs_with_the_same_bits() {
 }
 
 #[test]
-fn a_failure_while_making_a_graph_is_reported() {
+fn a_graph_that_cannot_be_made_leaves_single_launches_and_one_note() {
     let (_folder, command) = validated(LONG_LOOP);
-    for call in ["cuStreamBeginCapture", "cuGraphInstantiateWithFlags"] {
-        let failing = command.clone().on_simulator().env("STENCILC_SIM_FAIL", format!("{call}:1"));
-        assert!(failing.fail(1).contains(call));
+    let faults =
+        ["cuStreamBeginCapture:1", "cuStreamEndCapture:1", "cuGraphInstantiateWithFlags:2"];
+    for fault in faults {
+        let said = command.clone().on_simulator().env("STENCILC_SIM_FAIL", fault).succeed().stderr;
+        let notes: Vec<_> = said.lines().filter(|line| line.starts_with("note")).collect();
+        let call = fault.split(':').next().unwrap();
+        assert!(matches!(notes[..], [note] if note.contains(call)), "{said}");
     }
 }
 

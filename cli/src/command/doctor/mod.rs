@@ -1,6 +1,7 @@
 //! `stencilc doctor`: what this machine offers, and how to mend what is amiss.
 //!
-//! Invariant: a problem is something that will stop a run. What is only absent or slow is a note.
+//! Invariant: a problem is something that will stop a run, if only one with `--device cuda`. What is
+//! only absent or slow is a note.
 
 mod cpu;
 mod gpu;
@@ -41,11 +42,14 @@ impl Finding {
     }
 }
 
-pub fn doctor() -> Result<(), Failure> {
+/// `refusal` is why this process could not join those of its launcher.
+pub fn doctor(refusal: Option<Box<Diagnostic>>) -> Result<(), Failure> {
     let (mut output, mut problems) = (io::stdout(), 0);
     let _ = writeln!(output, "stencilc {}", env!("CARGO_PKG_VERSION"));
     // Each part is shown before the next begins, as a broken driver or MPI may hang.
-    for examine in [cpu::examine, gpu::examine, mpi::examine] {
+    let parts: [&dyn Fn() -> _; 3] =
+        [&cpu::examine, &gpu::examine, &|| mpi::examine(refusal.as_deref())];
+    for examine in parts {
         for Finding { verdict, subject, text, fix } in examine() {
             problems += usize::from(verdict == Verdict::Problem);
             let verdict = format!("{verdict:?}").to_lowercase();

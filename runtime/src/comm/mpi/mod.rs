@@ -2,10 +2,11 @@
 //!
 //! MPI's own errors keep their default handler, which ends all ranks with MPI's message.
 
+pub(super) mod cuda;
 mod operations;
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
@@ -15,7 +16,7 @@ use operations::operation;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Collective, Diagnostic, Result, Type};
 
-use super::{Call, Channel, Message, Ticket, Transport, World};
+use super::{Call, Channel, Message, Starter, Ticket, Transport, World};
 
 /// MPI counts in `int`s, so longer runs go in several calls.
 const MAX_COUNT: usize = 1 << 30;
@@ -109,24 +110,10 @@ pub(super) fn library_name() -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-pub(super) fn is_cuda_aware() -> bool {
-    if mpi::is_initialized() {
-        return takes_device_pointers();
-    }
-    let Ok(world) = start() else { return false };
-    let is_aware = world.accepts_device_memory();
-    end();
-    is_aware
-}
-
-fn takes_device_pointers() -> bool {
-    const QUERY: &CStr = c"MPIX_Query_cuda_support";
-    // SAFETY: where this extension exists, it has this signature.
-    unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, QUERY.as_ptr());
-        std::mem::transmute::<*mut c_void, Option<extern "C" fn() -> c_int>>(symbol)
-            .is_some_and(|query| query() == 1)
-    }
+/// Ends all ranks at once.
+pub(super) fn abort(status: u8) {
+    // SAFETY: MPI runs, and the process does not outlive the call.
+    unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, status.into()) };
 }
 
 impl Mpi {
@@ -233,8 +220,8 @@ impl Transport for Mpi {
         Ok(())
     }
 
-    fn accepts_device_memory(&self) -> bool {
-        takes_device_pointers()
+    fn starter(&self) -> Starter {
+        if self.is_guest { Starter::Host } else { Starter::Command }
     }
 
     fn raise_alarm(&self, completed: u64) {

@@ -1,13 +1,20 @@
 //! Sends launches to a stream, singly or as a CUDA graph, which costs the host one call for all.
 
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
 use stencilc_plan::Result;
 
-use super::errors::call;
+use super::current::Primary;
+use super::errors::{call, check};
+use super::library::{Status, cuLaunchKernel};
 use super::repeats::Sink;
+
+const CAPTURE_ERRORS: RangeInclusive<Status> = sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+    as Status
+    ..=sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as Status;
 
 /// A loaded kernel, and what each of its blocks needs.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,22 +33,35 @@ pub(super) struct KernelLaunch {
 }
 
 /// One of a context's streams.
-pub(super) struct Stream(pub sys::CUstream);
+pub(super) struct Stream(pub Primary, pub sys::CUstream);
 
-pub(super) struct Graph(sys::CUgraphExec);
+pub(super) struct Graph(Primary, sys::CUgraphExec);
 
-impl Sink for Stream {
-    type Launch = KernelLaunch;
-    type Batch = Graph;
+/// Records launches, and runs none. It has a stream of its own, so a failure spoils no other.
+struct Capture(Stream);
 
-    fn send(&self, launch: &KernelLaunch) -> Result<()> {
+impl Stream {
+    pub fn create(context: Primary, priority: i32) -> Result<Self> {
+        let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: the result goes to a live handle.
+        unsafe { call!(context => cuStreamCreateWithPriority(&mut stream, flags, priority))? };
+        Ok(Self(context, stream))
+    }
+
+    pub fn synchronise(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(self.0 => cuStreamSynchronize(self.1)) }
+    }
+
+    fn launch(&self, launch: &KernelLaunch) -> Result<Status> {
         let (Entry { function, threads, shared_bytes }, blocks) = (launch.entry, launch.blocks);
         let mut words: Vec<*mut c_void> =
             launch.words.iter().map(|word| std::ptr::from_ref(word).cast_mut().cast()).collect();
-        let (words, extra) = (words.as_mut_ptr(), null_mut());
+        let (stream, words, extra) = (self.1, words.as_mut_ptr(), null_mut());
+        let _current = self.0.push()?;
         // SAFETY: the driver only reads the words, and copies them before it returns.
-        unsafe {
-            call!(cuLaunchKernel(
+        let status = unsafe {
+            cuLaunchKernel(
                 function,
                 blocks,
                 1,
@@ -50,40 +70,89 @@ impl Sink for Stream {
                 1,
                 1,
                 shared_bytes,
-                self.0,
+                stream,
                 words,
-                extra
-            ))
+                extra,
+            )
+        };
+        Ok(status)
+    }
+}
+
+/// Fails if the driver refuses a launch. The kernel does not run, so its words may be any.
+pub(super) fn rehearse(context: Primary, launch: &KernelLaunch) -> Result<()> {
+    // A driver that cannot capture says nothing against the kernel.
+    let Ok(capture) = Capture::begin(context) else { return Ok(()) };
+    let status = capture.0.launch(launch);
+    let _ = capture.end(|_| Ok(()));
+    match status? {
+        status if CAPTURE_ERRORS.contains(&status) => Ok(()),
+        status => check("cuLaunchKernel", status),
+    }
+}
+
+impl Capture {
+    fn begin(context: Primary) -> Result<Self> {
+        // Other threads, such as MPI's, may call the driver meanwhile.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        let stream = Stream::create(context, 0)?;
+        // SAFETY: the stream is live.
+        unsafe { call!(context => cuStreamBeginCapture_v2(stream.1, mode))? };
+        Ok(Self(stream))
+    }
+
+    /// The graph lasts only as long as `using` does.
+    fn end<T>(self, using: impl FnOnce(sys::CUgraph) -> Result<T>) -> Result<T> {
+        let (Stream(context, stream), mut graph) = (&self.0, null_mut());
+        // SAFETY: the result goes to a live handle, and is destroyed once.
+        unsafe {
+            call!(context => cuStreamEndCapture(*stream, &mut graph))?;
+            let made = using(graph);
+            let _ = call!(context => cuGraphDestroy(graph));
+            made
         }
+    }
+}
+
+impl Sink for Stream {
+    type Launch = KernelLaunch;
+    type Batch = Graph;
+
+    fn send(&self, launch: &KernelLaunch) -> Result<()> {
+        check("cuLaunchKernel", self.launch(launch)?)
     }
 
     fn make_batch(&self, launches: &[KernelLaunch]) -> Result<Graph> {
-        // Other threads, such as MPI's, may call the driver meanwhile.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        let (mut graph, mut executable) = (null_mut(), null_mut());
-        // SAFETY: the results go to live places, the capture always ends, and the graph is freed.
-        unsafe {
-            call!(cuStreamBeginCapture_v2(self.0, mode))?;
-            let captured = launches.iter().try_for_each(|launch| self.send(launch));
-            let ended = call!(cuStreamEndCapture(self.0, &mut graph));
-            let made = (captured.and(ended))
-                .and_then(|()| call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
-            if !graph.is_null() {
-                sys::cuGraphDestroy(graph);
-            }
-            made.map(|()| Graph(executable))
-        }
+        let (capture, mut executable) = (Capture::begin(self.0)?, null_mut());
+        let captured = launches.iter().try_for_each(|launch| capture.0.send(launch));
+        let made = capture.end(|graph| {
+            captured.clone()?;
+            // SAFETY: the graph is live, and the result goes to a live handle.
+            unsafe { call!(self.0 => cuGraphInstantiateWithFlags(&mut executable, graph, 0)) }
+        });
+        captured.and(made).map(|()| Graph(self.0, executable))
     }
 
     fn send_batch(&self, graph: &Graph) -> Result<()> {
         // SAFETY: each launch of the graph has just been asked for again, with the same words.
-        unsafe { call!(cuGraphLaunch(graph.0, self.0)) }
+        unsafe { call!(self.0 => cuGraphLaunch(graph.1, self.1)) }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.synchronise()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once; the driver waits with that until its work is done.
+        let _ = unsafe { call!(self.0 => cuStreamDestroy_v2(self.1)) };
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: it is destroyed once; the driver waits with that until it has run.
-        unsafe { sys::cuGraphExecDestroy(self.0) };
+        let _ = unsafe { call!(self.0 => cuGraphExecDestroy(self.1)) };
     }
 }

@@ -1,42 +1,38 @@
 //! An NVIDIA GPU, through the driver alone. Each queue is a stream, and the copies of messages
 //! always take the urgent one.
 
+mod binding;
+mod cards;
+mod current;
 mod driver;
 mod errors;
 mod graph;
+mod library;
 mod repeats;
 
 use std::rc::Rc;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys;
 use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Result};
 
-use super::node::Node;
-use super::{CellJob, Code, Device, Memory, Queue, Queues, Span, not_loaded, set_box};
-use crate::comm::library::is_launched;
+use super::{
+    CellJob, Clock, Code, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box,
+};
+pub(super) use binding::{Binding, bind};
+pub use cards::{Card, cards, driver_version, has_driver, none_shown, version_name};
 use driver::{Context, Resource};
-pub use driver::{OLDEST_DRIVER, count, driver_version, version_name};
 use errors::call;
 use graph::{Entry, KernelLaunch};
 
-pub struct Card {
-    pub name: String,
-    pub capability: u32,
-    pub free_bytes: u64,
-}
-
-/// Opens one of the [`count`] GPUs, just to ask about it.
-pub fn card(ordinal: usize) -> Result<Card> {
-    let context = Context::open(ordinal)?;
-    let (name, capability) = (context.name()?, context.capability()?);
-    Ok(Card { name, capability, free_bytes: context.free_bytes()? })
-}
+/// The simulator has this in its name while it gives timings.
+const MADE_UP_CLOCK: &str = "made-up clock";
 
 pub(super) struct Cuda {
     context: Rc<Context>,
     description: String,
     capability: u32,
     available: u64,
+    hides_gpus: bool,
     modules: Vec<Resource>,
     /// By kernel.
     entries: Vec<Option<Entry>>,
@@ -46,32 +42,29 @@ pub(super) struct Cuda {
 }
 
 impl Cuda {
-    pub fn open(gpus: usize, node: &Node) -> Result<Self> {
-        let ordinal = node.rank % gpus;
-        let sharers = (node.ranks - ordinal).div_ceil(gpus);
-        let context = Context::open(ordinal)?;
-        if is_launched() {
-            // A CUDA-aware MPI has streams and mappings of its own in it, until `MPI_Finalize`.
-            context.outlast_run()?;
-        }
-        let capability = context.capability()?;
-        Ok(Self {
-            description: format!("GPU {ordinal}, {} (sm_{capability})", context.name()?),
-            capability,
-            available: context.free_bytes()? / sharers as u64,
+    fn new(context: Rc<Context>, card: &Card, available: u64, hides_gpus: bool) -> Self {
+        let Card { ordinal, name, capability, .. } = card;
+        Self {
             context,
+            description: format!("GPU {ordinal}, {name} (sm_{capability})"),
+            capability: *capability,
+            available,
+            hides_gpus,
             modules: Vec::new(),
             entries: Vec::new(),
             queue: Queue::Main,
             partials: None,
-        })
+        }
+    }
+
+    fn entry(&self, kernel: KernelId) -> Result<Entry> {
+        self.entries.get(kernel.0).copied().flatten().ok_or_else(|| not_loaded(kernel))
     }
 
     /// # Safety
     /// The words are what the kernel expects.
     unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, words: &[u64]) -> Result<()> {
-        let entry = self.entries.get(kernel.0).copied().flatten();
-        let entry = entry.ok_or_else(|| not_loaded(kernel))?;
+        let entry = self.entry(kernel)?;
         let blocks = i32::try_from(blocks)
             .map_err(|_| Diagnostic::bug("a launch", format!("it has {blocks} blocks")))?
             as u32;
@@ -104,8 +97,35 @@ impl Device for Cuda {
         Some(self.capability)
     }
 
-    fn keeps_time(&self) -> Result<bool> {
-        self.context.keeps_time()
+    fn clock(&self) -> Result<Clock> {
+        self.context.start_timer()?;
+        Ok(match self.context.read_timer()? {
+            None => Clock::Absent,
+            Some(_) if self.description.contains(MADE_UP_CLOCK) => Clock::MadeUp,
+            Some(_) => Clock::Real,
+        })
+    }
+
+    fn start_timer(&mut self) -> Result<()> {
+        self.context.start_timer()
+    }
+
+    fn read_timer(&mut self) -> Result<Option<f64>> {
+        self.context.read_timer()
+    }
+
+    fn hides_gpus(&self) -> bool {
+        self.hides_gpus
+    }
+
+    fn make_current(&self) -> Result<Current> {
+        let pushed = self.context.primary.push()?;
+        Ok(Current { _owner: Some(Box::new((pushed, Rc::clone(&self.context)))) })
+    }
+
+    fn fallback(&self) -> Option<String> {
+        let cause = self.context.graph_failure()?;
+        Some(format!("kernels are launched one by one, as no CUDA graph can be made: {cause}"))
     }
 
     fn available_bytes(&self) -> u64 {
@@ -130,8 +150,8 @@ impl Device for Cuda {
         let (host, stream) = (to.as_mut_ptr().cast(), self.stream()?);
         // SAFETY: the caller vouches for the address, and the copy ends before the borrow.
         unsafe {
-            call!(cuMemcpyDtoHAsync_v2(host, from, to.len(), stream))?;
-            call!(cuStreamSynchronize(stream))
+            call!(self.context.primary => cuMemcpyDtoHAsync_v2(host, from, to.len(), stream))?;
+            call!(self.context.primary => cuStreamSynchronize(stream))
         }
     }
 
@@ -139,14 +159,15 @@ impl Device for Cuda {
         let stream = self.stream()?;
         // SAFETY: the caller vouches for the address, and the copy ends before the borrow.
         unsafe {
-            call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream))?;
-            call!(cuStreamSynchronize(stream))
+            call!(self.context.primary => cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream))?;
+            call!(self.context.primary => cuStreamSynchronize(stream))
         }
     }
 
     unsafe fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        let stream = self.stream()?;
         // SAFETY: passed on to the caller.
-        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream()?)) }
+        unsafe { call!(self.context.primary => cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
     }
 
     unsafe fn load(&mut self, code: Code, kernels: &[KernelId], _: &[Span]) -> Result<()> {
@@ -164,6 +185,11 @@ impl Device for Cuda {
         Ok(())
     }
 
+    fn rehearse(&mut self, kernel: KernelId, words: usize) -> Result<()> {
+        let launch = KernelLaunch { entry: self.entry(kernel)?, blocks: 1, words: vec![0; words] };
+        graph::rehearse(self.context.primary, &launch)
+    }
+
     unsafe fn launch(&mut self, job: CellJob, _: &mut dyn FnMut()) -> Result<()> {
         set_box(job.words, job.tiling, job.cells);
         // SAFETY: passed on to the caller.
@@ -178,8 +204,9 @@ impl Device for Cuda {
         // SAFETY: the caller vouches for the other words, and both rooms hold all partials.
         let partials = unsafe {
             self.launch(job, &mut || ())?;
-            call!(cuMemcpyDtoHAsync_v2(host as _, device, bytes, self.stream()?))?;
-            call!(cuStreamSynchronize(self.stream()?))?;
+            let stream = self.stream()?;
+            call!(self.context.primary => cuMemcpyDtoHAsync_v2(host as _, device, bytes, stream))?;
+            call!(self.context.primary => cuStreamSynchronize(stream))?;
             std::slice::from_raw_parts(host as *const [u64; PARTIAL_WORDS], blocks)
         };
         let partials = partials.iter().map(Partial::from_words);
@@ -207,29 +234,26 @@ impl Device for Cuda {
         // SAFETY: passed on to the caller.
         unsafe {
             if bytes > 0 {
-                call!(cuMemcpyDtoHAsync_v2(to as _, from, bytes, stream))?;
+                call!(self.context.primary => cuMemcpyDtoHAsync_v2(to as _, from, bytes, stream))?;
             }
-            call!(cuEventRecord(self.context.staged, stream))
         }
+        self.context.staged.record(stream)
     }
 
     fn is_staged(&mut self) -> Result<bool> {
-        // SAFETY: the event lives as long as the context.
-        match unsafe { sys::cuEventQuery(self.context.staged) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            result => errors::check("cuEventQuery", result).map(|()| true),
-        }
+        self.context.staged.has_passed()
     }
 
     fn await_staged(&mut self) -> Result<()> {
-        // SAFETY: the event lives as long as the context.
-        unsafe { call!(cuEventSynchronize(self.context.staged)) }
+        self.context.staged.synchronise()
     }
 
     unsafe fn stage_in(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
         let stream = self.context.stream(Queue::Urgent)?;
         // SAFETY: passed on to the caller.
-        unsafe { call!(cuMemcpyHtoDAsync_v2(to, from as _, bytes, stream))? };
+        unsafe {
+            call!(self.context.primary => cuMemcpyHtoDAsync_v2(to, from as _, bytes, stream))?
+        };
         self.context.order(Queue::Urgent, self.queue)
     }
 

@@ -18,6 +18,8 @@ pub(super) trait Sink {
     /// Sends nothing.
     fn make_batch(&self, launches: &[Self::Launch]) -> Result<Self::Batch>;
     fn send_batch(&self, batch: &Self::Batch) -> Result<()>;
+    /// Fails if the sink has a fault that lasts, so that nothing more can be sent.
+    fn check(&self) -> Result<()>;
 }
 
 pub(super) struct Repeats<S: Sink> {
@@ -31,11 +33,18 @@ pub(super) struct Repeats<S: Sink> {
     /// How many launches to leave out of the history. This grows with every batch, so that a loop
     /// whose scalars keep changing spends ever less on batches that it drops.
     rest: usize,
+    /// Why a batch could not be made. After that none is tried.
+    failure: Option<String>,
 }
 
 impl<S: Sink> Repeats<S> {
     pub fn new() -> Self {
-        Self { batches: Vec::new(), held: 0, history: Vec::new(), batches_made: 0, rest: 0 }
+        let (batches, history) = (Vec::new(), Vec::new());
+        Self { batches, held: 0, history, batches_made: 0, rest: 0, failure: None }
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
     }
 
     pub fn push(&mut self, sink: &S, launch: S::Launch) -> Result<()> {
@@ -87,8 +96,8 @@ impl<S: Sink> Repeats<S> {
 
     fn send(&mut self, sink: &S, launch: S::Launch) -> Result<()> {
         sink.send(&launch)?;
-        if self.rest > 0 {
-            self.rest -= 1;
+        if self.rest > 0 || self.failure.is_some() {
+            self.rest = self.rest.saturating_sub(1);
             return Ok(());
         }
         self.history.push(launch);
@@ -99,9 +108,13 @@ impl<S: Sink> Repeats<S> {
         if let Some(period) = (1..=EVIDENCE / 2).find(|&p| history[p..] == history[..EVIDENCE - p])
         {
             let launches = history[EVIDENCE - BATCH.next_multiple_of(period)..].to_vec();
-            let batch = sink.make_batch(&launches)?;
-            self.batches.truncate(REMEMBERED - 1);
-            self.batches.insert(0, (launches, batch));
+            match sink.make_batch(&launches) {
+                Ok(batch) => {
+                    self.batches.truncate(REMEMBERED - 1);
+                    self.batches.insert(0, (launches, batch));
+                }
+                Err(error) => self.failure = Some(sink.check().map(|()| error.message)?),
+            }
             self.rest = self.batches_made * EVIDENCE;
             self.batches_made += 1;
         }
@@ -114,6 +127,8 @@ impl<S: Sink> Repeats<S> {
 mod tests {
     use std::cell::{Cell, RefCell};
 
+    use stencilc_plan::Diagnostic;
+
     use super::*;
 
     #[derive(Default)]
@@ -121,6 +136,8 @@ mod tests {
         launches: RefCell<Vec<usize>>,
         calls: Cell<usize>,
         batches: Cell<usize>,
+        refuses_batches: bool,
+        is_broken: bool,
     }
 
     impl Sink for Log {
@@ -133,13 +150,17 @@ mod tests {
 
         fn make_batch(&self, launches: &[usize]) -> Result<Vec<usize>> {
             self.batches.update(|count| count + 1);
-            Ok(launches.to_vec())
+            if self.refuses_batches { Err(Diagnostic::error("no")) } else { Ok(launches.to_vec()) }
         }
 
         fn send_batch(&self, batch: &Vec<usize>) -> Result<()> {
             self.calls.update(|count| count + 1);
             self.launches.borrow_mut().extend(batch);
             Ok(())
+        }
+
+        fn check(&self) -> Result<()> {
+            if self.is_broken { Err(Diagnostic::error("broken")) } else { Ok(()) }
         }
     }
 
@@ -161,6 +182,17 @@ mod tests {
             assert_eq!(log.batches.get(), 1, "period {period}");
             assert!(log.calls.get() < 600, "period {period}: {} calls", log.calls.get());
         }
+    }
+
+    #[test]
+    fn after_a_refused_batch_launches_go_singly_unless_the_fault_lasts() {
+        let (log, mut repeats) = (Log { refuses_batches: true, ..Log::default() }, Repeats::new());
+        (0..1000).for_each(|_| repeats.push(&log, 7).unwrap());
+        assert_eq!((log.calls.get(), log.batches.get(), repeats.failure()), (1000, 1, Some("no")));
+
+        let (log, mut repeats) = (Log { is_broken: true, ..log }, Repeats::new());
+        let error = (0..1000).try_for_each(|_| repeats.push(&log, 7)).unwrap_err();
+        assert_eq!((&*error.message, repeats.failure()), ("broken", None));
     }
 
     #[test]

@@ -205,7 +205,7 @@ impl Engine<'_> {
             let chain =
                 &calls[starts[done]..starts.get(done + turns).copied().unwrap_or(calls.len())];
             let is_timed = choice.timed && 2 * turns > candidate.turns.min(starts.len());
-            let trial = is_timed.then(|| self.begin_trial(choices.site, &[])).transpose()?;
+            let trial = is_timed.then(|| self.begin_trial(choices.site, 0.0)).transpose()?;
             match choices
                 .model
                 .blocking(self.plan, candidate, self.rank)
