@@ -12,6 +12,7 @@ use stencilc_plan::{Candidate, Diagnostic, FusionId, KernelId, Plan, Ranks, Resu
 use super::Engine;
 use super::launch::Launcher;
 use crate::device::Span;
+use crate::tune::stand_in;
 
 pub(super) struct Admissions<'a> {
     /// By fusion and candidate, whether every rank can run it.
@@ -22,10 +23,20 @@ pub(super) struct Admissions<'a> {
 }
 
 impl Admissions<'_> {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, note: Option<String>) -> Self {
         let admitted = plan.fusions.iter().map(|fusion| vec![false; fusion.candidates.len()]);
-        Self { admitted: admitted.collect(), note: None, listener: None }
+        Self { admitted: admitted.collect(), note, listener: None }
     }
+}
+
+/// Replaces a forced stream that the plan lacks with the nearest that it has, and says so.
+pub(super) fn replace_missing_stream(plan: &Plan, schedule: &mut Option<String>) -> Option<String> {
+    let wanted = schedule.as_deref()?;
+    let candidates = plan.fusions.iter().flat_map(|fusion| &fusion.candidates);
+    let family = stand_in(wanted, &candidates.map(|it| it.name.as_str()).collect_vec())?;
+    let note = format!("taking the schedule `{family}`, as no loop has `{wanted}` on this device");
+    *schedule = Some(family.into());
+    Some(note)
 }
 
 impl Launcher<'_> {
@@ -54,6 +65,7 @@ impl Launcher<'_> {
 impl<'a> Engine<'a> {
     /// The listener hears of the first schedule that is given up, when that happens.
     pub fn tell_of_fallback(&mut self, listener: &'a dyn Fn(&str)) {
+        self.fallback().inspect(|note| listener(note));
         self.admissions.listener = Some(listener);
     }
 

@@ -81,7 +81,7 @@ impl<'a> Engine<'a> {
         kernels: &'a dyn KernelSource,
         mut device: Box<dyn Device>,
         world: &'a World,
-        options: EngineOptions,
+        mut options: EngineOptions,
     ) -> Result<Self> {
         if plan.program.ranks != world.count() {
             let (planned, started) = (plan.program.ranks, world.count());
@@ -90,6 +90,7 @@ impl<'a> Engine<'a> {
                 Diagnostic::error(message).help(format!("build it with `--ranks {started}`"))
             );
         }
+        let replaced = fallback::replace_missing_stream(plan, &mut options.schedule);
         let mut tuner = trials::open_tuner(plan, &*device, world, &options)?;
         let buffered = buffered::Buffered::choose(plan, &mut *device, world, &options, &mut tuner)?;
         check_memory(plan, &*device, buffered.saved_bytes(plan))?;
@@ -122,7 +123,7 @@ impl<'a> Engine<'a> {
             ledger: statistics::Ledger::default(),
             tuner,
             turns,
-            admissions: fallback::Admissions::new(plan),
+            admissions: fallback::Admissions::new(plan, replaced),
         };
         engine.open_queue(options.schedule.is_some())?;
         // All sites have been named by now.

@@ -5,6 +5,7 @@
 
 mod cache;
 mod contest;
+mod names;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,8 @@ use stencilc_plan::{Diagnostic, Ranks, Result};
 pub use cache::Cache;
 use cache::Records;
 use contest::Contest;
+pub use names::stand_in;
+use names::{belongs, first_member};
 
 /// The candidate that every site has.
 pub const PLAIN: &str = stencilc_plan::Candidate::PLAIN;
@@ -99,7 +102,7 @@ impl Tuner {
         let (leader, trials) = match &self.policy {
             Policy::Model => (0, None),
             Policy::Forced(family) => {
-                let member = names.iter().position(|name| belongs(name, family));
+                let member = first_member(names, family);
                 (member.or_else(|| names.iter().position(|name| name == PLAIN)).unwrap_or(0), None)
             }
             Policy::Measure(_) => {
@@ -246,14 +249,4 @@ impl Pass {
         }
         Ok(self)
     }
-}
-
-/// `time4-wide` belongs to the families `time`, `time4` and `time4-wide`; `time16` not to `time1`.
-fn belongs(name: &str, family: &str) -> bool {
-    let is_digit = |c: char| c.is_ascii_digit();
-    name.strip_prefix(family).is_some_and(|rest| {
-        rest.is_empty()
-            || rest.starts_with('-')
-            || (rest.starts_with(is_digit) && !family.ends_with(is_digit))
-    })
 }

@@ -93,6 +93,16 @@ fn the_tuner_gets_candidates_that_differ_in_loads_depth_and_tile() {
 }
 
 #[test]
+fn a_tile_that_the_model_does_not_offer_gives_way_to_one_that_it_does() {
+    let command = Command::run(repository("tests/streams/wide.stn")).on_gpu();
+    let folder = tempfile::tempdir().unwrap();
+    let exit = command.args(["--schedule", "time4-stream-4"]).folder(folder.path()).succeed();
+    for part in ["taking the schedule `time4-stream`, as no loop has", "schedules: time4-stream-"] {
+        assert!(exit.stderr.contains(part), "{}", exit.stderr);
+    }
+}
+
+#[test]
 fn streams_give_the_same_bits_on_the_rims_of_several_ranks() {
     for (name, schedule) in [("wide", "time4"), ("planes", "stream"), ("residual", "stream")] {
         let command = Command::run(repository(&format!("tests/streams/{name}.stn")));
