@@ -5,6 +5,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
 
 use super::{Signed, Simplifier};
@@ -75,7 +76,8 @@ impl Simplifier<'_> {
 
     /// Dissolves what nothing else uses, and adds up the coefficients of each remaining node.
     fn flatten(&self, ty: Type, mut pending: Vec<Term>) -> Vec<Term> {
-        let mut kept = IndexMap::<NodeId, Term>::new();
+        let (mut kept, mut places) = (Vec::<Term>::new(), FxHashMap::<NodeId, usize>::default());
+        let fits = |factor| Scalar::real(ty, factor).as_f64().is_finite();
         pending.reverse();
         while let Some(term @ Term { factor, id, .. }) = pending.pop() {
             // A shared multiple of 0 or 1 costs nothing to dissolve in each of its users.
@@ -88,11 +90,17 @@ impl Simplifier<'_> {
                 Some(terms) if self.is_private(id) || is_free(&terms) => {
                     pending.extend(terms.into_iter().rev());
                 }
-                _ => kept.entry(id).or_insert(Term { factor: 0.0, ..term }).factor += factor,
+                _ => match places.get(&id).map(|&place| &mut kept[place]) {
+                    Some(like) if fits(like.factor + factor) => like.factor += factor,
+                    _ => {
+                        places.insert(id, kept.len());
+                        kept.push(term);
+                    }
+                },
             }
         }
         let round = |term: Term| Term { factor: Scalar::real(ty, term.factor).as_f64(), ..term };
-        let rounded = kept.into_values().map(round);
+        let rounded = kept.into_iter().map(round);
         rounded.filter(|term| term.factor != 0.0 || self.can_fail[term.id.index()]).collect()
     }
 

@@ -98,7 +98,7 @@ fn one_chain_is_still_regrouped_and_a_term_still_multiplies() {
     // The neighbours along both axes share their coefficients.
     assert_eq!(flops("diff(u, x, 2, 4) + diff(u, y, 2, 4)"), 12);
     assert_eq!(flops("sum(diff(u, a, 2, 4) for a in [x, y])"), 12);
-    assert_eq!(flops("(diff(u, x, 2, 4)) + (diff(u, y, 2, 4))"), 15);
+    assert_eq!(flops("(diff(u, x, 2, 4)) + (diff(u, y, 2, 4))"), 14);
 }
 
 /// Each expression reads components of its own, as LLVM rewrites only comparisons with one use.

@@ -251,6 +251,10 @@ impl<'a> Checker<'a> {
             }
             Kind::Selection => (self.operand(argument, 0), Some(self.operand(argument, 1))),
             _ if self.stage(argument) == Stage::Cell => (argument, None),
+            // A single cell that is cast to its own type is still a cell.
+            _ if self.scope.context.is_plain => {
+                return self.with_plain(false, |this| this.call_fold(call, op, site));
+            }
             _ => return Err(self.mismatch("a list or a per-cell value", argument)),
         };
         self.refuse_in_stencil("a reduction")?;
