@@ -32,11 +32,17 @@ pub struct Configuration {
     axis_count: usize,
     per_rank: bool,
     exact: bool,
+    large: bool,
 }
 
 impl Configuration {
     pub fn draw(dice: &Dice, setting: &Setting) -> Self {
-        let on_gpu = dice.percent(if setting.regular && !setting.lattice { 55 } else { 40 });
+        let on_gpu = dice.percent(match setting {
+            // The simulator takes long for these.
+            Setting { large: true, .. } => 20,
+            Setting { regular: true, lattice: false, .. } => 55,
+            _ => 40,
+        });
         Self {
             target: if on_gpu {
                 Target::Gpu { capability: dice.pick(&[70, 90, 90, 90]) }
@@ -49,7 +55,7 @@ impl Configuration {
             uses_mpi: (2..=4).contains(&setting.ranks()) && dice.percent(2),
             strict_fp: !setting.exact && dice.percent(55),
             schedule_seed: dice.percent(90).then(|| dice.below(usize::MAX) as u64),
-            small_host: (!on_gpu && dice.percent(60)).then(|| Host {
+            small_host: (!on_gpu && !setting.large && dice.percent(60)).then(|| Host {
                 vector_bytes: dice.pick(&[16, 32, 64]),
                 private_cache: dice.pick(&[1 << 12, 1 << 19]),
                 shared_cache: 0,
@@ -58,6 +64,7 @@ impl Configuration {
             axis_count: setting.axes.len(),
             per_rank: setting.per_rank,
             exact: setting.exact,
+            large: setting.large,
         }
     }
 
@@ -80,7 +87,7 @@ impl Configuration {
         let (actual, applied) = ran.map_err(|error| format!("`{schedule}` failed: {error}"))?;
         match first_difference(&expected, &actual, self.exact) {
             Some(difference) => Err(format!("`{schedule}` differs in {difference}")),
-            None if applied => Ok(families(&schedule)),
+            None if applied => Ok(families(&schedule, self.large)),
             None => Ok(Candidate::PLAIN.into()),
         }
     }
@@ -141,7 +148,8 @@ impl Display for Configuration {
             _ => "simplified",
         };
         let mpi = if self.uses_mpi { " mpi" } else { "" };
-        write!(out, " ranks={}{mpi} axes={} {arithmetic}", self.ranks, self.axis_count)
+        let large = if self.large { " large" } else { "" };
+        write!(out, " ranks={}{mpi} axes={}{large} {arithmetic}", self.ranks, self.axis_count)
     }
 }
 
@@ -150,10 +158,11 @@ fn check(text: &str, ranks: usize) -> Result<Checked, String> {
     Ok(Recipe::of_source(source, &[], ranks).map_err(|failure| failure.render(false))?.1)
 }
 
-/// `time4-stream-64x32` gives `time stream`.
-fn families(schedule: &str) -> String {
+/// `time4-stream-64x32` gives `time stream`, or on a large grid `large-time large-stream`.
+fn families(schedule: &str, large: bool) -> String {
     ["skew", "inplace", "buffered", "time", "fused", "stream"]
         .iter()
         .filter(|family| schedule.contains(*family))
+        .map(|family| format!("{}{family}", if large { "large-" } else { "" }))
         .join(" ")
 }

@@ -10,7 +10,9 @@ use crate::setting::{Field, Setting};
 
 pub const FUNCTIONS: &str = "\
 const table = [0.5, -1.25, 2.0, 3.0, -0.75]
-fn squash(a) = a / (1 + abs(a))";
+fn squash(a) = a / (1 + abs(a))
+fn minus(a, b) = a - b
+fn blend(a, b) { let gap = b - a; a + 0.5 * gap }";
 
 #[derive(Clone)]
 pub struct Let {
@@ -84,7 +86,8 @@ impl<'a> Scope<'a> {
         let factor =
             || dice.word(if exact { "0.5 2 -1 3 0 1 h" } else { "0.1 0.25 -0.3 0.5 -1 0 h" });
         match dice.below(if exact { 16 } else { 21 }) {
-            0..=2 => format!("({} {} {})", part(), dice.word("+ -"), part()),
+            0 | 1 => format!("({} {} {})", part(), dice.word("+ -"), part()),
+            2 => self.grouped_sum(depth),
             3..=5 => {
                 let term = |_| format!("{} * {}", factor(), part());
                 format!("({})", (0..dice.within(2..=4)).map(term).join(dice.pick(&[" + ", " - "])))
@@ -100,12 +103,31 @@ impl<'a> Scope<'a> {
             12 => format!("{}({})", dice.word("abs - - sign floor ceil round f64"), part()),
             13 => format!("({} * {})", self.real_leaf(), self.real_leaf()),
             14 => format!("fma({}, {}, {})", part(), factor(), part()),
-            15 => self.difference(depth),
+            15 => format!("({})", self.difference(depth)),
             19 => format!("(squash({}) * {})", part(), part()),
             16 => format!("({} {} (1.5 + abs({})))", part(), dice.word("/ / / % //"), part()),
-            17 => format!("{}({} / {})", dice.word("f32 f64"), part(), dice.word("3 0.7 (1+h)")),
+            17 => format!(
+                "{}({} / {})",
+                dice.word("f32 f64 + + floor"),
+                part(),
+                dice.word("3 0.7 (1+h)")
+            ),
             18 => format!("(squash({}) ** {})", part(), dice.word("2 3 4")),
             _ => self.function_of(part()),
+        }
+    }
+
+    /// A sum in which brackets, functions or a list keep some terms apart.
+    fn grouped_sum(&self, depth: u32) -> String {
+        let (a, b, c) = (self.real_leaf(), self.real(depth - 1), self.real_leaf());
+        match self.dice.below(7) {
+            0 => format!("(({a} - {c}) + ({b} - {c}))"),
+            1 => format!("({a} - ({b} + {c}) + {b} + {c})"),
+            2 => format!("(minus({a}, {c}) - minus({c}, {b}))"),
+            3 => format!("(blend({a} + {c}, {b}) - {c})"),
+            4 => format!("(sum([{a} - {c}, {b}, -{c}]) + {a})"),
+            5 => format!("sum(0.5 * term - {c} for term in [{a}, {b}])"),
+            _ => format!("({a} + {} - {})", self.difference(depth), self.difference(depth)),
         }
     }
 
@@ -119,7 +141,7 @@ impl<'a> Scope<'a> {
         let axis = self.setting.axes[axis.unwrap_or_else(|| dice.pick(&self.axes))].name;
         let reach = if self.setting.exact { 1 } else { dice.pick(&[1, 1, 2]) };
         let inner = Self { shifted: self.shifted + reach, ..self.clone() }.real(depth / 2);
-        format!("(0.125 * diff({inner}, {axis}, {}, {}))", dice.word("1 2"), 2 * reach)
+        format!("0.125 * diff({inner}, {axis}, {}, {})", dice.word("1 2"), 2 * reach)
     }
 
     fn function_of(&self, argument: String) -> String {

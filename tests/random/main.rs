@@ -10,6 +10,7 @@ mod expression;
 mod ranks;
 mod setting;
 mod sketch;
+mod special;
 mod statements;
 mod stencil;
 
@@ -50,7 +51,8 @@ fn passes(seed: u64) -> bool {
     let outcome = TestRunner::new_with_rng(config, generator(seed)).run(&sketches(), |sketch| {
         let (text, configuration) = trial(&sketch);
         let schedule = configuration.compare(&text).map_err(TestCaseError::fail)?;
-        traits.get_or_init(|| format!("{configuration} {schedule}"));
+        let special = if text.contains("stencil special") { " special-values" } else { "" };
+        traits.get_or_init(|| format!("{configuration} {schedule}{special}"));
         Ok(())
     });
     match &outcome {

@@ -9,6 +9,10 @@ use crate::dice::Dice;
 /// How far a field with a rule for every side may be shifted.
 pub const UNLIMITED: i64 = 1_000_000;
 
+/// From this many cells on, a GPU's passes are priced and may be deep, and a few fields outgrow a
+/// core's caches.
+const LARGE_BLOCK: i64 = 1 << 18;
+
 #[derive(Clone)]
 pub struct Axis {
     pub name: &'static str,
@@ -47,6 +51,8 @@ pub struct Setting {
     pub regular: bool,
     /// Whether the first field suits steps that stream in place.
     pub lattice: bool,
+    /// Whether each rank's block is so large that time blocking engages as it does in real runs.
+    pub large: bool,
     fixed_split: bool,
 }
 
@@ -64,19 +70,28 @@ impl Field {
 
 impl Setting {
     pub fn draw(dice: &Dice, field_count: usize) -> Self {
-        let regular = dice.percent(50);
-        let count = dice.pick(if regular { &[1, 2, 2, 2, 3, 3, 3, 4] } else { &[1, 2, 2, 3, 4] });
+        let large = dice.percent(2);
+        let regular = large || dice.percent(50);
+        let count = dice.pick(match (large, regular) {
+            (true, _) => &[2, 3],
+            (_, true) => &[1, 2, 2, 2, 3, 3, 3, 4],
+            _ => &[1, 2, 2, 3, 4],
+        });
         let per_rank = !regular && dice.percent(40);
         let sweep = (!regular && dice.percent(30)).then(|| dice.below(count));
         let mut axes = draw_axes(dice, count);
         let mut ranks = 1;
-        for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 2, 3]) {
-            let (index, factor) = (dice.below(count), dice.pick(&[2, 2, 3]));
+        for _ in 0..dice.pick(if large { &[0, 0, 0, 1] } else { &[0, 0, 1, 1, 2, 2, 3] }) {
+            let (index, factor) =
+                (dice.below(count), if large { 2 } else { dice.pick(&[2, 2, 3]) });
             let axis = &mut axes[index];
             if Some(index) != sweep && axis.blocks * factor <= axis.extent && ranks * factor <= 8 {
                 axis.blocks *= factor;
                 ranks *= factor;
             }
+        }
+        if large {
+            enlarge(dice, &mut axes);
         }
         let mut setting = Self {
             grid: "g",
@@ -88,6 +103,7 @@ impl Setting {
             exact: dice.percent(15),
             regular,
             lattice: false,
+            large,
             fixed_split: per_rank || dice.percent(70),
         };
         if regular && setting.margin == 0 && dice.percent(25) {
@@ -260,6 +276,17 @@ fn draw_axes(dice: &Dice, count: usize) -> Vec<Axis> {
         axes.insert(0, Axis { name, extent, periodic: dice.percent(40), blocks: 1 });
     }
     axes
+}
+
+/// Gives each block just over `LARGE_BLOCK` cells.
+fn enlarge(dice: &Dice, axes: &mut [Axis]) {
+    let mut missing = LARGE_BLOCK;
+    for (index, axis) in axes.iter_mut().enumerate().rev() {
+        let fair = (missing as f64).powf(1.0 / (index + 1) as f64) as i64;
+        let cells = if index == 0 { missing + 1 } else { dice.within(fair / 2..=2 * fair) };
+        missing = missing / cells + 1;
+        axis.extent = cells * axis.blocks + dice.within(0..=axis.blocks - 1);
+    }
 }
 
 fn draw_layout(dice: &Dice, axis_count: usize) -> String {

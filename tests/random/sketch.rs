@@ -9,6 +9,7 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
 use crate::setting::{Field, Setting};
+use crate::special::special_values;
 use crate::statements::{collective, feedback, prints, reduction};
 use crate::stencil::{assignment, block, exchange, stencil, with_ghosts};
 
@@ -17,6 +18,8 @@ pub struct Sketch {
     pub seed: u64,
     field_count: usize,
     loops: Vec<Loop>,
+    /// Expressions on special values.
+    special: Vec<Line>,
 }
 
 #[derive(Clone, Debug)]
@@ -63,8 +66,9 @@ fn at_most(size: Size) -> impl Strategy<Value = Sketch> {
         .prop_map(|(seed, lets, lines)| Statement { seed, lets, lines });
     let one_loop = (seed(), vec(statement, 1..=size.statements), 1..=11u32)
         .prop_map(|(seed, statements, turns)| Loop { seed, turns, statements });
-    (seed(), vec(one_loop, 1..=size.loops), 1..=size.fields)
-        .prop_map(|(seed, loops, field_count)| Sketch { seed, field_count, loops })
+    (seed(), vec(one_loop, 1..=size.loops), 1..=size.fields, vec(line(), 1..=4)).prop_map(
+        |(seed, loops, field_count, special)| Sketch { seed, field_count, loops, special },
+    )
 }
 
 impl Sketch {
@@ -72,7 +76,8 @@ impl Sketch {
     pub fn settings(&self) -> Vec<Setting> {
         let first = Setting::draw(&Dice::new(self.seed), self.field_count);
         let dice = Dice::new(self.seed.wrapping_add(1));
-        let second = (self.field_count > 2 && dice.percent(25)).then(|| first.companion(&dice));
+        let second = (self.field_count > 2 && !first.large && dice.percent(25))
+            .then(|| first.companion(&dice));
         [first].into_iter().chain(second).collect()
     }
 
@@ -86,14 +91,39 @@ impl Sketch {
             run.push("b = [rank, 0.5, -2]".into());
         }
         run.extend(settings.iter().map(|setting| writer.start(setting)));
-        for one_loop in &self.loops {
+        let loops = if settings[0].large { &vec![self.loops[0].lightened()] } else { &self.loops };
+        for one_loop in loops {
             run.push(writer.one_loop(one_loop));
             for setting in settings {
                 run.extend(setting.fields.iter().flat_map(|field| prints(setting, field)));
             }
         }
         run.extend(settings[0].per_rank.then(|| "print each \"b {b}\"".into()));
+        // An exact program's reference is not simplified, and keeps the NaN of `0 * inf`.
+        if !settings[0].exact {
+            let (declarations, statements) =
+                special_values(&Dice::new(self.seed.wrapping_add(2)), &self.special);
+            writer.declarations.extend(declarations);
+            run.extend(statements);
+        }
         format!("{}\n{}\n", writer.declarations.join("\n"), block("run", run))
+    }
+}
+
+impl Loop {
+    /// For a large grid: enough turns for a deep pass, but little work for the interpreter in each.
+    fn lightened(&self) -> Self {
+        let shallow = |lines: &[Line], count| {
+            lines
+                .iter()
+                .take(count)
+                .map(|&line| Line { depth: line.depth.min(1), ..line })
+                .collect()
+        };
+        let statements = self.statements.iter().take(2).map(|Statement { seed, lets, lines }| {
+            Statement { seed: *seed, lets: shallow(lets, 1), lines: shallow(lines, 1) }
+        });
+        Self { seed: self.seed, turns: self.turns.clamp(4, 9), statements: statements.collect() }
     }
 }
 

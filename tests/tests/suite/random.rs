@@ -11,7 +11,9 @@ fn programs_equal_the_interpreter() {
     let [lines, faults] =
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{lines}\n{faults}");
-    for word in "cpu gpu strict simplified ranks=4 skew time stream small-caches".split(' ') {
+    for word in
+        "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values".split(' ')
+    {
         assert!(lines.contains(word), "no program ran with {word}:\n{lines}");
     }
 }
