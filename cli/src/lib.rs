@@ -61,7 +61,7 @@ pub use self::{
     load::Notice,
     naming::{excerpt, place},
     profile::{Profile, Row},
-    recipe::{Recipe, parse_program, read_source},
+    recipe::{Recipe, imported_file, parse_program, read_source},
     run::{Event, RunSettings, run},
     validate::{Tolerance, validate},
 };

@@ -1,6 +1,7 @@
 """`stencilc lsp` over standard input and output, with pygls as the editor."""
 
 import asyncio
+import os
 import subprocess
 
 import pytest
@@ -227,3 +228,30 @@ async def test_the_server_ends_when_the_editor_is_gone():
     _, errors = await asyncio.wait_for(server.communicate(), 120)
     assert server.returncode == 1
     assert errors.startswith(b"error: the language server has stopped")
+
+
+async def test_edits_that_pile_up_are_not_checked_one_by_one(client):
+    slow = "const a = [i*i for i in 0..100000]\nrun {{ assert a[{}] < missing }}"
+    published = []
+
+    class Recorder(dict):
+        def __setitem__(self, uri, diagnostics):
+            published.append(uri)
+            super().__setitem__(uri, diagnostics)
+
+    client.diagnostics = Recorder()
+    buffer = Buffer(client, "untitled:1", slow.format(0))
+    for index in range(60):
+        buffer.edit(slow.format(index))
+    buffer.edit("run { oops() }")
+    [error] = await buffer.errors()
+    assert "oops" in error.message
+    assert 1 <= len(published) < 15
+
+
+async def test_an_import_that_is_no_regular_file_is_refused(client, tmp_path):
+    os.mkfifo(tmp_path / "pipe.stn")
+    for name in ["pipe.stn", "/dev/stdin"]:
+        buffer = Buffer(client, (tmp_path / "main.stn").as_uri(), f'import "{name}"\nrun {{}}')
+        [error] = await buffer.errors()
+        assert "is not a regular file" in error.message

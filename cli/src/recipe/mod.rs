@@ -6,7 +6,7 @@
 mod reading;
 
 #[cfg(feature = "compiler")]
-pub use reading::{parse_program, read_source};
+pub use reading::{imported_file, parse_program, read_source};
 use serde::{Deserialize, Serialize};
 use stencilc_plan::Source;
 

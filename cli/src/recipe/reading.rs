@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use stencilc_compiler::check::{Load, Parsed, Rejection, Request, check_exporting, parse};
 use stencilc_compiler::ir::Checked;
@@ -59,7 +59,7 @@ impl Recipe {
             fs::canonicalize(&self.sources[0].name).into_iter().zip([0]).collect();
         let mut recipe = self;
         let result = work(&recipe.clone(), &mut |importer, path| {
-            let file = Path::new(importer).parent().unwrap_or(Path::new("")).join(path);
+            let file = imported_file(importer, path)?;
             let text = read_source(&file)?;
             let identity = fs::canonicalize(&file).unwrap_or(file);
             let source = *known.entry(identity).or_insert_with(|| {
@@ -106,6 +106,15 @@ pub fn parse_program(file: &Path) -> Result<Option<Parsed>, Failure> {
 
 fn failure(Rejection { sources, diagnostic, bad_define }: Rejection) -> Failure {
     Failure { sources, diagnostic, wrong_usage: bad_define }
+}
+
+/// Where an import lies, if it is there at all. Reading a pipe or a terminal could wait for ever.
+pub fn imported_file(importer: &str, path: &str) -> Result<PathBuf, String> {
+    let file = Path::new(importer).parent().unwrap_or(Path::new("")).join(path);
+    if file.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(format!("`{}` is not a regular file", file.display()));
+    }
+    Ok(file)
 }
 
 pub fn read_source(file: &Path) -> Result<Source, String> {

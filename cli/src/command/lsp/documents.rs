@@ -74,7 +74,7 @@ impl Documents {
     fn with_imports<T>(&self, main: &Document, work: impl FnOnce(&mut Load<'_>) -> T) -> T {
         let mut known = HashMap::from([(identity(&main.source.name), main.source.clone())]);
         work(&mut |importer, path| {
-            let file = Path::new(importer).parent().unwrap_or(Path::new("")).join(path);
+            let file = stencilc::imported_file(importer, path)?;
             let name = file.display().to_string();
             let text = match self.at(&name) {
                 Some(document) => document.source.text.clone(),

@@ -1,9 +1,11 @@
 //! `stencilc lsp`: a language server on standard input and output.
 //!
-//! Invariant: every request gets an answer, and the diagnostics of the latest texts come before it.
+//! Invariant: every request gets an answer, and the diagnostics of the latest texts come before it
+//! unless a further edit is waiting. No text is checked while a newer one is waiting.
 
 mod diagnostics;
 mod documents;
+mod inbox;
 mod positions;
 mod requests;
 
@@ -21,6 +23,7 @@ use stencilc_plan::Diagnostic;
 
 use self::diagnostics::Publisher;
 use self::documents::Documents;
+use self::inbox::Inbox;
 use super::arguments::MOST_RANKS;
 
 pub fn serve() -> Result<(), Failure> {
@@ -53,10 +56,9 @@ fn converse(connection: &Connection) -> Result<bool, Box<dyn Error>> {
         .initialize_finish(id, json!({ "capabilities": capabilities, "serverInfo": server }))?;
 
     let (mut publisher, mut is_stale) = (Publisher::default(), false);
+    let mut inbox = Inbox::new(connection);
     loop {
-        // Keystrokes that came during a check are taken together.
-        let waiting = connection.receiver.try_recv().ok();
-        if is_stale && !matches!(waiting, Some(Message::Notification(_))) {
+        if is_stale && inbox.has_settled() {
             is_stale = false;
             for report in publisher.reports(&documents) {
                 connection
@@ -64,9 +66,15 @@ fn converse(connection: &Connection) -> Result<bool, Box<dyn Error>> {
                     .send(Notification::new(PublishDiagnostics::METHOD.into(), report).into())?;
             }
         }
-        match waiting.or_else(|| connection.receiver.recv().ok()) {
+        match inbox.take() {
             Some(Message::Request(request)) if connection.handle_shutdown(&request)? => {
                 return Ok(true);
+            }
+            Some(Message::Request(request)) if inbox.is_cancelled(&request) => {
+                let code = ErrorCode::RequestCanceled as i32;
+                connection
+                    .sender
+                    .send(Response::new_err(request.id, code, "cancelled".into()).into())?
             }
             Some(Message::Request(request)) => {
                 connection.sender.send(answer(&documents, request).into())?
