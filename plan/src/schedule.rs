@@ -108,6 +108,10 @@ pub struct Launch {
     /// `with ghosts`: the box grows by this much on every side.
     pub margin: i64,
     pub operands: Vec<Operand>,
+    /// Positions among the operands, each with the component that the kernel takes for that field's
+    /// first, and so gets the address of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_components: Vec<(usize, usize)>,
     pub needs: Vec<Need>,
     /// How far the launch reads fields with needs, toward the low and the high side.
     pub reach: [Point; 2],

@@ -6,6 +6,7 @@ mod address;
 mod arithmetic;
 mod cells;
 mod code;
+mod components;
 mod gpu;
 mod host;
 mod maths;
@@ -26,6 +27,7 @@ use stencilc_plan::{HostKernel, Kernel, KernelId, Plan, Result, Type};
 pub use target::{Backend, Host};
 
 use self::code::{Code, Value};
+use self::components::emit_rolled;
 use self::regions::Regions;
 use self::target::llvm_bug;
 use crate::lower::kernel::{KernelBody, Nest};
@@ -120,6 +122,7 @@ impl Emitter<'_> {
         function.add_attribute(AttributeLoc::Function, never_unwinds);
         let code = Code::new(context, module, function, memory);
         let mut words: Vec<Value> = function.get_params();
+        let array = (!on_gpu).then(|| words[0]);
         if on_gpu {
             mark_as_kernel(context, module, function, kernel.threads)?;
         } else {
@@ -147,12 +150,20 @@ impl Emitter<'_> {
         let regions = || Regions::new(&code, &words, storages, on_gpu.then_some(kernel.threads));
         match body {
             KernelBody::Cells(body, schedule) => match &schedule.nest {
-                Nest::Host(nest) if !on_gpu => {
-                    host::emit(&code, &words, storages, body, schedule, nest)
-                }
-                Nest::Gpu(nest) if on_gpu => {
-                    gpu::emit(&code, &words, storages, body, schedule, nest)
-                }
+                Nest::Host(nest) if !on_gpu => emit_rolled(
+                    &code,
+                    (&words, array),
+                    storages,
+                    (body, schedule),
+                    |words, body| host::emit(&code, words, storages, body, schedule, nest),
+                ),
+                Nest::Gpu(nest) if on_gpu => emit_rolled(
+                    &code,
+                    (&words, array),
+                    storages,
+                    (body, schedule),
+                    |words, body| gpu::emit(&code, words, storages, body, schedule, nest),
+                ),
                 Nest::Stream(nest) if on_gpu => {
                     stream::emit(&code, &words, storages, body, schedule, nest)
                 }

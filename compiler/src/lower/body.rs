@@ -37,6 +37,7 @@ pub struct BodyBuilder<'a> {
 pub struct Built {
     pub body: Body,
     pub operands: Vec<Operand>,
+    pub first_components: Vec<(usize, usize)>,
     pub checks: Vec<IndexCheck>,
 }
 
@@ -159,7 +160,7 @@ impl<'a> BodyBuilder<'a> {
             domain,
             displaced: Vec::new(),
         };
-        Ok(Built { body: narrow(body), operands, checks })
+        Ok(Built { body: narrow(body), operands, first_components: Vec::new(), checks })
     }
 
     /// A boundary kernel cannot fail, so the kernel that reads a ghost cell checks its rule's indices.

@@ -3,6 +3,7 @@
 mod body;
 mod boundary;
 mod checks;
+mod components;
 mod demands;
 mod dump;
 mod fuse;
@@ -17,6 +18,7 @@ pub mod stream;
 mod table;
 pub mod work;
 
+pub use components::MANY_COMPONENTS;
 pub use dump::dump;
 use itertools::Itertools;
 pub use schedule::carried;
@@ -27,6 +29,7 @@ use stencilc_plan::{
 pub use storage::{CACHE_LINE, is_aligned, is_contiguous};
 
 use self::body::{BodyBuilder, Built};
+use self::components::rebase;
 use self::demands::{Demands, Memory};
 use self::fuse::Outline;
 use self::kernel::{Effect, HostNest, KernelBody, Nest, Parameter, Schedule};
@@ -192,7 +195,7 @@ impl Lowering<'_> {
         for pass in &step.passes {
             let builder =
                 BodyBuilder::new(self.checked, &self.memory.storage_of, &step.staged, pass.space);
-            let built = builder.assignments(pass, &step.selections)?;
+            let built = rebase(builder.assignments(pass, &step.selections)?, &self.memory.storages);
             let in_place = repeated.then(|| self.in_place(step, pass, &built)).flatten();
             let launch = self.launch(&step.name, pass, built, repeated);
             if let Some(cached) = launch.cached.filter(|_| in_place.is_some()) {
@@ -227,7 +230,8 @@ impl Lowering<'_> {
         effect: impl Fn(NodeId) -> Effect,
     ) -> Result<Query> {
         let builder = BodyBuilder::new(self.checked, &self.memory.storage_of, &[], pass.space);
-        let launch = self.launch(name, pass, builder.query(pass, values, effect)?, false);
+        let built = rebase(builder.query(pass, values, effect)?, &self.memory.storages);
+        let launch = self.launch(name, pass, built, false);
         let mover = self.ghost_mover(name, std::slice::from_ref(&launch));
         Ok(Query { launch: Launch { selection: Some(0), ..launch }, mover })
     }
@@ -283,6 +287,7 @@ impl Lowering<'_> {
             selection: pass.selection.as_ref().map(|(index, _)| *index),
             margin: pass.margin,
             operands: built.operands,
+            first_components: built.first_components,
             needs: ghosts::needs(program, pass),
             reach: ghosts::reach(program, pass),
             writes: pass

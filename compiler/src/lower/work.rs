@@ -28,12 +28,16 @@ impl CellWork {
             Operand::Current(field) | Operand::Next(field) => Some(field),
             _ => None,
         };
+        let first_of = |position: usize| {
+            launch.first_components.iter().find(|it| it.0 == position).map_or(0, |it| it.1)
+        };
         let mut work = Self::default();
         for (id, at) in body.instances(&[[0; _]]) {
             let is_real = body.graph[id].ty.is_real();
             match body.graph[id].op {
                 Op::Input(Source::Cell { field, component })
                 | Op::Element(Source::Cell { field, component }, _) => {
+                    let component = first_of(field) + component;
                     let Some(field) = field_at(field) else { continue };
                     let space = plan.program.fields[field.0].space;
                     let at = std::array::from_fn(|axis| if space.has(axis) { at[axis] } else { 0 });

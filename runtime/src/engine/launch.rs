@@ -229,6 +229,13 @@ impl Engine<'_> {
             Operand::OutputStride(axis) => call.output.strides[axis] as u64,
             Operand::Upcoming => NOTHING_UPCOMING.as_ptr() as u64,
         }));
+        for &(position, component) in &call.launch.first_components {
+            if let Operand::Current(field) | Operand::Next(field) = call.launch.operands[position] {
+                let storage = self.plan.storage(field);
+                let skipped = component * storage.component_stride as usize;
+                words[3 * tiling.axes + position] += (skipped * storage.element.bytes()) as u64;
+            }
+        }
         Ok(words)
     }
 

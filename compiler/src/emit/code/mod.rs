@@ -7,7 +7,7 @@ mod control;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
-use inkwell::module::Module;
+use inkwell::module::{Linkage, Module};
 use inkwell::types::{BasicTypeEnum, VectorType};
 use inkwell::values::{
     BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, InstructionValue,
@@ -282,6 +282,25 @@ impl<'a, 'c> Code<'a, 'c> {
         let (base, index) = (base.into_pointer_value(), index.into_int_value());
         // SAFETY: one index suits any element type.
         built(unsafe { self.builder.build_gep(self.ty(ty, 1), base, &[index], "") }).into()
+    }
+
+    /// `words[index]`, from a table in the module unless they are all the same.
+    pub fn look_up(&self, words: &[u64], index: Value<'c>) -> Value<'c> {
+        if words.iter().all(|&word| word == words[0]) {
+            return self.constant(words[0] as i64, 1);
+        }
+        let ty = self.context.i64_type();
+        let values = words.iter().map(|&word| ty.const_int(word, false)).collect::<Vec<_>>();
+        let values = ty.const_array(&values);
+        // LLVM would tell equal names apart with a dot, which PTX does not allow.
+        let name = format!("table${}", self.module.get_globals().count());
+        let table = self.module.add_global(values.get_type(), Some(self.memory), &name);
+        table.set_linkage(Linkage::Internal);
+        table.set_initializer(&values);
+        table.set_constant(true);
+        table.set_alignment(8);
+        let address = self.element(table.as_pointer_value().into(), Type::I64, index);
+        self.load(address, ty.into(), 8, true)
     }
 
     /// `unchanging` promises that nothing writes there while the kernel runs.

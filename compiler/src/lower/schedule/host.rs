@@ -8,7 +8,7 @@ use super::{LARGE_BODY, Scheduler};
 use crate::emit::Host;
 use crate::ir::{Instance, Offset, Op, along, repeated};
 use crate::lower::kernel::{HostNest, Nest, Parameter, Schedule, Window, brick_size};
-use crate::lower::{CACHE_LINE, is_contiguous};
+use crate::lower::{CACHE_LINE, MANY_COMPONENTS, is_contiguous};
 
 /// In operations: a body that leaves half the registers free.
 const LIGHT_BODY: usize = 24;
@@ -73,6 +73,9 @@ impl Scheduler<'_> {
         // as much to hide the loop's own cost.
         let vector_bytes = if streaming || is_light { CACHE_LINE } else { host.vector_bytes };
         let mut lanes = self.lanes(&order, vector_bytes / self.element_bytes().max(4));
+        if self.scatters_many_components() {
+            lanes = 1;
+        }
         while let Some((lead, &axis)) = tiled.zip(order.last())
             && lead.axes[axis].step() == 1
             && !is_contiguous(lead, axis, lanes)
@@ -122,6 +125,13 @@ impl Scheduler<'_> {
             upcoming: None,
         });
         Schedule { order, lanes, tile, nest }
+    }
+
+    /// Then vectors would gain nothing, and multiply the code by their lanes.
+    fn scatters_many_components(&self) -> bool {
+        let is_view = self.body.parameters.contains(&Parameter::OutputStart);
+        is_view && self.body.effects.len() >= MANY_COMPONENTS
+            || self.fields().any(|field| field.components >= MANY_COMPONENTS && field.arrays() == 1)
     }
 
     fn cells(&self) -> i64 {
