@@ -8,7 +8,7 @@ use itertools::Itertools;
 use stencilc_compiler::ir::Checked;
 use stencilc_compiler::{Options, Target, compile};
 use stencilc_plan::{Diagnostic, KernelId, KernelSource, Result};
-use stencilc_runtime::execute::OwnDraft;
+use stencilc_runtime::execute::{OwnDraft, user_path};
 
 use crate::{Recipe, built};
 
@@ -58,7 +58,8 @@ pub fn build(recipe: Recipe, checked: &Checked, settings: &BuildSettings) -> Res
     let unwritable = |path: &Path, error| {
         Diagnostic::error(format!("cannot write `{}`: {error}", path.display()))
     };
-    fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
+    let folder = user_path(folder)?;
+    fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, error))?;
     // A full disk must leave an earlier build whole, so all is written before anything is replaced.
     let mut drafts = Vec::new();
     for (extension, text) in files {

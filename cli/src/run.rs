@@ -40,6 +40,8 @@ pub enum Event<'a> {
     Started,
     /// Something has failed, and the run does it in a slower way.
     FellBack(&'a str),
+    /// On rank 0.
+    Warned(&'a Failure),
     Finished(&'a Statistics),
     Validated(Tolerance),
     /// On rank 0. With the second at which the trace had no more room, if it came to that.
@@ -112,7 +114,9 @@ fn carry_out(
     let record = settings.validate;
     let options = execute::Options { output, resume, strict_fp, replay: None, record };
     let program = &code.plan().program;
-    let record = Session::watched(watch).execute(program, &mut engine, world, options, &[])?;
+    let warn = &mut |warning| notify(Event::Warned(&code.failure(warning)));
+    let record =
+        Session::watched(watch).execute(program, &mut engine, world, options, &[], warn)?;
     engine.watch(Watch::default());
     let fallbacks = world.gather(engine.device().fallback().unwrap_or_default().as_bytes())?;
     if let Some(note) = fallbacks.iter().find(|note| !note.is_empty()) {

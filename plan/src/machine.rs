@@ -75,6 +75,13 @@ pub trait Ranks {
     fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
     /// Every rank's bytes on rank 0, and nothing on the others.
     fn gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
+    /// Sends bytes to one rank while it fills others from one, each given with that rank. No bytes
+    /// are no message. It counts as part of the joint operation that follows.
+    fn send_and_receive(
+        &self,
+        sent: (usize, &mut Vec<u8>),
+        received: (usize, &mut Vec<u8>),
+    ) -> Result<()>;
     /// A collective of the language. A rank that receives nothing keeps its `receive`.
     fn collective(
         &self,

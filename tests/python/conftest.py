@@ -25,10 +25,22 @@ class Workspace:
     def within(self, name):
         return Workspace(self.folder / name)
 
-    def start(self, program, *flags, ranks=1, device="cpu", disk=None, variables=None):
-        """`disk` limits the size of a file, which makes writes fail as on a full disk."""
+    def start(self, program, *flags, ranks=1, device="cpu", disk=None, variables=None, wrapper=()):
+        """`disk` limits the size of a file, which makes writes fail as on a full disk.
+
+        `wrapper` is a command that starts each rank."""
         (self / "main.stn").write_text(program)
-        command = [BINARY, "run", "main.stn", "--quiet", "--threads", "1", "--device", device]
+        command = [
+            *wrapper,
+            BINARY,
+            "run",
+            "main.stn",
+            "--quiet",
+            "--threads",
+            "1",
+            "--device",
+            device,
+        ]
         if ranks > 1:
             launcher = shutil.which("mpirun.openmpi") or shutil.which("mpirun")
             if not launcher:

@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 import pytest
+from conftest import Workspace
 
 LOAD = """
 grid g [x: 4, y: 3]
@@ -121,6 +122,10 @@ def test_arrays_of_many_chunks_keep_their_bytes(work, ranks):
             ),
             ["shape (99999999999, 99999999999)"],
         ),
+        ("f64", as_saved(1.5), ["shape ()", "into a `var`"]),
+        ("f64", as_saved(np.zeros((4, 3))).replace(b"(4, 3)", b"(4 3) "), ["is damaged"]),
+        ("f64", b"\x93NUMPY\x01\x00\x00\x10" + b"(" * 4096, ["no Python dictionary"]),
+        ("f64", b"\x93NUMPY\x02\x00\xff\xff\xff\xff", ["longer than 1 MiB"]),
         ("f64", b"1,2,3\n4,5,6\n", ["no .npy file"]),
         ("f64", b"", ["no .npy file"]),
         ("f64", None, ["No such file"]),
@@ -182,3 +187,56 @@ def test_validation_repeats_the_inputs_and_writes_nothing(work):
     assert work.run(program, "--validate") == "24.0\n"
     assert (np.load(work / "u.npy") == 2).all()
     assert (work / "log.csv").read_text() == "sum(u)\n24.0\n"
+
+
+def with_header(text: str, data: bytes) -> bytes:
+    return b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text.encode() + data
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_spelling_of_a_header_loads_as_in_numpy(work: Workspace) -> None:
+    codes = [*"?bBhHiIlLqQnNpPefdg", "b1", "i2", "u4", "f8", "f16"]
+    names = [name for name, it in np.sctypeDict.items() if np.dtype(it).kind in "biuf"]
+    descrs = [order + code for order in ["", *"<>=|"] for code in codes] + names
+    spellings = [repr(descr) for descr in [*descrs, ("<f4", ()), "(1,)>i2", "f08"]]
+    plain = "{{'descr': {}, 'fortran_order': False, 'shape': (2,)}}"
+    headers = [plain.format(spelling) for spelling in spellings] + [
+        "{'descr': '<f8', 'fortran_order': False, 'shape': (2L,), }      \n",
+        "{u'descr': u'<f8', u'fortran_order': True, u'shape': (2L, ), }\n",
+        '{"shape":(2,),"descr":"<" "i4","fortran_order":False}',
+        " {'descr': '\\x3cf4', # from a script\r\n\t'fortran_order': (False), 'shape': (+0x2,)}\n",
+        "{'descr': '''<u2''', 'shape': (9,), 'fortran_order': False, 'shape': ((2),)}",
+    ]
+    expected = []
+    for index, header in enumerate(headers):
+        path = work / f"{index}.npy"
+        path.write_bytes(with_header(header, bytes(32)))
+        path.write_bytes(with_header(header, np.array([3, 100], np.load(path).dtype).tobytes()))
+        expected.append(np.load(path).astype("f8"))
+    work.run(f"""
+        buffer b: f64[2]
+        run {{ for i in 0..{len(headers)} {{ load b from "{{i}}.npy"; append b to "all.npy" }} }}
+    """)
+    loaded = np.load(work / "all.npy")
+    assert [it for it, a, b in zip(headers, loaded, expected, strict=True) if any(a != b)] == []
+
+
+@pytest.mark.parametrize(("device", "ranks"), [("cpu", 2), ("cuda", 1)])
+def test_one_number_loads_into_whatever_holds_one(work: Workspace, device: str, ranks: int) -> None:
+    np.save(work / "count.npy", np.array([[2**40]]))
+    program = """
+        grid g [x: 4, y: 3]
+        field u: f64 on g
+        buffer one: f32[1]
+        run {
+          u = x / 8
+          save sum(u) to "total.npy"; save any(u > 0) to "any.npy"
+          var total = 0.0; var count = 0; var moved = false
+          load total from "total.npy"; load count from "count.npy"; load moved from "any.npy"
+          load one from "total.npy"
+          if moved { u = total + one[0] }
+          print "{total} {count} {moved} {max(u)}"
+        }
+    """
+    printed = work.run(program, "--validate", device=device, ranks=ranks)
+    assert printed == f"2.25 {2**40} true 4.5\n"

@@ -130,7 +130,8 @@ impl Simulation {
         self.notes.recompiled.as_deref()
     }
 
-    /// The compiler's warnings about a source, as the `stencilc` command shows them.
+    /// The compiler's warnings about a source and, on rank 0, those about the files written so far,
+    /// as the `stencilc` command shows them.
     pub fn warnings(&self) -> &[String] {
         &self.notes.warnings
     }
@@ -173,7 +174,7 @@ impl Simulation {
         if self.uses_mpi && !library::is_running() {
             return Err(Error::of(Diagnostic::error("MPI has been finalised")));
         }
-        let Self { running, session, output, strict_fp, written, .. } = self;
+        let Self { running, session, output, strict_fp, written, notes, .. } = self;
         let (output, strict_fp) = (&mut **output, *strict_fp);
         let mut work = |(code, world): &(Code, World), engine: &mut Engine| {
             // Ranks decide alike which ghost cells are stale, so one's write counts for all.
@@ -184,7 +185,8 @@ impl Simulation {
             // A wrong name is the same on all ranks by now, and harms nothing.
             let Ok(presets) = &presets else { return Ok(()) };
             let options = Options { output, resume: None, strict_fp, replay: None, record: false };
-            session.execute(&code.plan().program, engine, world, options, presets).map(drop)
+            let warn = &mut |it| notes.warnings.push(code.failure(it).render_warning(false));
+            session.execute(&code.plan().program, engine, world, options, presets, warn).map(drop)
         };
         self.has_failed = true;
         running.with_dependent_mut(|owner, engine| {

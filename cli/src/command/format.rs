@@ -53,6 +53,10 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    // Root may open any file.
+    if metadata.permissions().readonly() {
+        return Err(io::Error::other("it is write-protected"));
+    }
     let folder = target.parent().unwrap_or(&target);
     let mut draft = tempfile::Builder::new().prefix(".stencilc-").tempfile_in(folder)?;
     let keeps_owner = fchown(draft.as_file(), Some(metadata.uid()), Some(metadata.gid())).is_ok();

@@ -26,7 +26,9 @@ impl Narrator {
     pub fn show(&mut self, event: &Event) {
         let line = match event {
             Event::Started => return self.started = Instant::now(),
-            Event::Loading(Notice::Warned(warning)) => warning.render_warning(true),
+            Event::Loading(Notice::Warned(warning)) | Event::Warned(warning) => {
+                warning.render_warning(true)
+            }
             // Whoever has edited or deployed the PTX must learn that it is not what runs.
             Event::Loading(Notice::Recompiling(reason)) => {
                 format!("note: recompiling the program from its embedded sources: {reason}")

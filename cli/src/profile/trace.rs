@@ -6,12 +6,13 @@ use std::path::Path;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use stencilc_plan::{Diagnostic, Result};
-use stencilc_runtime::execute::OwnDraft;
+use stencilc_runtime::execute::{OwnDraft, user_path};
 
 use super::Sheet;
 
 /// So that a long run is not lost to a wrong path. An earlier trace stays until the new one is due.
 pub fn ensure_writable(path: &Path) -> Result<()> {
+    let path = &user_path(path)?;
     if path.exists() && path.extension().is_some_and(|extension| extension == "stn") {
         let refusal = format!("the trace would overwrite the program `{}`", path.display());
         return Err(Diagnostic::error(refusal).help("name a file such as `trace.json`"));
@@ -20,6 +21,7 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
 }
 
 pub fn write(path: &Path, sheets: &[Sheet]) -> Result<()> {
+    let path = &user_path(path)?;
     let write = || {
         let draft = OwnDraft::begin(path)?;
         let mut text = BufWriter::new(draft.file());

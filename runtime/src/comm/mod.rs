@@ -10,6 +10,7 @@ mod launcher;
 pub mod library;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod pairs;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -229,6 +230,14 @@ impl Ranks for World {
 
     fn gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.gather_on(0..1, bytes)
+    }
+
+    fn send_and_receive(
+        &self,
+        sent: (usize, &mut Vec<u8>),
+        received: (usize, &mut Vec<u8>),
+    ) -> Result<()> {
+        self.trade(sent, received)
     }
 
     fn collective(

@@ -1,11 +1,10 @@
 //! Carries out single statements.
 
 use std::io;
-use std::path::Path;
 
 use stencilc_plan::{
     Action, Array, Atom, CellBox, Compute, Diagnostic, LoadTarget, PARTIAL_WORDS, Partial,
-    ReductionId, Result, Run, Scalar, Selection, Slice, Slot, Statement, Text, ViewId, fma,
+    ReductionId, Result, Run, Scalar, Selection, Site, Slice, Slot, Statement, Text, ViewId, fma,
 };
 
 use super::{CLOSED_OUTPUT, Executor};
@@ -34,15 +33,17 @@ impl Executor<'_> {
             Action::Exchange(exchange) => self.context.machine.exchange(*exchange),
             Action::Require { condition, .. } if self.value(*condition).is_true() => Ok(()),
             _ => {
-                let Some(timeline) = self.watch.timeline else { return self.act_slowly(action) };
+                let Some(timeline) = self.watch.timeline else {
+                    return self.act_slowly(*site, action);
+                };
                 timeline.enter(Activity::Statement(*site));
-                self.act_slowly(action).inspect(|()| timeline.leave())
+                self.act_slowly(*site, action).inspect(|()| timeline.leave())
             }
         }
     }
 
     #[inline(never)]
-    fn act_slowly(&mut self, action: &Action) -> Result<()> {
+    fn act_slowly(&mut self, site: Site, action: &Action) -> Result<()> {
         match action {
             Action::SetText(slot, text) => self.context.texts[slot.0] = self.render(text)?,
             Action::Require { message, help, .. } => {
@@ -83,7 +84,8 @@ impl Executor<'_> {
             Action::Print { text, each } => self.print(text, *each)?,
             Action::Save { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
-                self.files.save(&mut self.context, &outputs, &name)?;
+                let warning = self.files.save(&mut self.context, &outputs, &name)?;
+                self.warn(site, warning);
             }
             Action::Append { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
@@ -94,14 +96,10 @@ impl Executor<'_> {
                 self.context.machine.finish()?;
                 // Without a reading, a checkpoint's bytes depend on the program's state alone.
                 let clock = if self.has_read_clock { self.seconds() } else { 0.0 };
-                let (folder, progress) = (Path::new(&folder), Progress { place, live, clock });
-                files::checkpoint(
-                    &mut self.context,
-                    &mut self.files,
-                    folder,
-                    progress,
-                    self.strict_fp,
-                )?;
+                let (context, progress) = (&mut self.context, Progress { place, live, clock });
+                let warning =
+                    files::checkpoint(context, &mut self.files, &folder, progress, self.strict_fp)?;
+                self.warn(site, warning);
             }
             _ => return Err(Diagnostic::bug("the executor", "a statement was not flattened")),
         }
@@ -198,7 +196,7 @@ impl Executor<'_> {
             return replay.load(&mut self.context, target, 0);
         }
         let name = self.render(path)?.text;
-        files::load(&mut self.context, target, Path::new(&name))?;
+        files::load(&mut self.context, target, &files::user_path(name)?)?;
         self.record.as_mut().map_or(Ok(()), |record| record.keep(&mut self.context, target, 0))
     }
 

@@ -6,6 +6,7 @@
 mod actions;
 mod code;
 mod defer;
+mod foresee;
 mod items;
 mod record;
 
@@ -13,12 +14,13 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
+use rustc_hash::FxHashSet;
 use stencilc_plan::{
-    Atom, CellBox, Diagnostic, Fusion, Machine, Program, Ranks, Result, Scalar, Slot, Text,
+    Atom, CellBox, Diagnostic, Fusion, Machine, Program, Ranks, Result, Scalar, Site, Slot, Text,
 };
 
-use crate::files::{self, Context, Files};
-pub use crate::files::{OwnDraft, abandon_files};
+use crate::files::{self, Context, Files, Outline, Warning};
+pub use crate::files::{OwnDraft, abandon_files, user_path};
 use crate::watch::Watch;
 use code::Instruction;
 pub use record::Record;
@@ -39,14 +41,14 @@ pub struct Options<'a> {
     pub record: bool,
 }
 
-/// Collective. Runs `program` to its end, and waits for the device.
+/// Collective. Runs `program` to its end, and waits for the device. It drops all warnings.
 pub fn execute(
     program: &Program,
     machine: &mut dyn Machine,
     ranks: &dyn Ranks,
     options: Options,
 ) -> Result<Record> {
-    Session::default().execute(program, machine, ranks, options, &[])
+    Session::default().execute(program, machine, ranks, options, &[], &mut drop)
 }
 
 /// What lasts from one execution on a machine to the next: the clock, and the files that grow.
@@ -54,6 +56,8 @@ pub fn execute(
 pub struct Session<'w> {
     watch: Watch<'w>,
     files: Files,
+    foreseen: FxHashSet<(Outline, bool)>,
+    warned: FxHashSet<Site>,
     started: Option<Instant>,
 }
 
@@ -62,7 +66,7 @@ impl<'w> Session<'w> {
         Self { watch, ..Self::default() }
     }
 
-    /// Like [`execute`], with these slots set beforehand.
+    /// Like [`execute`], with these slots set beforehand. Rank 0 gets a statement's first warning.
     pub fn execute(
         &mut self,
         program: &Program,
@@ -70,12 +74,16 @@ impl<'w> Session<'w> {
         ranks: &dyn Ranks,
         options: Options,
         presets: &[(Slot, Scalar)],
+        warn: &mut dyn FnMut(Box<Diagnostic>),
     ) -> Result<Record> {
         let (mut code, fusions) = (code::flatten(&program.body), machine.fusions());
         defer::mark_turns(&mut code, &fusions);
         let mut executor = Executor {
             context: Context::new(program, machine, ranks),
             files: std::mem::take(&mut self.files),
+            foreseen: &mut self.foreseen,
+            warned: &mut self.warned,
+            listener: warn,
             output: options.output,
             strict_fp: options.strict_fp,
             record: options.record.then(Record::default),
@@ -93,7 +101,7 @@ impl<'w> Session<'w> {
         let start = match (&mut executor.replay, options.resume) {
             (Some(replay), _) => replay.start(&mut executor.context)?,
             (None, Some(folder)) => executor.resume(&code, folder)?,
-            (None, None) => 0,
+            (None, None) => executor.foresee_outputs(None).map(|()| 0)?,
         };
         executor.run(&code, start)?;
         executor.catch_up()?;
@@ -111,6 +119,10 @@ pub fn is_closed_output(fault: &Diagnostic) -> bool {
 struct Executor<'a> {
     context: Context<'a>,
     files: Files,
+    /// The names that have been tried, each with whether a failure was to stop the run.
+    foreseen: &'a mut FxHashSet<(Outline, bool)>,
+    warned: &'a mut FxHashSet<Site>,
+    listener: &'a mut dyn FnMut(Box<Diagnostic>),
     output: &'a mut dyn Write,
     strict_fp: bool,
     record: Option<Record>,
@@ -133,6 +145,7 @@ impl Executor<'_> {
         let resumption = files::resume(&mut self.context, folder, self.strict_fp)?;
         let start = code::after_checkpoint(code, &resumption.place)
             .ok_or_else(|| Diagnostic::bug("the executor", "a checkpoint was not flattened"))?;
+        self.foresee_outputs(Some(&resumption.place))?;
         self.files = resumption.files;
         self.earlier_seconds = resumption.clock;
         self.has_read_clock = resumption.clock > 0.0;
@@ -203,6 +216,15 @@ impl Executor<'_> {
             }
         }
         Ok(())
+    }
+
+    fn warn(&mut self, site: Site, warning: Warning) {
+        if let Some(warning) = warning
+            && self.context.ranks.rank() == 0
+            && self.warned.insert(site)
+        {
+            (self.listener)(warning.at(site));
+        }
     }
 
     /// Sets a loop's counter, and says whether that turn is to run.

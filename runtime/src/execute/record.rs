@@ -5,7 +5,7 @@ use std::path::Path;
 
 use stencilc_plan::{Diagnostic, LoadTarget, Result, Scalar};
 
-use crate::files::{Context, Data, Fastest, Place, Rendered, State};
+use crate::files::{Context, Data, Place, Rendered, State};
 
 const SPOOL_NAME: &str = "a temporary copy of the input";
 
@@ -51,7 +51,7 @@ impl Record {
         let file = self.spool.insert(file);
         let data = own_part(context, target, halo);
         let place = Place { file, path: Path::new(SPOOL_NAME), offset: self.spooled };
-        data.store(context, place, Fastest::Last)?;
+        data.store(context, place)?;
         self.inputs.push((target, self.spooled));
         self.spooled += data.bytes();
         Ok(())

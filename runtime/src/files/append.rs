@@ -8,12 +8,17 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 use stencilc_plan::{Diagnostic, Result};
 
 use super::checkpoint::checksum;
-use super::writing::{Section, folder_of, publish, write_sections};
+use super::paths::{folder_of, open_unprotected};
+use super::stripes::{Care, Destination, STRIPE_BYTES, write_sections};
+use super::writing::{Draft, Section};
 use super::{Context, Data, Fastest, cannot, csv, npy};
+
+const CHANGED: &str = "something else has changed the file";
 
 pub enum Row<'a> {
     Array(&'a Data),
@@ -27,7 +32,7 @@ pub struct Appended {
     form: Form,
     rows: usize,
     bytes: u64,
-    /// The CRC-32 of the file from the end of a .npy header up to `checked`.
+    /// The CRC-32 of the file from the end of a .npy header up to `checked`, which is its end.
     checksum: u32,
     checked: u64,
 }
@@ -85,12 +90,14 @@ impl Appended {
     pub fn start(context: &mut Context, row: &Row, path: &Path) -> Result<Self> {
         let form = row.form();
         let header = form.header(1);
-        let checked = header.len() as u64;
+        let care = Care { summed_from: Some(header.len() as u64), is_durable: false, grows: true };
         let head = if let Row::Line(line) = row { line.heading()? } else { header };
         let sections = [Section::Bytes(head), row.section()];
-        publish(context, path, &sections)?;
+        let draft = Draft::begin(context, path)?;
+        let checksum = draft.write(context, &sections, care)?.finalize();
+        draft.publish(context)?;
         let bytes = sections.iter().map(Section::bytes).sum();
-        Ok(Self { form, rows: 1, bytes, checksum: 0, checked })
+        Ok(Self { form, rows: 1, bytes, checksum, checked: bytes })
     }
 
     /// Collective.
@@ -106,32 +113,41 @@ impl Appended {
         }
         let unwritable = cannot("append to", path);
         let file = context.on_first(|| {
-            let file = File::options().write(true).open(path).map_err(unwritable)?;
+            let file = open_unprotected(path).map_err(unwritable)?;
             if file.metadata().map_err(unwritable)?.len() != self.bytes {
-                return Err(unwritable(io::Error::other("something else has changed the file")));
+                return Err(unwritable(io::Error::other(CHANGED)));
             }
             Ok(file)
         })?;
         let section = [row.section()];
-        let outcome = write_sections(context, path, path, self.bytes, &section).and_then(|()| {
+        let care = Care { summed_from: Some(self.bytes), is_durable: false, grows: true };
+        let end = Destination { path, name: path, offset: self.bytes, care };
+        let outcome = write_sections(context, end, &section).and_then(|sum| {
             let count = |file: &File| file.write_all_at(&self.form.header(self.rows + 1), 0);
-            context.agree(file.as_ref().map_or(Ok(()), count).map_err(unwritable))
+            context.agree(file.as_ref().map_or(Ok(()), count).map_err(unwritable)).map(|()| sum)
         });
         if let (Err(_), Some(file)) = (&outcome, &file) {
             // The first failure is the one to report.
             let _ = self.cut_back(file);
         }
-        outcome?;
+        let mut sum = Hasher::new_with_initial(self.checksum);
+        sum.combine(&outcome?);
         self.rows += 1;
         self.bytes += section[0].bytes();
+        (self.checksum, self.checked) = (sum.finalize(), self.bytes);
         Ok(())
     }
 
-    /// Puts the rows so far on the disk, and brings the checksum up to date.
-    pub fn settle(&mut self, path: &Path) -> io::Result<()> {
+    /// Puts what this rank may have written of the rows on the disk.
+    pub fn settle(&self, path: &Path, rank: usize) -> io::Result<()> {
+        if rank != 0 {
+            let is_shared = matches!(self.form, Form::Npy { .. }) && self.bytes > STRIPE_BYTES;
+            return if is_shared { File::open(path)?.sync_all() } else { Ok(()) };
+        }
         let file = File::open(path)?;
-        self.checksum = checksum(&file, self.checksum, self.checked..self.bytes)?;
-        self.checked = self.bytes;
+        if file.metadata()?.len() < self.bytes {
+            return Err(io::Error::other(CHANGED));
+        }
         file.sync_all()?;
         File::open(folder_of(path))?.sync_all()
     }
@@ -140,7 +156,7 @@ impl Appended {
     /// user gives them up; anything else that lacks them is an error.
     pub fn is_kept(&self, path: &Path) -> Result<bool> {
         let inspect = || {
-            let file = File::options().read(true).write(true).open(path)?;
+            let file = open_unprotected(path).and_then(|_| File::open(path))?;
             let rows = self.form.header(0).len() as u64..self.bytes;
             match file.metadata()?.len() {
                 0 => Ok(false),
@@ -148,7 +164,7 @@ impl Appended {
                     "it has {length} bytes, but had {} at the checkpoint",
                     self.bytes
                 ))),
-                _ if checksum(&file, 0, rows)? == self.checksum => Ok(true),
+                _ if checksum(&file, rows)? == self.checksum => Ok(true),
                 _ => Err(io::Error::other("its rows are not those from before the checkpoint")),
             }
         };

@@ -1,5 +1,7 @@
 //! Cuts boxes of cells into chunks, and finds where their cells lie in a dense array.
 
+use std::ops::Range;
+
 use stencilc_plan::{CellBox, MAX_AXES};
 
 /// Large enough to hide the cost of a call, small enough to stay in cache between two copies.
@@ -10,6 +12,30 @@ pub const CHUNK_BYTES: usize = 2 << 20;
 pub enum Fastest {
     Last,
     First,
+}
+
+impl Fastest {
+    /// The box that is row-major where `cells` has this order, and the other way round.
+    pub fn as_row_major(self, cells: &CellBox) -> CellBox {
+        if self == Self::Last { *cells } else { reversed(cells) }
+    }
+}
+
+/// The few boxes that make up a stretch of a row-major array over `whole`, in order.
+pub fn boxes_between(whole: CellBox, mut stretch: Range<i64>) -> impl Iterator<Item = CellBox> {
+    let strides = strides(&whole);
+    std::iter::from_fn(move || {
+        let (at, left) = (stretch.start, stretch.end - stretch.start);
+        let cut = strides.iter().position(|&stride| stride <= left && at % stride == 0)?;
+        let mut cells = whole;
+        for (axis, stride) in strides.into_iter().enumerate().take(cut + 1) {
+            cells.lo[axis] += at / stride % whole.extent(axis);
+            let length = if axis == cut { left / stride } else { 1 };
+            cells.hi[axis] = whole.hi[axis].min(cells.lo[axis] + length);
+        }
+        stretch.start += cells.cells();
+        Some(cells)
+    })
 }
 
 /// Disjoint boxes that cover `cells`, each of at most `CHUNK_BYTES` or one cell.
@@ -99,4 +125,23 @@ fn offset(cells: &CellBox, axes: usize, mut index: i64, strides: &[i64; MAX_AXES
         index /= cells.extent(axis);
     }
     offset
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::boxes::tests::{cell_box, points};
+
+    #[test]
+    fn the_boxes_between_two_cells_hold_just_those_in_order() {
+        let whole = cell_box([-1..2, 4..5, 2..6, 0..3]);
+        let all = points(&whole);
+        for (from, to) in (0..=all.len()).tuple_combinations() {
+            let boxes = boxes_between(whole, from as i64..to as i64).collect_vec();
+            assert_eq!(boxes.iter().flat_map(points).collect_vec(), all[from..to]);
+            assert!(boxes.len() <= 5);
+        }
+    }
 }

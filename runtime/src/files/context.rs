@@ -91,7 +91,9 @@ impl<'a> Context<'a> {
     where
         T: Serialize + DeserializeOwned,
     {
-        let results = self.pool((self.ranks.rank() == 0).then(work).transpose())?;
+        // JSON would not tell `Some(None)` from `None`.
+        let answers = (self.ranks.rank() == 0).then(work).into_iter().collect::<Result<Vec<T>>>();
+        let results = self.pool(answers)?;
         let first = results.into_iter().flatten().next();
         first.ok_or_else(|| Diagnostic::bug("a message between ranks", "rank 0 gave no answer"))
     }

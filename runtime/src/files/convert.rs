@@ -1,45 +1,91 @@
 //! Converts NumPy's numbers to a field's type as an assignment does, a chunk at a time.
 
-use npyz::{DType, Endianness, TypeChar};
 use stencilc_plan::Type;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Dtype {
-    kind: TypeChar,
+    kind: Kind,
     pub bytes: usize,
     big_endian: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Bool,
+    Int,
+    Uint,
+    Float,
+}
+
+/// The codes and names of C's types, as NumPy has them on x86-64 Linux.
+const ALIASES: [(&[&str], Kind, usize); 13] = [
+    (&["?", "bool", "bool_", "bool8"], Kind::Bool, 1),
+    (&["b", "byte"], Kind::Int, 1),
+    (&["h", "short"], Kind::Int, 2),
+    (&["i", "intc"], Kind::Int, 4),
+    (&["l", "q", "n", "p", "long", "longlong", "int", "int_", "intp"], Kind::Int, 8),
+    (&["B", "ubyte"], Kind::Uint, 1),
+    (&["H", "ushort"], Kind::Uint, 2),
+    (&["I", "uintc"], Kind::Uint, 4),
+    (&["L", "Q", "N", "P", "ulong", "ulonglong", "uint", "uintp"], Kind::Uint, 8),
+    (&["e", "half"], Kind::Float, 2),
+    (&["f", "single"], Kind::Float, 4),
+    (&["d", "double", "float", "float_"], Kind::Float, 8),
+    (&["g", "longdouble", "longfloat"], Kind::Float, 16),
+];
+
+/// What stands before a size, and how many of its units make a byte.
+const SIZED: [(&str, Kind, usize); 7] = [
+    ("b", Kind::Bool, 1),
+    ("i", Kind::Int, 1),
+    ("u", Kind::Uint, 1),
+    ("f", Kind::Float, 1),
+    ("int", Kind::Int, 8),
+    ("uint", Kind::Uint, 8),
+    ("float", Kind::Float, 8),
+];
+
 impl Dtype {
-    /// Fails with what else than numbers the array holds.
-    pub fn of(dtype: &DType) -> Result<Self, &'static str> {
-        let DType::Plain(plain) = dtype else { return Err("records") };
-        let (kind, bytes) = (plain.type_char(), plain.size_field() as usize);
-        match (kind, bytes) {
-            (TypeChar::Bool, 1)
-            | (TypeChar::Int | TypeChar::Uint, 1 | 2 | 4 | 8)
-            | (TypeChar::Float, 2 | 4 | 8 | 16) => {
-                Ok(Self { kind, bytes, big_endian: plain.endianness() == Endianness::Big })
-            }
-            (TypeChar::Complex, _) => Err("complex numbers"),
-            (TypeChar::Object, _) => Err("Python objects"),
-            (TypeChar::ByteStr | TypeChar::UnicodeStr, _) => Err("strings"),
+    /// Takes what `numpy.dtype` does. Fails with what else than numbers the array holds.
+    pub fn named(descr: &str) -> Result<Self, &'static str> {
+        // In front stand the byte order and, as in `(1,)f8`, the shape of an element.
+        let name = descr.trim_start_matches(|it: char| "<>=|(), ".contains(it) || it.is_numeric());
+        let (front, name) = (&descr[..descr.len() - name.len()], name.trim_end());
+        if name.contains(',')
+            || front.split(|it: char| !it.is_numeric()).any(|n| !matches!(n, "" | "1"))
+        {
+            return Err("records");
+        }
+        let alias = ALIASES.into_iter().find(|(names, ..)| names.contains(&name));
+        let sized = SIZED.into_iter().find_map(|(prefix, kind, units)| {
+            let size: usize = name.strip_prefix(prefix)?.trim_start().parse().ok()?;
+            size.is_multiple_of(units).then_some((kind, size / units))
+        });
+        match alias.map(|(_, kind, bytes)| (kind, bytes)).or(sized) {
+            Some(
+                found @ ((Kind::Bool, 1)
+                | (Kind::Int | Kind::Uint, 1 | 2 | 4 | 8)
+                | (Kind::Float, 2 | 4 | 8 | 16)),
+            ) => Ok(Self { kind: found.0, bytes: found.1, big_endian: front.contains('>') }),
+            _ if name.starts_with(['c', 'F', 'D', 'G']) => Err("complex numbers"),
+            _ if name.starts_with(['O', 'o']) => Err("Python objects"),
+            _ if name.starts_with(['S', 'U', 'a', 's']) => Err("strings"),
             _ => Err("values"),
         }
     }
 
     pub fn native(ty: Type) -> Self {
         let kind = match ty {
-            Type::Bool => TypeChar::Bool,
-            Type::U8 => TypeChar::Uint,
-            Type::I32 | Type::I64 => TypeChar::Int,
-            Type::F32 | Type::F64 => TypeChar::Float,
+            Type::Bool => Kind::Bool,
+            Type::U8 => Kind::Uint,
+            Type::I32 | Type::I64 => Kind::Int,
+            Type::F32 | Type::F64 => Kind::Float,
         };
         Self { kind, bytes: ty.bytes(), big_endian: false }
     }
 
     pub fn is_real(self) -> bool {
-        self.kind == TypeChar::Float
+        self.kind == Kind::Float
     }
 
     /// Converts all of `raw`, which it may spoil, into `dense`.
@@ -56,15 +102,15 @@ impl Dtype {
             };
         }
         match (self.kind, self.bytes) {
-            (TypeChar::Bool, _) => from!(truth),
-            (TypeChar::Int, 1) => from!(i8::from_le_bytes),
-            (TypeChar::Int, 2) => from!(i16::from_le_bytes),
-            (TypeChar::Int, 4) => from!(i32::from_le_bytes),
-            (TypeChar::Int, _) => from!(i64::from_le_bytes),
-            (TypeChar::Uint, 1) => from!(u8::from_le_bytes),
-            (TypeChar::Uint, 2) => from!(u16::from_le_bytes),
-            (TypeChar::Uint, 4) => from!(u32::from_le_bytes),
-            (TypeChar::Uint, _) => from!(u64::from_le_bytes),
+            (Kind::Bool, _) => from!(truth),
+            (Kind::Int, 1) => from!(i8::from_le_bytes),
+            (Kind::Int, 2) => from!(i16::from_le_bytes),
+            (Kind::Int, 4) => from!(i32::from_le_bytes),
+            (Kind::Int, _) => from!(i64::from_le_bytes),
+            (Kind::Uint, 1) => from!(u8::from_le_bytes),
+            (Kind::Uint, 2) => from!(u16::from_le_bytes),
+            (Kind::Uint, 4) => from!(u32::from_le_bytes),
+            (Kind::Uint, _) => from!(u64::from_le_bytes),
             (_, 2) => from!(half),
             (_, 4) => from!(f32::from_le_bytes),
             (_, 8) => from!(f64::from_le_bytes),

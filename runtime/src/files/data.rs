@@ -9,7 +9,7 @@ use stencilc_plan::{
     Array, CellBox, Diagnostic, FieldId, LoadTarget, MAX_AXES, Program, Result, Space, Type, ViewId,
 };
 
-use super::cells::{Fastest, chunks, reversed, runs, transpose};
+use super::cells::{Fastest, chunks, runs};
 use super::{Context, cannot};
 
 pub(crate) struct Data {
@@ -146,6 +146,10 @@ impl Data {
     /// Replaces `dense` by the values of cells that this rank holds.
     pub fn read(&self, context: &mut Context, part: &CellBox, dense: &mut Vec<u8>) -> Result<()> {
         dense.resize(self.bytes_of(part), 0);
+        self.read_into(context, part, dense)
+    }
+
+    pub fn read_into(&self, context: &mut Context, part: &CellBox, dense: &mut [u8]) -> Result<()> {
         let (length, starts) = runs(&self.cells, part);
         let size = (length * self.cell_bytes()).max(1);
         match &self.holder {
@@ -218,21 +222,13 @@ impl Data {
         dense
     }
 
-    /// Writes this rank's share into a dense array in a file.
-    pub fn store(&self, context: &mut Context, place: Place, fastest: Fastest) -> Result<()> {
-        let Some(share) = self.share_of(context.program, context.ranks.rank()) else {
-            return Ok(());
-        };
-        let (size, mut dense, mut turned) = (self.cell_bytes(), Vec::new(), Vec::new());
-        for chunk in chunks(share, size, fastest) {
+    /// Writes what this rank holds into a row-major array, in a file that no other rank writes.
+    pub fn store(&self, context: &mut Context, place: Place) -> Result<()> {
+        let held = self.held_by(context.program, context.ranks.rank());
+        let mut dense = Vec::new();
+        for chunk in chunks(held, self.cell_bytes(), Fastest::Last) {
             self.read(context, &chunk, &mut dense)?;
-            if fastest == Fastest::Last {
-                place.write(&self.cells, &chunk, &dense)?;
-            } else {
-                turned.resize(dense.len(), 0);
-                transpose(&chunk, size, &dense, &mut turned, size);
-                place.write(&reversed(&self.cells), &reversed(&chunk), &turned)?;
-            }
+            place.write(&self.cells, &chunk, &dense)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Data files and checkpoints. All ranks call everything here together.
 //!
-//! Invariants: no rank holds more of a distributed field than a chunk; the bytes of a data file do
+//! Invariants: no rank holds more of a distributed field than a stripe; the bytes of a data file do
 //! not depend on the ranks; and a reader finds whole files and whole rows, whatever fails.
 
 mod append;
@@ -12,23 +12,30 @@ mod csv;
 mod data;
 mod drafts;
 mod npy;
+mod paths;
 mod png;
+mod probe;
 mod series;
+mod stripes;
 mod vti;
 mod writing;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{Diagnostic, Result};
 
 pub(crate) use cells::Fastest;
-pub(crate) use checkpoint::{Progress, State, checkpoint, resume};
+pub(crate) use checkpoint::{CHECKPOINT_FILE, Progress, State, checkpoint, resume};
 pub(crate) use context::{Context, Number, Rendered};
 pub(crate) use data::{Data, Holder, Place};
 pub use drafts::abandon_files;
 pub(crate) use npy::load;
+use paths::plain_path;
+pub use paths::user_path;
+pub(crate) use probe::{Outline, Prober};
 pub use writing::OwnDraft;
 
 /// One labelled item of a `save` or `append`.
@@ -42,11 +49,20 @@ pub(crate) enum Value {
     Data(Box<Data>),
 }
 
-/// The files that grow during a run, by path.
+/// What the user should hear of a statement that has succeeded. Rank 0's counts.
+pub(crate) type Warning = Option<Box<Diagnostic>>;
+
+/// What a run remembers of the files that it has written, by path.
 #[derive(Default)]
 pub(crate) struct Files {
     appended: BTreeMap<PathBuf, append::Appended>,
-    series: BTreeMap<PathBuf, Vec<series::Member>>,
+    /// On rank 0: the keys of `appended`, by their canonical paths.
+    first_names: FxHashMap<PathBuf, PathBuf>,
+    series: BTreeMap<PathBuf, series::Series>,
+    /// The files that were saved under a name with a number.
+    numbered: FxHashSet<PathBuf>,
+    /// On rank 0: the latest in each folder.
+    checkpoints: FxHashMap<PathBuf, checkpoint::Stamp>,
 }
 
 impl Files {
@@ -55,19 +71,14 @@ impl Files {
         context: &mut Context,
         outputs: &[Output],
         name: &Rendered,
-    ) -> Result<()> {
-        let path = plain_path(&name.text);
+    ) -> Result<Warning> {
+        let path = plain_path(&name.text)?;
         match extension(&path).as_str() {
             "npy" => npy::save(context, only_item(outputs, "npy")?, &path)?,
             "png" => png::save(context, only_item(outputs, "png")?, &path)?,
             "vti" => {
                 vti::save(context, outputs, &path)?;
-                if let Some((index, member)) = series::membership(name) {
-                    let members = self.series.entry(index.clone()).or_default();
-                    members.retain(|earlier| earlier.file != member.file);
-                    members.push(member);
-                    series::save(context, members, &index)?;
-                }
+                series::enter(context, &mut self.series, name)?;
             }
             _ => {
                 return Err(Diagnostic::error(format!("cannot tell how to save `{}`", name.text))
@@ -75,11 +86,18 @@ impl Files {
             }
         }
         self.appended.remove(&path);
-        Ok(())
+        let repeats = name.number.is_some() && !self.numbered.insert(path);
+        Ok(repeats.then(|| {
+            Diagnostic::error(format!(
+                "`{}` is saved again, and the earlier one is lost",
+                name.text
+            ))
+            .help("give the number in the name more digits, or number the files with a counter")
+        }))
     }
 
     pub fn append(&mut self, context: &mut Context, outputs: &[Output], name: &str) -> Result<()> {
-        let path = plain_path(name);
+        let mut path = plain_path(name)?;
         let row = match extension(&path).as_str() {
             "npy" => append::Row::Array(only_item(outputs, "npy")?),
             "csv" => append::Row::Line(csv::Line::new(context, outputs)?),
@@ -88,13 +106,27 @@ impl Files {
                     .help("end the name in .npy or .csv"));
             }
         };
+        if !self.appended.contains_key(&path) {
+            // Through a link or `..`, this may be a file that has rows already.
+            let first_name = || path.canonicalize().ok().and_then(|it| self.first_names.get(&it));
+            let first_name =
+                context.ask_first(|| Ok(first_name().map(|it| it.as_os_str().to_owned())))?;
+            path = first_name.map_or(path, PathBuf::from);
+        }
         match self.appended.get_mut(&path) {
             Some(file) => file.extend(context, &row, &path),
             None => {
                 let file = append::Appended::start(context, &row, &path)?;
+                self.note_appended(context, &path);
                 self.appended.insert(path, file);
                 Ok(())
             }
+        }
+    }
+
+    fn note_appended(&mut self, context: &Context, path: &Path) {
+        if context.ranks.rank() == 0 {
+            self.first_names.extend(path.canonicalize().map(|canonical| (canonical, path.into())));
         }
     }
 }
@@ -121,11 +153,6 @@ fn only_item<'a>(outputs: &'a [Output], format: &str) -> Result<&'a Data> {
         ))
         .help("give each item a file of its own")),
     }
-}
-
-/// One spelling for `log.csv` and `./log.csv`.
-fn plain_path(name: &str) -> PathBuf {
-    Path::new(name).components().filter(|part| *part != Component::CurDir).collect()
 }
 
 fn extension(path: &Path) -> String {

@@ -38,7 +38,7 @@ pub fn save(context: &mut Context, data: &Data, path: &Path) -> Result<()> {
     let unwritable = cannot("write", path);
     let draft = Draft::begin(context, path)?;
     let zoom = (ENLARGED_SIDE / width.max(height)).max(1);
-    let mut output = draft.file().map(BufWriter::new);
+    let mut output = draft.file().map(|file| BufWriter::with_capacity(CHUNK_BYTES, file));
     let header = output.as_mut().map(|file| scale.header(file, [width, height], zoom));
     let mut writer = context.agree(header.transpose().map_err(unwritable))?;
     let stream = writer.as_mut().map(|writer| writer.stream_writer_with_size(1 << 16));

@@ -1,22 +1,22 @@
 //! Writes a file from all ranks at once, under a temporary name until it is whole.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use stencilc_plan::{Diagnostic, Result};
+use crc32fast::Hasher;
+use stencilc_plan::Result;
 use tempfile::NamedTempFile;
 
 use super::cells::CHUNK_BYTES;
-use super::drafts::drafts;
-use super::{Context, Data, Fastest, Place, cannot};
+use super::drafts::{DRAFT_PREFIX, claim, draft_in, drafts, remove_orphans};
+use super::paths::{existing_part, folder_of, target_of};
+use super::stripes::{Care, Destination, write_sections};
+use super::{Context, Data, Fastest, cannot};
 
-const DRAFT_PREFIX: &str = ".stencilc-";
-pub const DRAFT_SUFFIX: &str = ".partial";
-
-/// A stretch of a file. All ranks have the same list of them.
+/// A stretch of a file. All ranks have the same list of them, unless it has only bytes: then
+/// rank 0's counts.
 pub enum Section<'a> {
     Bytes(Vec<u8>),
     Data(&'a Data, Fastest),
@@ -34,69 +34,93 @@ impl Section<'_> {
 /// Collective. Replaces the file at `path`.
 pub fn publish(context: &mut Context, path: &Path, sections: &[Section]) -> Result<()> {
     let draft = Draft::begin(context, path)?;
-    draft.write(context, sections)?;
+    draft.write(context, sections, Care::default())?;
     draft.publish(context)
 }
 
 /// A file in the making. Dropping it removes it.
 pub struct Draft<'a> {
     path: &'a Path,
-    /// The file that `path` leads to.
-    target: PathBuf,
-    pub temporary: PathBuf,
+    temporary: PathBuf,
     /// On rank 0.
-    owned: Option<NamedTempFile>,
+    owned: Option<OwnDraft>,
 }
 
 impl<'a> Draft<'a> {
     /// Collective.
     pub fn begin(context: &Context, path: &'a Path) -> Result<Self> {
-        Self::with_prefix(context, path, DRAFT_PREFIX)
+        Self::by(context, path, || OwnDraft::begin(path))
     }
 
-    /// Collective.
-    pub fn with_prefix(context: &Context, path: &'a Path, prefix: &str) -> Result<Self> {
-        let (mut owned, mut target) = (None, path.to_owned());
+    /// Collective. First removes the drafts with this prefix that killed runs have left.
+    pub fn after_tidying(context: &Context, path: &'a Path, prefix: &str) -> Result<Self> {
+        Self::by(context, path, || {
+            let target = target_of(path)?;
+            remove_orphans(folder_of(&target), prefix);
+            loop {
+                let draft = OwnDraft::beside(target.clone(), prefix)?;
+                if claim(draft.file())? {
+                    return Ok(draft);
+                }
+            }
+        })
+    }
+
+    fn by(
+        context: &Context,
+        path: &'a Path,
+        begin: impl FnOnce() -> io::Result<OwnDraft>,
+    ) -> Result<Self> {
+        let mut owned = None;
         let temporary = context.ask_first(|| {
-            let file = create(&mut target, prefix).map_err(cannot("write", path))?;
-            Ok(owned.insert(file).path().as_os_str().to_owned())
+            let draft = begin().map_err(cannot("write", path))?;
+            Ok(owned.insert(draft).file.path().as_os_str().to_owned())
         })?;
-        Ok(Self { path, target, temporary: temporary.into(), owned })
+        Ok(Self { path, temporary: temporary.into(), owned })
     }
 
     /// The file, on rank 0.
     pub fn file(&self) -> Option<&File> {
-        self.owned.as_ref().map(NamedTempFile::as_file)
+        self.owned.as_ref().map(OwnDraft::file)
     }
 
-    /// Collective.
-    pub fn write(&self, context: &mut Context, sections: &[Section]) -> Result<()> {
+    /// Collective. Gives the checksum that `care` asks for.
+    pub fn write(&self, context: &mut Context, sections: &[Section], care: Care) -> Result<Hasher> {
         let length: u64 = sections.iter().map(Section::bytes).sum();
         if let Some(file) = self.file().filter(|_| length > CHUNK_BYTES as u64) {
             // Writing into reserved space is faster. If there is none, the writes say why.
             // SAFETY: the descriptor is open, and the call touches no memory.
             unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, length as i64) };
         }
-        write_sections(context, &self.temporary, self.path, 0, sections)
+        let destination = Destination { path: &self.temporary, name: self.path, offset: 0, care };
+        write_sections(context, destination, sections)
     }
 
     /// Collective. Gives the file its name.
     pub fn publish(self, context: &Context) -> Result<()> {
-        let rename = |file| rename(file, &self.target);
-        context.agree(self.owned.map_or(Ok(()), rename).map_err(cannot("write", self.path)))
+        let published = self.owned.map_or(Ok(()), OwnDraft::publish);
+        context.agree(published.map_err(cannot("write", self.path)))
     }
 }
 
 /// A file that one rank writes by itself. Dropping it removes it, and leaves an earlier one whole.
 pub struct OwnDraft {
     file: NamedTempFile,
+    /// The file that its name leads to, so that a link stays a link.
     target: PathBuf,
 }
 
 impl OwnDraft {
     pub fn begin(path: &Path) -> io::Result<Self> {
-        let mut target = path.to_owned();
-        Ok(Self { file: create(&mut target, DRAFT_PREFIX)?, target })
+        Self::beside(target_of(path)?, DRAFT_PREFIX)
+    }
+
+    fn beside(target: PathBuf, prefix: &str) -> io::Result<Self> {
+        let folder = folder_of(&target);
+        if existing_part(folder)? != folder {
+            fs::create_dir_all(folder)?;
+        }
+        Ok(Self { file: draft_in(folder, prefix)?, target })
     }
 
     pub fn file(&self) -> &File {
@@ -104,95 +128,23 @@ impl OwnDraft {
     }
 
     pub fn publish(self) -> io::Result<()> {
-        rename(self.file, &self.target)
-    }
-}
-
-fn rename(file: NamedTempFile, target: &Path) -> io::Result<()> {
-    if let Ok(earlier) = fs::metadata(target) {
-        file.as_file().set_permissions(earlier.permissions())?;
-    }
-    let _undisturbed = drafts();
-    let (file, temporary) = file.into_parts();
-    close(file)?;
-    Ok(temporary.persist(target)?)
-}
-
-/// Makes a temporary file beside `target`, which it resolves so that a link stays a link.
-fn create(target: &mut PathBuf, prefix: &str) -> io::Result<NamedTempFile> {
-    if target.exists() {
-        *target = target.canonicalize()?;
-        if !target.is_file() {
-            return Err(io::Error::other("something other than a file has that name"));
+        if let Ok(earlier) = fs::metadata(&self.target) {
+            self.file().set_permissions(earlier.permissions())?;
         }
+        // The file itself stays open, as it may hold a lock.
+        close(self.file().try_clone()?)?;
+        let _undisturbed = drafts();
+        Ok(self.file.persist(&self.target).map(drop)?)
     }
-    let folder = folder_of(target);
-    fs::create_dir_all(folder)?;
-    let for_all = Permissions::from_mode(0o666); // Less the umask, as for any new file.
-    let mut drafts = drafts();
-    let file = tempfile::Builder::new()
-        .prefix(prefix)
-        .suffix(DRAFT_SUFFIX)
-        .permissions(for_all)
-        .tempfile_in(folder)?;
-    drafts.retain(|earlier| earlier.exists());
-    drafts.push(file.path().into());
-    Ok(file)
 }
 
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Collective. Writes into an existing file from `offset` on. Messages call it `name`.
-pub fn write_sections(
-    context: &mut Context,
-    path: &Path,
-    name: &Path,
-    mut offset: u64,
-    sections: &[Section],
-) -> Result<()> {
-    let rank = context.ranks.rank();
-    let has_share = sections.iter().any(|section| match section {
-        Section::Bytes(_) => rank == 0,
-        Section::Data(data, _) => data.share_of(context.program, rank).is_some(),
-    });
-    let mut opened = has_share.then(|| open_shared(path, name, rank)).transpose();
-    for section in sections {
-        // A rank that has failed still takes part, so that all meet again below.
-        if let Section::Data(data, _) = section {
-            data.prepare(context)?;
-        }
-        if let Ok(Some(file)) = &opened {
-            let written = match section {
-                Section::Bytes(_) if rank != 0 => Ok(()),
-                Section::Bytes(bytes) => {
-                    // A signal must not cut a line of a .csv file short.
-                    let _undisturbed = drafts();
-                    file.write_all_at(bytes, offset).map_err(cannot("write", name))
-                }
-                Section::Data(data, fastest) => {
-                    data.store(context, Place { file, path: name, offset }, *fastest)
-                }
-            };
-            opened = written.and(opened);
-        }
-        offset += section.bytes();
-    }
-    context.agree(opened.and_then(|file| file.map_or(Ok(()), close).map_err(cannot("write", name))))
-}
-
-/// Opens a file that rank 0 has made.
-pub fn open_shared(path: &Path, name: &Path, rank: usize) -> Result<File> {
-    File::options().read(true).write(true).open(path).map_err(|cause| -> Box<Diagnostic> {
-        let is_unshared = rank != 0 && cause.kind() == io::ErrorKind::NotFound;
-        let fault = cannot("write", name)(cause);
-        if is_unshared { fault.help("all ranks must see the same file system") } else { fault }
-    })
+/// Fails unless a file could be made in `folder`. It leaves nothing behind, not even the folder.
+pub fn try_folder(folder: &Path) -> io::Result<()> {
+    draft_in(existing_part(folder)?, DRAFT_PREFIX).map(drop)
 }
 
 /// A network file system may report a full disk only now, and dropping a file hides that.
-fn close(file: File) -> io::Result<()> {
+pub fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is open, and nothing else owns it.
     let status = unsafe { libc::close(file.into_raw_fd()) };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }

@@ -151,8 +151,8 @@ impl<'a> Checker<'a> {
         })
     }
 
-    /// A nameless buffer of one element, holding a scalar.
-    fn stage_scalar(&mut self, value: Value, element: Type) -> Result<Slice> {
+    /// A nameless buffer of one element.
+    pub(super) fn scalar_buffer(&mut self, element: Type) -> Slice {
         let buffers = &mut self.program.buffers;
         let known =
             buffers.iter().rposition(|buffer| buffer.name.is_empty() && buffer.element == element);
@@ -160,7 +160,11 @@ impl<'a> Checker<'a> {
             buffers.push(Buffer { name: String::new(), element, shape: vec![1] });
             buffers.len() - 1
         }));
-        let to = Slice { buffer, start: Atom::Constant(0.into()), count: 1 };
+        Slice { buffer, start: Atom::Constant(0.into()), count: 1 }
+    }
+
+    fn stage_scalar(&mut self, value: Value, element: Type) -> Result<Slice> {
+        let to = self.scalar_buffer(element);
         let value = self.cast(value, Kind::Typed(element)).and_then(|value| self.atom(value))?;
         self.emit(Action::Fill { to, value })?;
         Ok(to)

@@ -6,6 +6,7 @@ mod buffers;
 mod exports;
 mod loops;
 mod outputs;
+mod paths;
 mod scalars;
 mod statements;
 mod stencils;

@@ -4,8 +4,8 @@
 use itertools::Itertools;
 use stencilc_grammar::syntax::{Argument, BinaryOperator, Expr, ExprKind, Name, UnaryOperator};
 use stencilc_plan::{
-    Action, Binary, Diagnostic, Item, Labelled, LoadTarget, Piece, Result, Selection, Text, View,
-    ViewId,
+    Action, Array, Atom, Binary, Compute, Diagnostic, Item, Labelled, LoadTarget, Piece, Result,
+    Selection, Slot, Text, Type, View, ViewId,
 };
 
 use crate::check::Checker;
@@ -73,7 +73,7 @@ impl<'a> Checker<'a> {
         Ok((ViewId(self.program.views.len() - 1), selection))
     }
 
-    fn eval_text(&mut self, expr: &'a Expr) -> Result<Value> {
+    pub(super) fn eval_text(&mut self, expr: &'a Expr) -> Result<Value> {
         self.evaluate(expr, |this, value| match this.kind(value) {
             Kind::Text => Ok(value),
             _ => Err(this
@@ -166,22 +166,13 @@ impl<'a> Checker<'a> {
         self.sentence(&format!("; `{clipped}{dots}` is "), value, "")
     }
 
-    /// A file's name, and its ending if that is a constant.
-    fn path(&mut self, expr: &'a Expr) -> Result<(Text, Option<String>)> {
-        let value = self.eval_text(expr)?;
-        self.demand_uniform("a file's name", value).at(self.site(expr.span))?;
-        let text = self.text(value)?;
-        let ending = match &text[..] {
-            [] => return Err(self.error(expr.span, "this file's name is empty")),
-            [.., Piece::Literal(last)] => {
-                last.rsplit_once('.').map(|(_, ending)| ending.to_lowercase())
-            }
-            _ => None,
-        };
-        Ok((text, ending.or_else(|| (self.stage(value) == Stage::Constant).then(String::new))))
-    }
-
     pub(super) fn check_load(&mut self, target: &'a Name, path: &'a Expr) -> Result<()> {
+        if let Some(local) = self.local(&target.text).filter(|local| local.variable.is_some())
+            && let Op::Slot(held) = self[local.value].op
+            && let Some(ty) = self.kind(local.value).machine()
+        {
+            return self.load_variable(held.slot, ty, path);
+        }
         let site = self.site(target.span);
         let value = self.target_named(target)?;
         let is_whole =
@@ -191,11 +182,33 @@ impl<'a> Checker<'a> {
             (_, Some(field)) => LoadTarget::Field(field),
             _ => {
                 self.blame_loops(value);
-                return Err(self.mismatch("a whole field or buffer", value).at(site));
+                return Err(self
+                    .mismatch("a whole field or buffer, or a `var` of a number", value)
+                    .at(site));
             }
         };
-        let (path, _) = self.path(path)?;
+        let path = self.input_path(path)?;
         self.emit(Action::Load { target, path })
+    }
+
+    /// All ranks read the same file, so the variable does not become per rank.
+    fn load_variable(&mut self, slot: Slot, ty: Type, path: &'a Expr) -> Result<()> {
+        let element = if ty == Type::Bool { Type::I64 } else { ty };
+        let (path, staged) = (self.input_path(path)?, self.scalar_buffer(element));
+        self.emit(Action::Load { target: LoadTarget::Buffer(staged.buffer), path })?;
+        let loaded = self.new_slot(Kind::Typed(element));
+        self.emit(Action::Set(
+            loaded,
+            Compute::Element(Array::Buffer(staged.buffer), staged.start),
+        ))?;
+        let (loaded, zero) = (Atom::Slot(loaded), Atom::Constant(0.into()));
+        self.emit(Action::Set(
+            slot,
+            match ty {
+                Type::Bool => Compute::Binary(Binary::NotEqual, loaded, zero),
+                _ => Compute::Cast(loaded),
+            },
+        ))
     }
 
     pub(super) fn check_checkpoint(&mut self, path: &'a Expr) -> Result<()> {

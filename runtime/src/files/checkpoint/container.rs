@@ -2,19 +2,21 @@
 //!
 //! Invariant: a file gets its name only once all of it is on the disk.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use stencilc_plan::{Diagnostic, Result};
 
 use crate::files::cells::CHUNK_BYTES;
-use crate::files::writing::{DRAFT_SUFFIX, Draft, Section, folder_of, open_shared};
+use crate::files::paths::folder_of;
+use crate::files::stripes::Care;
+use crate::files::writing::{Draft, Section};
 use crate::files::{Context, Data, Fastest, cannot};
 
-const FILE_NAME: &str = "stencilc.checkpoint";
+pub const FILE_NAME: &str = "stencilc.checkpoint";
 const DRAFT_PREFIX: &str = ".stencilc.checkpoint-";
 const MAGIC: &[u8; 8] = b"STNCKPT\n";
 const VERSION: u32 = 1;
@@ -23,45 +25,51 @@ const CHECKSUM_AT: u64 = 12;
 const LENGTH_AT: u64 = 16;
 const MANIFEST_AT: u64 = 24;
 
-/// Collective.
-pub fn write(context: &mut Context, folder: &Path, manifest: &[u8], arrays: &[Data]) -> Result<()> {
+/// Collective. Gives the new file's stamp on rank 0.
+pub fn write(
+    context: &mut Context,
+    folder: &Path,
+    manifest: &[u8],
+    arrays: &[Data],
+) -> Result<Option<Stamp>> {
     let path = folder.join(FILE_NAME);
     let unwritable = cannot("write", &path);
-    if context.ranks.rank() == 0 {
-        remove_drafts(folder);
-    }
     let length = (manifest.len() as u64).to_le_bytes();
     let head = [MAGIC, &VERSION.to_le_bytes()[..], &[0; 4], &length, manifest].concat();
     let mut sections = vec![Section::Bytes(head)];
     sections.extend(arrays.iter().map(|data| Section::Data(data, Fastest::Last)));
-    let draft = Draft::with_prefix(context, &path, DRAFT_PREFIX)?;
-    draft.write(context, &sections)?;
-
-    // Each node has a cache of its own to flush.
-    let opened = open_shared(&draft.temporary, &path, context.ranks.rank());
-    let file = context
-        .agree(opened.and_then(|file| file.sync_all().map(|()| file).map_err(unwritable)))?;
-    let sum = shared_checksum(context, &file, &path, sections.iter().map(Section::bytes).sum())?;
-    context.on_first(|| {
-        file.write_all_at(&sum.to_le_bytes(), CHECKSUM_AT)
-            .and_then(|()| file.sync_all())
-            .map_err(unwritable)
-    })?;
+    let draft = Draft::after_tidying(context, &path, DRAFT_PREFIX)?;
+    let care = Care { summed_from: Some(LENGTH_AT), is_durable: true, grows: false };
+    let sum = draft.write(context, &sections, care)?.finalize();
+    let seal = |file: &File| {
+        file.write_all_at(&sum.to_le_bytes(), CHECKSUM_AT)?;
+        file.sync_all()?;
+        Ok(Stamp::of(&file.metadata()?))
+    };
+    let stamp = context.agree(draft.file().map(seal).transpose().map_err(unwritable))?;
     draft.publish(context)?;
     let sync = |folder| File::open(folder)?.sync_all();
     context.on_first(|| {
         sync(folder_of(&path)).and_then(|()| sync(folder_of(folder))).map_err(unwritable)
     })?;
-    Ok(())
+    Ok(stamp)
 }
 
-/// Frees the space of what killed runs left unfinished. A draft that stays does no other harm.
-fn remove_drafts(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX) {
-            let _ = fs::remove_file(entry.path());
-        }
+/// Tells one checkpoint file from the next, without reading it.
+pub struct Stamp {
+    inode: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    fn of(file: &std::fs::Metadata) -> Self {
+        Self { inode: file.ino(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+
+    /// A network file system may change either part of an untouched file, but hardly both.
+    pub fn is_replaced_in(&self, folder: &Path) -> bool {
+        let now = folder.join(FILE_NAME).metadata().map(|file| Self::of(&file));
+        now.is_ok_and(|now| now.inode != self.inode && now.modified != self.modified)
     }
 }
 
@@ -134,7 +142,7 @@ fn shared_checksum(context: &Context, file: &File, path: &Path, length: u64) -> 
     let stretch = (length - LENGTH_AT).div_ceil(context.ranks.count() as u64);
     let start = |rank: usize| (LENGTH_AT + rank as u64 * stretch).min(length);
     let rank = context.ranks.rank();
-    let mine = checksum(file, 0, start(rank)..start(rank + 1)).map_err(cannot("read", path));
+    let mine = checksum(file, start(rank)..start(rank + 1)).map_err(cannot("read", path));
     let mut total = crc32fast::Hasher::new();
     for (rank, sum) in context.pool(mine)?.into_iter().enumerate() {
         total.combine(&crc32fast::Hasher::new_with_initial_len(sum, start(rank + 1) - start(rank)));
@@ -142,9 +150,9 @@ fn shared_checksum(context: &Context, file: &File, path: &Path, length: u64) -> 
     Ok(total.finalize())
 }
 
-/// Continues the CRC-32 `earlier` over some bytes of a file.
-pub fn checksum(file: &File, earlier: u32, bytes: Range<u64>) -> io::Result<u32> {
-    let mut hasher = crc32fast::Hasher::new_with_initial(earlier);
+/// The CRC-32 of some bytes of a file.
+pub fn checksum(file: &File, bytes: Range<u64>) -> io::Result<u32> {
+    let mut hasher = crc32fast::Hasher::new();
     let mut chunk = Vec::new();
     for start in bytes.clone().step_by(CHUNK_BYTES) {
         chunk.resize(CHUNK_BYTES.min((bytes.end - start) as usize), 0);

@@ -12,7 +12,7 @@ use stencilc_plan::{Diagnostic, Program, Result, Site};
 
 use crate::files::Rendered;
 use crate::files::append::Appended;
-use crate::files::series::Member;
+use crate::files::series::{Member, Pattern};
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -23,6 +23,9 @@ pub struct Manifest {
     pub variables: Vec<BTreeMap<String, Variable>>,
     pub arrays: Vec<Entry>,
     pub appended: BTreeMap<PathBuf, Appended>,
+    /// By index. Version 1 does not demand these.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub patterns: BTreeMap<PathBuf, Pattern>,
     pub series: BTreeMap<PathBuf, Vec<Member>>,
 }
 

@@ -6,7 +6,6 @@ mod container;
 mod manifest;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use stencilc_plan::{
@@ -14,11 +13,14 @@ use stencilc_plan::{
     Type,
 };
 
-pub(super) use container::checksum;
+pub(crate) use container::FILE_NAME as CHECKPOINT_FILE;
 use container::{Container, damaged};
+pub(super) use container::{Stamp, checksum};
 use manifest::{Entry, Identity, Manifest, Variable};
 
-use super::{Context, Data, Files, Place, cannot, series};
+use super::paths::{open_unprotected, user_path};
+use super::series::Series;
+use super::{Context, Data, Files, Place, Warning, cannot};
 
 /// How far a run has come.
 pub(crate) struct Progress<'a> {
@@ -38,11 +40,11 @@ pub(crate) struct Resumption {
 pub(crate) fn checkpoint(
     context: &mut Context,
     files: &mut Files,
-    folder: &Path,
+    name: &str,
     progress: Progress,
     strict_fp: bool,
-) -> Result<()> {
-    let program = context.program;
+) -> Result<Warning> {
+    let (program, folder) = (context.program, user_path(Path::new(name).join(""))?);
     let variable = |(name, slot): &(String, Slot)| {
         let value = match program.slots[slot.0] {
             Some(ty) => {
@@ -71,11 +73,12 @@ pub(crate) fn checkpoint(
             arrays.push(data);
         }
     }
-    // All ranks need the manifest's length, and only rank 0 knows the appended files.
+    context.agree(files.appended.iter().try_for_each(|(path, file)| {
+        file.settle(path, context.ranks.rank()).map_err(cannot("keep the rows of", path))
+    }))?;
+    // All ranks need the manifest, and only rank 0 knows the appended files.
     let manifest = context.ask_first(|| {
-        for (path, file) in &mut files.appended {
-            file.settle(path).map_err(cannot("keep the rows of", path))?;
-        }
+        let series = || files.series.iter().map(|(index, series)| (index.clone(), series));
         let manifest = Manifest {
             identity: Identity::of(program, strict_fp),
             place: progress.place.to_owned(),
@@ -83,16 +86,25 @@ pub(crate) fn checkpoint(
             variables,
             arrays: entries,
             appended: files.appended.clone(),
-            series: files.series.clone(),
+            series: series().map(|(index, it)| (index, it.members.clone())).collect(),
+            patterns: series()
+                .filter_map(|(index, it)| Some((index, it.pattern.clone()?)))
+                .collect(),
         };
         serde_json::to_string(&manifest).map_err(|cause| Diagnostic::bug("a checkpoint", cause))
     })?;
-    container::write(context, folder, manifest.as_bytes(), &arrays)
+    let is_shared = files.checkpoints.get(&folder).is_some_and(|it| it.is_replaced_in(&folder));
+    let stamp = container::write(context, &folder, manifest.as_bytes(), &arrays)?;
+    files.checkpoints.extend(stamp.map(|stamp| (folder, stamp)));
+    Ok(is_shared.then(|| {
+        Diagnostic::error(format!("another run writes its checkpoints to `{name}` too"))
+            .help("only the latest of them is kept: give each run a folder of its own")
+    }))
 }
 
 /// Collective. Restores variables, fields and buffers, and takes growing files back.
 pub(crate) fn resume(context: &mut Context, folder: &Path, strict_fp: bool) -> Result<Resumption> {
-    let container = Container::open(context, folder)?;
+    let container = Container::open(context, &user_path(folder)?)?;
     let manifest: Manifest = serde_json::from_slice(&container.manifest)
         .map_err(|cause| damaged(&container.path, cause))?;
     manifest.identity.check(context.program, strict_fp)?;
@@ -106,7 +118,12 @@ pub(crate) fn resume(context: &mut Context, folder: &Path, strict_fp: bool) -> R
         context.agree(outcome)?;
         data.written(context)?;
     }
-    let mut files = Files { appended: manifest.appended, series: manifest.series };
+    let mut files = Files { appended: manifest.appended, ..Files::default() };
+    for (index, members) in manifest.series {
+        files.numbered.extend(members.iter().map(|member| index.with_file_name(&member.file)));
+        let pattern = manifest.patterns.get(&index).cloned();
+        files.series.insert(index, Series::new(pattern, members));
+    }
     take_back(context, &mut files)?;
     Ok(Resumption { place: manifest.place, clock: manifest.clock, files })
 }
@@ -170,15 +187,15 @@ fn take_back(context: &mut Context, files: &mut Files) -> Result<()> {
             kept.extend(file.is_kept(path)?.then(|| path.clone()));
         }
         for path in &kept {
-            let opened = File::options().write(true).open(path);
-            opened
+            open_unprotected(path)
                 .and_then(|file| files.appended[path].cut_back(&file))
                 .map_err(cannot("write", path))?;
         }
         Ok(kept)
     })?;
     files.appended.retain(|path, _| kept.contains(path));
-    files.series.iter().try_for_each(|(index, members)| series::save(context, members, index))
+    kept.iter().for_each(|path| files.note_appended(context, path));
+    files.series.iter_mut().try_for_each(|(index, series)| series.save(context, index))
 }
 
 /// A field or buffer that lasts from one statement to the next.

@@ -1,13 +1,16 @@
 //! NumPy's .npy: written as `numpy.save` writes it, and read in every form that holds numbers.
 
+mod header;
+mod literal;
+
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::Path;
 
 use itertools::Itertools;
-use npyz::{NpyHeader, Order};
 use stencilc_plan::{Diagnostic, LoadTarget, Result, Type};
 
+use self::header::{Fault, Header, MAGIC};
 use super::cells::{chunks, reversed, transpose};
 use super::convert::Dtype;
 use super::writing::{Section, publish};
@@ -31,15 +34,15 @@ pub fn descr(element: Type) -> &'static str {
 
 /// A header of version 1.0. Its length does not depend on the first extent, so that can grow.
 pub fn header(descr: &str, shape: &[usize]) -> Vec<u8> {
-    const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+    const VERSION: &[u8] = &[1, 0];
     const ALIGNMENT: usize = 64;
     const GROWTH_DIGITS: usize = 21;
     let fields =
         format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {}, }}", tuple(shape));
     let growth = shape.first().map_or(0, |first| GROWTH_DIGITS - first.to_string().len());
-    let unpadded = MAGIC.len() + 2 + fields.len() + growth + 1;
+    let unpadded = MAGIC.len() + VERSION.len() + 2 + fields.len() + growth + 1;
     let text = fields + &" ".repeat(growth + ALIGNMENT - unpadded % ALIGNMENT) + "\n";
-    [MAGIC, &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
+    [MAGIC, VERSION, &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
 }
 
 /// A shape as Python prints it.
@@ -70,50 +73,66 @@ struct Input {
 impl Input {
     fn open(path: &Path, target: &Data, name: &str) -> Result<Self> {
         let unreadable = cannot("read", path);
+        // Opening a pipe would wait for its writer.
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(unreadable(io::Error::other("it is not a regular file")));
+        }
         let mut file = File::open(path).map_err(unreadable)?;
         let length = file.metadata().map_err(unreadable)?.len();
         let (wanted, element) = (target.shape(), target.element);
-        let misfit = |found: String| {
-            Diagnostic::error(format!(
-                "`{}` {found}, but `{name}` needs {element} values in the shape {}",
-                path.display(),
-                tuple(&wanted)
-            ))
+        // A `var` is loaded through a buffer without a name.
+        let needs = match name {
+            "" => format!("the variable needs one {element} value"),
+            _ => format!("`{name}` needs {element} values in the shape {}", tuple(&wanted)),
         };
-        let header = NpyHeader::from_reader(&mut file).map_err(|cause| match cause.kind() {
-            io::ErrorKind::UnexpectedEof => {
-                misfit(format!("is cut off in its header, at {length} bytes"))
-            }
-            io::ErrorKind::InvalidData => misfit("is no .npy file".into())
-                .help(format!("write it with `numpy.save`, not `savez` or `savetxt` ({cause})")),
-            _ => unreadable(cause),
-        })?;
-        let descr = header.dtype().descr();
-        let dtype = Dtype::of(&header.dtype()).map_err(|what| {
-            misfit(format!("holds {what} of dtype {descr}"))
+        let misfit =
+            |found: String| Diagnostic::error(format!("`{}` {found}, but {needs}", path.display()));
+        let Header { descr, fastest, shape: found } =
+            Header::read(&mut file).map_err(|fault| match fault {
+                Fault::OtherFormat => misfit("is no .npy file".into())
+                    .help("write it with `numpy.save`, not `savez` or `savetxt`"),
+                Fault::Damaged(how) => Diagnostic::error(format!(
+                    "the header of `{}` is damaged: {how}",
+                    path.display()
+                )),
+                Fault::Unreadable(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                    misfit(format!("is cut off in its header, at {length} bytes"))
+                }
+                Fault::Unreadable(cause) => unreadable(cause),
+            })?;
+        let no_numbers = |what: String| {
+            misfit(format!("holds {what}"))
                 .help("save an array of reals, integers or truth values, such as `a.real`")
-        })?;
+        };
+        let descr = descr.ok_or_else(|| no_numbers("records".into()))?;
+        let dtype = Dtype::named(&descr);
+        let descr = format!("'{}'", descr.escape_debug());
+        let dtype = dtype.map_err(|what| no_numbers(format!("{what} of dtype {descr}")))?;
         if dtype.is_real() && !element.is_real() {
             return Err(misfit(format!("holds reals of dtype {descr}")).help(format!(
                 "save `a.astype(int)`, or load into reals and assign those with `{element}(...)`"
             )));
         }
-        let (found, extents) = (header.shape(), wanted.iter().map(|&extent| extent as u64));
-        if !extents.clone().eq(found.iter().copied()) {
-            let fault = misfit(format!("has the shape {}", tuple(found)));
-            let is_transposed = extents.rev().eq(found.iter().copied());
-            return Err(fault.help(if is_transposed {
+        let extents = wanted.iter().map(|&extent| extent as u64);
+        let is_one_number = extents.clone().chain(found.iter().copied()).all(|extent| extent == 1);
+        if !is_one_number && !extents.clone().eq(found.iter().copied()) {
+            let fault = misfit(format!("has the shape {}", tuple(&found)));
+            return Err(fault.help(if name.is_empty() {
+                "load it into a buffer of that shape"
+            } else if found.is_empty() {
+                "load the number into a `var`, and assign that"
+            } else if extents.rev().eq(found.iter().copied()) {
                 "the axes are in the opposite order: save `a.T`"
             } else {
                 "the axes come in the order of their declaration, and the components last"
             }));
         }
         let offset = file.stream_position().map_err(unreadable)?;
-        let (present, needed) = (length.saturating_sub(offset), header.len() * dtype.bytes as u64);
+        let (present, needed) =
+            (length.saturating_sub(offset), found.iter().product::<u64>() * dtype.bytes as u64);
         if present < needed {
             return Err(misfit(format!("is cut off: it has {present} of {needed} bytes of data")));
         }
-        let fastest = if header.order() == Order::C { Fastest::Last } else { Fastest::First };
         if fastest == Fastest::First && target.components.len() > 1 {
             return Err(misfit(format!("is in Fortran order with {} axes", found.len()))
                 .help("save `numpy.ascontiguousarray(a)`"));

@@ -1,0 +1,75 @@
+//! The names of files, as far as they are known when compiling.
+
+use stencilc_grammar::syntax::Expr;
+use stencilc_plan::{Piece, Result, Text};
+
+use crate::check::Checker;
+use crate::check::demands::At;
+use crate::check::value::Stage;
+
+/// Endings of formats that are surely no .npy.
+const OTHER_FORMATS: [&str; 20] = [
+    "csv", "tsv", "txt", "json", "npz", "mat", "h5", "hdf5", "nc", "vti", "vtk", "vtu", "pvd",
+    "png", "jpg", "jpeg", "tif", "tiff", "gz", "zip",
+];
+
+impl<'a> Checker<'a> {
+    /// A file's name, and its ending if that is a constant.
+    pub(super) fn path(&mut self, expr: &'a Expr) -> Result<(Text, Option<String>)> {
+        let value = self.eval_text(expr)?;
+        self.demand_uniform("a file's name", value).at(self.site(expr.span))?;
+        let text = self.text(value)?;
+        for (position, piece) in text.iter().enumerate() {
+            if let Piece::Literal(literal) = piece {
+                self.check_spelling(literal, position == 0, expr)?;
+            }
+        }
+        let ending = match &text[..] {
+            [] => return Err(self.error(expr.span, "this file's name is empty")),
+            [.., Piece::Literal(last)] => {
+                last.rsplit_once('.').map(|(_, ending)| ending.to_lowercase())
+            }
+            _ => None,
+        };
+        Ok((text, ending.or_else(|| (self.stage(value) == Stage::Constant).then(String::new))))
+    }
+
+    /// The name in a `load`. That goes by the contents, so a .npy file may have an ending of its own.
+    pub(super) fn input_path(&mut self, expr: &'a Expr) -> Result<Text> {
+        const HELP: &str = "`load` reads only .npy files, as `save` and `numpy.save` write them";
+        let (text, ending) = self.path(expr)?;
+        match ending.as_deref() {
+            None | Some("npy") => {}
+            Some(ending) if OTHER_FORMATS.contains(&ending) => {
+                return Err(self
+                    .error(expr.span, format!("cannot load a .{ending} file"))
+                    .help(HELP));
+            }
+            Some(_) => {
+                self.warn(*self.error(expr.span, "this name does not end in .npy").help(HELP))
+            }
+        }
+        Ok(text)
+    }
+
+    /// Looks for the habits of Windows and of shells in a part of a name.
+    fn check_spelling(&mut self, part: &str, is_first: bool, name: &Expr) -> Result<()> {
+        const SLASHES: &str = "separate folders with `/`";
+        if let Some(letter) = part.chars().find(|letter| letter.is_control()) {
+            let message =
+                format!("this name has the control character `{}`", letter.escape_debug());
+            return Err(self.error(name.span, message).help(SLASHES));
+        }
+        let folder = part.split_once('/').filter(|_| is_first).unwrap_or_default().0;
+        let (message, help) = match folder.as_bytes() {
+            _ if part.contains('\\') => ("a `\\` in a name does not end a folder".into(), SLASHES),
+            [b'$', ..] | [b'%', .., b'%'] | [_, b':'] => (
+                format!("`{folder}` is taken as it stands, as a folder in the working directory"),
+                "begin with `~/` for the home folder, or pass the folder in as a `param`",
+            ),
+            _ => return Ok(()),
+        };
+        self.warn(*self.error(name.span, message).help(help));
+        Ok(())
+    }
+}
