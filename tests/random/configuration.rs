@@ -15,7 +15,7 @@ use stencilc_tests::Command;
 use crate::comparison::first_difference;
 use crate::dice::Dice;
 use crate::ranks::{self, Way};
-use crate::setting::Setting;
+use crate::setting::{MANY_COMPONENTS, Setting};
 
 pub struct Configuration {
     target: Target,
@@ -33,6 +33,7 @@ pub struct Configuration {
     per_rank: bool,
     exact: bool,
     large: bool,
+    many_components: bool,
 }
 
 impl Configuration {
@@ -65,6 +66,7 @@ impl Configuration {
             per_rank: setting.per_rank,
             exact: setting.exact,
             large: setting.large,
+            many_components: setting.fields.iter().any(|it| it.components == Some(MANY_COMPONENTS)),
         }
     }
 
@@ -141,6 +143,9 @@ impl Display for Configuration {
         }
         if let Some(host) = self.small_host.filter(|_| !self.uses_mpi) {
             write!(out, " small-caches vectors={}", host.vector_bytes)?;
+        }
+        if self.many_components {
+            write!(out, " many-components")?;
         }
         let arithmetic = match (self.strict_fp, self.exact) {
             (true, _) => "strict",

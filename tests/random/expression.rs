@@ -37,6 +37,8 @@ pub struct Scope<'a> {
     /// How far the expressions around it shift it, at most.
     pub shifted: i64,
     pub may_shift: bool,
+    /// Whether `q` runs through many components.
+    pub has_component: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -51,6 +53,7 @@ impl<'a> Scope<'a> {
             lets: Vec::new(),
             shifted: 0,
             may_shift: true,
+            has_component: false,
         }
     }
 
@@ -237,7 +240,11 @@ impl<'a> Scope<'a> {
     fn read(&self, real: bool) -> Option<String> {
         let fits = |field: &&&Field| field.is_real() == real && field.reach >= self.shifted;
         let field = self.dice.among(self.readable.iter().filter(fits))?;
-        let component = field.components.map(|count| self.dice.below(count).to_string());
+        let component =
+            field.components.map(|count| match self.has_component && self.dice.percent(85) {
+                true => format!("{} % {count}", self.dice.pick(&["q", "q", "q", "(q + 1)"])),
+                false => self.dice.below(count).to_string(),
+            });
         let shifts = self.shifts(field.reach - self.shifted, self.swept.contains(&&*field.name));
         let read = bracketed(&field.name, component.into_iter().chain(shifts).collect());
         Some(if self.assigned.contains(&&*field.name) { format!("old({read})") } else { read })

@@ -9,6 +9,9 @@ use crate::dice::Dice;
 /// How far a field with a rule for every side may be shifted.
 pub const UNLIMITED: i64 = 1_000_000;
 
+/// So many that the compiler rolls the work on them into loops.
+pub const MANY_COMPONENTS: usize = 65;
+
 /// From this many cells on, a GPU's passes are priced and may be deep, and a few fields outgrow a
 /// core's caches.
 const LARGE_BLOCK: i64 = 1 << 18;
@@ -151,10 +154,12 @@ impl Setting {
     fn draw_field(&self, dice: &Dice) -> Field {
         let types =
             if self.exact { "f64 f64 f64 i64 i32 u8" } else { "f64 f64 f32 f32 i32 i64 u8" };
+        let is_tiny = self.axes.iter().map(|axis| axis.extent).product::<i64>() <= 300;
+        let counts: &[_] = if is_tiny { &[1, 2, 3, MANY_COMPONENTS] } else { &[1, 2, 3] };
         let mut field = Field {
             name: format!("{}{}", self.grid, self.fields.len()),
             element: dice.word(types),
-            components: dice.percent(20).then(|| dice.pick(&[1, 2, 3])),
+            components: dice.percent(20).then(|| dice.pick(counts)),
             axes: self.all_axes(),
             manual_halo: None,
             reach: UNLIMITED,

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::dice::Dice;
 use crate::expression::{Let, Scope, bracketed};
-use crate::setting::{Field, Setting, UNLIMITED};
+use crate::setting::{Field, MANY_COMPONENTS, Setting, UNLIMITED};
 use crate::sketch::{Line, Statement};
 
 pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) -> String {
@@ -88,7 +88,11 @@ pub fn assignment(scope: &Scope, target: &Field, depth: u32) -> String {
     let dice = scope.dice;
     let mut items = selection(dice, scope.setting, &target.axes);
     let value = match target.components {
-        Some(count) if dice.percent(60) => {
+        Some(MANY_COMPONENTS) if dice.percent(70) => {
+            let value = Scope { has_component: true, ..scope.clone() }.value(target, depth.min(1));
+            format!("[({value}){} for q in 0..{MANY_COMPONENTS}]", dice.pick(&["", " + q % 3"]))
+        }
+        Some(count) if count < MANY_COMPONENTS && dice.percent(60) => {
             format!("[{}]", (0..count).map(|_| scope.value(target, depth.min(2))).join(", "))
         }
         Some(count) => {
