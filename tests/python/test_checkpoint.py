@@ -222,3 +222,11 @@ def test_variables_that_had_a_cells_type_resume_as_plain_ones(work):
     shutil.copytree(Path(__file__).parent / "checkpoint_v1_typed", work.folder, dirs_exist_ok=True)
     output = work.run((work / "main.stn").read_text(), "--resume", "state")
     assert output == f"{2.0**25 + 1} -4000000000 200 {np.float32(0.1)!s}\n"
+
+
+def test_files_that_such_variables_began_grow_on_in_their_type(work):
+    shutil.copytree(Path(__file__).parent / "checkpoint_v1_rows", work.folder, dirs_exist_ok=True)
+    work.run((work / "main.stn").read_text(), "--resume", "state")
+    reals, counts = np.load(work / "reals.npy"), np.load(work / "counts.npy")
+    assert (reals.dtype, reals.tolist()) == (np.float32, [[0.5, 1], [1, 2], [1.5, 3]])
+    assert (counts.dtype, counts.tolist()) == (np.int32, [-7, -14, -21])

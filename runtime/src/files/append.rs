@@ -10,13 +10,13 @@ use std::path::Path;
 
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Diagnostic, Result};
+use stencilc_plan::{Diagnostic, Result, Scalar, Type};
 
 use super::checkpoint::checksum;
 use super::paths::{folder_of, open_unprotected};
 use super::stripes::{Care, Destination, STRIPE_BYTES, write_sections};
 use super::writing::{Draft, Section};
-use super::{Context, Data, Fastest, cannot, csv, npy};
+use super::{Context, Data, Fastest, Holder, cannot, csv, npy};
 
 const CHANGED: &str = "something else has changed the file";
 
@@ -35,6 +35,9 @@ pub struct Appended {
     /// The CRC-32 of the file from the end of a .npy header up to `checked`, which is its end.
     checksum: u32,
     checked: u64,
+    /// Whether this run began the file, and not the one that left a checkpoint.
+    #[serde(skip)]
+    is_new: bool,
 }
 
 /// What all rows of a file have in common.
@@ -97,11 +100,14 @@ impl Appended {
         let checksum = draft.write(context, &sections, care)?.finalize();
         draft.publish(context)?;
         let bytes = sections.iter().map(Section::bytes).sum();
-        Ok(Self { form, rows: 1, bytes, checksum, checked: bytes })
+        Ok(Self { form, rows: 1, bytes, checksum, checked: bytes, is_new: true })
     }
 
     /// Collective.
     pub fn extend(&mut self, context: &mut Context, row: &Row, path: &Path) -> Result<()> {
+        let narrowed = self.narrowed(row);
+        let narrowed = narrowed.as_ref().map(Row::Array);
+        let row = narrowed.as_ref().unwrap_or(row);
         if row.form() != self.form {
             return Err(Diagnostic::error(format!(
                 "this row has {}, but the rows of `{}` have {}",
@@ -136,6 +142,29 @@ impl Appended {
         self.bytes += section[0].bytes();
         (self.checksum, self.checked) = (sum.finalize(), self.bytes);
         Ok(())
+    }
+
+    /// Run scalars in the type of a resumed file's rows, if that is narrower. In releases whose
+    /// variables kept a cell's type, they began the file so. An integer must fit.
+    fn narrowed(&self, row: &Row) -> Option<Data> {
+        let (Row::Array(data), Form::Npy { dtype, .. }, false) = (row, &self.form, self.is_new)
+        else {
+            return None;
+        };
+        let Holder::Bytes(wide) = &data.holder else { return None };
+        let narrower: &[Type] = match data.element {
+            Type::F64 => &[Type::F32],
+            Type::I64 => &[Type::I32, Type::U8],
+            _ => &[],
+        };
+        let element = *narrower.iter().find(|&&element| npy::descr(element) == dtype)?;
+        let mut bytes = vec![0; wide.len() / data.element.bytes() * element.bytes()];
+        for (from, to) in wide.chunks(data.element.bytes()).zip(bytes.chunks_mut(element.bytes())) {
+            let value = Scalar::read(data.element, from);
+            let narrow = value.cast(element);
+            (element.is_real() || narrow.as_i64() == value.as_i64()).then(|| narrow.write(to))?;
+        }
+        Some(Data::flat(Holder::Bytes(bytes), element, &data.shape()))
     }
 
     /// Puts what this rank may have written of the rows on the disk.
