@@ -196,7 +196,9 @@ def with_header(text: str, data: bytes) -> bytes:
 @pytest.mark.filterwarnings("ignore")
 def test_every_spelling_of_a_header_loads_as_in_numpy(work: Workspace) -> None:
     codes = [*"?bBhHiIlLqQnNpPefdg", "b1", "i2", "u4", "f8", "f16"]
-    names = [name for name, it in np.sctypeDict.items() if np.dtype(it).kind in "biuf"]
+    # JAX, which other tests import, adds types of its own.
+    own = {name: it for name, it in np.sctypeDict.items() if it.__module__ == "numpy"}
+    names = [name for name, it in own.items() if np.dtype(it).kind in "biuf"]
     descrs = [order + code for order in ["", *"<>=|"] for code in codes] + names
     spellings = [repr(descr) for descr in [*descrs, ("<f4", ()), "(1,)>i2", "f08"]]
     plain = "{{'descr': {}, 'fortran_order': False, 'shape': (2,)}}"
