@@ -143,10 +143,12 @@ fn sketches<'a>(
     }
     sketches.sort_by(|a, b| a.seconds_per_turn.total_cmp(&b.seconds_per_turn));
 
-    // Each trial costs time, so only the best pass is tried in all its schedules.
+    // Each trial costs time, so only the best pass is tried in all its streams. A pass's name alone
+    // stands for its best schedule, so its plain one counts only if it is that.
     let (leader, mut seen) = (sketches[0].draft, FxHashSet::default());
     sketches.retain(|sketch| {
-        sketch.schedule.is_none() || seen.insert(sketch.draft) || sketch.draft == leader
+        let Some(schedule) = sketch.schedule else { return true };
+        seen.insert(sketch.draft) || sketch.draft == leader && schedule.name != Candidate::PLAIN
     });
     sketches
 }

@@ -93,7 +93,8 @@ impl Scheduler<'_> {
 /// may misjudge. Its runners-up would be much like it, and so would their times.
 fn varied(ranked: &[Candidate]) -> Vec<Candidate> {
     let Some(best) = ranked.first() else { return Vec::new() };
-    let is_close = |other: &Candidate| other.cost <= MODEL_ERROR * best.cost;
+    let is_close =
+        |it: &Candidate| it.has_ring() == best.has_ring() && it.cost <= MODEL_ERROR * best.cost;
     let prefetches = |it: &Candidate| it.stream().is_some_and(|nest| nest.flow.prefetch > 0);
     let row_cells = |it: &Candidate| {
         it.stream().map(|nest| nest.threads[nest.flow.lane_axis] * i64::from(nest.patch.lanes))

@@ -1,7 +1,7 @@
 //! Fits a block of threads around a turn: its tile, its length of march, and its modelled cost.
 
 use itertools::{Itertools, iproduct};
-use stencilc_plan::{MAX_AXES, Point};
+use stencilc_plan::{MAX_AXES, Point, Reducer};
 
 use super::tally::Tally;
 use crate::lower::kernel::{Nest, Schedule};
@@ -25,6 +25,8 @@ const RING_DEPTHS: [i64; 2] = [2, 4];
 const PREFETCHED_TURNS: f64 = 0.5;
 /// The cycles from one instruction of a warp to its next, if nothing else is in the way.
 const ISSUE_CYCLES: f64 = 2.0;
+/// Up to so many threads, each may have all the registers that an instruction can name.
+const UNCAPPED_THREADS: i64 = 256;
 const MOST_UNROLLED_TURNS: i32 = 5;
 const MOST_UNROLLED_INSTRUCTIONS: f64 = 2400.0;
 /// The share of a tile's overlap that the neighbouring blocks have not left in the cache.
@@ -87,7 +89,9 @@ impl Design<'_> {
     /// The resident blocks, their shared memory and the depth of their ring. A barrier less
     /// counts first, and then a ring that never runs empty.
     fn share_out(&self, threads: i64) -> Option<(i64, SharedMemory, i32)> {
-        let (target, registers) = (self.scheduler.target, self.tally.registers);
+        // A large block caps its threads' registers, so one that the tally has missed is spilled.
+        let margin = if threads > UNCAPPED_THREADS { self.tally.registers / 10 } else { 0 };
+        let (target, registers) = (self.scheduler.target, self.tally.registers + margin);
         let reserved = if self.scheduler.body.reducer().is_some() { REDUCTION_BYTES } else { 0 };
         let (rows, slot) =
             (self.tally.published as i64 * threads, self.turn.copied_bytes() * threads);
@@ -166,6 +170,10 @@ impl Design<'_> {
     }
 
     fn unroll(&self) -> i32 {
+        // Beside the code of an exact sum, the moves that unrolling would save hardly count.
+        if self.scheduler.body.reducer() == Some(Reducer::RealSum) {
+            return 1;
+        }
         let affordable = (MOST_UNROLLED_INSTRUCTIONS / self.tally.instructions) as i32;
         self.lifetime().min(MOST_UNROLLED_TURNS).min(affordable).max(1)
     }
