@@ -119,7 +119,7 @@ impl Spaces<'_> {
     ) -> Result<(), (u32, Fault)> {
         let size = (count * place.element.bytes()) as u64;
         let local_stride = self.local_stride();
-        let (mut sectors, mut bytes) = (Sectors::default(), 0);
+        let mut sectors = Sectors::default();
         for lane in lanes(active) {
             let thread = first_thread + lane as u32;
             let (space, given) = resolve(place.space, bases[lane].wrapping_add(place.offset));
@@ -138,8 +138,7 @@ impl Spaces<'_> {
                 return Err(blame(other_space()));
             }
             if space == Space::Global && !allocation.constant {
-                sectors.insert(address / 32);
-                bytes += size;
+                sectors.insert(address, size);
             }
             for element in 0..count {
                 let address = address + (element * place.element.bytes()) as u64;
@@ -151,7 +150,7 @@ impl Spaces<'_> {
         for (traffic, counts) in [(loaded, place.access.reads()), (stored, place.access.writes())] {
             if counts {
                 traffic.sectors += sectors.count as u64;
-                traffic.bytes += bytes;
+                traffic.bytes += sectors.bytes();
             }
         }
         Ok(())
@@ -229,23 +228,31 @@ pub fn describe(fault: Fault, access: Access, space: Space, address: u64, size: 
     fault.at(format!("{space} {deed} of {size} bytes at {address:#x}"))
 }
 
+/// What one warp instruction touches of global memory.
 #[derive(Default)]
 pub struct Sectors {
     seen: [u64; WARP],
+    /// For each sector, a bit for each byte.
+    touched: [u32; WARP],
     pub count: usize,
     highest: u64,
 }
 
 impl Sectors {
-    /// Lanes mostly ascend, which needs no search.
+    /// An aligned access lies in one sector. Lanes mostly ascend, which needs no search.
     #[inline(always)]
-    pub fn insert(&mut self, sector: u64) {
-        if sector > self.highest
-            || sector < self.highest && !self.seen[..self.count].contains(&sector)
-        {
-            self.seen[self.count] = sector;
-            self.count += 1;
-            self.highest = self.highest.max(sector);
-        }
+    pub fn insert(&mut self, address: u64, bytes: u64) {
+        let (sector, seen) = (address / 32, &self.seen[..self.count]);
+        let known = (sector <= self.highest).then(|| seen.iter().rposition(|&it| it == sector));
+        let position = known.flatten().unwrap_or(self.count);
+        self.seen[position] = sector;
+        self.touched[position] |= (((1u64 << bytes) - 1) << (address % 32)) as u32;
+        self.count = self.count.max(position + 1);
+        self.highest = self.highest.max(sector);
+    }
+
+    /// A byte that several lanes touch counts once.
+    pub fn bytes(&self) -> u64 {
+        self.touched[..self.count].iter().map(|bits| u64::from(bits.count_ones())).sum()
     }
 }

@@ -31,11 +31,11 @@ impl Spaces<'_> {
             self.land(copy, address(&copy.destination), words, thread)
                 .map_err(|fault| blame(&copy.destination, fault))?;
             if length > 0 {
-                sectors.insert(from / 32);
-                self.statistics.loaded.bytes += length;
+                sectors.insert(from, length);
             }
         }
         self.statistics.loaded.sectors += sectors.count as u64;
+        self.statistics.loaded.bytes += sectors.bytes();
         Ok(())
     }
 

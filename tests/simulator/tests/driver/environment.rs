@@ -69,6 +69,16 @@ fn one_stored_value_is_corrupted() {
 }
 
 #[test]
+fn a_word_that_a_whole_warp_loads_counts_once() {
+    simulated(&[("STENCILC_SIM_STATS", "stats.json")], || {
+        Gpu::open().run("", "ld.global.u32 %r1, [%a]; st.global.u32 [%bg], %r1;", [1, 32, 0]);
+        let counts: serde_json::Value =
+            serde_json::from_slice(&std::fs::read("stats.json").unwrap()).unwrap();
+        assert_eq!([&counts["sectors_loaded"], &counts["bytes_loaded"]], [1, 4]);
+    });
+}
+
+#[test]
 fn traffic_is_counted_and_written_at_exit() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("statistics");
