@@ -139,6 +139,7 @@ def test_a_statement_that_may_not_run_gets_a_warning_and_no_folder(work: Workspa
     statements = """
         if max(u) > 1 { save u to "out/u.npy"; save u to "never/u.npy" }
         for t in 0..2 { if t == 0 { break }; checkpoint "out" }
+        repeat 0 { save u to "out/unreached.npy" }
         print "done"
     """
     status, output, errors = work.finish(program(statements), ranks=2)

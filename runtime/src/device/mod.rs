@@ -35,12 +35,15 @@ pub fn open(
     open_explained(choice, threads, world).map(|(device, _)| device)
 }
 
-/// As [`open`], and with the reason if `Auto` takes the CPU although a driver or a card is there.
+/// The reason if `Auto` takes the CPU although a driver or a card is there.
+pub type GpuObstacle = Option<Box<Diagnostic>>;
+
+/// As [`open`].
 pub fn open_explained(
     choice: DeviceChoice,
     threads: Option<usize>,
     world: &World,
-) -> Result<(Box<dyn Device>, Option<Box<Diagnostic>>)> {
+) -> Result<(Box<dyn Device>, GpuObstacle)> {
     let (node, mut obstacle) = (node::Node::survey(world)?, None);
     if choice != DeviceChoice::Cpu {
         match cuda::bind(&node, world)? {

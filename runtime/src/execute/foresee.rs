@@ -82,10 +82,11 @@ impl Survey<'_> {
                     may_break |= self.visit(then, false) | self.visit(otherwise, false);
                 }
                 Action::Loop(body) => is_sure &= self.visit_loop(body, is_sure),
+                Action::For { from: Atom::Constant(from), to: Atom::Constant(to), .. }
+                    if from.as_i64() >= to.as_i64() => {}
                 Action::For { from, to, body, .. } => {
-                    let turns = matches!((from, to), (Atom::Constant(from), Atom::Constant(to))
-                        if from.as_i64() < to.as_i64());
-                    self.visit_loop(body, is_sure && turns);
+                    let is_counted = matches!((from, to), (Atom::Constant(_), Atom::Constant(_)));
+                    self.visit_loop(body, is_sure && is_counted);
                 }
                 Action::Break => may_break = true,
                 Action::Save { path, .. } | Action::Append { path, .. } => {
