@@ -72,7 +72,7 @@ impl Design<'_> {
         }
 
         let (resident, shared, ring_depth) = self.share_out(all_threads)?;
-        tile[flow.march_axis] = self.march(&tile, resident);
+        tile[flow.march_axis] = self.march(&tile, resident, ring_depth);
 
         let (order, unroll) = (scheduler.order(), self.unroll());
         let narrow = scheduler.is_narrow(&order, &tile);
@@ -140,22 +140,24 @@ impl Design<'_> {
         (-self.stages.footprint()[0][self.turn.flow.march_axis]).into()
     }
 
-    /// Long marches waste less on warming up. Short ones fill the card's last wave of blocks better.
-    fn march(&self, cross_section: &Point, resident: i64) -> i64 {
+    /// Long marches waste less on warming up, and on the planes that a ring copies past their end.
+    /// Short ones fill the card's last wave of blocks better.
+    fn march(&self, cross_section: &Point, resident: i64, ring_depth: i32) -> i64 {
         let (extents, axis) = (self.scheduler.extents, self.turn.flow.march_axis);
         let others = (0..MAX_AXES).filter(|&other| other != axis);
         let columns = others.map(|a| parts(extents[a], cross_section[a]) as f64).product::<f64>();
-        let (extent, warm_up, patch) = (extents[axis], self.warm_up(), self.turn.patch);
+        let (extent, patch) = (extents[axis], self.turn.patch);
+        let wasted = self.warm_up() + i64::from(ring_depth);
         let longest = match self.scheduler.body.reducer() {
             Some(_) => MOST_TERMS / i64::from(patch.rows * patch.lanes),
             None => LONGEST_MARCH,
         };
-        let shortest = (WARM_UPS * warm_up).max(SHORTEST_MARCH).min(longest).min(extent);
+        let shortest = (WARM_UPS * wasted).max(SHORTEST_MARCH).min(longest).min(extent);
         let time = |&planes: &i64| {
             let waves =
                 columns * parts(extent, planes) as f64 / (resident * MULTIPROCESSORS) as f64;
             // Blocks drift apart, and cards differ, so waves are whole only in part.
-            ((planes + warm_up) as f64 * (waves.ceil() + waves + 0.5)) as i64
+            ((planes + wasted) as f64 * (waves.ceil() + waves + 0.5)) as i64
         };
         let lengths =
             (shortest..=longest.min(extent)).map(|most| parts(extent, parts(extent, most)));
