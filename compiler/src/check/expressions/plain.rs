@@ -6,7 +6,9 @@ use stencilc_plan::{Result, Type};
 
 use super::Context;
 use crate::check::Checker;
-use crate::check::value::{INTEGER, Kind, Op, REAL, Stage, Value, flag};
+use crate::check::value::{INTEGER, Kind, Op, REAL, Stage, Store, Value, flag};
+
+const FETCHED: u16 = flag::FETCHES | flag::COLLECTIVE | flag::UNCAST;
 
 impl Checker<'_> {
     /// Evaluates with single cells, buffer elements and the results of collectives plain, or typed.
@@ -27,20 +29,17 @@ impl Checker<'_> {
     /// Whether a value must be evaluated again: what is fetched keeps its type in a per-cell
     /// expression, so that a reduction has the same bits in a `let` as anywhere else.
     pub(super) fn has_lost_types(&self, value: Value) -> bool {
-        self.scope.context.is_plain
-            && self.stage(value) == Stage::Cell
-            && self.has(value, flag::FETCHES | flag::COLLECTIVE | flag::UNCAST)
+        self.scope.context.is_plain && self.stage(value) == Stage::Cell && self.has(value, FETCHED)
     }
 
-    /// Marks the scalars in an argument that would be plain if a `let` were given its text, which
-    /// `evaluate` evaluates once more.
-    pub fn mark_uncast(
+    /// Evaluates an argument. Each scalar in it also gets the value that it would have if a `let`
+    /// were given its text.
+    pub fn eval_with_plain_twins(
         &mut self,
-        argument: Value,
-        evaluate: impl FnOnce(&mut Self) -> Result<Value>,
+        evaluate: impl Fn(&mut Self) -> Result<Value>,
     ) -> Result<Value> {
-        let parts = self.parts(argument, |this, part| this[part].op == Op::List)?;
-        if !parts.into_iter().any(|part| self.is_typed_scalar(part)) {
+        let argument = evaluate(self)?;
+        if !self.has(argument, FETCHED) {
             return Ok(argument);
         }
         // Text that makes sense only with typed values leaves them typed.
@@ -48,10 +47,6 @@ impl Checker<'_> {
             Ok((plain, _)) => self.mark_where_plain(argument, plain),
             Err(_) => Ok(argument),
         }
-    }
-
-    fn is_typed_scalar(&self, value: Value) -> bool {
-        self.stage(value) == Stage::Scalar && matches!(self.kind(value), Kind::Typed(_))
     }
 
     fn mark_where_plain(&mut self, value: Value, plain: Value) -> Result<Value> {
@@ -62,19 +57,31 @@ impl Checker<'_> {
                 twins.next().map_or(Ok(item), |&twin| this.mark_where_plain(item, twin))
             });
         }
-        if self.is_typed_scalar(value) && matches!(self.kind(plain), Kind::Plain(_)) {
-            return self.make(Op::Uncast, &[value], self.kind(value));
+        let is_scalar = |it| self.stage(it) == Stage::Scalar && self.kind(it).machine().is_some();
+        if value == plain || !is_scalar(value) || !is_scalar(plain) {
+            return Ok(value);
         }
-        Ok(value)
+        let (kind, is_cast) = (self.kind(value), !matches!(self.kind(plain), Kind::Plain(_)));
+        let typed = match (&self[value].op, &*self[value].operands) {
+            (Op::Uncast, &[_, typed]) => return self.make(Op::Uncast, &[plain, typed], kind),
+            (Op::Uncast, &[typed]) => typed,
+            (Op::Probe | Op::Element(Store::Buffer(_) | Store::Storage(_)), _) => value,
+            _ => return self.make(Op::Uncast, &[plain, value], kind),
+        };
+        // One cell or element loses nothing in its own type, so it need not be fetched twice.
+        if is_cast { Ok(typed) } else { self.make(Op::Uncast, &[typed], kind) }
     }
 
     /// A local's value, in the kind that it has here.
     pub(super) fn read_argument(&mut self, value: Value) -> Result<Value> {
         match self[value].op {
-            Op::Uncast => self.fetched(value),
-            Op::List if self.scope.context.is_plain && self.has(value, flag::UNCAST) => {
-                self.rebuild(value, Self::read_argument)
-            }
+            _ if !self.scope.context.is_plain => Ok(value),
+            Op::Uncast => match *self.operands(value) {
+                // The mark stays, for `has_lost_types`.
+                [plain, _] => self.make(Op::Uncast, &[plain, plain], self.kind(plain)),
+                _ => self.fetched(value),
+            },
+            Op::List if self.has(value, flag::UNCAST) => self.rebuild(value, Self::read_argument),
             _ => Ok(value),
         }
     }

@@ -44,12 +44,13 @@ impl<'a> Checker<'a> {
                 this.check_range(range, clause, body)
             }
             Iterable::List(list) => {
-                let turns = this.paying(|this| this.turns(clause))?;
-                let key = this.key(&clause.variable.text, this.site(list.span))?;
-                let turns = this.list(&turns).and_then(|turns| this.capture(turns, &key))?;
-                let turns = this.mark_uncast(turns, |this| {
-                    this.turns(clause).and_then(|turns| this.list(&turns))
+                let turns = this.paying(|this| {
+                    this.eval_with_plain_twins(|this| {
+                        this.turns(clause).and_then(|it| this.list(&it))
+                    })
                 })?;
+                let key = this.key(&clause.variable.text, this.site(list.span))?;
+                let turns = this.capture(turns, &key)?;
                 this.unroll(&this.operands(turns), clause, body)
             }
         })

@@ -208,6 +208,9 @@ impl<'a> Checker<'a> {
         if !is_scalar || self.stage(value) == Stage::Cell || self.has(value, flag::NEEDS_GRID) {
             return Ok(value);
         }
+        if self[value].op == Op::Uncast {
+            return self.capture_uncast(value, key);
+        }
         let mut settled = self.settle(value)?;
         if let Op::Slot(Held { mut slot, changes, .. }) = self[settled].op {
             if changes {
@@ -219,5 +222,17 @@ impl<'a> Checker<'a> {
             self.run.live.push((key.into(), slot));
         }
         Ok(settled)
+    }
+
+    fn capture_uncast(&mut self, value: Value, key: &str) -> Result<Value> {
+        match *self.operands(value) {
+            [plain, typed] if plain == typed => self.capture(plain, key),
+            [plain, typed] => {
+                let typed = self.capture(typed, key)?;
+                let plain = self.capture(plain, &format!("{key}#plain"))?;
+                self.make(Op::Uncast, &[plain, typed], self.kind(value))
+            }
+            _ => self.rebuild(value, |this, typed| this.capture(typed, key)),
+        }
     }
 }

@@ -230,14 +230,13 @@ impl<'a> Checker<'a> {
                 this.positional(call, parameters.len())?.iter().zip(parameters)
             {
                 let key = this.key(&parameter.text, this.site(argument.span))?;
-                let value =
-                    this.evaluate(&argument.value, |this, value| this.capture(value, &key))?;
-                arguments.push(match global.meaning {
-                    Meaning::Proc(_) => {
-                        this.mark_uncast(value, |this| this.eval(&argument.value))?
-                    }
-                    _ => value,
-                });
+                let evaluate = |this: &mut Self| this.eval(&argument.value);
+                let value = this.paying(|this| match global.meaning {
+                    Meaning::Proc(_) => this.eval_with_plain_twins(evaluate),
+                    _ => evaluate(this),
+                })?;
+                let site = this.site(argument.value.span);
+                arguments.push(this.about(site, |this| this.capture(value, &key))?);
             }
             let result = this.call(global, arguments);
             this.trace(result, site)

@@ -109,7 +109,8 @@ pub enum Op {
     Checked(Check, Site),
     /// The second operand, once the first is computed.
     After,
-    /// A scalar argument that has its type from a cell, a buffer or a collective, and from no cast.
+    /// A scalar argument, the last operand, that a `let` or `var` sees otherwise: as the first of
+    /// two operands, or else cast to its plain kind.
     Uncast,
 
     List,

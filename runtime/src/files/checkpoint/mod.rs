@@ -137,7 +137,10 @@ fn restore_variables(context: &mut Context, manifest: &Manifest, path: &Path) ->
     let live = found.ok_or_else(|| lacks(path, "a place in this program"))?;
     let saved = manifest.variables.get(if program.sees_ranks { context.ranks.rank() } else { 0 });
     for (name, slot) in live {
-        match (saved.and_then(|saved| saved.get(name)), program.slots[slot.0]) {
+        // An earlier release kept only the typed value of an argument.
+        let typed = name.strip_suffix("#plain").unwrap_or(name);
+        let found = saved.and_then(|saved| saved.get(name).or(saved.get(typed)));
+        match (found, program.slots[slot.0]) {
             (Some(Variable::Scalar { element, bits }), Some(ty))
                 if let Some(written) = type_like(ty, element) =>
             {
