@@ -230,3 +230,11 @@ def test_files_that_such_variables_began_grow_on_in_their_type(work):
     reals, counts = np.load(work / "reals.npy"), np.load(work / "counts.npy")
     assert (reals.dtype, reals.tolist()) == (np.float32, [[0.5, 1], [1, 2], [1.5, 3]])
     assert (counts.dtype, counts.tolist()) == (np.int32, [-7, -14, -21])
+
+
+def test_arguments_and_the_variables_of_unrolled_loops_resume_from_version_1(work):
+    """The release that wrote the folder kept no plain value of the argument `t`."""
+    folder = Path(__file__).parent / "checkpoint_v1_arguments"
+    shutil.copytree(folder, work.folder, dirs_exist_ok=True)
+    output = work.run((work / "main.stn").read_text(), "--resume", "state")
+    assert output == "1.5 2.0\n2.5 2\n2.5 4.0\n4.0 3\n"

@@ -13,7 +13,7 @@ field re, im: f32[n] on g
 run {
   re = [f32(100*x + 10*y + z) + 1000*(q + 1) for q in 0..n]
   im = [re[n - 1 - q, z + 1] for q in 0..n]
-  for q in 0..n { im[q] += re[q] }
+  for q in 0..n { im[q] += re[q] + q * x }
   save re[z = 5] to "re.npy"
   append [[im[q] - re[0], re[q]] for q in 0..n] to "pairs.npy"
   save [max(a) for a in im] to "peaks.npy"
@@ -28,7 +28,7 @@ def test_each_component_gets_to_its_place(work: Workspace, device: str, ranks: i
     printed = work.run(PROGRAM, device=device, ranks=ranks)
     x, y, z, q = np.indices((3, 4, 9, 80), "f4")
     re = 100 * x + 10 * y + z + 1000 * (q + 1)
-    im = np.roll(re[..., ::-1], -1, axis=2) + re
+    im = np.roll(re[..., ::-1], -1, axis=2) + re + q * x
     assert printed == f"{re[2, 1, 3].tolist()}\n"
     assert np.array_equal(np.load(work / "re.npy"), re[:, :, 5])
     assert np.array_equal(np.load(work / "pairs.npy"), [np.stack([im - re[..., :1], re], axis=-1)])

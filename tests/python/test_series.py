@@ -69,3 +69,28 @@ def test_a_full_disk_leaves_a_whole_index(work: Workspace) -> None:
     assert "`f.pvd`: File too large" in work.fail(program, disk=4096)
     listed = entries(work, "f.pvd")
     assert len(listed) > 50 and listed == [(t, f"f_{t}.vti") for t in range(len(listed))]
+
+
+def test_the_variable_of_an_unrolled_loop_numbers_a_series(work: Workspace) -> None:
+    program = (
+        HEAD
+        + """proc keep(n) { save u to "p_{n}.vti" }
+        run {
+          for i in 0..3 {
+            let name = "n_{2 * i}.vti"
+            save [u, u, u][i] to "a_{i}.vti"; save u to name; keep(i + 1)
+            save u to "w_{[1, 0.5, 2][i]}.vti"
+            for nu in [7] { save u to "s_{i}_{nu}.vti" }
+          }
+          for t in [0.11, 0.12, 1] { save u to "t_{t:.1f}.vti"; keep(t + 5) }
+        }"""
+    )
+    status, _, errors = work.finish(program)
+    warnings = [line.split("`")[1] for line in errors.splitlines() if "warning" in line]
+    assert (status, warnings) == (0, ["t_0.1.vti"])
+    assert entries(work, "a.pvd") == [(i, f"a_{i}.vti") for i in range(3)]
+    assert entries(work, "n.pvd") == [(i, f"n_{i}.vti") for i in [0, 2, 4]]
+    assert entries(work, "s_7.pvd") == [(i, f"s_{i}_7.vti") for i in range(3)]
+    assert entries(work, "t.pvd") == [(0.12, "t_0.1.vti"), (1, "t_1.0.vti")]
+    assert entries(work, "p.pvd") == [(n, f"p_{n}.vti") for n in [1, 2, 3, 5.11, 5.12, 6]]
+    assert (work / "w_1.vti").exists()

@@ -23,6 +23,8 @@ pub const INSTANCES: usize = 1 << 20;
 pub const FILES: usize = 1_000;
 /// The cells that a read may be shifted along an axis, and the width of a halo or tile.
 pub const SHIFT: i64 = 1 << 20;
+/// From this many on, code for each component takes too long to compile. Lattices have fewer.
+pub const MANY_COMPONENTS: usize = 64;
 /// How often a ghost region may wrap around or mirror its grid, over all axes.
 pub const LAPS: i64 = 1 << 24;
 pub const COMPONENTS: i64 = 1 << 12;

@@ -5,10 +5,8 @@ use stencilc_plan::Storage;
 
 use super::body::Built;
 use super::kernel::{Effect, Parameter, Source};
+pub use crate::check::limits::MANY_COMPONENTS;
 use crate::ir::{Graph, Node};
-
-/// From this many on, code for each component takes too long to compile. Lattices have fewer.
-pub const MANY_COMPONENTS: usize = 64;
 
 /// Counts such a field's components from the first that the body uses.
 pub fn rebase(mut built: Built, storages: &[Storage]) -> Built {

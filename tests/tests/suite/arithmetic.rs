@@ -178,3 +178,64 @@ fn a_stencils_bits_do_not_depend_on_the_rest_of_the_program() {
         assert!(state(other, "v = 0") == alone && state("v = 0", other) == alone, "{other}");
     }
 }
+
+#[test]
+fn a_stencils_bits_do_not_depend_on_whether_its_loop_is_unrolled() {
+    let statements = [
+        "s(1 / (i + 1))",
+        "u = u*i + u[x+1] + 0.1 * u[x-1] / (i + 2)",
+        "u = (1 + u / 9)**i + 0.9**(i + 2)",
+        "let c = 0.7**(i + 3); let d = [c, w[i]]; s(d[0] * d[1])",
+        "let a = i / 7; let b = i / 7; v = a*u + v; u = b*u + 0.3 * v",
+        "u = 0.3 * u[x+1] + (if i == 2 then 0.7 * u else u[x-1] / 3)",
+        "s(if i > 1 then 0.3 else 0.1)",
+        "repeat 3 { s(w[i]) }",
+        "through(w[i] / 3, u[x+1] * w[i])",
+        "for c in [1 / (i + 1), 0.2] { s(c) }",
+        "for j in 0..i { s(w[j] + i / 9) }",
+        "let m = sum(u * w[i] + u[x+1] * w[i]); v = m - floor(m); u += v",
+        "var m = 0.9**(i + 4); m += sum(u / (i + 2) + u[x+1] / (i + 2)); u += m - floor(m)",
+        "b[0] = 0.7**(i + 4); s(b[0])",
+        "u[x in i..30] = u * w[i] + w[i] * v",
+        r#"print "{u * w[i] + w[i] * u[x+1]}""#,
+    ];
+    check_all(statements, |statement| {
+        let state = |other: &str| {
+            let text = format!(
+                "grid g [x: 40] periodic(x)
+                field u, v: f64 on g
+                buffer b: f64[1]
+                const w = [0.1, 0.3, 0.7, 0.9]
+                stencil s(c) {{ u = u*c + u[x+1]/3 + 0.1*u[x-1]*c }}
+                proc through(c, a) {{ v = a + u * c; s(c) }}
+                run {{ u = random(1); v = random(2); for i in 1..4 {{ {statement}; {other} }} }}"
+            );
+            let mut result = Job::text(&text).run(CPU);
+            (result.fields.remove("u"), result.output)
+        };
+        let is_same = state("let m0 = max(u[x+1])") == state("let m0 = max(u[x+i])");
+        if is_same { Ok(()) } else { Err(statement.into()) }
+    });
+}
+
+#[test]
+fn a_loop_within_an_unrolled_one_is_still_blocked_in_time() {
+    let explained = |call: &str| {
+        let program = Program::new(&format!(
+            "grid g [x: 2048, y: 2048] periodic(x, y); field u, v: f32 on g
+            const w = [0.1, 0.2]
+            stencil s(c) {{ v = u + c * (u[x+1] + u[x-1] + u[y+1] + u[y-1]) }}
+            run {{ var t = 0.5; for i in 0..2 {{ repeat 100 {{ {call}; swap u, v }}; print \"{{max(u[x+i])}}\" }} }}"
+        ));
+        Command::new(["explain", "test.stn"]).folder(program.folder()).succeed().stdout
+    };
+    let obstacles = ["changes from turn to turn", "other work too"];
+    let is_blocked = |call| {
+        let report = explained(call);
+        !obstacles.iter().any(|obstacle| report.contains(obstacle))
+    };
+    assert!(!is_blocked("t += 1; s(t * w[i])"));
+    for call in ["s(w[i])", "s(t * w[i])", "s(if i > 0 then t * w[i-1] else 1 / (i + 1))"] {
+        assert!(is_blocked(call), "{call}");
+    }
+}

@@ -222,6 +222,7 @@ impl<'a> Checker<'a> {
         let mut bound = |expr| {
             self.eval_as(expr, |this, value| {
                 let value = this.demand_integer("a selection", value)?;
+                let value = this.constant_if_known(value)?;
                 this.demand_uniform("a selection", value)
             })
         };

@@ -125,6 +125,9 @@ impl Checker<'_> {
     pub fn index(&mut self, list: Value, index: Value, site: Site) -> Result<Value> {
         let length = self.length(list).ok_or_else(|| self.mismatch("a list", list))? as i64;
         let (check, index) = (Check::Index(length), self.demand_integer("an index", index)?);
+        // The loop's variable then stays a run scalar elsewhere, so that its turns share a kernel.
+        let is_many = !self.takes_any_index(list) && length >= limits::MANY_COMPONENTS as i64;
+        let index = if is_many { self.constant_if_known(index)? } else { index };
         let is_list = self[list].op == Op::List;
         if let Some(known) = self.as_constant(index).map(|known| known.as_i64()) {
             if is_list && check.passes(known) {

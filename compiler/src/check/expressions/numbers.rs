@@ -210,7 +210,8 @@ impl Checker<'_> {
 
     /// An integer that must pass a check: now if that can be told, or else when the run gets there.
     pub fn checked(&mut self, check: Check, value: Value, site: Site) -> Result<Value> {
-        match self.as_constant(value).map(Scalar::as_i64) {
+        let known = self.constant_if_known(value)?;
+        match self.as_constant(known).map(Scalar::as_i64) {
             Some(known) if !check.passes(known) && !self.scope.is_conditional => {
                 Err(check.failure(known).at(site))
             }
@@ -220,6 +221,10 @@ impl Checker<'_> {
 
     pub fn power(&mut self, base: Value, exponent: Value, site: Site) -> Result<Value> {
         let kind = self.common_kind(&[base, exponent])?;
+        // Only as a constant does a negative exponent make a real of an integer.
+        let known = self.constant_if_known(exponent)?;
+        let is_negative = self.as_constant(known).is_some_and(|it| it.as_f64() < 0.0);
+        let exponent = if is_negative && !kind.is_real() { known } else { exponent };
         let whole = self.as_constant(exponent).filter(|it| !it.ty.is_real()).map(Scalar::as_i64);
         if !kind.is_real() && whole.is_none_or(|power| power >= 0) {
             return self.partial(Binary::Pow, Check::Exponent, [base, exponent], site);

@@ -11,6 +11,7 @@ use stencilc_plan::{Diagnostic, Result, Scalar, Site};
 use super::builtins::is_builtin;
 use crate::check::Checker;
 use crate::check::declarations::{Global, Meaning};
+use crate::check::run::Readings;
 use crate::check::value::{AxisName, Kind, Op, Place, Value};
 
 #[derive(Default)]
@@ -50,6 +51,7 @@ pub struct Context {
 pub struct Local<'a> {
     name: &'a str,
     pub value: Value,
+    readings: Readings,
     pub site: Site,
     /// The key of a `var`.
     pub variable: Option<String>,
@@ -68,6 +70,15 @@ impl<'a> Checker<'a> {
     }
 
     pub fn define(&mut self, name: &'a Name, value: Value) -> Result<&mut Local<'a>> {
+        self.define_readings(name, [value; 3])
+    }
+
+    pub fn define_readings(
+        &mut self,
+        name: &'a Name,
+        readings: Readings,
+    ) -> Result<&mut Local<'a>> {
+        let value = readings[0];
         let (site, index) = (self.site(name.span), self.scope.locals.len());
         let hides = self.scope.innermost.get(name.text.as_str()).copied();
         if let Some(earlier) = hides.filter(|&earlier| earlier >= self.scope.block) {
@@ -81,6 +92,7 @@ impl<'a> Checker<'a> {
         self.scope.locals.push(Local {
             name: &name.text,
             value,
+            readings,
             site,
             variable: None,
             is_let: false,
@@ -111,11 +123,21 @@ impl<'a> Checker<'a> {
         parameters: impl IntoIterator<Item = (&'a Name, Value)>,
         check: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
+        let parameters = parameters.into_iter().map(|(name, value)| (name, [value; 3]));
+        self.in_frame_with_readings(file, parameters, check)
+    }
+
+    pub fn in_frame_with_readings<T>(
+        &mut self,
+        file: u32,
+        parameters: impl IntoIterator<Item = (&'a Name, Readings)>,
+        check: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let outer = (self.scope.file, self.scope.frame);
         (self.scope.file, self.scope.frame) = (file, self.scope.locals.len());
         let result = self.in_block(|this| {
-            for (name, value) in parameters {
-                this.define(name, value)?.is_parameter = true;
+            for (name, readings) in parameters {
+                this.define_readings(name, readings)?.is_parameter = true;
             }
             this.in_block(check)
         });
@@ -131,8 +153,9 @@ impl<'a> Checker<'a> {
     }
 
     pub fn eval_name(&mut self, name: &'a Name) -> Result<Value> {
-        if let Some(local) = self.local(&name.text) {
-            return self.read_argument(local.value);
+        if let Some(&Local { readings, .. }) = self.local(&name.text) {
+            let value = self.run.unrolled.read(readings);
+            return self.read_argument(value);
         }
         let Some(global) = self.global(&name.text) else {
             return self.builtin_value(&name.text)?.ok_or_else(|| self.unknown_name(name));

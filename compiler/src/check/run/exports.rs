@@ -76,7 +76,7 @@ impl<'a> Checker<'a> {
                 let mut arguments = Vec::new();
                 for (index, (&slot, &kind)) in parameters.iter().zip(kinds).enumerate() {
                     let held = Held { slot, changes: false, per_rank: false, turn: NO_TURN };
-                    arguments.push(this.make(Op::Slot(held), &[], kind)?);
+                    arguments.push([this.make(Op::Slot(held), &[], kind)?; 3]);
                     this.run.live.push((format!("{name}@export/{index}"), slot));
                 }
                 this.call(global, arguments)

@@ -1,9 +1,11 @@
 //! `repeat`, `while` and `for`. A `for` over a constant range is tried as a loop, and unrolled if
 //! that fails for want of its variable as a constant.
 
+use itertools::izip;
 use stencilc_grammar::syntax::{Block, Expr, ForClause, Iterable};
 use stencilc_plan::{Action, Result, Statement};
 
+use super::Readings;
 use super::statements::Flow;
 use crate::check::Checker;
 use crate::check::demands::At;
@@ -44,21 +46,25 @@ impl<'a> Checker<'a> {
                 this.check_range(range, clause, body)
             }
             Iterable::List(list) => {
-                let turns = this.paying(|this| {
+                let site = this.site(list.span);
+                let key = this.key(&clause.variable.text, site)?;
+                let lists = this.capture_readings(&key, site, |this| {
                     this.eval_with_plain_twins(|this| {
                         this.turns(clause).and_then(|it| this.list(&it))
                     })
                 })?;
-                let key = this.key(&clause.variable.text, this.site(list.span))?;
-                let turns = this.capture(turns, &key)?;
-                this.unroll(&this.operands(turns), clause, body)
+                let [items, rolled, numbered] = lists.map(|list| this.operands(list));
+                let turns = izip!(&*items, &*rolled, &*numbered);
+                this.unroll(turns, clause, body, |this, (&item, &rolled, &numbered)| {
+                    Ok([item, rolled, this.disguise_numbers(numbered, site)?])
+                })
             }
         })
     }
 
     fn bound(&mut self, name: &str, expr: &'a Expr) -> Result<Value> {
         let key = self.key(name, self.site(expr.span))?;
-        self.evaluate(expr, |this, value| {
+        self.evaluate_control(expr, |this, value| {
             let value = this.demand_integer("a loop's bound", value)?;
             let value = this.settle(this.demand_uniform("a loop's bound", value)?)?;
             this.capture(value, &key)
@@ -99,7 +105,10 @@ impl<'a> Checker<'a> {
                 );
                 error
             })?;
-        self.unroll(&turns, clause, body)
+        self.unroll(turns, clause, body, |this, turn| {
+            let counter = this.disguise(turn, this.site(clause.span), turn)?;
+            Ok([turn, counter, counter])
+        })
     }
 
     fn counted_loop(
@@ -123,13 +132,20 @@ impl<'a> Checker<'a> {
         self.emit(Action::For { counter, from, to, body })
     }
 
-    fn unroll(&mut self, turns: &[Value], clause: &'a ForClause, body: &'a Block) -> Result<()> {
+    fn unroll<T>(
+        &mut self,
+        turns: impl IntoIterator<Item = T>,
+        clause: &'a ForClause,
+        body: &'a Block,
+        variable: impl Fn(&mut Self, T) -> Result<Readings>,
+    ) -> Result<()> {
         let site = self.site(clause.span);
         let position = self.line_and_column(site);
         let (mut statements, breaks) = self.loop_body(|this| {
-            for (index, &value) in turns.iter().enumerate() {
+            for (index, turn) in turns.into_iter().enumerate() {
                 let flow = this.within(&format!("turn {index}@{position}/"), |this| {
-                    this.define(&clause.variable, value)?;
+                    let readings = variable(this, turn)?;
+                    this.define_readings(&clause.variable, readings)?;
                     this.check_block(body)
                 })?;
                 if flow == Flow::Breaks {

@@ -11,12 +11,14 @@ mod scalars;
 mod statements;
 mod stencils;
 mod targets;
+mod unrolled;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stencilc_grammar::syntax::{DeclarationKind, File};
 use stencilc_plan::{Action, Diagnostic, Result, Site, Slot, Statement};
 
+pub use self::unrolled::Readings;
 use super::declarations::declarations;
 use super::demands::At;
 use super::value::{Held, Kind, NO_TURN, Op, Stage, Turn, Value, flag};
@@ -41,6 +43,7 @@ pub struct Run {
     turns: Turn,
     /// The loop whose variable the latest error needed as a constant.
     pub wanted_turn: Turn,
+    pub unrolled: unrolled::Unrolled,
 }
 
 impl Default for Run {
@@ -56,6 +59,7 @@ impl Default for Run {
             breaks: None,
             turns: 0,
             wanted_turn: NO_TURN,
+            unrolled: Default::default(),
         }
     }
 }
@@ -210,6 +214,9 @@ impl<'a> Checker<'a> {
         }
         if self[value].op == Op::Uncast {
             return self.capture_uncast(value, key);
+        }
+        if self.known_constant(value)?.is_some() {
+            return self.keep_known(value);
         }
         let mut settled = self.settle(value)?;
         if let Op::Slot(Held { mut slot, changes, .. }) = self[settled].op {

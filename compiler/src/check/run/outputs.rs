@@ -223,7 +223,7 @@ impl<'a> Checker<'a> {
         path: &'a Expr,
         appends: bool,
     ) -> Result<()> {
-        let (text, ending) = self.path(path)?;
+        let (text, ending) = if appends { self.path(path)? } else { self.series_path(path)? };
         let (known, refusal) = match appends {
             true => (&["npy", "csv"][..], ("append to", "end the name in .npy or .csv")),
             false => (

@@ -3,9 +3,10 @@
 use stencilc_grammar::syntax::Expr;
 use stencilc_plan::{Piece, Result, Text};
 
+use super::unrolled::Reading;
 use crate::check::Checker;
 use crate::check::demands::At;
-use crate::check::value::Stage;
+use crate::check::value::{Kind, Op, Stage, Value};
 
 /// Endings of formats that are surely no .npy.
 const OTHER_FORMATS: [&str; 20] = [
@@ -16,7 +17,7 @@ const OTHER_FORMATS: [&str; 20] = [
 impl<'a> Checker<'a> {
     /// A file's name, and its ending if that is a constant.
     pub(super) fn path(&mut self, expr: &'a Expr) -> Result<(Text, Option<String>)> {
-        let value = self.eval_text(expr)?;
+        let value = self.reading(Reading::Constant, |this| this.eval_text(expr))?;
         self.demand_uniform("a file's name", value).at(self.site(expr.span))?;
         let text = self.text(value)?;
         for (position, piece) in text.iter().enumerate() {
@@ -32,6 +33,35 @@ impl<'a> Checker<'a> {
             _ => None,
         };
         Ok((text, ending.or_else(|| (self.stage(value) == Stage::Constant).then(String::new))))
+    }
+
+    /// The name in a `save`, where the variable of an unrolled loop may be the number of a series.
+    /// That of a loop over a list is so only if the name has no other.
+    pub(super) fn series_path(&mut self, expr: &'a Expr) -> Result<(Text, Option<String>)> {
+        let evaluate = |this: &mut Self, reading| {
+            this.reading(reading, |this| this.owing(|this| this.eval(expr))).map(|it| it.0)
+        };
+        let (name, mut numbered) = (evaluate(self, Reading::Constant)?, None);
+        for reading in [Reading::Rolled, Reading::Numbered] {
+            let other = self.attempt(|this| evaluate(this, reading).ok()).unwrap_or(name);
+            if self.shows_number(other)? {
+                // The items of `[1, 0.5]` are spelt otherwise if a run scalar picks them.
+                let is_same =
+                    other != name && self.with_constants(other).is_ok_and(|it| it == name);
+                numbered = is_same.then_some(other);
+                break;
+            }
+        }
+        let Some(numbered) = numbered else { return self.path(expr) };
+        let (_, ending) = self.tentatively(|this| this.path(expr), |_| false)?;
+        Ok((self.text(numbered)?, ending))
+    }
+
+    fn shows_number(&mut self, name: Value) -> Result<bool> {
+        let parts = self.parts(name, |this, part| this.kind(part) == Kind::Text)?;
+        Ok(parts.into_iter().any(|part| {
+            matches!(self[part].op, Op::Format(_)) && self.kind(self.operand(part, 0)).is_number()
+        }))
     }
 
     /// The name in a `load`. That goes by the contents, so a .npy file may have an ending of its own.

@@ -66,7 +66,9 @@ impl Checker<'_> {
             return Ok(known);
         }
         self.budget.spend(2)?;
+        let known = if pass == Pass::Settle { self.settle_known(value)? } else { None };
         let result = match (pass, &self[value].op) {
+            _ if let Some(known) = known => Ok(known),
             (_, Op::Select) if self.branches(pass, value) => self.branch(pass, value),
             (Pass::Hoist, Op::Reduce(_) | Op::Probe | Op::Clock(_) | Op::Collective(_)) => {
                 self.settle(value)
@@ -105,7 +107,8 @@ impl Checker<'_> {
             arms = [self.hoist(arms[0])?, self.hoist(arms[1])?];
         }
         // Computing beforehand what the arms share keeps a chain of conditions from doubling.
-        let is_guarded = arms.iter().any(|&arm| self.has(arm, flag::GUARDED));
+        let known = [self.with_constants(arms[0])?, self.with_constants(arms[1])?];
+        let is_guarded = known.iter().any(|&arm| self.has(arm, flag::GUARDED));
         for shared in if is_guarded { self.needed_by_both(pass, arms)? } else { arms.to_vec() } {
             self.pass(pass, shared)?;
         }

@@ -5,6 +5,7 @@ use stencilc_grammar::syntax::{
 };
 use stencilc_plan::{Action, Diagnostic, Field, Result};
 
+use super::Readings;
 use crate::check::declarations::{Global, Meaning};
 use crate::check::demands::At;
 use crate::check::expressions::is_builtin;
@@ -60,7 +61,7 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn condition(&mut self, expr: &'a Expr) -> Result<Value> {
-        self.evaluate(expr, |this, value| {
+        self.evaluate_control(expr, |this, value| {
             let value =
                 this.demand_uniform("a statement's condition", this.demand_truth(value)?)?;
             this.settle(value)
@@ -82,22 +83,28 @@ impl<'a> Checker<'a> {
                 return self.emit(Action::Break).map(|()| Flow::Breaks);
             }
             StatementKind::Let(binding) => self.check_let(binding),
-            StatementKind::Var(binding) => self.check_var(binding),
+            StatementKind::Var(binding) => self.as_rolled(|this| this.check_var(binding)),
             StatementKind::Assign { target, operator, value } => {
-                self.check_assignment(target, *operator, value)
+                self.as_rolled(|this| this.check_assignment(target, *operator, value))
             }
             StatementKind::Call(call) => self.check_call(call),
             StatementKind::Swap(a, b) => self.check_swap(a, b),
             StatementKind::Repeat { count, body } => self.check_repeat(count, body),
             StatementKind::For { clause, body } => self.check_for(clause, body),
             StatementKind::While { condition, body } => self.check_while(condition, body),
-            StatementKind::Print { each, message } => self.check_print(*each, message),
+            StatementKind::Print { each, message } => {
+                self.output_as_rolled(|this| this.check_print(*each, message))
+            }
             StatementKind::Assert { condition, message } => {
-                self.check_assert(condition, message.as_ref())
+                self.output_as_rolled(|this| this.check_assert(condition, message.as_ref()))
             }
             StatementKind::Load { target, path } => self.check_load(target, path),
-            StatementKind::Save { outputs, path } => self.check_save(outputs, path, false),
-            StatementKind::Append { outputs, path } => self.check_save(outputs, path, true),
+            StatementKind::Save { outputs, path } => {
+                self.output_as_rolled(|this| this.check_save(outputs, path, false))
+            }
+            StatementKind::Append { outputs, path } => {
+                self.output_as_rolled(|this| this.check_save(outputs, path, true))
+            }
             StatementKind::Checkpoint { path } => self.check_checkpoint(path),
         }?;
         Ok(Flow::Continues)
@@ -131,8 +138,8 @@ impl<'a> Checker<'a> {
 
     fn check_let(&mut self, Binding { name, value }: &'a Binding) -> Result<()> {
         let key = self.key(&name.text, self.site(name.span))?;
-        let value = self.evaluate_plain(value, |this, value| {
-            let value = this.map_leaves(value, &mut |this, leaf| {
+        let scalars = |this: &mut Self, value| {
+            this.map_leaves(value, &mut |this, leaf| {
                 if matches!(this.kind(leaf), Kind::Region | Kind::Selection | Kind::Collective) {
                     return Err(this.mismatch("a scalar", leaf));
                 }
@@ -142,10 +149,12 @@ impl<'a> Checker<'a> {
                 this.demand_scalar("a `let` in `run`", leaf).map_err(|error| {
                     error.help("name a per-cell expression with a `let` outside `run`, or reduce it, as in `max(u)`")
                 })
-            })?;
-            this.capture(value, &key)
+            })
+        };
+        let readings = self.with_plain(true, |this| {
+            this.capture_readings(&key, this.site(value.span), |this| this.eval_as(value, scalars))
         })?;
-        self.define(name, value).map(|local| local.is_let = true)
+        self.define_readings(name, readings).map(|local| local.is_let = true)
     }
 
     fn check_var(&mut self, Binding { name, value }: &'a Binding) -> Result<()> {
@@ -224,28 +233,36 @@ impl<'a> Checker<'a> {
         self.budget.spend(limits::CALL_WORK)?;
         let site = self.run.site;
         let position = self.line_and_column(site);
-        self.within(&format!("{}@{position}/", name.text), |this| {
+        let check = |this: &mut Self| {
             let mut arguments = Vec::new();
             for (argument, parameter) in
                 this.positional(call, parameters.len())?.iter().zip(parameters)
             {
                 let key = this.key(&parameter.text, this.site(argument.span))?;
-                let evaluate = |this: &mut Self| this.eval(&argument.value);
-                let value = this.paying(|this| match global.meaning {
-                    Meaning::Proc(_) => this.eval_with_plain_twins(evaluate),
-                    _ => evaluate(this),
-                })?;
-                let site = this.site(argument.value.span);
-                arguments.push(this.about(site, |this| this.capture(value, &key))?);
+                let expr = &argument.value;
+                arguments.push(match global.meaning {
+                    Meaning::Proc(_) => {
+                        this.capture_readings(&key, this.site(expr.span), |this| {
+                            this.eval_with_plain_twins(|this| this.eval(expr))
+                        })?
+                    }
+                    _ => [this.evaluate(expr, |this, value| this.capture(value, &key))?; 3],
+                });
             }
             let result = this.call(global, arguments);
             this.trace(result, site)
+        };
+        self.within(&format!("{}@{position}/", name.text), |this| match global.meaning {
+            Meaning::Proc(_) => check(this),
+            _ => this.as_rolled(check),
         })
     }
 
-    pub(super) fn call(&mut self, global: Global<'a>, arguments: Vec<Value>) -> Result<()> {
+    pub(super) fn call(&mut self, global: Global<'a>, arguments: Vec<Readings>) -> Result<()> {
         match global.meaning {
-            Meaning::Stencil(stencil) => self.run_stencil(global, stencil, arguments),
+            Meaning::Stencil(stencil) => {
+                self.run_stencil(global, stencil, arguments.iter().map(|it| it[0]).collect())
+            }
             Meaning::Proc(proc) => self.run_proc(global, proc, arguments),
             Meaning::Exchange(exchange) => self.emit(Action::Exchange(exchange)),
             _ => Ok(()),
@@ -256,12 +273,12 @@ impl<'a> Checker<'a> {
         &mut self,
         global: Global<'a>,
         proc: &'a Proc,
-        arguments: Vec<Value>,
+        arguments: Vec<Readings>,
     ) -> Result<()> {
         let breaks = self.run.breaks.take();
         let body = self.without_cycle(global.site, |this| {
             let parameters = proc.parameters.iter().zip(arguments);
-            this.in_frame(global.site.file, parameters, |this| {
+            this.in_frame_with_readings(global.site.file, parameters, |this| {
                 this.nested(|this| this.check_block(&proc.body))
             })
         });

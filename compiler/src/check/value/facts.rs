@@ -32,6 +32,7 @@ pub mod flag {
     /// It is a list of values from different grids.
     pub const MIXED: u16 = 1 << 9;
     pub const UNCAST: u16 = 1 << 10;
+    pub const KNOWN: u16 = 1 << 11;
     /// It may be computed only where the program says.
     pub const GUARDED: u16 = COLLECTIVE | FALLIBLE | FETCHES;
 }
@@ -67,6 +68,7 @@ impl Checker<'_> {
                 (Stage::Cell, flag::READS)
             }
             Op::Uncast => (Stage::Scalar, flag::UNCAST),
+            Op::Known(..) => (Stage::Scalar, flag::KNOWN),
             Op::AsOf(_) => (Stage::Cell, flag::OLD),
             Op::Checked(..) if facts.stage < Stage::Cell => (Stage::Scalar, flag::FALLIBLE),
             Op::Array(store, _) | Op::Element(store) | Op::Fold(_, store, _)
