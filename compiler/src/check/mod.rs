@@ -103,6 +103,7 @@ struct Checker<'a> {
     program: Program,
     watch: inspect::Watch,
     backward_ranges: warnings::BackwardRanges,
+    lost_results: warnings::LostResults,
 }
 
 impl<'a> Checker<'a> {
@@ -124,6 +125,7 @@ impl<'a> Checker<'a> {
             cells: Default::default(),
             watch: Default::default(),
             backward_ranges: Default::default(),
+            lost_results: Default::default(),
             program: Program { ranks: request.ranks, ..Default::default() },
         }
     }
@@ -135,6 +137,7 @@ impl<'a> Checker<'a> {
         self.check_exports(exports)?;
         self.check_unused(files)?;
         self.warn_of_backward_ranges();
+        self.warn_of_lost_results();
         self.program.grids = self.finish_grids()?;
         if !has_run && exports.is_empty() {
             return Err(Diagnostic::error(NO_RUN_BLOCK)

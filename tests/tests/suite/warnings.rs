@@ -55,3 +55,35 @@ fn a_range_that_runs_backwards() {
         ("run { u = sum(i * j for i in 0..4 for j in i+2..4) }", ""),
     ]);
 }
+
+#[test]
+fn a_plain_product_that_cannot_be_in_f32s_range() {
+    let (lost, too_large) =
+        ("a constant factor makes this 0 in f32", "a constant factor makes this infinite in f32");
+    check(&[
+        ("run { u = u * (1e-50 * (x+1)) }", lost),
+        ("run { u = 1e-50 * random(1) }", lost),
+        ("run { u += -sin(x) / 1e50 * (x - 0.5) }", lost),
+        ("run { u = 1e40 * x }", too_large),
+        ("run { for t in 0..2 { u *= t * 1e-60 } }", lost),
+        ("run { u = 1e-50 * x**8; u = 1e-50 * exp(10 * x); u = 1e40 * random(1) }", ""),
+        ("run { var s = 1e50; u = 1e-50 * s * x; u = 1e-50 * x * 1e50 }", ""),
+        ("run { u = 1e-50 * x + 1; u = 0.0 * x; u = x / 0; v = 1e-50 * x }", ""),
+    ]);
+}
+
+#[test]
+fn an_operation_on_constants_that_leaves_f64s_range() {
+    let (lost, too_large) =
+        ("this constant becomes 0.0 in f64", "this constant becomes inf in f64");
+    check(&[
+        ("const G = 1e-200; run { v = G*G*v }", lost),
+        ("run { v = 1e-120**3 }", lost),
+        ("run { v = v / (1e200 * 1e200) }", too_large),
+        ("run { v = 1e200 / 1e-200 }", too_large),
+        ("run { v = 1e308 + 1e308 }", too_large),
+        ("run { v = 1/0.0 + exp(-1000) + 0 * 1e-300 + (1e300 - 1e300) }", ""),
+        ("run { v = sum(0.5**k + exp(-k) * exp(-k) for k in 0..1200) }", ""),
+        ("run { u = diff(u, x, 12, 2) }", ""),
+    ]);
+}

@@ -161,12 +161,16 @@ impl<'a> Checker<'a> {
                     self.demand_number(value).at(left)?;
                     self.demand_number(other).at(right)?;
                 }
-                self.about(self.site(span), |this| match operator {
-                    BinaryOperator::Add if index > 0 => this.chained(Binary::Add, value, other),
-                    BinaryOperator::Subtract if index > 0 => {
-                        this.chained(Binary::Sub, value, other)
-                    }
-                    _ => this.operate(*operator, value, other, this.scope.site),
+                self.about(self.site(span), |this| {
+                    let result = match operator {
+                        BinaryOperator::Add if index > 0 => this.chained(Binary::Add, value, other),
+                        BinaryOperator::Subtract if index > 0 => {
+                            this.chained(Binary::Sub, value, other)
+                        }
+                        _ => this.operate(*operator, value, other, this.scope.site),
+                    }?;
+                    this.note_result(*operator, [value, other], result);
+                    Ok(result)
                 })
             }
             .at(self.site(span))?;

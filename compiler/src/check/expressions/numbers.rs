@@ -48,6 +48,9 @@ impl Checker<'_> {
         if self.stage(value) == Stage::Scalar && kind == Kind::Typed(Type::F32) {
             self.warn_of_lost_picks(value)?;
         }
+        if self.stage(value) > Stage::Constant && kind == Kind::Typed(Type::F32) {
+            self.warn_of_lost_product(value);
+        }
         // Casting the scalars that a cell picks from keeps f64 instructions out of f32 kernels.
         if self.stage(value) == Stage::Cell && kind.is_real() {
             let operands = self.operands(value);
