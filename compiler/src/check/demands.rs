@@ -49,7 +49,7 @@ impl Checker<'_> {
             Kind::Collective => "assign it to a buffer, as in `recv = gather(send)`",
             kind if kind.is_number() && expected.contains("truth") => "compare it, as in `a != 0`",
             kind if kind.is_real() && expected.contains("integer") => {
-                "`1e3` and `a / b` are reals: write `1000`, divide with `//`, or cast with `i64(...)`"
+                "`1e3` and `a / b` are reals: write `1000`, divide with `//`, which rounds down, or cast with `i64(...)`"
             }
             _ => return error,
         };

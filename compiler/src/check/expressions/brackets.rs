@@ -221,7 +221,7 @@ impl<'a> Checker<'a> {
         self.name_axis(axis, grid, along)?;
         let mut bound = |expr| {
             self.eval_as(expr, |this, value| {
-                let value = this.demand_integer("a selection", value)?;
+                let value = this.demand_cell(value)?;
                 let value = this.constant_if_known(value)?;
                 this.demand_uniform("a selection", value)
             })
@@ -234,6 +234,16 @@ impl<'a> Checker<'a> {
         along.bounds.extend(bounds);
         along.selected.push((axis, end.is_none()));
         Ok(())
+    }
+
+    fn demand_cell(&mut self, value: Value) -> Result<Value> {
+        let is_between = self.as_constant(value).is_some_and(|it| it.as_f64().fract().abs() > 0.0);
+        self.demand_integer("a selection", value).map_err(|error| match is_between {
+            true => error.help(
+                "this lies between two cells: `//` drops the fraction and gives the lower one; for a value between them, average the two",
+            ),
+            false => error,
+        })
     }
 
     fn add_region(&self, region: Value, along: &mut Along) -> Result<()> {

@@ -182,6 +182,11 @@ impl<'a> Checker<'a> {
             (_, Some(field)) => LoadTarget::Field(field),
             _ => {
                 self.blame_loops(value);
+                let is_scalar = self.kind(value).machine().is_some();
+                if is_scalar && let Some(error) = self.copy_error(&target.text, value, "load", site)
+                {
+                    return Err(error);
+                }
                 return Err(self
                     .mismatch("a whole field or buffer, or a `var` of a number", value)
                     .at(site));

@@ -1,7 +1,7 @@
 //! What stands on the left of an assignment.
 
 use stencilc_grammar::syntax::{Expr, ExprKind, Name};
-use stencilc_plan::{Diagnostic, Result};
+use stencilc_plan::{Diagnostic, Result, Site};
 
 use crate::check::Checker;
 use crate::check::declarations::Meaning;
@@ -55,6 +55,33 @@ impl<'a> Checker<'a> {
             .help(help))
     }
 
+    /// The error for trying to `verb` a scalar argument or a loop's variable, if `name` is one.
+    pub(super) fn copy_error(
+        &self,
+        name: &str,
+        place: Value,
+        verb: &str,
+        site: Site,
+    ) -> Option<Box<Diagnostic>> {
+        let is_scalar = self.stage(place) < Stage::Cell && !self.scope.context.in_stencil;
+        let local =
+            self.local(name).filter(|it| is_scalar && it.variable.is_none() && !it.is_let)?;
+        let (what, help) = match local.is_parameter {
+            true => (
+                "an argument",
+                format!(
+                    "a `proc` gets a copy of a scalar, even of a `var`: {verb} it after the call, or keep it in a `buffer`"
+                ),
+            ),
+            false => (
+                "a loop's variable",
+                format!("it is a copy of a scalar, even of a `var`: {verb} that by its own name"),
+            ),
+        };
+        let error = Diagnostic::error(format!("`{name}` cannot be {verb}ed here: it is {what}"));
+        Some(error.at(site).label(local.site, "it is defined here").help(help))
+    }
+
     pub(super) fn not_assignable(&mut self, mut target: &'a Expr, place: Value) -> Box<Diagnostic> {
         self.blame_loops(place);
         let site = self.site(target.span);
@@ -62,24 +89,8 @@ impl<'a> Checker<'a> {
             target = base;
         }
         let name = self.source_text(target.span);
-        let is_scalar = self.stage(place) < Stage::Cell && !self.scope.context.in_stencil;
-        if let Some(local) =
-            self.local(name).filter(|it| is_scalar && it.variable.is_none() && !it.is_let)
-        {
-            let (what, help) = match local.is_parameter {
-                true => (
-                    "an argument",
-                    "a `proc` gets a copy of a scalar, even of a `var`: assign it after the call, or keep it in a `buffer`",
-                ),
-                false => (
-                    "a loop's variable",
-                    "it is a copy of a scalar, even of a `var`: assign that by its own name",
-                ),
-            };
-            return Diagnostic::error(format!("`{name}` cannot be assigned here: it is {what}"))
-                .at(site)
-                .label(local.site, "it is defined here")
-                .help(help);
+        if let Some(error) = self.copy_error(name, place, "assign", site) {
+            return error;
         }
         let global = self.global(name).filter(|_| self.local(name).is_none());
         let what = match global.map(|global| global.meaning) {
