@@ -231,6 +231,7 @@ impl<'a> Checker<'a> {
         Ok(settled)
     }
 
+    /// A checkpoint that lacks the key with `#plain` is resumed from the key without it.
     fn capture_uncast(&mut self, value: Value, key: &str) -> Result<Value> {
         match *self.operands(value) {
             [plain, typed] if plain == typed => self.capture(plain, key),
