@@ -5,6 +5,8 @@ use stencilc_plan::{Diagnostic, Result};
 
 /// Units of work: about one for each expression evaluated and each operand stored.
 pub const WORK: usize = 12_000_000;
+/// Beside that, the work of trying the variables of unrolled loops as run scalars.
+pub const ROLLED_WORK: usize = 2_000_000;
 /// Expressions, calls and declarations that are being evaluated at once.
 pub const EVALUATION_DEPTH: usize = 10_000;
 /// The longest chain of operations that each need the one before.
@@ -40,6 +42,15 @@ pub const UNROLLED_FOLD: usize = 8;
 pub struct Budget(usize);
 
 impl Budget {
+    pub fn spent(&self) -> usize {
+        self.0
+    }
+
+    /// Takes back, and gives, all that was spent beyond so many units.
+    pub fn refund(&mut self, kept: usize) -> usize {
+        std::mem::replace(&mut self.0, kept) - kept
+    }
+
     pub fn spend(&mut self, units: usize) -> Result<()> {
         self.0 = self.0.saturating_add(units);
         if self.0 <= WORK {

@@ -2,7 +2,7 @@
 //! `tests/errors`.
 
 use itertools::Itertools;
-use stencilc_tests::{Program, check_all};
+use stencilc_tests::{Command, Program, check_all};
 
 const GRID: &str = "const N = 2**20; grid g [x: 2, y: 2, z: 2] periodic(x, y, z);";
 
@@ -32,6 +32,15 @@ fn oversized_programs_get_a_short_refusal() {
         let error = Program::new(&text).run().on_cpu().fail(1);
         if error.contains(cause) && error.len() < 2000 { Ok(()) } else { Err(error) }
     });
+}
+
+#[test]
+fn trying_an_unrolled_variable_as_a_scalar_does_not_count_against_the_limit() {
+    let program = Program::new(
+        "grid g [x: 4] periodic(x); field u, v: f32 on g
+         run { for i in 0..40_000 { u = u[x + i % 2]; v += i } }",
+    );
+    Command::new(["check", "test.stn"]).folder(program.folder()).succeed();
 }
 
 #[test]

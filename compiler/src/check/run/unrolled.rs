@@ -5,14 +5,14 @@
 //! the variable as a constant.
 //!
 //! Invariant: a statement that would do in a loop that is not unrolled has the same per-cell
-//! arithmetic in one that is.
+//! arithmetic in one that is, within `limits::ROLLED_WORK`.
 
 use rustc_hash::FxHashMap;
 use stencilc_grammar::syntax::Expr;
 use stencilc_plan::{Result, Site};
 
-use crate::check::Checker;
 use crate::check::value::{Kind, NO_TURN, Op, Stage, Value, flag};
+use crate::check::{Checker, limits};
 
 /// Which variables of unrolled loops are read as run scalars.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,10 +35,15 @@ pub struct Unrolled {
     /// For each reading, how often a local was read that has another value in it than as a constant.
     differences: [usize; 3],
     known: FxHashMap<Value, Value>,
+    /// What the attempts at other readings have cost. Past its limit, only constants are read.
+    work: usize,
 }
 
 impl Unrolled {
     pub fn read(&mut self, readings: Readings) -> Value {
+        if self.work > limits::ROLLED_WORK {
+            return readings[0];
+        }
         for (count, value) in self.differences.iter_mut().zip(readings) {
             *count += usize::from(value != readings[0]);
         }
@@ -63,8 +68,13 @@ impl<'a> Checker<'a> {
 
     /// Undoes what `check` has done if it gives nothing.
     pub(super) fn attempt<T>(&mut self, check: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let live = self.run.live.len();
-        let result = self.tentatively(check, Option::is_some);
+        let (live, spent) = (self.run.live.len(), self.budget.spent());
+        let (result, differs) =
+            self.noting_differences(|this| this.tentatively(check, Option::is_some));
+        // No program is refused for work that it would not need with constants.
+        if differs.contains(&true) {
+            self.run.unrolled.work += self.budget.refund(spent);
+        }
         if result.is_none() {
             self.run.live.truncate(live);
             self.run.wanted_turn = NO_TURN;
