@@ -24,6 +24,15 @@ impl Type {
         }
     }
 
+    /// This type, and those that differ from it only in width.
+    pub fn widths(self) -> &'static [Self] {
+        match self {
+            Self::Bool => &[Self::Bool],
+            Self::U8 | Self::I32 | Self::I64 => &[Self::U8, Self::I32, Self::I64],
+            Self::F32 | Self::F64 => &[Self::F32, Self::F64],
+        }
+    }
+
     pub fn is_real(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }

@@ -111,3 +111,21 @@ def test_a_closed_pipe_ends_the_run_quietly(work):
         process.stdout.close()
         assert process.stderr.read() == ""
         assert process.wait() == 1
+
+
+def test_a_variable_and_the_cell_that_it_was_given_share_a_file(work):
+    program = """
+        grid g [x: 2]
+        field u: f32 on g
+        run {{
+          u = 0.1
+          let a = u[x = 0]
+          append a to "wide.npy"; append u[x = 0] to "wide.npy"
+          append u[x = 0] to "narrow.npy"; append {} to "narrow.npy"
+        }}
+    """
+    work.run(program.format("a"))
+    for name, dtype in ("wide.npy", np.float64), ("narrow.npy", np.float32):
+        rows = np.load(work / name)
+        assert (rows.dtype, rows.tolist()) == (dtype, [float(np.float32(0.1))] * 2)
+    assert "this row has dtype '<f8'" in work.fail(program.format("a / 3"))

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Diagnostic, Result, Scalar, Type};
+use stencilc_plan::{Diagnostic, Result, Scalar};
 
 use super::checkpoint::checksum;
 use super::paths::{folder_of, open_unprotected};
@@ -105,9 +105,9 @@ impl Appended {
 
     /// Collective.
     pub fn extend(&mut self, context: &mut Context, row: &Row, path: &Path) -> Result<()> {
-        let narrowed = self.narrowed(row);
-        let narrowed = narrowed.as_ref().map(Row::Array);
-        let row = narrowed.as_ref().unwrap_or(row);
+        let converted = self.converted(row);
+        let converted = converted.as_ref().map(Row::Array);
+        let row = converted.as_ref().unwrap_or(row);
         if row.form() != self.form {
             return Err(Diagnostic::error(format!(
                 "this row has {}, but the rows of `{}` have {}",
@@ -144,25 +144,21 @@ impl Appended {
         Ok(())
     }
 
-    /// Run scalars in the type of a resumed file's rows, if that is narrower. In releases whose
-    /// variables kept a cell's type, they began the file so. An integer must fit.
-    fn narrowed(&self, row: &Row) -> Option<Data> {
-        let (Row::Array(data), Form::Npy { dtype, .. }, false) = (row, &self.form, self.is_new)
-        else {
-            return None;
-        };
-        let Holder::Bytes(wide) = &data.holder else { return None };
-        let narrower: &[Type] = match data.element {
-            Type::F64 => &[Type::F32],
-            Type::I64 => &[Type::I32, Type::U8],
-            _ => &[],
-        };
-        let element = *narrower.iter().find(|&&element| npy::descr(element) == dtype)?;
-        let mut bytes = vec![0; wide.len() / data.element.bytes() * element.bytes()];
-        for (from, to) in wide.chunks(data.element.bytes()).zip(bytes.chunks_mut(element.bytes())) {
+    /// Run scalars in the type of the file's rows, if that keeps their values: a variable is wider
+    /// than the cell that it was given. In releases where it was not, it may have begun a file that
+    /// is now resumed, so there a real is also rounded.
+    fn converted(&self, row: &Row) -> Option<Data> {
+        let (Row::Array(data), Form::Npy { dtype, .. }) = (row, &self.form) else { return None };
+        let Holder::Bytes(given) = &data.holder else { return None };
+        let mut alike = data.element.widths().iter().copied();
+        let element = alike.find(|&it| it != data.element && npy::descr(it) == dtype)?;
+        let mut bytes = vec![0; given.len() / data.element.bytes() * element.bytes()];
+        for (from, to) in given.chunks(data.element.bytes()).zip(bytes.chunks_mut(element.bytes()))
+        {
             let value = Scalar::read(data.element, from);
-            let narrow = value.cast(element);
-            (element.is_real() || narrow.as_i64() == value.as_i64()).then(|| narrow.write(to))?;
+            let is_kept = value.cast(element).cast(data.element) == value;
+            (is_kept || element.is_real() && !self.is_new)
+                .then(|| value.cast(element).write(to))?;
         }
         Some(Data::flat(Holder::Bytes(bytes), element, &data.shape()))
     }

@@ -155,10 +155,7 @@ fn restore_variables(context: &mut Context, manifest: &Manifest, path: &Path) ->
 
 /// The type of this name, if it is of the same sort as `ty`. Releases differ in a variable's width.
 fn type_like(ty: Type, name: &str) -> Option<Type> {
-    let sorts: [&[Type]; 3] =
-        [&[Type::Bool], &[Type::U8, Type::I32, Type::I64], &[Type::F32, Type::F64]];
-    let sort = sorts.into_iter().find(|sort| sort.contains(&ty))?;
-    sort.iter().copied().find(|other| other.to_string() == name)
+    ty.widths().iter().copied().find(|other| other.to_string() == name)
 }
 
 fn locate<'a>(
