@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Options, Target, compile};
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{Diagnostic, KernelId, KernelSource, Result};
 use stencilc_runtime::execute::{OwnDraft, user_path};
 
@@ -34,9 +34,10 @@ pub struct BuildSettings<'a> {
 }
 
 /// Returns the files written. Nothing is written unless everything compiles.
-pub fn build(recipe: Recipe, checked: &Checked, settings: &BuildSettings) -> Result<Vec<PathBuf>> {
+pub fn build(recipe: Recipe, ir: &Ir, settings: &BuildSettings) -> Result<Vec<PathBuf>> {
     let &BuildSettings { folder, capability, emit, strict_fp } = settings;
-    let compiled = compile(checked, &Options { target: Target::Gpu { capability }, strict_fp })?;
+    let compiled = Pipeline::default()
+        .compile(ir, &Options { target: Target::Gpu { capability }, strict_fp })?;
     let plan = compiled.plan();
     let ptx = compiled.ptx(&(0..plan.kernels.len()).map(KernelId).collect_vec(), capability)?;
     let [plan, ptx] = built::serialise(recipe, plan, &ptx, capability, strict_fp)
@@ -48,13 +49,14 @@ pub fn build(recipe: Recipe, checked: &Checked, settings: &BuildSettings) -> Res
             Emit::Llvm => ("ll", compiled.llvm(capability)?),
             Emit::Ir => ("ir", compiled.ir()),
             Emit::Asm => {
-                let for_host = compile(checked, &Options { target: Target::Host, strict_fp })?;
+                let for_host = Pipeline::default()
+                    .compile(ir, &Options { target: Target::this_cpu(1), strict_fp })?;
                 ("s", for_host.host_assembly()?)
             }
         });
     }
 
-    let name = Path::new(&checked.program.sources[0].name).file_stem().unwrap_or_default();
+    let name = Path::new(&ir.program.sources[0].name).file_stem().unwrap_or_default();
     let unwritable = |path: &Path, error| {
         Diagnostic::error(format!("cannot write `{}`: {error}", path.display()))
     };

@@ -2,8 +2,8 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 #[cfg(feature = "compiler")]
-use stencilc_compiler::ir::Checked;
-use stencilc_plan::{Diagnostic, Site, Source};
+use stencilc_compiler::ir::Ir;
+use stencilc_plan::{Diagnostic, Source, SourceSpan};
 
 #[derive(Debug)]
 pub struct Failure {
@@ -39,16 +39,16 @@ impl Failure {
     }
 
     #[cfg(feature = "compiler")]
-    pub fn warnings_of(checked: &Checked) -> impl Iterator<Item = Self> {
-        let sources = &checked.program.sources;
-        checked.warnings.iter().map(|warning| Self::within(sources, warning.clone().into()))
+    pub fn warnings_of(ir: &Ir) -> impl Iterator<Item = Self> {
+        let sources = &ir.program.sources;
+        ir.warnings.iter().map(|warning| Self::within(sources, warning.clone().into()))
     }
 
     fn render_as(&self, level: Level, in_colour: bool) -> String {
         let Diagnostic { message, labels, help } = &*self.diagnostic;
         let mut group = Group::with_title(level.primary_title(message));
         let mut shown = Vec::new();
-        for &(Site { file, .. }, _) in labels {
+        for &(SourceSpan { file, .. }, _) in labels {
             let Some(source) = self.sources.get(file as usize) else { continue };
             if shown.contains(&file) {
                 continue;
@@ -60,10 +60,10 @@ impl Failure {
             let position =
                 |byte: u32| text.floor_char_boundary((byte as usize).saturating_sub(skipped));
             let annotations = labels.iter().enumerate().filter(|(_, label)| label.0.file == file);
-            let annotations = annotations.map(|(index, (site, remark))| {
+            let annotations = annotations.map(|(index, (span, remark))| {
                 let kind =
                     if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
-                let span = position(site.start)..position(site.end.max(site.start));
+                let span = position(span.start)..position(span.end.max(span.start));
                 kind.span(span).label((!remark.is_empty()).then_some(remark))
             });
             group =

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 #[cfg(feature = "compiler")]
-use stencilc_compiler::{Compiled, Options, Target, compile, ir::Checked, trap_nan};
+use stencilc_compiler::{Compiled, Options, Pipeline, Target, ir::Ir, target::Cpu};
 use stencilc_plan::{Diagnostic, KernelSource, Plan, Program, Ranks, Result};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{self, Device, DeviceChoice};
@@ -56,7 +56,7 @@ pub struct Loaded {
 pub enum Code {
     Stored(Box<Plan>, StoredKernels),
     #[cfg(feature = "compiler")]
-    Compiled(Box<Compiled>, Box<Checked>),
+    Compiled(Box<Compiled>, Box<Ir>),
 }
 
 /// Collective, up to a failure: the caller concludes the `world`.
@@ -109,9 +109,9 @@ fn load_own(
     };
     cfg_select! {
         feature = "compiler" => {
-            let (_, checked) = Recipe::exporting(main, order.defines, order.exports, world.count())?;
-            Failure::warnings_of(&checked).for_each(|warning| notify(Notice::Warned(&warning)));
-            compile_for(open_device(order, world, notify)?, order.guard(checked), order.strict_fp)
+            let (_, ir) = Recipe::exporting(main, order.defines, order.exports, world.count())?;
+            Failure::warnings_of(&ir).for_each(|warning| notify(Notice::Warned(&warning)));
+            compile_for(open_device(order, world, notify)?, order.guard(ir)?, order.strict_fp, world)
         }
         _ => Err(without_compiler(&main)),
     }
@@ -160,23 +160,33 @@ fn load_built(
     notify(Notice::Recompiling(&reason));
     cfg_select! {
         feature = "compiler" => {
-            compile_for(device, order.guard(built.header.recipe.check(world.count())?), strict_fp)
+            compile_for(device, order.guard(built.header.recipe.check(world.count())?)?, strict_fp, world)
         }
         _ => Err(without_compiler(&format!("the built program does not fit, as {reason}"))),
     }
 }
 
+/// Collective.
 #[cfg(feature = "compiler")]
 pub fn compile_for(
     device: Box<dyn Device>,
-    checked: Checked,
+    ir: Ir,
     strict_fp: bool,
+    world: &World,
 ) -> Result<Loaded, Failure> {
-    let target =
-        device.gpu_capability().map_or(Target::Host, |capability| Target::Gpu { capability });
-    let compiled = compile(&checked, &Options { target, strict_fp })
-        .map_err(|diagnostic| Failure::within(&checked.program.sources, diagnostic))?;
-    Ok(Loaded { code: Code::Compiled(Box::new(compiled), Box::new(checked)), device, strict_fp })
+    let target = match device.gpu_capability() {
+        Some(capability) => Target::Gpu { capability },
+        None => {
+            // Nodes may differ, but ranks must choose alike, so all schedule for rank 0's processor.
+            let bug = |cause| Diagnostic::bug("describing the processor", cause);
+            let own = serde_json::to_vec(&Cpu::detect(device.threads())).map_err(bug)?;
+            Target::Cpu(serde_json::from_slice(&world.all_gather(&own)?[0]).map_err(bug)?)
+        }
+    };
+    let compiled = Pipeline::default()
+        .compile(&ir, &Options { target, strict_fp })
+        .map_err(|diagnostic| Failure::within(&ir.program.sources, diagnostic))?;
+    Ok(Loaded { code: Code::Compiled(Box::new(compiled), Box::new(ir)), device, strict_fp })
 }
 
 #[cfg(not(feature = "compiler"))]
@@ -188,8 +198,8 @@ fn without_compiler(cause: &str) -> Failure {
 
 #[cfg(feature = "compiler")]
 impl Order<'_> {
-    fn guard(&self, checked: Checked) -> Checked {
-        if self.trap_nan { trap_nan(&checked) } else { checked }
+    fn guard(&self, ir: Ir) -> Result<Ir> {
+        if self.trap_nan { Pipeline::default().trap(ir) } else { Ok(ir) }
     }
 }
 

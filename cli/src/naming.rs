@@ -1,16 +1,16 @@
 //! Names places in a program for reports.
 
 use itertools::Itertools;
-use stencilc_plan::{Program, Site};
+use stencilc_plan::{Program, SourceSpan};
 
 const LONGEST_EXCERPT: usize = 48;
 
 /// Such as "line 12", or "lattice.stn, line 3" in an import.
-pub fn place(program: &Program, site: Site) -> String {
-    let Some(source) = program.sources.get(site.file as usize) else { return String::new() };
-    let before = source.text.bytes().take(site.start as usize);
+pub fn place(program: &Program, span: SourceSpan) -> String {
+    let Some(source) = program.sources.get(span.file as usize) else { return String::new() };
+    let before = source.text.bytes().take(span.start as usize);
     let line = 1 + before.filter(|&byte| byte == b'\n').count();
-    if site.file == 0 {
+    if span.file == 0 {
         format!("line {line}")
     } else {
         format!("{}, line {line}", visible(&source.name))
@@ -18,9 +18,9 @@ pub fn place(program: &Program, site: Site) -> String {
 }
 
 /// The beginning of what stands there, on one line.
-pub fn excerpt(program: &Program, site: Site) -> String {
-    let source = program.sources.get(site.file as usize);
-    let text = source.and_then(|source| source.text.get(site.start as usize..site.end as usize));
+pub fn excerpt(program: &Program, span: SourceSpan) -> String {
+    let source = program.sources.get(span.file as usize);
+    let text = source.and_then(|source| source.text.get(span.start as usize..span.end as usize));
     let text = visible(&text.unwrap_or_default().split_whitespace().join(" "));
     match text.char_indices().nth(LONGEST_EXCERPT) {
         Some((end, _)) => format!("{}...", &text[..end]),

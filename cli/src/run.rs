@@ -8,7 +8,7 @@ use stencilc_plan::{Diagnostic, Ranks, Result};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::DeviceChoice;
 use stencilc_runtime::engine::{Engine, EngineOptions, Statistics};
-use stencilc_runtime::execute::{self, Session};
+use stencilc_runtime::execute::{self, Entry, Session};
 use stencilc_runtime::watch::{Pace, Watch};
 
 use crate::load::{Code, Loaded, Notice, Order, Origin, load};
@@ -81,7 +81,7 @@ pub fn run(
     };
     let Loaded { code, device, strict_fp } =
         load(&order, world, &mut |notice| notify(Event::Loading(notice)))?;
-    if code.plan().program.has_only_exports() {
+    if code.plan().program.run_block().is_none() {
         let refusal = Diagnostic::error("the built program has nothing to run but its exports");
         return Err(refusal.help("call those from Rust, or give it a `run` block").into());
     }
@@ -115,8 +115,14 @@ fn carry_out(
     let options = execute::Options { output, resume, strict_fp, replay: None, record };
     let program = &code.plan().program;
     let warn = &mut |warning| notify(Event::Warned(&code.failure(warning)));
-    let record =
-        Session::watched(watch).execute(program, &mut engine, world, options, &[], warn)?;
+    let record = Session::watched(watch).execute(
+        program,
+        &mut engine,
+        world,
+        options,
+        Entry::run_block(program),
+        warn,
+    )?;
     engine.watch(Watch::default());
     let fallbacks = world.gather(engine.device().fallback().unwrap_or_default().as_bytes())?;
     if let Some(note) = fallbacks.iter().find(|note| !note.is_empty()) {
@@ -125,9 +131,9 @@ fn carry_out(
     notify(Event::Finished(&engine.statistics()));
     let report = recording.as_ref().map(|recording| recording.gather(code, world)).transpose()?;
 
-    if let (Code::Compiled(_, checked), true) = (code, settings.validate) {
+    if let (Code::Compiled(_, ir), true) = (code, settings.validate) {
         let tolerance = if strict_fp { Tolerance::Exact } else { Tolerance::Relative(tolerance) };
-        validate(checked, &mut engine, world, (&record, resume), tolerance)?;
+        validate(ir, &mut engine, world, (&record, resume), tolerance)?;
         notify(Event::Validated(tolerance));
     }
     // The roofline needs the memory.

@@ -7,10 +7,10 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use stencilc_compiler::interpret::Interpreter;
-use stencilc_compiler::ir::Checked;
+use stencilc_compiler::ir::Ir;
 use stencilc_plan::{
-    BufferId, CellBox, Diagnostic, Field, FieldId, Machine, Program, Ranks, Result, Scalar, Site,
-    Type,
+    BufferId, CellBox, Diagnostic, Field, FieldId, Machine, Program, Ranks, Result, Scalar,
+    SourceSpan, Type,
 };
 use stencilc_runtime::execute::{self, Record, execute};
 
@@ -27,14 +27,14 @@ pub enum Tolerance {
 
 /// Collective. `actual` has just run the program from `resume` on, and left `record`.
 pub fn validate(
-    checked: &Checked,
+    ir: &Ir,
     actual: &mut dyn Machine,
     ranks: &dyn Ranks,
     (record, resume): (&Record, Option<&Path>),
     tolerance: Tolerance,
 ) -> Result<()> {
-    let program = &checked.program;
-    let mut expected = Interpreter::new(checked, ranks)?;
+    let program = &ir.program;
+    let mut expected = Interpreter::new(ir, ranks)?;
     let options = execute::Options {
         output: &mut std::io::sink(),
         resume,
@@ -66,7 +66,7 @@ fn compare(
             machine.read_field(FieldId(index), &cells, dense)
         };
         let name = |element| cell_name(program, field, &cells, element);
-        comparison.add(&mut machines, (field.element, count), read, name, Some(field.site))?;
+        comparison.add(&mut machines, (field.element, count), read, name, Some(field.span))?;
     }
     for (index, buffer) in program.buffers.iter().enumerate().filter(|(_, b)| !b.name.is_empty()) {
         let read = |machine: &mut dyn Machine, dense: &mut [u8]| {
@@ -96,7 +96,7 @@ struct Comparison<'a> {
 struct Differences {
     count: u64,
     /// Descriptions of the first few, each with the declaration of its field.
-    first: Vec<(String, Option<Site>)>,
+    first: Vec<(String, Option<SourceSpan>)>,
 }
 
 impl Comparison<'_> {
@@ -106,7 +106,7 @@ impl Comparison<'_> {
         (ty, count): (Type, usize),
         read: impl Fn(&mut dyn Machine, &mut [u8]) -> Result<()>,
         name: impl Fn(usize) -> String,
-        site: Option<Site>,
+        span: Option<SourceSpan>,
     ) -> Result<()> {
         let mut dense = [(); 2].map(|()| vec![0; count * ty.bytes()]);
         for (machine, dense) in machines.iter_mut().zip(&mut dense) {
@@ -126,7 +126,7 @@ impl Comparison<'_> {
             if self.found.first.len() < DIFFERENCES_SHOWN {
                 let (rank, name) = (self.ranks.rank(), name(element));
                 let line = format!("rank {rank}: {name}: expected {expected:?}, actual {actual:?}");
-                self.found.first.push((line, site));
+                self.found.first.push((line, span));
             }
         }
         Ok(())
@@ -152,14 +152,14 @@ impl Comparison<'_> {
             all.count += theirs.count;
             all.first.extend(theirs.first);
         }
-        let Some(&(_, site)) = all.first.first() else { return Ok(()) };
+        let Some(&(_, span)) = all.first.first() else { return Ok(()) };
         let lines = all.first.iter().take(DIFFERENCES_SHOWN).map(|(line, _)| line).join("\n");
         let what = if all.count == 1 { "value differs" } else { "values differ" };
         let mut failure = Diagnostic::error(format!(
             "validation failed: {} {what} from the reference interpreter's\n{lines}",
             all.count
         ));
-        failure.labels.extend(site.map(|site| (site, String::new())));
+        failure.labels.extend(span.map(|span| (span, String::new())));
         Err(failure.help(match self.tolerance {
             Tolerance::Exact => "the fault is in stencilc or the device; please report it",
             Tolerance::Relative(_) => {

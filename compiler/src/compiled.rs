@@ -4,78 +4,51 @@ use std::cell::RefCell;
 
 use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result, StepId};
 
-use crate::emit::{Backend, Emitter, Host, Loaded};
-use crate::ir::Checked;
-use crate::lower::kernel::KernelBody;
+use crate::emit::{Backend, Emitter, Loaded};
+use crate::ir::Ir;
+use crate::kernel::KernelBody;
+use crate::lower::Lowered;
 use crate::lower::work::{CellWork, stream_obstacle};
-use crate::lower::{Lowered, dump, lower};
-use crate::simplify::simplify;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// The processor that this runs on.
-    Host,
-    /// Of at least this compute capability: 90 for sm_90.
-    Gpu { capability: u32 },
-}
-
-impl Target {
-    /// For when no card is named.
-    pub const RECENT_GPU: Self = Self::Gpu { capability: 90 };
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub target: Target,
-    pub strict_fp: bool,
-}
+use crate::target::Target;
 
 pub struct Compiled {
     target: Target,
-    plan: Plan,
-    bodies: Vec<KernelBody>,
-    in_place_obstacles: Vec<Option<String>>,
+    /// With its rounding settled.
+    ir: Ir,
+    lowered: Lowered,
     loaded: RefCell<Vec<Loaded>>,
 }
 
-pub fn compile(checked: &Checked, options: &Options) -> Result<Compiled> {
-    compile_for(checked, options, Host::detect())
-}
-
-/// Schedules for the processor described. The code still runs on this one.
-pub fn compile_for(checked: &Checked, options: &Options, host: Host) -> Result<Compiled> {
-    // Rounding is settled before the target is looked at, so that all targets give the same bits.
-    let settled = if options.strict_fp { checked.clone() } else { simplify(checked) };
-    let Lowered { plan, bodies, in_place_obstacles } = lower(settled, options.target, host)?;
-    let (target, loaded) = (options.target, RefCell::default());
-    Ok(Compiled { target, plan, bodies, in_place_obstacles, loaded })
-}
-
 impl Compiled {
-    pub fn plan(&self) -> &Plan {
-        &self.plan
+    pub(crate) fn new(target: Target, ir: Ir, lowered: Lowered) -> Self {
+        Self { target, ir, lowered, loaded: RefCell::default() }
     }
 
+    pub fn plan(&self) -> &Plan {
+        &self.lowered.plan
+    }
+
+    /// `--emit ir`: the whole program, and then its plan and kernels.
     pub fn ir(&self) -> String {
-        dump(&self.plan, &self.bodies)
+        format!("{}\n{}", self.ir, self.lowered)
     }
 
     pub fn work(&self, launch: &Launch) -> CellWork {
-        match &self.bodies[launch.kernel.0] {
-            KernelBody::Cells(body, _) => CellWork::of(&self.plan, launch, body),
+        match &self.lowered.bodies[launch.kernel.0] {
+            KernelBody::Cells(body, _) => CellWork::of(self.plan(), launch, body),
             _ => CellWork::default(),
         }
     }
 
     /// Why a launch of a GPU plan cannot be streamed on this global box, if it cannot.
     pub fn stream_obstacle(&self, launch: &Launch, cells: &CellBox) -> Option<&'static str> {
-        let KernelBody::Cells(body, _) = &self.bodies[launch.kernel.0] else { return None };
-        stream_obstacle(&self.plan, self.target, launch, body, cells)
+        let KernelBody::Cells(body, _) = &self.lowered.bodies[launch.kernel.0] else { return None };
+        stream_obstacle(self.plan(), self.target, launch, body, cells)
     }
 
     /// Why a step of the program cannot stream in place, if it cannot.
     pub fn in_place_obstacle(&self, step: StepId) -> Option<&str> {
-        self.in_place_obstacles[step.0].as_deref()
+        self.lowered.in_place_obstacles[step.0].as_deref()
     }
 
     /// All kernels of a GPU plan, as LLVM IR.
@@ -90,16 +63,17 @@ impl Compiled {
     }
 
     fn gpu(&self, kernels: &[KernelId], capability: u32) -> Result<Backend> {
-        let arguments = kernels.iter().map(|id| self.bodies[id.0].address_words().len());
+        let arguments =
+            kernels.iter().map(|id| self.lowered.bodies[id.0].address_arguments().len());
         Backend::gpu(capability, arguments.max().unwrap_or(0))
     }
 
     fn all_kernels(&self) -> Vec<KernelId> {
-        (0..self.bodies.len()).map(KernelId).collect()
+        (0..self.lowered.bodies.len()).map(KernelId).collect()
     }
 
     fn emitter<'a>(&'a self, kernels: &'a [KernelId], backend: Backend) -> Emitter<'a> {
-        Emitter { plan: &self.plan, bodies: &self.bodies, kernels, backend }
+        Emitter { plan: self.plan(), bodies: &self.lowered.bodies, kernels, backend }
     }
 }
 

@@ -1,19 +1,43 @@
 //! Compiles .stn text to a plan and kernels. Internal to stencilc.
 //!
-//! `check` turns text into a checked program, which `interpret` evaluates as it stands and
-//! [`compile`] simplifies, lowers to a plan, and emits as code on demand.
+//! [`Pipeline`] lists the stages. A module imports only those that stand before it here.
 
-pub mod check;
-mod compiled;
-mod emit;
-pub mod interpret;
+// What all stages share.
+mod wording;
+
+mod limits;
+
+pub mod target;
+
 pub mod ir;
-mod lower;
-mod simplify;
-mod trap;
 
-pub use compiled::{Compiled, Options, Target, compile, compile_for};
-pub use emit::Host;
+mod analysis;
+
+// From text to IR, and from IR to IR.
+mod decompose;
+
+pub mod frontend;
+
+mod passes;
+
+pub mod interpret;
+
+// From loop nests to a plan and code.
+mod memory;
+
+mod kernel;
+
+mod schedule;
+
+mod lower;
+
+mod emit;
+
+mod compiled;
+
+mod pipeline;
+
+pub use compiled::Compiled;
 pub use lower::work::CellWork;
-pub use simplify::simplify;
-pub use trap::trap_nan;
+pub use pipeline::{Options, Pipeline};
+pub use target::Target;

@@ -6,8 +6,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use stencilc_compiler::check::{Rejection, Request, check};
-use stencilc_compiler::ir::Checked;
+use stencilc_compiler::Pipeline;
+use stencilc_compiler::frontend::{Rejection, Request};
+use stencilc_compiler::ir::Ir;
 use stencilc_plan::Source;
 
 const STACK_BYTES: usize = 1 << 30;
@@ -27,12 +28,12 @@ fn read(path: &Path) -> Result<Source, String> {
     Ok(Source { name: path.display().to_string(), text })
 }
 
-fn checked(main: Source, defines: &[(&str, &str)], ranks: usize) -> Result<Checked, Rejection> {
+fn checked(main: Source, defines: &[(&str, &str)], ranks: usize) -> Result<Ir, Rejection> {
     let defines = defines.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    let request = Request { main, defines, ranks };
+    let request = Request { main, defines, exports: Vec::new(), ranks };
     let mut load = |from: &str, path: &str| read(&Path::new(from).with_file_name(path));
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-    thread.spawn(move || check(&request, &mut load)).unwrap().join().unwrap()
+    thread.spawn(move || Pipeline::default().check(&request, &mut load)).unwrap().join().unwrap()
 }
 
 /// The number of the line with `# key: text`, from 0, and the text.
@@ -47,9 +48,9 @@ fn fault(path: &Path) -> Option<String> {
     let Err(Rejection { sources, diagnostic, .. }) = checked(main.clone(), &[], ranks) else {
         return Some("it is accepted".into());
     };
-    let site = diagnostic.labels.first().expect("every error has a place").0;
-    let text = &sources[site.file as usize].text;
-    let line = text[..site.start as usize].matches('\n').count();
+    let span = diagnostic.labels.first().expect("every error has a place").0;
+    let text = &sources[span.file as usize].text;
+    let line = text[..span.start as usize].matches('\n').count();
     let help = diagnostic.help.as_deref().unwrap_or_default();
     let is_expected = remark(text, "error")
         .is_some_and(|(number, expected)| number == line && diagnostic.message.contains(expected))

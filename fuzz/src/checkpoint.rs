@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use stencilc::{Failure, Recipe};
 use stencilc_compiler::interpret::Interpreter;
-use stencilc_compiler::ir::Checked;
+use stencilc_compiler::ir::Ir;
 use stencilc_plan::Source;
 use stencilc_runtime::comm::World;
 use stencilc_runtime::execute::{Options, execute};
@@ -22,7 +22,7 @@ const CHECKSUM_AT: usize = 12;
 const LENGTH_AT: usize = 16;
 const MANIFEST_AT: usize = 24;
 
-static PROGRAM: LazyLock<Checked> = LazyLock::new(|| {
+static PROGRAM: LazyLock<Ir> = LazyLock::new(|| {
     let text = include_str!("../checkpointed.stn").into();
     Recipe::of_source(Source { name: "fuzz.stn".into(), text }, &[], 1).expect("it is sound").1
 });

@@ -1,9 +1,9 @@
 //! Source text: the parser, the formatter and the checker, and then the rest of the compiler.
 
 use stencilc::Failure;
-use stencilc_compiler::check::{Request, check};
-use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Options, Target, compile};
+use stencilc_compiler::frontend::Request;
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{KernelId, KernelSource, Result, Source};
 
 /// LLVM takes a hundred times as long as the checker, so it sees few inputs, and only small ones.
@@ -19,17 +19,19 @@ pub fn program(input: &[u8]) -> bool {
         }
         let main = Source { name: "fuzz.stn".into(), text: text.into() };
         let ranks = [1, 1, 2, 4][choices as usize % 4];
-        let request = Request { main, defines: Vec::new(), ranks };
-        let checked = check(&request, &mut |_, _| Err("there are no files".into()))
+        let request = Request { main, defines: Vec::new(), exports: Vec::new(), ranks };
+        let checked = Pipeline::default()
+            .check(&request, &mut |_, _| Err("there are no files".into()))
             .map_err(|rejection| Failure::within(&rejection.sources, rejection.diagnostic))?;
         generate(&checked, choices >> 2)
             .map_err(|diagnostic| Failure::within(&checked.program.sources, diagnostic))
     })
 }
 
-fn generate(checked: &Checked, choices: u32) -> Result<()> {
-    let target = if choices & 1 == 0 { Target::Host } else { Target::RECENT_GPU };
-    let compiled = compile(checked, &Options { target, strict_fp: choices & 2 == 0 })?;
+fn generate(checked: &Ir, choices: u32) -> Result<()> {
+    let target = if choices & 1 == 0 { Target::this_cpu(2) } else { Target::RECENT_GPU };
+    let compiled =
+        Pipeline::default().compile(checked, &Options { target, strict_fp: choices & 2 == 0 })?;
     let is_chosen = (choices >> 2).is_multiple_of(SHARE_FOR_LLVM);
     if !is_chosen || checked.graph.nodes().len() > MOST_NODES_FOR_LLVM {
         return Ok(());
@@ -37,7 +39,7 @@ fn generate(checked: &Checked, choices: u32) -> Result<()> {
     let kernels = compiled.plan().kernels.iter().enumerate();
     let kernels: Vec<_> = kernels.filter(|it| it.1.expected).map(|it| KernelId(it.0)).collect();
     match target {
-        Target::Host => compiled.host(&kernels).map(drop),
+        Target::Cpu(_) => compiled.host(&kernels).map(drop),
         Target::Gpu { capability } => compiled.ptx(&kernels, capability).map(drop),
     }
 }

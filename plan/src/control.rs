@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binary, BufferId, CellBox, ExchangeId, FieldId, ReductionId, Scalar, Site, Slot, StepId,
-    TableId, Unary, ViewId,
+    Binary, BufferId, CellBox, ExchangeId, FieldId, ProcId, ReductionId, Scalar, Slot, SourceSpan,
+    StepId, TableId, Unary, ViewId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum Atom {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
-    pub site: Site,
+    pub span: SourceSpan,
     pub action: Action,
 }
 
@@ -41,6 +41,7 @@ pub enum Action {
         body: Vec<Statement>,
     },
     Break,
+    Call(ProcId),
     /// Fails with `message` unless `condition` holds. It needs no other rank, and guards what the
     /// other statements take for granted: indices, roots and selections in range, and so on.
     Require {
@@ -236,17 +237,45 @@ pub enum LoadTarget {
     Buffer(BufferId),
 }
 
+impl Atom {
+    pub fn slot(self) -> Option<Slot> {
+        if let Self::Slot(slot) = self { Some(slot) } else { None }
+    }
+
+    /// The integer, if it is known when compiling.
+    pub fn known(self) -> Option<i64> {
+        if let Self::Constant(value) = self { Some(value.as_i64()) } else { None }
+    }
+}
+
 impl Action {
-    /// Whether it works on run scalars alone: it jumps nowhere, and sees nothing that a step does.
-    pub fn is_scalar(&self) -> bool {
-        match self {
-            Self::Set(_, Compute::Clock | Compute::Element(Array::Storage(_), _)) => false,
-            _ => matches!(self, Self::Set(..) | Self::Require { .. }),
-        }
+    pub fn loop_body(&self) -> Option<&[Statement]> {
+        if let Self::Loop(body) | Self::For { body, .. } = self { Some(body) } else { None }
+    }
+
+    /// How often a loop's body runs unless it breaks, if that is known when compiling.
+    pub fn iterations(&self) -> Option<u64> {
+        let Self::For { from, to, .. } = self else { return None };
+        Some(to.known()?.saturating_sub(from.known()?).max(0) as u64)
+    }
+
+    /// The statement's own blocks, for a pass to rewrite.
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
+        let blocks = match self {
+            Self::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
+            Self::Loop(body) | Self::For { body, .. } => [Some(body), None],
+            Self::Assert { prepare, .. } => [Some(prepare), None],
+            _ => [None, None],
+        };
+        blocks.into_iter().flatten()
     }
 }
 
 impl Selection {
+    pub fn bounds(&self) -> impl Iterator<Item = Atom> {
+        self.ranges.iter().flat_map(|range| [range.lo, range.hi])
+    }
+
     #[inline]
     pub fn cells(&self, slots: &[Scalar]) -> CellBox {
         let value = |atom| match atom {
@@ -258,23 +287,5 @@ impl Selection {
             (cells.lo[axis], cells.hi[axis]) = (value(range.lo), value(range.hi));
         }
         cells
-    }
-}
-
-impl Statement {
-    /// Calls `visit` on each statement, nested ones too, with the number of loops around it.
-    pub fn walk<'a>(body: &'a [Self], loops: usize, visit: &mut impl FnMut(&'a Self, usize)) {
-        for statement in body {
-            visit(statement, loops);
-            match &statement.action {
-                Action::If { then, otherwise, .. } => {
-                    Self::walk(then, loops, visit);
-                    Self::walk(otherwise, loops, visit);
-                }
-                Action::Loop(body) | Action::For { body, .. } => Self::walk(body, loops + 1, visit),
-                Action::Assert { prepare, .. } => Self::walk(prepare, loops, visit),
-                _ => {}
-            }
-        }
     }
 }

@@ -6,7 +6,7 @@ pub type Result<T, E = Box<Diagnostic>> = std::result::Result<T, E>;
 
 /// A range of bytes in one of `Program::sources`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Site {
+pub struct SourceSpan {
     pub file: u32,
     pub start: u32,
     pub end: u32,
@@ -23,7 +23,7 @@ pub struct Source {
 pub struct Diagnostic {
     pub message: String,
     /// Places with a remark each, which may be empty. The first is where the fault lies.
-    pub labels: Vec<(Site, String)>,
+    pub labels: Vec<(SourceSpan, String)>,
     pub help: Option<String>,
 }
 
@@ -38,14 +38,14 @@ impl Diagnostic {
             .help("this is a bug in stencilc; please report it with the program")
     }
 
-    pub fn label(mut self: Box<Self>, site: Site, remark: impl Into<String>) -> Box<Self> {
-        self.labels.push((site, remark.into()));
+    pub fn label(mut self: Box<Self>, span: SourceSpan, remark: impl Into<String>) -> Box<Self> {
+        self.labels.push((span, remark.into()));
         self
     }
 
     /// Gives the fault a place, unless it has one.
-    pub fn at(self: Box<Self>, site: Site) -> Box<Self> {
-        if self.labels.is_empty() { self.label(site, "") } else { self }
+    pub fn at(self: Box<Self>, span: SourceSpan) -> Box<Self> {
+        if self.labels.is_empty() { self.label(span, "") } else { self }
     }
 
     pub fn help(mut self: Box<Self>, help: impl Into<String>) -> Box<Self> {

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Launch, Plan, Site, Slot};
+use crate::{Action, Launch, Plan, Slot, SourceSpan};
 
 /// Consecutive steps and swaps, with only scalar statements between them. A reduction may end
 /// them. Running them all once is a *turn*.
@@ -12,7 +12,7 @@ use crate::{Action, Launch, Plan, Site, Slot};
 pub struct Fusion {
     /// The names of the steps.
     pub name: String,
-    pub site: Site,
+    pub span: SourceSpan,
     /// What the steps and their selections read. No statement among them sets a slot that an
     /// earlier one of them reads.
     pub slots: Vec<Slot>,

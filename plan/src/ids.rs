@@ -11,6 +11,7 @@ macro_rules! ids {
 }
 
 ids! {
+    ProcId,
     GridId,
     FieldId,
     BufferId,

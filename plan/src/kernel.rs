@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::{CellBox, KernelId, MAX_AXES, Point, Result};
 
 /// Goes up with every change to how GPU kernels are called, which makes built programs recompile.
-pub const CALLING_CONVENTION: u32 = 2;
+pub const CALLING_CONVENTION: u32 = 3;
 
-pub type HostKernel = unsafe extern "C" fn(words: *const u64);
+pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 
 /// A list of memory that a thread will soon need, for its kernels to prefetch as they work.
 ///
@@ -42,13 +42,13 @@ pub struct Kernel {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KernelShape {
     Cells(Tiling),
-    /// Works through a table of [`Region`]s. Its words are the table's address, the address of the
+    /// Works through a table of [`Region`]s. Its arguments are the table's address, the address of the
     /// linear memory (0 if it has none), and then those of its fields. A GPU launch has one block
     /// for each region; a host call does the first region of the table only.
     Regions,
 }
 
-/// A kernel over a box of cells. For each of the grid's `axes` in turn it takes three words: the
+/// A kernel over a box of cells. For each of the grid's `axes` in turn it takes three arguments: the
 /// box's `lo` and `hi` in local coordinates, and the block's first global coordinate. The launch's
 /// operands follow.
 ///
@@ -96,7 +96,7 @@ impl Tiling {
 /// | --- | --- | --- |
 /// | pack | `linear[offset + other · i] = cell` | strides in bytes |
 /// | unpack | `cell = combine(cell, linear[offset + other · i])` | strides in bytes |
-/// | copy | `to[other + i] = cell`; each field has two words, `from` and `to` | a local start |
+/// | copy | `to[other + i] = cell`; each field has two arguments, `from` and `to` | a local start |
 /// | boundary | applies the rules to the ghost `cell` | the block's first global cell |
 ///
 /// No two regions of a launch write the same cell, and none reads what another writes.

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod control;
 mod diagnostic;
+mod effects;
 pub mod format;
 mod fusion;
 mod ids;
@@ -17,10 +18,12 @@ mod scalar;
 mod schedule;
 mod space;
 mod storage;
+mod verify;
 
 pub use arithmetic::*;
 pub use control::*;
 pub use diagnostic::*;
+pub use effects::*;
 pub use fusion::*;
 pub use ids::*;
 pub use kernel::*;
@@ -32,3 +35,4 @@ pub use schedule::*;
 pub use space::*;
 pub use stencilc_maths::Function;
 pub use storage::*;
+pub use verify::Broken;

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, FieldId, Grid, Point, Reducer, Scalar, Site, Slot, Source, Space, Statement, Type,
+    Action, FieldId, Grid, Point, ProcId, Reducer, Scalar, Slot, Source, SourceSpan, Space,
+    Statement, Type,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,33 +24,80 @@ pub struct Program {
     pub views: Vec<View>,
     /// The type of each slot, which starts as zero; `None` for a text, which starts empty.
     pub slots: Vec<Option<Type>>,
-    pub body: Vec<Statement>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exports: Option<Exports>,
+    /// A proc comes after those that it calls.
+    pub procs: Vec<Proc>,
 }
 
 impl Program {
-    /// Whether it does nothing unless a host program calls it.
-    pub fn has_only_exports(&self) -> bool {
-        let run_block = self.exports.as_ref().and(self.body.first()).map(|first| &first.action);
-        matches!(run_block, Some(Action::If { otherwise, .. }) if otherwise.is_empty())
+    pub fn run_block(&self) -> Option<ProcId> {
+        self.procs.iter().position(|proc| proc.role == Role::RunBlock).map(ProcId)
+    }
+
+    pub fn export(&self, name: &str) -> Option<ProcId> {
+        let is_it = |proc: &Proc| proc.role == Role::Export && proc.name == name;
+        self.procs.iter().position(is_it).map(ProcId)
+    }
+
+    /// The procs in which an execution can start.
+    pub fn entry_points(&self) -> impl Iterator<Item = &Proc> {
+        self.procs.iter().filter(|proc| proc.role != Role::Called)
+    }
+
+    /// Calls `visit` on every statement in the order of the text, following calls, with the number
+    /// of loops around it.
+    pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Statement, usize)) {
+        self.entry_points().for_each(|proc| self.walk_block(&proc.body, 0, &mut visit));
+    }
+
+    /// Like [`Self::walk`], for a block that stands in so many loops.
+    pub fn walk_block<'a>(
+        &'a self,
+        block: &'a [Statement],
+        loops: usize,
+        visit: &mut impl FnMut(&'a Statement, usize),
+    ) {
+        for statement in block {
+            visit(statement, loops);
+            let loops = loops + usize::from(statement.action.loop_body().is_some());
+            self.blocks(&statement.action).for_each(|inner| self.walk_block(inner, loops, visit));
+        }
+    }
+
+    /// The statements that a statement may run: its branches, its body or that of its callee.
+    pub fn blocks<'a>(&'a self, action: &'a Action) -> impl Iterator<Item = &'a [Statement]> {
+        let blocks = match action {
+            Action::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
+            Action::Loop(body) | Action::For { body, .. } => [Some(body), None],
+            Action::Assert { prepare, .. } => [Some(prepare), None],
+            Action::Call(proc) => [Some(&self.procs[proc.0].body), None],
+            _ => [None, None],
+        };
+        blocks.into_iter().flatten().map(Vec::as_slice)
+    }
+
+    pub fn grid_of(&self, field: FieldId) -> &Grid {
+        &self.grids[self.fields[field.0].space.grid.0]
     }
 }
 
-/// The parts of the body that a host program runs, by setting slots beforehand.
+/// A `proc` is specialised for each of its calls, since its arguments may be constants, fields and
+/// expressions. The scalars among them are slots that the caller sets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Exports {
-    /// A truth value that leaves out the `run` block.
-    pub skips_run: Slot,
-    pub calls: Vec<Export>,
+pub struct Proc {
+    pub name: String,
+    pub role: Role,
+    /// What a host program passes to an export.
+    pub parameters: Vec<Slot>,
+    pub body: Vec<Statement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Export {
-    pub name: String,
-    /// A truth value that makes the call.
-    pub switch: Slot,
-    pub parameters: Vec<Slot>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    RunBlock,
+    /// A host program calls it by name.
+    Export,
+    /// By exactly one `Action::Call`.
+    Called,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,13 +105,13 @@ pub struct Param {
     pub name: String,
     /// The value in force, as `-D` would take it.
     pub value: String,
-    pub site: Site,
+    pub span: SourceSpan,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
-    pub site: Site,
+    pub span: SourceSpan,
     pub space: Space,
     pub element: Type,
     /// `None` for a scalar field, which has the one component 0.
@@ -78,6 +126,18 @@ pub struct Field {
 impl Field {
     pub fn component_count(&self) -> usize {
         self.components.unwrap_or(1)
+    }
+
+    /// Whether the two can trade allocations.
+    pub fn is_stored_like(&self, other: &Self) -> bool {
+        (self.space, self.element, self.component_count(), &self.layout, self.manual_halo)
+            == (
+                other.space,
+                other.element,
+                other.component_count(),
+                &other.layout,
+                other.manual_halo,
+            )
     }
 }
 

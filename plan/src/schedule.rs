@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, FieldId, Fusion, Kernel, KernelId, Point, Program, Site, Slot, Space, Storage, StorageId,
+    Array, FieldId, Fusion, Kernel, KernelId, Point, Program, Slot, SourceSpan, Space, Storage,
+    StorageId,
 };
 
 /// The lists are indexed by the ids of the program.
@@ -12,7 +13,7 @@ pub struct Plan {
     pub program: Program,
     pub storages: Vec<Storage>,
     /// For each storage, how many allocations beyond its fields' the steps need at once.
-    pub spares: Vec<usize>,
+    pub back_buffers: Vec<usize>,
     pub fields: Vec<FieldPlan>,
     pub kernels: Vec<Kernel>,
     /// Those of the fusions' candidates follow the program's own.
@@ -22,7 +23,7 @@ pub struct Plan {
     pub views: Vec<Query>,
     /// A mover whose fields are the exchange's lines, one for one. Its unpack kernel combines as
     /// the line says; its copy kernel always copies.
-    pub exchanges: Vec<Mover>,
+    pub exchanges: Vec<PackKernels>,
     /// For each pair of fields that is swapped but stored differently, a step that swaps the
     /// values, on the one selection of all cells. Other fields just trade allocations.
     pub swaps: Vec<([FieldId; 2], Step)>,
@@ -38,7 +39,7 @@ impl Plan {
 pub struct FieldPlan {
     pub storage: StorageId,
     /// Moves this field alone.
-    pub mover: Mover,
+    pub pack_kernels: PackKernels,
     /// Present if the field has ghost layers and a `constant` or `antisymmetric` rule.
     ///
     /// Every ghost cell derives from at most one cell of the grid: wrap or mirror each coordinate,
@@ -52,45 +53,45 @@ pub struct FieldPlan {
 
 /// The region kernels for a list of fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mover {
+pub struct PackKernels {
     pub fields: Vec<FieldId>,
     pub pack: KernelId,
     pub unpack: KernelId,
     pub copy: KernelId,
 }
 
-/// Refresh the ghost cells that all launches need, prepare the staged fields, run the launches in
-/// order, and commit the staged fields. Fields that are written but not staged change in place.
+/// Refresh the ghost cells that all launches need, prepare the double-buffered fields, run the launches in
+/// order, and commit the double-buffered fields. Fields that are written but not double-buffered change in place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
     pub launches: Vec<Launch>,
-    pub staged: Vec<Staged>,
+    pub double_buffered: Vec<DoubleBuffered>,
     /// Covers the fields in the launches' needs, if there are any.
-    pub mover: Option<Mover>,
+    pub pack_kernels: Option<PackKernels>,
 }
 
 /// A field whose new values go to a second allocation, `Operand::Next`.
 ///
 /// For each component, every cell outside the box of the first launch that writes it is carried
 /// over from the current allocation before the launches; then the two trade places. A field without
-/// heirs may instead be carried within the launches' bounding box only, which is then copied back.
+/// rotated buffers may instead be carried within the launches' bounding box only, which is then copied back.
 /// A manual field's ghost cells are cells like the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Staged {
+pub struct DoubleBuffered {
     pub field: FieldId,
-    /// `p = old(u); q = old(p)` gives `u` the heirs `[p, q]`: each takes the allocation of the one
+    /// `p = old(u); q = old(p)` gives `u` the rotated buffers `[p, q]`: each takes the allocation of the one
     /// before, and the last one's is freed. They share a storage, and no launch writes them.
-    pub heirs: Vec<FieldId>,
-    /// Whether `Next` is the last heir's allocation, and not a spare one.
-    pub reuses_last_heir: bool,
+    pub rotated: Vec<FieldId>,
+    /// Whether `Next` is the last rotated buffer's allocation, and not a spare one.
+    pub reuses_oldest: bool,
 }
 
 /// A reduction or a view.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Query {
     pub launch: Launch,
-    pub mover: Option<Mover>,
+    pub pack_kernels: Option<PackKernels>,
 }
 
 /// A cell kernel on this rank's part of a selection.
@@ -121,7 +122,7 @@ pub struct Launch {
     pub checks: Vec<IndexCheck>,
 }
 
-/// A way to run a launch without second allocations, if it reads each component of the staged
+/// A way to run a launch without second allocations, if it reads each component of the double-buffered
 /// fields at one offset, and another component at the opposite one, as lattice Boltzmann does.
 ///
 /// A cell then has the places that it reads to itself. The first kernel writes each result where
@@ -131,12 +132,12 @@ pub struct Launch {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InPlace {
     pub kernels: [KernelId; 2],
-    /// For each component of each staged field. Rows are consecutive in memory.
-    pub fields: Vec<(FieldId, Vec<Displacement>)>,
+    /// For each component of each double-buffered field. Rows are consecutive in memory.
+    pub fields: Vec<(FieldId, Vec<OddPhaseOffset>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Displacement {
+pub struct OddPhaseOffset {
     pub partner: usize,
     /// In elements. The partner's is the opposite.
     pub distance: i64,
@@ -174,7 +175,7 @@ pub struct Need {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IndexCheck {
-    pub site: Site,
+    pub span: SourceSpan,
     pub len: i64,
 }
 
@@ -192,7 +193,7 @@ impl IndexCheck {
     pub fn failure(&self, index: i64) -> Box<crate::Diagnostic> {
         let message = format!("index {index} is outside a list of {} items", self.len);
         crate::Diagnostic::error(message)
-            .label(self.site, "a cell computes this index")
+            .label(self.span, "a cell computes this index")
             .help("clamp it with `min` and `max`; a per-cell `if` evaluates both of its branches")
     }
 }

@@ -1,7 +1,7 @@
 //! What the snapshot tests share: a program's text in, checked or compiled for the GPU out.
 
 use stencilc::Recipe;
-use stencilc_compiler::{Compiled, Options, Target, compile};
+use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{KernelId, KernelSource, Source};
 
 /// For the GPU, whose plans do not depend on the machine that compiles them.
@@ -9,7 +9,8 @@ pub fn compiled(text: &str, ranks: usize) -> Compiled {
     let source = Source { name: "test.stn".into(), text: text.into() };
     let (_, checked) = Recipe::of_source(source, &[], ranks)
         .unwrap_or_else(|failure| panic!("{}", failure.render(false)));
-    compile(&checked, &Options { target: Target::RECENT_GPU, strict_fp: false })
+    Pipeline::default()
+        .compile(&checked, &Options { target: Target::RECENT_GPU, strict_fp: false })
         .expect("it compiles")
 }
 

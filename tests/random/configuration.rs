@@ -7,8 +7,9 @@ use std::fmt::{self, Display};
 
 use itertools::Itertools;
 use stencilc::Recipe;
-use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Host, Options, Target, compile_for, simplify};
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::target::Cpu;
+use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{Candidate, Plan, Source};
 use stencilc_tests::Command;
 
@@ -27,7 +28,7 @@ pub struct Configuration {
     /// Chooses among the schedules other than `plain`.
     schedule_seed: Option<u64>,
     /// A processor to which small grids look large, so that they get the loops of large ones.
-    small_host: Option<Host>,
+    small_host: Option<Cpu>,
     /// Those of the setting.
     axis_count: usize,
     per_rank: bool,
@@ -48,7 +49,7 @@ impl Configuration {
             target: if on_gpu {
                 Target::Gpu { capability: dice.pick(&[70, 90, 90, 90]) }
             } else {
-                Target::Host
+                Target::this_cpu(1)
             },
             threads: dice.pick(&[1, 1, 2, 3]),
             ranks: setting.ranks(),
@@ -56,11 +57,12 @@ impl Configuration {
             uses_mpi: (2..=4).contains(&setting.ranks()) && dice.percent(2),
             strict_fp: !setting.exact && dice.percent(55),
             schedule_seed: dice.percent(90).then(|| dice.below(usize::MAX) as u64),
-            small_host: (!on_gpu && !setting.large && dice.percent(60)).then(|| Host {
+            small_host: (!on_gpu && !setting.large && dice.percent(60)).then(|| Cpu {
                 vector_bytes: dice.pick(&[16, 32, 64]),
                 private_cache: dice.pick(&[1 << 12, 1 << 19]),
                 shared_cache: 0,
                 few_cells: 0,
+                threads: 1,
             }),
             axis_count: setting.axes.len(),
             per_rank: setting.per_rank,
@@ -74,14 +76,17 @@ impl Configuration {
     pub fn compare(&self, text: &str) -> Result<String, String> {
         let mut reference = check(text, if self.per_rank { self.ranks } else { 1 })?;
         if !self.strict_fp && !self.exact {
-            reference = simplify(&reference);
+            reference =
+                Pipeline::default().simplify(reference).map_err(|error| error.to_string())?;
         }
         let expected = ranks::interpret(&reference);
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
 
-        let options = Options { target: self.target, strict_fp: self.strict_fp };
-        let host = self.small_host.unwrap_or_else(Host::detect);
-        let compiled = compile_for(&check(text, self.ranks)?, &options, host);
+        let cpu = self.target.cpu().map(|&real| self.small_host.unwrap_or(real));
+        let target =
+            cpu.map_or(self.target, |cpu| Target::Cpu(Cpu { threads: self.threads as i64, ..cpu }));
+        let options = Options { target, strict_fp: self.strict_fp };
+        let compiled = Pipeline::default().compile(&check(text, self.ranks)?, &options);
         let compiled = compiled.map_err(|error| error.to_string())?;
         let schedule = self.schedule(compiled.plan());
         let way = Way { options, threads: self.threads, schedule: &schedule };
@@ -96,7 +101,7 @@ impl Configuration {
 
     fn schedule(&self, plan: &Plan) -> String {
         let Some(dice) = self.schedule_seed.map(Dice::new) else { return Candidate::PLAIN.into() };
-        if self.target == Target::Host {
+        if self.target.cpu().is_some() {
             let mut launches = plan.steps.iter().flat_map(|step| &step.launches);
             let in_place = launches.any(|launch| launch.in_place.is_some());
             let names = match in_place {
@@ -118,7 +123,7 @@ impl Configuration {
     fn launch(&self, text: &str, way: Way) -> Result<(String, bool), String> {
         let folder = tempfile::tempdir().expect("a scratch folder");
         std::fs::write(folder.path().join("test.stn"), text).expect("it can be written");
-        let device = if self.target == Target::Host { "cpu" } else { "cuda" };
+        let device = if self.target.cpu().is_some() { "cpu" } else { "cuda" };
         let command = Command::run("test.stn").args(["--quiet", "--device", device]);
         let command = command.args(self.strict_fp.then_some("--strict-fp"));
         let mut command = command.folder(folder.path()).ranks(self.ranks);
@@ -139,7 +144,7 @@ impl Display for Configuration {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.target {
             Target::Gpu { capability } => write!(out, "gpu sm_{capability}")?,
-            Target::Host => write!(out, "cpu threads={}", self.threads)?,
+            Target::Cpu(_) => write!(out, "cpu threads={}", self.threads)?,
         }
         if let Some(host) = self.small_host.filter(|_| !self.uses_mpi) {
             write!(out, " small-caches vectors={}", host.vector_bytes)?;
@@ -158,7 +163,7 @@ impl Display for Configuration {
     }
 }
 
-fn check(text: &str, ranks: usize) -> Result<Checked, String> {
+fn check(text: &str, ranks: usize) -> Result<Ir, String> {
     let source = Source { name: "test.stn".into(), text: text.into() };
     Ok(Recipe::of_source(source, &[], ranks).map_err(|failure| failure.render(false))?.1)
 }

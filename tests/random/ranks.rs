@@ -7,8 +7,8 @@ use std::thread;
 
 use itertools::Itertools;
 use stencilc_compiler::interpret::Interpreter;
-use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Compiled, Options, Target};
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::{Compiled, Options};
 use stencilc_plan::{Candidate, HostKernel, KernelId, KernelSource, Machine, Program, Result};
 use stencilc_runtime::comm::{Outcome, World};
 use stencilc_runtime::device::{self, DeviceChoice};
@@ -25,7 +25,7 @@ pub struct Way<'a> {
 impl Way<'_> {
     /// Which schedules a CPU has shows only when they are about to run.
     pub fn is_not_offered(&self, error: &str) -> bool {
-        self.options.target == Target::Host
+        self.options.target.cpu().is_some()
             && self.schedule != Candidate::PLAIN
             && error.contains("has no schedule")
     }
@@ -36,7 +36,7 @@ impl Way<'_> {
 }
 
 /// What the program prints.
-pub fn interpret(checked: &Checked) -> Result<String, String> {
+pub fn interpret(checked: &Ir) -> Result<String, String> {
     let rank = |world: &World| {
         print(&checked.program, &mut Interpreter::new(checked, world)?, world, true)
     };
@@ -57,7 +57,7 @@ fn run_from(store: &mut Store, way: Way) -> Result<(String, bool), String> {
     let (sender, orders) = channel();
     let kernels = Counter(sender);
     let rank = move |world: &World| {
-        let choice = if target == Target::Host { DeviceChoice::Cpu } else { DeviceChoice::Cuda };
+        let choice = if target.cpu().is_some() { DeviceChoice::Cpu } else { DeviceChoice::Cuda };
         let device = device::open(choice, Some(way.threads), world)?;
         let schedule = Some(way.schedule.into());
         let options = EngineOptions { schedule, strict_fp, ..EngineOptions::default() };

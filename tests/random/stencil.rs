@@ -77,8 +77,8 @@ fn lattice(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) ->
 
 /// Passes the target's old values down a line of fields like it.
 fn rotation<'a>(scope: &mut Scope<'a>, dice: &Dice, target: &'a Field) -> Vec<String> {
-    let heirs = scope.setting.fields.iter().filter(|field| field.can_swap_with(target));
-    let line = [target].into_iter().chain(heirs.filter(|_| dice.percent(70))).collect_vec();
+    let rotated = scope.setting.fields.iter().filter(|field| field.can_swap_with(target));
+    let line = [target].into_iter().chain(rotated.filter(|_| dice.percent(70))).collect_vec();
     scope.assigned.extend(line.iter().map(|field| &*field.name));
     let passed = |(from, to): (&&Field, &&Field)| format!("{} = old({})", to.name, from.name);
     line.iter().tuple_windows().map(passed).collect()

@@ -6,8 +6,8 @@ use std::thread;
 
 use stencilc::{Failure, Recipe, STACK_BYTES, Tolerance, validate};
 use stencilc_compiler::interpret::Interpreter;
-use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Options, Target, compile};
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{CellBox, FieldId, MAX_AXES, Machine, Ranks, Result, Scalar, Source};
 use stencilc_runtime::comm::{Outcome, World};
 use stencilc_runtime::device::{self, DeviceChoice};
@@ -135,7 +135,7 @@ impl Job {
 
     fn run_rank(
         &self,
-        checked: &Checked,
+        checked: &Ir,
         backend: Backend,
         world: &World,
         output: &mut Vec<u8>,
@@ -149,7 +149,8 @@ impl Job {
             return Ok(Share { blocks, statistics: None });
         };
         let device = device::open(DeviceChoice::Cpu, Some(threads), world)?;
-        let compiled = compile(checked, &Options { target: Target::Host, strict_fp })?;
+        let compiled = Pipeline::default()
+            .compile(checked, &Options { target: Target::this_cpu(threads), strict_fp })?;
         let (plan, schedule) = (compiled.plan(), self.schedule.clone());
         let engine_options = EngineOptions { schedule, strict_fp, ..EngineOptions::default() };
         let mut engine = Engine::new(plan, &compiled, device, world, engine_options)?;
@@ -164,7 +165,7 @@ impl Job {
 }
 
 impl Finished {
-    fn add(&mut self, checked: &Checked, rank: usize, share: Share) {
+    fn add(&mut self, checked: &Ir, rank: usize, share: Share) {
         self.statistics.extend(share.statistics);
         let grids = &checked.program.grids;
         for (field, dense) in checked.program.fields.iter().zip(share.blocks) {
@@ -190,7 +191,7 @@ fn global_index(in_block: usize, block: &CellBox, whole: &CellBox) -> usize {
     index as usize
 }
 
-fn read_blocks(checked: &Checked, machine: &mut dyn Machine, rank: usize) -> Result<Vec<Vec<u8>>> {
+fn read_blocks(checked: &Ir, machine: &mut dyn Machine, rank: usize) -> Result<Vec<Vec<u8>>> {
     let mut blocks = Vec::new();
     for (index, field) in checked.program.fields.iter().enumerate() {
         let cells = field.space.block(&checked.program.grids, rank);

@@ -8,11 +8,11 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use itertools::Itertools;
-use stencilc_plan::{Diagnostic, FieldId, Machine, Program, Ranks, Result, Scalar, Slot, Type};
+use stencilc_plan::{Diagnostic, FieldId, Machine, Program, Ranks, Result, Scalar, Type};
 use stencilc_runtime::comm::{Outcome, World, library};
 use stencilc_runtime::device::Current;
 use stencilc_runtime::engine::{Engine, EngineOptions};
-use stencilc_runtime::execute::{Options, Session};
+use stencilc_runtime::execute::{Entry, Options, Session};
 
 use super::Error;
 use crate::STACK_BYTES;
@@ -107,7 +107,7 @@ impl Simulation {
 
     /// Collective. Runs the program's `run` block, on the fields as they are.
     pub fn run(&mut self) -> Result<(), Error> {
-        self.execute("the `run` block", Ok(Vec::new()))
+        self.execute("the `run` block", Ok(Entry::run_block(self.program())))
     }
 
     /// Collective. Runs a stencil, exchange or proc that has been [exported](super::Setup::export),
@@ -117,7 +117,7 @@ impl Simulation {
     pub fn call(&mut self, name: &str, arguments: &[Argument]) -> Result<(), Error> {
         let values = arguments.iter().map(|argument| argument.0).collect_vec();
         let request = format!("`{name}({:?})`", values.iter().format(", "));
-        self.execute(&request, presets(self.program(), name, &values))
+        self.execute(&request, export(self.program(), name, &values))
     }
 
     /// The device of this rank, in words.
@@ -163,11 +163,7 @@ impl Simulation {
         self.running.with_dependent(|_, engine| work(&mut engine.borrow_mut()))
     }
 
-    fn execute(
-        &mut self,
-        request: &str,
-        presets: Result<Vec<(Slot, Scalar)>>,
-    ) -> Result<(), Error> {
+    fn execute(&mut self, request: &str, entry: Result<Entry>) -> Result<(), Error> {
         if self.has_failed {
             return Err(Error::of(Diagnostic::error("an earlier call has failed")));
         }
@@ -183,10 +179,10 @@ impl Simulation {
             }
             written.fill(0);
             // A wrong name is the same on all ranks by now, and harms nothing.
-            let Ok(presets) = &presets else { return Ok(()) };
+            let Ok(entry) = entry else { return Ok(()) };
             let options = Options { output, resume: None, strict_fp, replay: None, record: false };
             let warn = &mut |it| notes.warnings.push(code.failure(it).render_warning(false));
-            session.execute(&code.plan().program, engine, world, options, presets, warn).map(drop)
+            session.execute(&code.plan().program, engine, world, options, entry, warn).map(drop)
         };
         self.has_failed = true;
         running.with_dependent_mut(|owner, engine| {
@@ -197,7 +193,7 @@ impl Simulation {
             conclude(&owner.1, result.map_err(|fault| owner.0.failure(fault)))
         })?;
         self.has_failed = false;
-        presets.map(drop).map_err(Error::of)
+        entry.map(drop).map_err(Error::of)
     }
 }
 
@@ -250,22 +246,21 @@ fn agree(world: &World, request: &str, written: &[u8]) -> Result<Vec<FieldId>> {
     Ok((0..written.len()).filter(is_written).map(FieldId).collect())
 }
 
-/// The slots that make the program's body carry out one call.
-fn presets(program: &Program, name: &str, values: &[Scalar]) -> Result<Vec<(Slot, Scalar)>> {
-    let found = program.exports.as_ref().and_then(|exports| {
-        Some((exports.skips_run, exports.calls.iter().find(|export| export.name == name)?))
-    });
-    let Some((skips_run, export)) = found else {
+fn export<'a>(program: &Program, name: &str, values: &'a [Scalar]) -> Result<Entry<'a>> {
+    let Some(proc) = program.export(name) else {
         return Err(Diagnostic::error(format!("`{name}` has not been exported"))
             .help("name it in `Setup::export`, or in `stencilc build --export`"));
     };
-    let types = export.parameters.iter().filter_map(|slot| program.slots[slot.0]).collect_vec();
+    let types = program.procs[proc.0]
+        .parameters
+        .iter()
+        .filter_map(|slot| program.slots[slot.0])
+        .collect_vec();
     let fits =
         |(value, &ty): (&Scalar, &Type)| value.ty == ty || (value.ty, ty) == (Type::I64, Type::F64);
     if values.len() != types.len() || !values.iter().zip(&types).all(fits) {
         let (takes, given) = (types.iter().join(", "), values.iter().map(|it| it.ty).join(", "));
         return Err(Diagnostic::error(format!("`{name}` takes ({takes}), but is given ({given})")));
     }
-    let switches = [skips_run, export.switch].map(|slot| (slot, true.into()));
-    Ok(export.parameters.iter().copied().zip(values.iter().copied()).chain(switches).collect())
+    Ok(Entry { proc: Some(proc), arguments: values })
 }

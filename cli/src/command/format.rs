@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use stencilc::Failure;
-use stencilc_plan::{Diagnostic, Site, Source};
+use stencilc_plan::{Diagnostic, Source, SourceSpan};
 
 pub fn format(files: &[PathBuf], only_check: bool) -> Result<(), Failure> {
     let mut failures: Vec<_> =
@@ -23,10 +23,10 @@ fn format_file(file: &Path, only_check: bool) -> Result<(), Failure> {
     let Source { name, text } = &source;
     let fail = |diagnostic| Failure::within(std::slice::from_ref(&source), diagnostic);
     let formatted = stencilc_grammar::format(text).map_err(|error| {
-        let site = Site { file: 0, start: error.span.start, end: error.span.end };
+        let span = SourceSpan { file: 0, start: error.span.start, end: error.span.end };
         fail(Box::new(Diagnostic {
             help: error.help,
-            ..*Diagnostic::error(error.message).at(site)
+            ..*Diagnostic::error(error.message).at(span)
         }))
     })?;
     if formatted == *text {
@@ -36,7 +36,7 @@ fn format_file(file: &Path, only_check: bool) -> Result<(), Failure> {
         let same =
             text.bytes().zip(formatted.bytes()).take_while(|(old, new)| old == new).count() as u32;
         let error = Diagnostic::error(format!("`{name}` is not formatted"))
-            .label(Site { file: 0, start: same, end: same }, "the first change is here")
+            .label(SourceSpan { file: 0, start: same, end: same }, "the first change is here")
             .help("run `stencilc fmt` on it without `--check`");
         return Err(fail(error));
     }

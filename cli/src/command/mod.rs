@@ -166,33 +166,33 @@ fn run(arguments: &Run, world: &World, launched: Instant) -> Result<(), Failure>
 }
 
 fn explain(arguments: &Explain) -> Result<(), Failure> {
-    let (_, checked) = check(&arguments.program)?;
+    let (_, ir) = check(&arguments.program)?;
     let threads = arguments.threads.map(NonZeroUsize::get);
-    show(explain::explain(&checked, threads, arguments.strict_fp)?)
+    show(explain::explain(&ir, threads, arguments.strict_fp)?)
 }
 
 fn build(arguments: &Build) -> Result<(), Failure> {
-    let (recipe, checked) = check(&arguments.program)?;
+    let (recipe, ir) = check(&arguments.program)?;
     let settings = BuildSettings {
         folder: &arguments.output,
         capability: arguments.arch,
         emit: &arguments.emit,
         strict_fp: arguments.strict_fp,
     };
-    let written = stencilc::build(recipe, &checked, &settings)
-        .map_err(|diagnostic| Failure::within(&checked.program.sources, diagnostic))?;
+    let written = stencilc::build(recipe, &ir, &settings)
+        .map_err(|diagnostic| Failure::within(&ir.program.sources, diagnostic))?;
     for file in written {
         let _ = writeln!(io::stderr(), "wrote {}", file.display());
     }
     Ok(())
 }
 
-fn check(arguments: &Check) -> Result<(Recipe, stencilc_compiler::ir::Checked), Failure> {
+fn check(arguments: &Check) -> Result<(Recipe, stencilc_compiler::ir::Ir), Failure> {
     let Check { file, params, ranks, exports } = arguments;
     let main = stencilc::read_source(file).map_err(Diagnostic::error)?;
-    let (recipe, checked) = Recipe::exporting(main, &params.defines, exports, ranks.get())?;
-    for warning in Failure::warnings_of(&checked) {
+    let (recipe, ir) = Recipe::exporting(main, &params.defines, exports, ranks.get())?;
+    for warning in Failure::warnings_of(&ir) {
         let _ = writeln!(anstream::stderr(), "{}", warning.render_warning(true));
     }
-    Ok((recipe, checked))
+    Ok((recipe, ir))
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, CommandFactory};
 use itertools::Itertools;
 use stencilc::Failure;
-use stencilc_compiler::check::Parsed;
+use stencilc_compiler::frontend::Parsed;
 use stencilc_grammar::syntax::DeclarationKind;
 use stencilc_plan::Source;
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Action, Diagnostic, KernelId, Plan, Ranks, Result, Site, Statement, StepId};
+use stencilc_plan::{Action, Diagnostic, KernelId, Plan, Ranks, Result, SourceSpan, StepId};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{Clock, Device, DeviceChoice};
 use stencilc_runtime::watch::{Account, Activity, Timeline};
@@ -155,9 +155,9 @@ impl Report {
 
 /// For the kernels of the program's own steps, which come first, and of its reductions.
 fn cell_bytes(code: &Code) -> HashMap<KernelId, f64> {
-    let Code::Compiled(compiled, checked) = code else { return HashMap::new() };
+    let Code::Compiled(compiled, ir) = code else { return HashMap::new() };
     let plan = compiled.plan();
-    let steps = plan.steps[..checked.steps.len()].iter();
+    let steps = plan.steps[..ir.steps.len()].iter();
     let steps = steps.chain(plan.swaps.iter().map(|(_, step)| step));
     let launches = steps.flat_map(|step| &step.launches);
     let launches = launches.chain(plan.reductions.iter().map(|query| &query.launch));
@@ -169,7 +169,7 @@ fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
     let program = &plan.program;
     let step = |id: &StepId| &plan.steps[id.0].name;
     let statement =
-        |site| ("statement", format!("{}: {}", place(program, site), excerpt(program, site)));
+        |span| ("statement", format!("{}: {}", place(program, span), excerpt(program, span)));
     match activity {
         Activity::Control => ("control", "scalars and planning".into()),
         Activity::Compiling => ("control", "compiling further kernels".into()),
@@ -191,14 +191,14 @@ fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
         Activity::Exchange(id) => {
             ("exchange", format!("exchange {}", program.exchanges[id.0].name))
         }
-        Activity::Statement(site) => statement(*site),
+        Activity::Statement(span) => statement(*span),
         Activity::Reduction(id) => {
-            let mut site = Site::default();
-            Statement::walk(&program.body, 0, &mut |statement, _| match &statement.action {
-                Action::Reduce { reduction, .. } if reduction == id => site = statement.site,
+            let mut span = SourceSpan::default();
+            program.walk(|statement, _| match &statement.action {
+                Action::Reduce { reduction, .. } if reduction == id => span = statement.span,
                 _ => {}
             });
-            statement(site)
+            statement(span)
         }
     }
 }

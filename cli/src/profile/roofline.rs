@@ -23,7 +23,7 @@ pub fn measure(device: DeviceChoice, threads: Option<usize>, world: &World) -> R
 
     let source = Source { name: "roofline.stn".into(), text: PROGRAM.into() };
     let loaded = Recipe::of_source(source, &[("rows".into(), rows.to_string())], world.count())
-        .and_then(|(_, checked)| compile_for(device, checked, false));
+        .and_then(|(_, ir)| compile_for(device, ir, false, world));
     let Loaded { code, device, strict_fp } = loaded.map_err(|failure| failure.diagnostic)?;
     let (plan, mut printed) = (code.plan(), Vec::new());
     let output = &mut printed;

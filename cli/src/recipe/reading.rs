@@ -5,8 +5,9 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use stencilc_compiler::check::{Load, Parsed, Rejection, Request, check_exporting, parse};
-use stencilc_compiler::ir::Checked;
+use stencilc_compiler::Pipeline;
+use stencilc_compiler::frontend::{Load, Parsed, Rejection, Request, parse};
+use stencilc_compiler::ir::Ir;
 use stencilc_grammar::MAX_SOURCE_BYTES;
 use stencilc_plan::{Diagnostic, Source};
 
@@ -20,7 +21,7 @@ impl Recipe {
         file: &Path,
         defines: &[(String, String)],
         ranks: usize,
-    ) -> Result<(Self, Checked), Failure> {
+    ) -> Result<(Self, Ir), Failure> {
         let main = read_source(file).map_err(Diagnostic::error)?;
         Self::of_source(main, defines, ranks)
     }
@@ -30,7 +31,7 @@ impl Recipe {
         main: Source,
         defines: &[(String, String)],
         ranks: usize,
-    ) -> Result<(Self, Checked), Failure> {
+    ) -> Result<(Self, Ir), Failure> {
         Self::exporting(main, defines, &[], ranks)
     }
 
@@ -40,7 +41,7 @@ impl Recipe {
         defines: &[(String, String)],
         exports: &[String],
         ranks: usize,
-    ) -> Result<(Self, Checked), Failure> {
+    ) -> Result<(Self, Ir), Failure> {
         let (defines, exports) = (defines.to_vec(), exports.to_vec());
         Self { defines, exports, ..Self::of(main) }.gather(|it, load| it.check_with(ranks, load))
     }
@@ -73,7 +74,7 @@ impl Recipe {
     }
 
     /// Checks the program again, without reading any file.
-    pub fn check(&self, ranks: usize) -> Result<Checked, Failure> {
+    pub fn check(&self, ranks: usize) -> Result<Ir, Failure> {
         self.check_with(ranks, &mut |importer, path| {
             let import = self.imports.iter().find(|i| i.importer == importer && i.path == path);
             let source = import.and_then(|import| self.sources.get(import.source));
@@ -85,11 +86,12 @@ impl Recipe {
         &self,
         ranks: usize,
         load: &mut dyn FnMut(&str, &str) -> Result<Source, String>,
-    ) -> Result<Checked, Failure> {
+    ) -> Result<Ir, Failure> {
         let main = self.sources.first().cloned();
         let main = main.ok_or_else(|| Diagnostic::error("the built plan holds no source"))?;
-        let request = Request { main, defines: self.defines.clone(), ranks };
-        check_exporting(&request, &self.exports, load).map_err(failure)
+        let request =
+            Request { main, defines: self.defines.clone(), exports: self.exports.clone(), ranks };
+        Pipeline::default().check(&request, load).map_err(failure)
     }
 }
 

@@ -11,8 +11,8 @@ use stencilc_plan::{Binary, Scalar, Storage, Type};
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
 use crate::ir::{Instance, Node, NodeId, Offset, Op, add_offsets, along};
-use crate::lower::is_contiguous;
-use crate::lower::kernel::{Body, Effect, Parameter, Source};
+use crate::kernel::{Body, Effect, Parameter, Source};
+use crate::memory::is_contiguous;
 
 /// What is the same for all cells of a kernel's call.
 pub struct Frame<'a, 'c> {
@@ -31,15 +31,15 @@ pub struct Frame<'a, 'c> {
 }
 
 impl<'a, 'c> Frame<'a, 'c> {
-    /// Takes the words of a kernel that has a `Tiling`. Local coordinates get the type `index`.
+    /// Takes the arguments of a kernel that has a `Tiling`. Local coordinates get the type `index`.
     pub fn new(
         code: &'a Code<'a, 'c>,
         body: &'a Body,
         storages: &'a [Storage],
-        words: &[Value<'c>],
+        arguments: &[Value<'c>],
         index: Type,
     ) -> Self {
-        let (axes, operands) = words.split_at(3 * body.domain.extents.len());
+        let (axes, operands) = arguments.split_at(3 * body.domain.extents.len());
         let arguments =
             body.parameters.iter().zip(operands).map(|(parameter, &word)| match *parameter {
                 Parameter::Scalar(ty) => code.of_bits(ty, word),
@@ -50,10 +50,10 @@ impl<'a, 'c> Frame<'a, 'c> {
             body,
             storages,
             arguments: arguments.collect(),
-            origin: axes.chunks(3).map(|words| words[2]).collect(),
+            origin: axes.chunks(3).map(|arguments| arguments[2]).collect(),
             bounds: axes
                 .chunks(3)
-                .map(|words| [0, 1].map(|end| code.resize(words[end], index)))
+                .map(|arguments| [0, 1].map(|end| code.resize(arguments[end], index)))
                 .collect(),
             lanes: 1,
             axis: 0,
@@ -233,7 +233,7 @@ impl<'c> Cells<'_, 'c> {
         let Frame { code, body, .. } = *self.frame;
         let (base, (storage, ..)) = (self.frame.arguments[field], self.frame.field(field));
         let place = code.cell(base, storage, component, position, at, &self.aligned);
-        match body.displaced.iter().find(|displaced| displaced.0 == field) {
+        match body.odd_phase.iter().find(|odd_phase| odd_phase.0 == field) {
             Some((_, by)) => {
                 code.element(place, storage.element, code.constant(by[component], lanes_of(place)))
             }

@@ -13,27 +13,27 @@ use stencilc_plan::{Binary, Storage, StorageId, Type, Unary};
 
 use super::code::{Code, Value};
 use crate::ir::{Graph, Node, NodeId, Op};
-use crate::lower::MANY_COMPONENTS;
-use crate::lower::kernel::{Body, Effect, Nest, Parameter, Schedule, Source};
+use crate::kernel::{Body, Effect, Nest, Parameter, Schedule, Source};
+use crate::limits::MANY_COMPONENTS;
 
 /// Each loop has its own copy of the loops over cells.
 const MOST_LOOPS: usize = 12;
 /// The shared work that each turn may repeat, as it waits for memory anyway.
 const SPARE_WORK: usize = 32;
 
-/// Calls `emit` with words and a body: those given, or once inside each loop those of a turn.
-/// On the CPU the words lie in an `array`, from which each turn can take run scalars of its own.
+/// Calls `emit` with arguments and a body: those given, or once inside each loop those of a turn.
+/// On the CPU the arguments lie in an `array`, from which each turn can take run scalars of its own.
 pub fn emit_rolled<'c>(
     code: &Code<'_, 'c>,
-    (words, array): (&[Value<'c>], Option<Value<'c>>),
+    (arguments, array): (&[Value<'c>], Option<Value<'c>>),
     storages: &[Storage],
     (body, schedule): (&Body, &Schedule),
     emit: impl Fn(&[Value<'c>], &Body),
 ) {
     let source = Original { body, picks_scalars: array.is_some() };
     let loops = can_roll(body, schedule, storages).then(|| alike_turns(source)).flatten();
-    let Some(loops) = loops else { return emit(words, body) };
-    let first_parameter = words.len() - body.parameters.len();
+    let Some(loops) = loops else { return emit(arguments, body) };
+    let first_parameter = arguments.len() - body.parameters.len();
     let output_start = body.parameters.iter().position(|&it| it == Parameter::OutputStart);
     for turns in loops {
         let columns = 0..turns[0].numbers.len();
@@ -45,17 +45,18 @@ pub fn emit_rolled<'c>(
             let of_turn = |number: &dyn Fn(&Turn) -> u64| {
                 code.look_up(&turns.iter().map(number).collect_vec(), turn)
             };
-            let mut words = words.to_vec();
+            let mut arguments = arguments.to_vec();
             if let Some(position) = output_start.map(|position| first_parameter + position) {
-                words[position] = code.op(Add, words[position], of_turn(&|it| it.position as u64));
+                arguments[position] =
+                    code.op(Add, arguments[position], of_turn(&|it| it.position as u64));
             }
             for (column, hole) in template.holes.iter().enumerate() {
                 let number = |factor| of_turn(&|it| it.numbers[column] * factor);
-                words.push(match (hole.filling, array) {
+                arguments.push(match (hole.filling, array) {
                     (Filling::Component { field, storage }, _) => {
                         let Storage { element, component_stride, .. } = storages[storage.0];
                         let skipped = number(component_stride as u64);
-                        code.element(words[first_parameter + field], element, skipped)
+                        code.element(arguments[first_parameter + field], element, skipped)
                     }
                     (Filling::Scalar, Some(array)) => {
                         let position = code.with(Add, number(1), first_parameter as i64);
@@ -65,7 +66,7 @@ pub fn emit_rolled<'c>(
                     _ => number(1),
                 });
             }
-            emit(&words, &template.body);
+            emit(&arguments, &template.body);
         });
     }
 }
@@ -83,7 +84,7 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
         && suits_nest
         && (is_view || !body.storages().any(is_interleaved))
         && body.reducer().is_none()
-        && body.displaced.is_empty()
+        && body.odd_phase.is_empty()
 }
 
 /// One value of a view, the stores to one component, or all index checks.
@@ -186,7 +187,7 @@ impl<'a> Template<'a> {
             parameters: source.body.parameters.clone(),
             effects: Vec::new(),
             domain: source.body.domain.clone(),
-            displaced: Vec::new(),
+            odd_phase: Vec::new(),
         };
         let (copies, components) = Default::default();
         let mut this = Self { source, body, holes: Vec::new(), varying, copies, components };

@@ -12,8 +12,8 @@ use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use super::reduce::Accumulator;
 use crate::ir::{Instance, Offset, Op, add_offsets, along};
-use crate::lower::carried;
-use crate::lower::kernel::{Body, Effect, GpuNest, Parameter, Schedule, Source};
+use crate::kernel::{Body, Effect, GpuNest, Parameter, Schedule, Source};
+use crate::schedule::carried;
 
 pub const WARP: i64 = 32;
 const SHARED_MEMORY: u16 = 3;
@@ -26,7 +26,7 @@ pub fn special_register<'c>(code: &Code<'_, 'c>, name: &str) -> Value<'c> {
 
 pub fn emit<'c>(
     code: &Code<'_, 'c>,
-    words: &[Value<'c>],
+    arguments: &[Value<'c>],
     storages: &[Storage],
     body: &Body,
     schedule: &Schedule,
@@ -34,7 +34,7 @@ pub fn emit<'c>(
 ) {
     let index = if nest.narrow { Type::I32 } else { Type::I64 };
     let axis = schedule.order.last().copied().unwrap_or(0);
-    let frame = Frame { axis, ..Frame::new(code, body, storages, words, index) };
+    let frame = Frame { axis, ..Frame::new(code, body, storages, arguments, index) };
     let thread = code.resize(special_register(code, "tid"), index);
     let cells: Vec<_> = (0..schedule.lanes as i32).map(|lane| along(axis, lane)).collect();
     for_each_tile(&frame, schedule, nest.threads.iter().product(), |number, total| {

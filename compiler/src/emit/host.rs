@@ -13,20 +13,23 @@ use super::prefetch::{Prefetcher, ask_for_upcoming};
 use super::reduce::Accumulator;
 use super::window::Buffers;
 use crate::ir::{Offset, add_offsets, along, repeated};
-use crate::lower::kernel::{Body, Effect, HostNest, Parameter, Schedule, brick_size};
-use crate::lower::{is_aligned, is_contiguous};
+use crate::kernel::{Body, Effect, HostNest, Parameter, Schedule, brick_size};
+use crate::memory::{is_aligned, is_contiguous};
 
 pub fn emit<'c>(
     code: &Code<'_, 'c>,
-    words: &[Value<'c>],
+    arguments: &[Value<'c>],
     storages: &[Storage],
     body: &Body,
     schedule: &Schedule,
     nest: &HostNest,
 ) {
     let axis = schedule.order.last().copied().unwrap_or(0);
-    let frame =
-        Frame { lanes: schedule.lanes, axis, ..Frame::new(code, body, storages, words, Type::I64) };
+    let frame = Frame {
+        lanes: schedule.lanes,
+        axis,
+        ..Frame::new(code, body, storages, arguments, Type::I64)
+    };
     let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, schedule.lanes));
     let outermost = schedule.order.first().copied().unwrap_or(0);
     let loops = Loops {

@@ -24,13 +24,13 @@ use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 use inkwell::{AddressSpace, OptimizationLevel};
 use stencilc_plan::{HostKernel, Kernel, KernelId, Plan, Result, Type};
-pub use target::{Backend, Host};
+pub use target::Backend;
 
 use self::code::{Code, Value};
 use self::components::emit_rolled;
 use self::regions::Regions;
 use self::target::llvm_bug;
-use crate::lower::kernel::{KernelBody, Nest};
+use crate::kernel::{KernelBody, Nest};
 
 /// The emitter vectorises, unrolls and shares work itself, so a short pipeline is enough.
 const PASSES: &str = "always-inline,function(lower-expect,sroa,early-cse,\
@@ -101,7 +101,7 @@ impl Emitter<'_> {
         kernel: &Kernel,
         body: &KernelBody,
     ) -> Result<()> {
-        let (on_gpu, addresses) = (self.backend.is_gpu(), body.address_words());
+        let (on_gpu, addresses) = (self.backend.is_gpu(), body.address_arguments());
         let memory =
             if on_gpu { AddressSpace::from(GLOBAL_MEMORY) } else { AddressSpace::default() };
         let (pointer, word) = (context.ptr_type(memory).into(), context.i64_type().into());
@@ -121,8 +121,8 @@ impl Emitter<'_> {
             context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
         function.add_attribute(AttributeLoc::Function, never_unwinds);
         let code = Code::new(context, module, function, memory);
-        let mut words: Vec<Value> = function.get_params();
-        let array = (!on_gpu).then(|| words[0]);
+        let mut arguments: Vec<Value> = function.get_params();
+        let array = (!on_gpu).then(|| arguments[0]);
         if on_gpu {
             mark_as_kernel(context, module, function, kernel.threads)?;
         } else {
@@ -137,35 +137,36 @@ impl Emitter<'_> {
                     code.ty(Type::I64, 1)
                 };
                 code.load(
-                    code.element(words[0], Type::I64, code.constant(position, 1)),
+                    code.element(arguments[0], Type::I64, code.constant(position, 1)),
                     ty,
                     8,
                     true,
                 )
             };
-            words = (0..).zip(&addresses).map(load).collect();
+            arguments = (0..).zip(&addresses).map(load).collect();
         }
 
         let storages = &self.plan.storages;
-        let regions = || Regions::new(&code, &words, storages, on_gpu.then_some(kernel.threads));
+        let regions =
+            || Regions::new(&code, &arguments, storages, on_gpu.then_some(kernel.threads));
         match body {
             KernelBody::Cells(body, schedule) => match &schedule.nest {
                 Nest::Host(nest) if !on_gpu => emit_rolled(
                     &code,
-                    (&words, array),
+                    (&arguments, array),
                     storages,
                     (body, schedule),
-                    |words, body| host::emit(&code, words, storages, body, schedule, nest),
+                    |arguments, body| host::emit(&code, arguments, storages, body, schedule, nest),
                 ),
                 Nest::Gpu(nest) if on_gpu => emit_rolled(
                     &code,
-                    (&words, array),
+                    (&arguments, array),
                     storages,
                     (body, schedule),
-                    |words, body| gpu::emit(&code, words, storages, body, schedule, nest),
+                    |arguments, body| gpu::emit(&code, arguments, storages, body, schedule, nest),
                 ),
                 Nest::Stream(nest) if on_gpu => {
-                    stream::emit(&code, &words, storages, body, schedule, nest)
+                    stream::emit(&code, &arguments, storages, body, schedule, nest)
                 }
                 _ => return Err(llvm_bug("the plan is for the other device")),
             },

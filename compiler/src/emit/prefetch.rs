@@ -8,8 +8,8 @@ use stencilc_plan::Type;
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use crate::ir::{Offset, Op};
-use crate::lower::CACHE_LINE;
-use crate::lower::kernel::{HostNest, Parameter, Source};
+use crate::kernel::{HostNest, Parameter, Source};
+use crate::memory::CACHE_LINE;
 
 /// The caches to fill, as `llvm.prefetch` numbers them.
 const FIRST_LEVEL: u32 = 3;

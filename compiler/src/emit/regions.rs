@@ -9,7 +9,7 @@ use stencilc_plan::{Binary, Combine, Region, Storage, StorageId, Type};
 use super::cells::Frame;
 use super::code::{Code, Value};
 use super::gpu::special_register;
-use crate::lower::kernel::{Body, Effect};
+use crate::kernel::{Body, Effect};
 
 /// In cells: a row that is worth a call.
 const LONG_ROW: i64 = 16;
@@ -36,17 +36,24 @@ struct Cell<'c> {
 impl<'a, 'c> Regions<'a, 'c> {
     pub fn new(
         code: &'a Code<'a, 'c>,
-        words: &[Value<'c>],
+        arguments: &[Value<'c>],
         storages: &'a [Storage],
         threads: Option<u32>,
     ) -> Self {
-        let mut region = words[0];
+        let mut region = arguments[0];
         if threads.is_some() {
             let block = code.resize(special_register(code, "ctaid"), Type::I64);
             region =
                 code.element(region, Type::U8, code.with(Mul, block, size_of::<Region>() as i64));
         }
-        Self { code, storages, threads, region, linear: words[1], fields: words[2..].to_vec() }
+        Self {
+            code,
+            storages,
+            threads,
+            region,
+            linear: arguments[1],
+            fields: arguments[2..].to_vec(),
+        }
     }
 
     pub fn pack(&self, fields: &[StorageId]) {

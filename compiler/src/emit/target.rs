@@ -24,32 +24,6 @@ pub fn llvm_bug(error: impl Display) -> Box<Diagnostic> {
     Diagnostic::bug("code generation", error)
 }
 
-/// What schedules need to know of the processor. Sizes are in bytes.
-#[derive(Clone, Copy)]
-pub struct Host {
-    pub vector_bytes: i64,
-    pub private_cache: i64,
-    pub shared_cache: i64,
-    /// With fewer cells than this, compiling a faster kernel takes longer than it saves.
-    pub few_cells: i64,
-}
-
-impl Host {
-    pub fn detect() -> Self {
-        // SAFETY: `sysconf` only looks up a number.
-        let size = |name| unsafe { libc::sysconf(name) };
-        let private_cache = size(libc::_SC_LEVEL2_CACHE_SIZE).max(256 << 10);
-        let wide = if is_x86_feature_detected!("avx") { 32 } else { 16 };
-        Self {
-            vector_bytes: if is_x86_feature_detected!("avx512f") { 64 } else { wide },
-            private_cache,
-            // Some report the sum of all the caches of a package, of which a core reaches one.
-            shared_cache: size(libc::_SC_LEVEL3_CACHE_SIZE).clamp(private_cache, 32 << 20),
-            few_cells: 1 << 12,
-        }
-    }
-}
-
 pub struct Backend {
     machine: TargetMachine,
     gpu: bool,

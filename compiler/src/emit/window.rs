@@ -5,7 +5,7 @@ use inkwell::values::InstructionOpcode::And;
 use super::cells::{Cells, Frame};
 use super::code::Value;
 use crate::ir::{Instance, Offset, add_offsets};
-use crate::lower::kernel::Window;
+use crate::kernel::Window;
 
 pub struct Buffers<'a, 'c> {
     frame: &'a Frame<'a, 'c>,

@@ -18,7 +18,7 @@ impl Interpreter<'_> {
         if field.manual_halo.is_some() {
             return Err(bug(format!("`{}` is read beyond its halo", field.name)));
         }
-        let grid = &self.checked.program.grids[field.space.grid.0];
+        let grid = &self.ir.program.grids[field.space.grid.0];
         let (mut cell, mut doubled_walls, mut constant) = (*cell, Vec::new(), None);
         for axis in field.space.axes().rev() {
             let extent = grid.axes[axis].extent;
@@ -52,9 +52,9 @@ impl Interpreter<'_> {
         (axis, side): (usize, usize),
         cell: &Point,
     ) -> Result<Scalar> {
-        let expression = self.checked.boundaries[field.0][axis][side][component];
+        let expression = self.ir.boundaries[field.0][axis][side][component];
         let mut result = Scalar::zero(self.field(field).element);
-        let formula = Formula::new(self.checked, self.field(field).space, &[expression], &[]);
+        let formula = Formula::new(self.ir, self.field(field).space, &[expression], &[]);
         formula.evaluate(self, &CellBox::UNIT.shifted(cell), None, |_, _, value| result = value)?;
         Ok(result)
     }

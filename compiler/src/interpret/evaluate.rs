@@ -11,7 +11,7 @@ use stencilc_plan::{
 use super::Interpreter;
 use super::patch::{Patch, each_cell};
 use super::random::random;
-use crate::ir::{Checked, Input, NodeId, Offset, Op};
+use crate::ir::{Input, Ir, NodeId, Offset, Op};
 
 /// Batches shrink for a large formula, so that its values stay in the cache.
 const VALUES_PER_BATCH: usize = 1 << 16;
@@ -36,8 +36,8 @@ struct Operation {
 }
 
 impl<'a> Formula<'a> {
-    pub fn new(checked: &Checked, space: Space, roots: &[NodeId], slots: &'a [Scalar]) -> Self {
-        let graph = &checked.graph;
+    pub fn new(ir: &Ir, space: Space, roots: &[NodeId], slots: &'a [Scalar]) -> Self {
+        let graph = &ir.graph;
         let instances = graph.instances(roots);
         let positions: FxHashMap<_, _> = instances.iter().copied().zip(0..).collect();
         let position = |id, offset| NodeId(positions[&graph.resolve(id, offset)]);
@@ -100,7 +100,7 @@ impl<'a> Formula<'a> {
 
     fn compute(&self, operation: &Operation, batch: &Batch, results: &mut [Scalar]) -> Result<()> {
         let (machine, space) = (batch.machine, self.space);
-        let grid = &machine.checked.program.grids[space.grid.0];
+        let grid = &machine.ir.program.grids[space.grid.0];
         let value = |id: NodeId, lane: usize| batch.earlier[id.0 as usize * batch.width + lane];
         let along =
             |axis: usize, lane: usize| batch.cells[lane][axis] + i64::from(operation.offset[axis]);
@@ -143,10 +143,10 @@ impl<'a> Formula<'a> {
                 Ok(value(if value(condition, lane).is_true() { then } else { otherwise }, lane))
             }),
             Op::Cast(a) => fill(results, |lane| Ok(value(a, lane).cast(operation.ty))),
-            Op::InRange { index, len, site } => {
+            Op::InRange { index, len, span } => {
                 fill(results, |lane| match value(index, lane).as_i64() {
                     index if (0..len).contains(&index) => Ok(index.into()),
-                    index => Err(IndexCheck { site, len }.failure(index)),
+                    index => Err(IndexCheck { span, len }.failure(index)),
                 })
             }
             Op::Element(Input::Array(array), index) => {
@@ -185,7 +185,7 @@ fn fill(results: &mut [Scalar], mut value: impl FnMut(usize) -> Result<Scalar>) 
 
 impl Interpreter<'_> {
     fn element(&self, array: Array, index: i64) -> Result<Scalar> {
-        let program = &self.checked.program;
+        let program = &self.ir.program;
         match array {
             Array::Table(table) => Ok(program.tables[table.0].values[index as usize]),
             Array::Buffer(buffer) => {

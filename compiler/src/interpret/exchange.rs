@@ -8,7 +8,7 @@ use super::patch::{Patch, each_cell};
 impl Interpreter<'_> {
     pub(super) fn exchange_line(&mut self, line: &ExchangeLine) -> Result<()> {
         let (field, me) = (self.field(line.field), self.ranks.rank());
-        let grid = &self.checked.program.grids[field.space.grid.0];
+        let grid = &self.ir.program.grids[field.space.grid.0];
         let gathered = self.ranks.all_gather(&self.fields[line.field.0].bytes)?;
         let before: Vec<_> = (gathered.into_iter().enumerate())
             .map(|(rank, bytes)| Patch::holding(field, self.held_cells(field, rank), bytes))

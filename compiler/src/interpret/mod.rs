@@ -19,10 +19,10 @@ use stencilc_plan::{
 
 use self::evaluate::Formula;
 use self::patch::{Patch, zeroed};
-use crate::ir::Checked;
+use crate::ir::Ir;
 
 pub struct Interpreter<'a> {
-    checked: &'a Checked,
+    ir: &'a Ir,
     ranks: &'a dyn Ranks,
     fields: Vec<Patch>,
     buffers: Vec<Vec<u8>>,
@@ -30,12 +30,12 @@ pub struct Interpreter<'a> {
 
 impl<'a> Interpreter<'a> {
     /// Fails only for lack of memory.
-    pub fn new(checked: &'a Checked, ranks: &'a dyn Ranks) -> Result<Self> {
-        let program = &checked.program;
-        let mut interpreter = Self { checked, ranks, fields: Vec::new(), buffers: Vec::new() };
+    pub fn new(ir: &'a Ir, ranks: &'a dyn Ranks) -> Result<Self> {
+        let program = &ir.program;
+        let mut interpreter = Self { ir, ranks, fields: Vec::new(), buffers: Vec::new() };
         for field in &program.fields {
             let cells = interpreter.held_cells(field, ranks.rank());
-            interpreter.fields.push(Patch::new(field, cells).map_err(|e| e.at(field.site))?);
+            interpreter.fields.push(Patch::new(field, cells).map_err(|e| e.at(field.span))?);
         }
         for buffer in &program.buffers {
             interpreter.buffers.push(zeroed(buffer.element_count() * buffer.element.bytes())?);
@@ -44,16 +44,16 @@ impl<'a> Interpreter<'a> {
     }
 
     fn field(&self, field: FieldId) -> &'a Field {
-        &self.checked.program.fields[field.0]
+        &self.ir.program.fields[field.0]
     }
 
     fn block(&self, space: Space, rank: usize) -> CellBox {
-        space.block(&self.checked.program.grids, rank)
+        space.block(&self.ir.program.grids, rank)
     }
 
     fn held_cells(&self, field: &Field, rank: usize) -> CellBox {
         let Some(halo) = field.manual_halo else {
-            return field.space.whole(&self.checked.program.grids);
+            return field.space.whole(&self.ir.program.grids);
         };
         let mut cells = self.block(field.space, rank);
         for axis in field.space.axes() {
@@ -79,14 +79,14 @@ impl<'a> Interpreter<'a> {
     }
 
     fn buffer_bytes(&mut self, buffer: BufferId, start: usize, bytes: usize) -> &mut [u8] {
-        let first = start * self.checked.program.buffers[buffer.0].element.bytes();
+        let first = start * self.ir.program.buffers[buffer.0].element.bytes();
         &mut self.buffers[buffer.0][first..first + bytes]
     }
 }
 
 impl Machine for Interpreter<'_> {
     fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()> {
-        self.run_stencil(&self.checked.steps[step.0], selections, slots)
+        self.run_stencil(&self.ir.steps[step.0], selections, slots)
     }
 
     fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
@@ -95,15 +95,15 @@ impl Machine for Interpreter<'_> {
     }
 
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
-        let lines = &self.checked.program.exchanges[exchange.0].lines;
+        let lines = &self.ir.program.exchanges[exchange.0].lines;
         lines.iter().try_for_each(|line| self.exchange_line(line))
     }
 
     fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
-        let reduction = &self.checked.program.reductions[id.0];
+        let reduction = &self.ir.program.reductions[id.0];
         let (space, reducer) = (reduction.space, reduction.reducer);
         let cells = cells.intersect(&self.block(space, self.ranks.rank()));
-        let formula = Formula::new(self.checked, space, &[self.checked.reductions[id.0]], slots);
+        let formula = Formula::new(self.ir, space, &[self.ir.reductions[id.0]], slots);
         let mut total = reducer.empty();
         formula.evaluate(self, &cells, None, |_, _, term| {
             total = reducer.merge(total, reducer.of_term(term));
@@ -122,8 +122,8 @@ impl Machine for Interpreter<'_> {
         slots: &[Scalar],
         dense: &mut [u8],
     ) -> Result<()> {
-        let view = &self.checked.program.views[id.0];
-        let formula = Formula::new(self.checked, view.space, &self.checked.views[id.0], slots);
+        let view = &self.ir.program.views[id.0];
+        let formula = Formula::new(self.ir, view.space, &self.ir.views[id.0], slots);
         let mut position = 0;
         formula.evaluate(self, cells, None, |_, _, value| {
             value.write(&mut dense[position..]);
@@ -142,7 +142,7 @@ impl Machine for Interpreter<'_> {
     }
 
     fn field_written(&mut self, field: FieldId) -> Result<()> {
-        self.share(field, &self.field(field).space.whole(&self.checked.program.grids))
+        self.share(field, &self.field(field).space.whole(&self.ir.program.grids))
     }
 
     fn read_storage(&mut self, field: FieldId, start: usize, dense: &mut [u8]) -> Result<()> {
@@ -164,7 +164,7 @@ impl Machine for Interpreter<'_> {
     }
 
     fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()> {
-        let element = self.checked.program.buffers[send.buffer.0].element;
+        let element = self.ir.program.buffers[send.buffer.0].element;
         let (ranks, size) = (self.ranks, element.bytes());
         let sent = self.buffer_bytes(send.buffer, send.start, send.count * size).to_vec();
         let received = self.buffer_bytes(receive.buffer, receive.start, receive.count * size);

@@ -59,7 +59,7 @@ impl Interpreter<'_> {
                 selections[first.selection].intersect(&self.block(field.space, rank))
             };
             let values = assignments.iter().map(|a| a.value).collect_vec();
-            let formula = Formula::new(self.checked, field.space, &values, slots);
+            let formula = Formula::new(self.ir, field.space, &values, slots);
             groups.push(Group { assignments, cells, formula });
             rest = later;
         }

@@ -8,7 +8,7 @@ use std::ops::Index;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use stencilc_plan::{Binary, MAX_AXES, Scalar, Site, Type, Unary};
+use stencilc_plan::{Binary, MAX_AXES, Scalar, SourceSpan, Type, Unary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
@@ -38,8 +38,8 @@ pub enum Rounding {
     /// Nothing: a plain real, no real at all, or simplified already.
     Exact,
     /// Typed real arithmetic. An operand that is a sum is computed by itself.
-    Flexible,
-    /// Like `Flexible`, but the terms of the left operand may join those around it, as `a + b`
+    Reassociable,
+    /// Like `Reassociable`, but the terms of the left operand may join those around it, as `a + b`
     /// does in `a + b + c` and not in `(a + b) + c`.
     Chained,
 }
@@ -67,7 +67,7 @@ pub enum Op<I> {
     InRange {
         index: NodeId,
         len: i64,
-        site: Site,
+        span: SourceSpan,
     },
     /// An array's element, by a flat `I64` index that is made of `InRange` nodes.
     Element(I, NodeId),
@@ -107,7 +107,7 @@ impl<I> Op<I> {
             Op::Fma(a, b, c) => Op::Fma(operand(a), operand(b), operand(c)),
             Op::Select(a, b, c) => Op::Select(operand(a), operand(b), operand(c)),
             Op::Cast(a) => Op::Cast(operand(a)),
-            Op::InRange { index, len, site } => Op::InRange { index: operand(index), len, site },
+            Op::InRange { index, len, span } => Op::InRange { index: operand(index), len, span },
             Op::Element(i, index) => Op::Element(input(i), operand(index)),
             Op::Random(seed) => Op::Random(operand(seed)),
         }
@@ -216,6 +216,19 @@ impl<I: Copy + Eq + Hash> Graph<I> {
             }
         }
         order
+    }
+
+    /// The distinct operations that the roots use.
+    pub fn operations(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<Op<I>> {
+        let (mut pending, mut seen) = (Vec::from_iter(roots), FxHashSet::default());
+        let mut found = Vec::new();
+        while let Some(id) = pending.pop() {
+            if seen.insert(id) {
+                found.push(self[id].op);
+                pending.extend(self[id].op.operands());
+            }
+        }
+        found
     }
 
     /// For each node, whether it or anything that it uses passes the test.

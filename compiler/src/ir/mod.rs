@@ -1,19 +1,26 @@
-//! The checked program: what the interpreter evaluates and the lowering starts from.
+//! The one IR of a whole program: what the frontend makes, the passes rewrite, and the interpreter
+//! evaluates. Procs, loops and scalars are `stencilc_plan::Program`, and per-cell work is a graph.
 
 mod footprint;
 mod graph;
+mod nest;
+mod print;
+mod verify;
 
 pub use footprint::Footprint;
 pub use graph::{
     Graph, Instance, Node, NodeId, Offset, Op, Rounding, add_offsets, along, repeated,
 };
-use stencilc_plan::{Array, Diagnostic, FieldId, Program, Site, Slot};
+pub use nest::{LoopNest, Nests, Read, StepNests};
+pub use print::write_values;
+use stencilc_plan::{Array, Diagnostic, FieldId, Program, Slot, SourceSpan};
 
-/// Every function, procedure and stencil call is inlined, and every constant folded. The lists are
-/// indexed by the ids that `program` uses.
+/// Functions are inlined, and constants folded. The lists are indexed by the ids of `program`.
 #[derive(Clone, Debug, Default)]
-pub struct Checked {
+pub struct Ir {
     pub program: Program,
+    /// By grid, until the grids are divided.
+    pub splits: Vec<Split>,
     pub graph: Graph<Input>,
     /// For each field, axis of its grid and side: the expression of a `constant` or `antisymmetric`
     /// rule for each component, in the field's type, or nothing. They read no input. That of an
@@ -26,6 +33,24 @@ pub struct Checked {
     pub views: Vec<Vec<NodeId>>,
     /// What is allowed, but likely a mistake.
     pub warnings: Vec<Diagnostic>,
+}
+
+/// What the division of a grid among ranks must respect.
+#[derive(Clone, Debug)]
+pub struct Split {
+    /// Of the grid's name.
+    pub span: SourceSpan,
+    /// By axis, the count of blocks unless it is the compiler's to choose.
+    pub counts: Vec<Option<i64>>,
+    pub swept: Vec<SweptAxis>,
+}
+
+/// An axis that stays whole, and a stencil that sweeps it.
+#[derive(Clone, Debug)]
+pub struct SweptAxis {
+    pub axis: usize,
+    pub stencil: String,
+    pub span: SourceSpan,
 }
 
 /// What a cell's expression takes from outside.
@@ -47,7 +72,7 @@ pub enum Input {
 pub struct Stencil {
     /// The stencil's name, or `assign_` and the field's.
     pub name: String,
-    pub site: Site,
+    pub span: SourceSpan,
     pub assignments: Vec<Assignment>,
     /// All targets of a sweep are on one space; the checker makes any other a loop of plain steps.
     pub sweep: Option<Sweep>,

@@ -1,40 +1,34 @@
 //! The readable form of a plan and its kernels: `--emit ir`.
 
-use std::fmt::{self, Write};
+use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{FieldId, Launch, Operand, Plan};
 
-use super::kernel::{Body, Effect, KernelBody, Nest, Schedule, Source};
-use crate::ir::{Instance, NodeId, Op};
+use super::Lowered;
+use crate::ir::{NodeId, Offset, Op, write_values};
+use crate::kernel::{Body, Effect, KernelBody, Nest, Schedule, Source};
 
-pub fn dump(plan: &Plan, bodies: &[KernelBody]) -> String {
-    let mut text = String::new();
-    // Writing to a string cannot fail.
-    let _ = write_plan(&mut text, plan, bodies);
-    text
+impl fmt::Display for Lowered {
+    fn fmt(&self, text: &mut Formatter) -> fmt::Result {
+        write_plan(text, &self.plan, &self.bodies)
+    }
 }
 
-fn write_plan(text: &mut String, plan: &Plan, bodies: &[KernelBody]) -> fmt::Result {
-    let name = |field: FieldId| &plan.program.fields[field.0].name;
+fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::Result {
     for (field, planned) in plan.program.fields.iter().zip(&plan.fields) {
         let storage = &plan.storages[planned.storage.0];
         let ghosts = storage.axes.iter().map(|map| map.ghosts).collect_vec();
         let steps = storage.axes.iter().map(|map| map.step()).collect_vec();
         writeln!(
             text,
-            "field {}: {}, ghosts {ghosts:?}, strides {steps:?}",
+            "storage {}: {}, ghosts {ghosts:?}, strides {steps:?}",
             field.name, field.element
         )?;
     }
     for step in &plan.steps {
         writeln!(text, "\nstep {}", step.name)?;
-        for staged in &step.staged {
-            let heirs = staged.heirs.iter().map(|&heir| format!(" -> {}", name(heir))).join("");
-            let place = if staged.reuses_last_heir { "its last heir" } else { "a spare" };
-            writeln!(text, "  stage {}{heirs} in {place}", name(staged.field))?;
-        }
         step.launches.iter().try_for_each(|launch| write_launch(text, plan, launch))?;
     }
     for fusion in &plan.fusions {
@@ -71,7 +65,7 @@ fn write_plan(text: &mut String, plan: &Plan, bodies: &[KernelBody]) -> fmt::Res
     Ok(())
 }
 
-fn write_launch(text: &mut String, plan: &Plan, launch: &Launch) -> fmt::Result {
+fn write_launch(text: &mut Formatter, plan: &Plan, launch: &Launch) -> fmt::Result {
     let name = |field: FieldId| &plan.program.fields[field.0].name;
     let axes = plan.program.grids[launch.space.grid.0].axes.len();
     for ((field, component), needs) in
@@ -88,7 +82,7 @@ fn write_launch(text: &mut String, plan: &Plan, launch: &Launch) -> fmt::Result 
     writeln!(text, "  launch {}({})", plan.kernels[launch.kernel.0].name, operands.join(", "))
 }
 
-fn write_schedule(text: &mut String, body: &Body, schedule: &Schedule) -> fmt::Result {
+fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt::Result {
     let axes = body.domain.extents.len();
     let Schedule { order, lanes, tile, nest } = schedule;
     write!(text, "  order {order:?}, lanes {lanes}, tile {:?}", &tile[..axes])?;
@@ -108,43 +102,22 @@ fn write_schedule(text: &mut String, body: &Body, schedule: &Schedule) -> fmt::R
     }
 }
 
-fn write_body(text: &mut String, body: &Body) -> fmt::Result {
+fn write_body(text: &mut Formatter, body: &Body) -> fmt::Result {
     let (graph, axes) = (&body.graph, body.domain.extents.len());
-    let source = |source| match source {
-        Source::Parameter(position) => format!("p{position}"),
-        Source::Cell { field, component } => format!("p{field}.{component}"),
-    };
-    let mut names = FxHashMap::<Instance, String>::default();
-    let mut count = 0;
-    for (id, at) in body.instances(&[[0; _]]) {
+    let leaf = |op, at: Offset| {
         let place = if at == [0; _] { String::new() } else { format!("{:?}", &at[..axes]) };
-        let operation = match graph[id].op {
-            Op::Constant(value) => Err(format!("{value:?}")),
-            Op::Input(input) => Err(source(input) + &place),
-            Op::Coordinate(axis) => Err(format!("axis{axis}{place}")),
-            Op::Local(axis) => Err(format!("local{axis}{place}")),
-            Op::Unary(op, _) => Ok(format!("{op:?}").to_lowercase()),
-            Op::Binary(op, ..) => Ok(format!("{op:?}").to_lowercase()),
-            Op::Fma(..) => Ok("fma".into()),
-            Op::Select(..) => Ok("select".into()),
-            Op::Cast(_) | Op::Shift(..) => Ok("cast".into()),
-            Op::InRange { len, .. } => Ok(format!("below {len}")),
-            Op::Element(array, _) => Ok(format!("element {}", source(array))),
-            Op::Random(_) => Ok(format!("random{place}")),
-        };
-        let name = match operation {
-            Err(leaf) => leaf,
-            Ok(operation) => {
-                let operands =
-                    graph[id].op.operands().map(|id| &names[&graph.resolve(id, at)]).join(", ");
-                count += 1;
-                writeln!(text, "  v{count}: {} = {operation} {operands}", graph[id].ty)?;
-                format!("v{count}")
-            }
-        };
-        names.insert((id, at), name);
-    }
-    let name = |id: NodeId| &names[&graph.resolve(id, [0; _])];
+        match op {
+            Op::Input(Source::Parameter(position)) => format!("p{position}{place}"),
+            Op::Input(Source::Cell { field, component }) => format!("p{field}.{component}{place}"),
+            Op::Coordinate(axis) => format!("axis{axis}{place}"),
+            Op::Local(axis) => format!("local{axis}{place}"),
+            _ => place,
+        }
+    };
+    let roots = body.effects.iter().flat_map(|effect| effect.nodes()).collect_vec();
+    let names: FxHashMap<_, _> =
+        roots.iter().zip(write_values(text, graph, &roots, leaf)?).collect();
+    let name = |id: NodeId| &names[&id];
     body.effects.iter().try_for_each(|effect| match *effect {
         Effect::Store { field, component, value } => {
             writeln!(text, "  p{field}.{component} = {}", name(value))

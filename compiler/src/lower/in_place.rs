@@ -1,49 +1,48 @@
 //! Finds the steps that can stream in place; see `stencilc_plan::InPlace`.
 
 use itertools::Itertools;
-use stencilc_plan::{Displacement, FieldId, Operand, Program, Rule, Staged, Storage};
+use stencilc_plan::{DoubleBuffered, FieldId, OddPhaseOffset, Operand, Program, Rule, Storage};
 
-use super::body::Built;
-use super::kernel::{Body, Parameter};
-use super::passes::{Pass, Passes};
-use crate::ir::Offset;
+use crate::ir::{LoopNest, Offset, StepNests};
+use crate::kernel::body::Built;
+use crate::kernel::{Body, Parameter};
 
-pub type Displaced = Vec<(FieldId, Vec<Displacement>)>;
+pub type OddPhases = Vec<(FieldId, Vec<OddPhaseOffset>)>;
 
 /// Or else why the step cannot stream in place.
-pub fn displacements<'a>(
+pub fn odd_phases<'a>(
     program: &Program,
-    step: &Passes,
+    step: &StepNests,
     storage_of: impl Fn(FieldId) -> &'a Storage,
-) -> Result<Displaced, String> {
-    if step.staged.is_empty() {
+) -> Result<OddPhases, String> {
+    if step.double_buffered.is_empty() {
         return Err("it shifts none of its targets".into());
     }
-    let [pass] = &step.passes[..] else {
+    let [nest] = &step.nests[..] else {
         return Err("its lines assign different cells".into());
     };
-    if !pass.covers_all(program) || pass.margin > 0 {
+    if !nest.covers_all(program) || nest.margin > 0 {
         return Err("it does not assign exactly the grid's cells".into());
     }
-    let of_field = |staged: &Staged| {
-        let (field, name) = (staged.field, &program.fields[staged.field.0].name);
-        if let Some(heir) = staged.heirs.first() {
+    let of_field = |double_buffered: &DoubleBuffered| {
+        let (field, name) = (double_buffered.field, &program.fields[double_buffered.field.0].name);
+        if let Some(follower) = double_buffered.rotated.first() {
             return Err(format!(
                 "`{}` keeps the old values of `{name}`",
-                program.fields[heir.0].name
+                program.fields[follower.0].name
             ));
         }
-        Ok((field, of_field(program, pass, field, storage_of(field))?))
+        Ok((field, of_field(program, nest, field, storage_of(field))?))
     };
-    step.staged.iter().map(of_field).collect()
+    step.double_buffered.iter().map(of_field).collect()
 }
 
 fn of_field(
     program: &Program,
-    pass: &Pass,
+    nest: &LoopNest,
     field: FieldId,
     storage: &Storage,
-) -> Result<Vec<Displacement>, String> {
+) -> Result<Vec<OddPhaseOffset>, String> {
     let declared = &program.fields[field.0];
     let name = &declared.name;
     let is_planar = storage.axes.iter().all(|map| map.tile == 1)
@@ -65,7 +64,7 @@ fn of_field(
         |axis: usize| axes[axis].periodic || declared.boundary[axis] == [Some(Rule::Constant); 2];
     let offset = |component| {
         let reads =
-            pass.reads.iter().filter(|read| (read.field, read.component) == (field, component));
+            nest.reads.iter().filter(|read| (read.field, read.component) == (field, component));
         let Ok(read) = reads.at_most_one() else {
             return Err(format!("{} is read at more than one offset", named(component)));
         };
@@ -75,13 +74,13 @@ fn of_field(
                 "`{name}` is shifted along `{}`, which is neither periodic nor `constant`",
                 axes[axis].name
             )),
-            None if pass.writes(field, component) => Ok(offset),
+            None if nest.writes(field, component) => Ok(offset),
             None => Err(format!("{} is not assigned", named(component))),
         }
     };
     let offsets: Vec<Offset> = (0..storage.components).map(offset).try_collect()?;
     let by_offset = (0..offsets.len()).into_group_map_by(|&component| offsets[component]);
-    let displacement = |(component, offset): (usize, &Offset)| {
+    let odd_offset = |(component, offset): (usize, &Offset)| {
         let opposite = offset.map(i32::saturating_neg);
         let turn = by_offset[offset].partition_point(|&other| other < component);
         let partner = *by_offset.get(&opposite).and_then(|it| it.get(turn)).ok_or_else(|| {
@@ -89,26 +88,28 @@ fn of_field(
         })?;
         let shift = storage.axes.iter().zip(opposite).map(|(map, by)| map.step() * i64::from(by));
         let components = (partner as i64 - component as i64) * storage.component_stride;
-        Ok(Displacement { partner, distance: components + shift.sum::<i64>() })
+        Ok(OddPhaseOffset { partner, distance: components + shift.sum::<i64>() })
     };
-    offsets.iter().enumerate().map(displacement).collect()
+    offsets.iter().enumerate().map(odd_offset).collect()
 }
 
 /// The bodies that displace the fields, and that put them back.
-pub fn bodies(built: &Built, fields: &Displaced) -> [Body; 2] {
-    [Operand::Next, Operand::Current].map(|displaced_role| {
+pub fn bodies(built: &Built, fields: &OddPhases) -> [Body; 2] {
+    [Operand::Next, Operand::Current].map(|odd_role| {
         let mut body = built.body.clone();
         for (position, operand) in built.operands.iter().enumerate() {
             let (Operand::Current(field) | Operand::Next(field)) = *operand else { continue };
-            let Some((_, components)) = fields.iter().find(|staged| staged.0 == field) else {
+            let Some((_, components)) =
+                fields.iter().find(|double_buffered| double_buffered.0 == field)
+            else {
                 continue;
             };
             // Both are one allocation, so no store may come before a load.
             if let Parameter::Field { read, written, .. } = &mut body.parameters[position] {
                 (*read, *written) = (true, true);
             }
-            if *operand == displaced_role(field) {
-                body.displaced.push((position, components.iter().map(|to| to.distance).collect()));
+            if *operand == odd_role(field) {
+                body.odd_phase.push((position, components.iter().map(|to| to.distance).collect()));
             }
         }
         body

@@ -3,9 +3,11 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Combine, FieldId, Kernel, KernelId, KernelShape, Mover, StorageId, Tiling};
+use stencilc_plan::{
+    Combine, FieldId, Kernel, KernelId, KernelShape, PackKernels, StorageId, Tiling,
+};
 
-use super::kernel::{KernelBody, Nest, Schedule, brick_size};
+use crate::kernel::{KernelBody, Nest, Schedule, brick_size};
 
 const REGION_THREADS: u32 = 256;
 
@@ -48,11 +50,16 @@ impl<'a> KernelTable<'a> {
         self.kernels[kernel.0].expected = false;
     }
 
-    pub fn mover(&mut self, name: &str, lines: &[(FieldId, Combine)], expected: Expected) -> Mover {
+    pub fn pack_kernels(
+        &mut self,
+        name: &str,
+        lines: &[(FieldId, Combine)],
+        expected: Expected,
+    ) -> PackKernels {
         let combined =
             lines.iter().map(|&(field, how)| (self.storage_of[field.0], how)).collect_vec();
         let storages = combined.iter().map(|&(storage, _)| storage).collect_vec();
-        Mover {
+        PackKernels {
             fields: lines.iter().map(|&(field, _)| field).collect(),
             pack: self.add(
                 &format!("{name}_pack"),

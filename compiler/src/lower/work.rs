@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stencilc_plan::{Binary, CellBox, FieldId, Launch, Operand, Plan, Unary};
 
-use super::kernel::{Body, Effect, Source};
-use super::schedule::Scheduler;
-use crate::Target;
 use crate::ir::{Offset, Op};
+use crate::kernel::{Body, Effect, Source};
+use crate::schedule::Scheduler;
+use crate::target::Target;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CellWork {
@@ -17,7 +17,7 @@ pub struct CellWork {
     pub flops: u64,
     /// Of functions such as `exp`.
     pub calls: u64,
-    /// If each component that is read or written passes the memory bus once for that. Fields on
+    /// If each component that is read or written nests the memory bus once for that. Fields on
     /// fewer axes are taken to stay in the caches.
     pub bytes: u64,
 }

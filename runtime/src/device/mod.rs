@@ -73,7 +73,7 @@ pub enum Clock {
     Real,
 }
 
-/// Addresses are the device's. The `unsafe` methods trust them, and trust the words of a launch to
+/// Addresses are the device's. The `unsafe` methods trust them, and trust the arguments of a launch to
 /// be what its kernel expects.
 #[allow(clippy::missing_safety_doc)]
 pub trait Device {
@@ -81,6 +81,10 @@ pub trait Device {
     fn describe(&self) -> String;
     /// 90 for a GPU of compute capability 9.0.
     fn gpu_capability(&self) -> Option<u32>;
+    /// Those of the host that run kernels.
+    fn threads(&self) -> usize {
+        0
+    }
     fn clock(&self) -> Result<Clock> {
         Ok(Clock::Real)
     }
@@ -119,21 +123,21 @@ pub trait Device {
     /// Makes kernels ready to launch. Meanwhile it may back `unused`, spans of zeroes that will each
     /// be worked through from end to end, with pages.
     unsafe fn load(&mut self, code: Code, kernels: &[KernelId], unused: &[Span]) -> Result<()>;
-    /// Fails if a loaded kernel of so many words could not be launched. It runs nothing.
-    fn rehearse(&mut self, _kernel: KernelId, _words: usize) -> Result<()> {
+    /// Fails if a loaded kernel of so many arguments could not be launched. It runs nothing.
+    fn rehearse(&mut self, _kernel: KernelId, _arguments: usize) -> Result<()> {
         Ok(())
     }
     /// Calls `meanwhile` now and then, if the work occupies the calling thread.
     unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()>;
-    /// `output` is the position of the word that the device sets to the place of the partials.
+    /// `output` is the position of the argument that the device sets to the place of the partials.
     unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial>;
     /// The most cells that suit one region.
     fn region_cells(&self) -> i64;
-    /// `words` begin with the address of a table of `regions` entries, with `cells` in all.
+    /// `arguments` begin with the address of a table of `regions` entries, with `cells` in all.
     unsafe fn launch_regions(
         &mut self,
         kernel: KernelId,
-        words: &mut [u64],
+        arguments: &mut [u64],
         regions: usize,
         cells: i64,
     ) -> Result<()>;
@@ -206,14 +210,14 @@ pub struct CellJob<'a> {
     pub(crate) tiling: &'a Tiling,
     pub(crate) cells: &'a CellBox,
     /// Complete but for the box.
-    pub(crate) words: &'a mut [u64],
+    pub(crate) arguments: &'a mut [u64],
     /// A rough measure of the work for one cell, from 1 up.
     pub(crate) weight: i64,
 }
 
-fn set_box(words: &mut [u64], tiling: &Tiling, cells: &CellBox) {
-    for (axis, words) in words.chunks_exact_mut(3).take(tiling.axes).enumerate() {
-        (words[0], words[1]) = (cells.lo[axis] as u64, cells.hi[axis] as u64);
+fn set_box(arguments: &mut [u64], tiling: &Tiling, cells: &CellBox) {
+    for (axis, arguments) in arguments.chunks_exact_mut(3).take(tiling.axes).enumerate() {
+        (arguments[0], arguments[1]) = (cells.lo[axis] as u64, cells.hi[axis] as u64);
     }
 }
 

@@ -6,12 +6,12 @@ use stencilc_plan::{CellBox, KernelId, Point, Region, Result, Storage, Tiling};
 /// enough behind the earlier launches to find their results, and to overwrite nothing they need.
 pub struct Link<'a> {
     pub(crate) kernel: KernelId,
-    pub(crate) words: Vec<u64>,
+    pub(crate) arguments: Vec<u64>,
     pub(crate) work: Work<'a>,
     /// The cells to write, in local coordinates.
     pub(crate) cells: CellBox,
     pub(crate) skew: Point,
-    /// If the kernel prefetches for later tiles. Its last word is then `Operand::Upcoming`.
+    /// If the kernel prefetches for later tiles. Its last argument is then `Operand::Upcoming`.
     pub(crate) footprint: Option<Footprint<'a>>,
 }
 
@@ -43,7 +43,7 @@ pub struct Capacity {
 #[allow(clippy::missing_safety_doc)]
 pub trait Skewing {
     fn capacity(&self) -> Capacity;
-    /// Gives the results of running the links one after the other. Trusts their words and skews.
+    /// Gives the results of running the links one after the other. Trusts their arguments and skews.
     unsafe fn run_chain(&mut self, links: &[Link], shape: &TileShape) -> Result<()>;
     /// Runs one link on the cells given.
     unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()>;

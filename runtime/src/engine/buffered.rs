@@ -15,7 +15,7 @@ use super::survey::Allocations;
 use super::{Engine, EngineOptions};
 use crate::comm::World;
 use crate::device::Device;
-use crate::tune::{SiteId, Tuner};
+use crate::tune::{DecisionId, Tuner};
 
 const NAME: &str = "buffered";
 /// Enough work for all threads, and still in the caches when it is copied back.
@@ -35,7 +35,7 @@ pub(super) struct Slabs {
 
 /// The steps that run this way.
 pub(super) struct Buffered {
-    steps: Vec<Option<(Slabs, SiteId)>>,
+    steps: Vec<Option<(Slabs, DecisionId)>>,
     /// For each storage, the bytes of each spare that no step touches.
     untouched: Vec<u128>,
 }
@@ -43,11 +43,14 @@ pub(super) struct Buffered {
 impl Slabs {
     fn of(plan: &Plan, step: &Step) -> Option<Self> {
         let [launch] = &step.launches[..] else { return None };
-        if tiling_to_skew(plan, step).is_err() || step.staged.iter().any(|it| !it.heirs.is_empty())
+        if tiling_to_skew(plan, step).is_err()
+            || step.double_buffered.iter().any(|it| !it.rotated.is_empty())
         {
             return None;
         }
-        let storages = || step.staged.iter().map(|staged| plan.storage(staged.field));
+        let storages = || {
+            step.double_buffered.iter().map(|double_buffered| plan.storage(double_buffered.field))
+        };
         let outermost =
             |storage: &Storage| storage.axes.iter().position_max_by_key(|map| map.tile_stride);
         let axis = storages().map(outermost).all_equal_value().ok()??;
@@ -98,17 +101,23 @@ impl Buffered {
         let swaps = plan.swaps.iter().map(|(_, step)| (step, &None));
         let mut untouched = vec![u128::MAX; plan.storages.len()];
         for (step, slabs) in plan.steps.iter().zip(&slabs).chain(swaps) {
-            for staged in step.staged.iter().filter(|staged| !staged.reuses_last_heir) {
-                let least = &mut untouched[plan.fields[staged.field.0].storage.0];
-                *least = slabs.map_or(0, |slabs| slabs.untouched(plan, staged.field)).min(*least);
+            for double_buffered in
+                step.double_buffered.iter().filter(|double_buffered| !double_buffered.reuses_oldest)
+            {
+                let least = &mut untouched[plan.fields[double_buffered.field.0].storage.0];
+                *least = slabs
+                    .map_or(0, |slabs| slabs.untouched(plan, double_buffered.field))
+                    .min(*least);
             }
         }
         untouched.iter_mut().filter(|bytes| **bytes == u128::MAX).for_each(|bytes| *bytes = 0);
         let steps = plan.steps.iter().zip(slabs).enumerate().map(|(index, (step, slabs))| {
-            let saves =
-                step.staged.iter().any(|it| untouched[plan.fields[it.field.0].storage.0] > 0);
+            let saves = step
+                .double_buffered
+                .iter()
+                .any(|it| untouched[plan.fields[it.field.0].storage.0] > 0);
             let slabs = slabs.filter(|_| saves || is_forced)?;
-            Some((slabs, tuner.site(&format!("{}#{index}", step.name), &[NAME.into()])))
+            Some((slabs, tuner.decision(&format!("{}#{index}", step.name), &[NAME.into()])))
         });
         Ok(Self { steps: steps.collect(), untouched })
     }
@@ -122,7 +131,11 @@ impl Buffered {
     }
 
     pub fn saved_bytes(&self, plan: &Plan) -> u128 {
-        plan.spares.iter().zip(&self.untouched).map(|(&count, bytes)| count as u128 * bytes).sum()
+        plan.back_buffers
+            .iter()
+            .zip(&self.untouched)
+            .map(|(&count, bytes)| count as u128 * bytes)
+            .sum()
     }
 }
 
@@ -134,16 +147,18 @@ impl Engine<'_> {
         prepared: &Prepared,
         slots: &[Scalar],
     ) -> Result<()> {
-        let Some((slabs, site)) = self.buffered.steps[id.0] else {
+        let Some((slabs, decision)) = self.buffered.steps[id.0] else {
             return self.run(prepared.routine, prepared, slots);
         };
         let (plan, step, place) = (self.plan, &self.plan.steps[id.0], &prepared.places[0]);
-        self.tuner.choose(site);
+        self.tuner.choose(decision);
         self.ledger.statistics.scheduled_passes += 1;
         self.launcher.enter(|| prepared.routine.activity())?;
         self.arrays.forget_storage();
-        self.refresh(&prepared.needs, step.mover.as_ref())?;
-        step.staged.iter().try_for_each(|staged| self.fields.stage(plan, staged))?;
+        self.refresh(&prepared.needs, step.pack_kernels.as_ref())?;
+        step.double_buffered
+            .iter()
+            .try_for_each(|double_buffered| self.fields.stage(plan, double_buffered))?;
 
         let launch = &step.launches[0];
         let launch = &Launch { kernel: launch.cached.unwrap_or(launch.kernel), ..launch.clone() };
@@ -157,12 +172,14 @@ impl Engine<'_> {
                 (number - 1).max(numbers.start)..number + i64::from(number + 1 == numbers.end);
             for number in finished {
                 let slab = self.enter_slab(step, slabs, number, &cells);
-                step.staged.iter().try_for_each(|it| self.copy_back(it.field, launch, &slab))?;
+                step.double_buffered
+                    .iter()
+                    .try_for_each(|it| self.copy_back(it.field, launch, &slab))?;
             }
         }
-        for staged in &step.staged {
-            self.fields.unstage(staged.field);
-            self.fields.ghosts_of(staged.field).fresh.fill(false);
+        for double_buffered in &step.double_buffered {
+            self.fields.unstage(double_buffered.field);
+            self.fields.ghosts_of(double_buffered.field).fresh.fill(false);
         }
         self.commit(&[], prepared)?;
         self.launcher.leave()
@@ -171,11 +188,14 @@ impl Engine<'_> {
     /// Gives a slab's cells, and lets their new values lie in one of the spares' first two slabs.
     fn enter_slab(&mut self, step: &Step, slabs: Slabs, number: i64, cells: &CellBox) -> CellBox {
         let Slabs { axis, thickness } = slabs;
-        for staged in &step.staged {
-            let storage = self.plan.storage(staged.field);
+        for double_buffered in &step.double_buffered {
+            let storage = self.plan.storage(double_buffered.field);
             let map = storage.axes[axis];
             let elements = map.offset((number - number % 2) * thickness) - map.offset(0);
-            self.fields.rewind_next(staged.field, elements as u64 * storage.element.bytes() as u64);
+            self.fields.rewind_next(
+                double_buffered.field,
+                elements as u64 * storage.element.bytes() as u64,
+            );
         }
         let mut slab = *cells;
         slab.lo[axis] = cells.lo[axis].max(number * thickness);
@@ -186,7 +206,8 @@ impl Engine<'_> {
     fn copy_back(&mut self, field: FieldId, launch: &Launch, slab: &CellBox) -> Result<()> {
         let written = launch.writes.iter().filter(|write| write.0 == field);
         let regions = written.map(|write| Region { other: slab.lo, ..region(0, write.1, slab) });
-        let (kernel, storage) = (self.plan.fields[field.0].mover.copy, self.plan.storage(field));
+        let (kernel, storage) =
+            (self.plan.fields[field.0].pack_kernels.copy, self.plan.storage(field));
         let table =
             self.launcher.table(kernel, RegionKind::Copy, &regions.collect_vec(), |_| {
                 storage.axis_order()

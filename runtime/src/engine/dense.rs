@@ -49,7 +49,7 @@ impl Engine<'_> {
         cells: &CellBox,
         dense: &mut [u8],
     ) -> Result<()> {
-        let pack = self.plan.fields[field.0].mover.pack;
+        let pack = self.plan.fields[field.0].pack_kernels.pack;
         self.fill_dense(&self.shape_of(field), cells, dense, |engine, slab, address| {
             engine.move_slab(field, pack, slab, address)
         })
@@ -61,7 +61,7 @@ impl Engine<'_> {
         cells: &CellBox,
         dense: &[u8],
     ) -> Result<()> {
-        let (shape, unpack) = (self.shape_of(field), self.plan.fields[field.0].mover.unpack);
+        let (shape, unpack) = (self.shape_of(field), self.plan.fields[field.0].pack_kernels.unpack);
         for (slab, bytes) in self.slabs(&shape, cells, dense.len())? {
             let part = &dense[bytes];
             let address = match self.address_of(part.as_ptr(), shape.element) {

@@ -86,8 +86,9 @@ impl<'a> Engine<'a> {
         self.launcher.device.finish()?;
         let own = self.load_kernels_of(candidate).and_then(|seconds| {
             for launch in candidate.launches(self.plan) {
-                let words = 3 * self.launcher.tiling(launch.kernel)?.axes + launch.operands.len();
-                self.launcher.device.rehearse(launch.kernel, words)?;
+                let arguments =
+                    3 * self.launcher.tiling(launch.kernel)?.axes + launch.operands.len();
+                self.launcher.device.rehearse(launch.kernel, arguments)?;
             }
             Ok(seconds)
         });

@@ -1,6 +1,6 @@
 //! The allocations of the fields, which pass from name to name, and what their ghost cells hold.
 
-use stencilc_plan::{Action, Atom, Diagnostic, FieldId, Plan, Range, Result, Staged, Statement};
+use stencilc_plan::{Action, Atom, Diagnostic, DoubleBuffered, FieldId, Plan, Range, Result};
 
 use super::buffered::Buffered;
 use super::ghosts::Ghosts;
@@ -17,7 +17,7 @@ pub(super) struct Fields {
     /// By field, how many bytes before its allocation `next` begins.
     rewound: Vec<u64>,
     /// By storage.
-    spares: Vec<Vec<usize>>,
+    back_buffers: Vec<Vec<usize>>,
     /// For each field, the first field that would fill an allocation's ghost cells as it does.
     rules: Vec<usize>,
 }
@@ -64,7 +64,7 @@ impl Fields {
         };
         let current: Vec<_> =
             plan.fields.iter().map(|field| allocate(field.storage.0)).collect::<Result<_>>()?;
-        let spares = (plan.spares.iter().enumerate())
+        let back_buffers = (plan.back_buffers.iter().enumerate())
             .map(|(storage, &count)| (0..count).map(|_| allocate(storage)).collect())
             .collect::<Result<_>>()?;
         let rules_of = |index: usize| {
@@ -77,7 +77,7 @@ impl Fields {
             })
             .collect();
         let rewound = vec![0; current.len()];
-        Ok(Self { allocations, next: current.clone(), rewound, current, spares, rules })
+        Ok(Self { allocations, next: current.clone(), rewound, current, back_buffers, rules })
     }
 
     /// The stretches of memory that a step works through from end to end. The spares of fields that
@@ -85,9 +85,10 @@ impl Fields {
     pub fn spans(&self, plan: &Plan, buffered: &Buffered) -> Vec<Span> {
         let launches = plan.steps.iter().flat_map(|step| &step.launches);
         let streamed = launches.flat_map(|launch| &launch.in_place).flat_map(|way| &way.fields);
-        let storages = (0..self.spares.len()).filter(|&storage| buffered.leaves_spares(storage));
+        let storages =
+            (0..self.back_buffers.len()).filter(|&storage| buffered.leaves_spares(storage));
         let storages = storages.chain(streamed.map(|(field, _)| plan.fields[field.0].storage.0));
-        let idle: Vec<_> = storages.flat_map(|storage| &self.spares[storage]).collect();
+        let idle: Vec<_> = storages.flat_map(|storage| &self.back_buffers[storage]).collect();
         let mut spans = Vec::new();
         if !has_large_step(plan) {
             return spans;
@@ -131,11 +132,11 @@ impl Fields {
 
     /// Which allocations the fields have and which are spare, for `rebind`.
     pub fn bindings(&self) -> (Vec<usize>, Vec<Vec<usize>>) {
-        (self.current.clone(), self.spares.clone())
+        (self.current.clone(), self.back_buffers.clone())
     }
 
     pub fn rebind(&mut self, bindings: (Vec<usize>, Vec<Vec<usize>>)) {
-        (self.current, self.spares) = bindings;
+        (self.current, self.back_buffers) = bindings;
     }
 
     pub fn swap(&mut self, a: FieldId, b: FieldId) {
@@ -143,11 +144,11 @@ impl Fields {
     }
 
     /// Chooses the allocation for a field's new values.
-    pub fn stage(&mut self, plan: &Plan, staged: &Staged) -> Result<()> {
-        let field = staged.field.0;
-        let next = match staged.heirs.last() {
-            Some(heir) if staged.reuses_last_heir => Some(self.current[heir.0]),
-            _ => self.spares[plan.fields[field].storage.0].pop(),
+    pub fn stage(&mut self, plan: &Plan, double_buffered: &DoubleBuffered) -> Result<()> {
+        let field = double_buffered.field.0;
+        let next = match double_buffered.rotated.last() {
+            Some(follower) if double_buffered.reuses_oldest => Some(self.current[follower.0]),
+            _ => self.back_buffers[plan.fields[field].storage.0].pop(),
         };
         self.next[field] = next.ok_or_else(|| Diagnostic::bug("a step", "no spare allocation"))?;
         if plan.program.fields[field].manual_halo.is_some() {
@@ -157,20 +158,20 @@ impl Fields {
     }
 
     /// Lets a field's new values go to its own allocation, and gives that one's address.
-    pub fn stage_in_place(&mut self, staged: &Staged) -> u64 {
-        self.next[staged.field.0] = self.current[staged.field.0];
-        self.current(staged.field)
+    pub fn stage_in_place(&mut self, double_buffered: &DoubleBuffered) -> u64 {
+        self.next[double_buffered.field.0] = self.current[double_buffered.field.0];
+        self.current(double_buffered.field)
     }
 
-    /// Makes the new values current, and hands the old ones down to the heirs.
-    pub fn flip(&mut self, staged: &Staged) {
-        let mut passed = self.next[staged.field.0];
+    /// Makes the new values current, and hands the old ones down to the rotated buffers.
+    pub fn flip(&mut self, double_buffered: &DoubleBuffered) {
+        let mut passed = self.next[double_buffered.field.0];
         self.allocations[passed].ghosts.fresh.fill(false);
-        for field in std::iter::once(&staged.field).chain(&staged.heirs) {
+        for field in std::iter::once(&double_buffered.field).chain(&double_buffered.rotated) {
             std::mem::swap(&mut self.current[field.0], &mut passed);
         }
-        if passed != self.next[staged.field.0] {
-            self.spares[self.allocations[passed].storage].push(passed);
+        if passed != self.next[double_buffered.field.0] {
+            self.back_buffers[self.allocations[passed].storage].push(passed);
         }
     }
 
@@ -178,7 +179,7 @@ impl Fields {
     pub fn unstage(&mut self, field: FieldId) {
         self.rewound[field.0] = 0;
         let spare = self.next[field.0];
-        self.spares[self.allocations[spare].storage].push(spare);
+        self.back_buffers[self.allocations[spare].storage].push(spare);
     }
 }
 
@@ -189,7 +190,7 @@ fn has_large_step(plan: &Plan) -> bool {
         _ => i64::MAX,
     };
     let mut found = false;
-    Statement::walk(&plan.program.body, 0, &mut |statement, _| {
+    plan.program.walk(|statement, _| {
         if let Action::Step { selections, .. } = &statement.action {
             let mut sizes =
                 selections.iter().map(|it| it.ranges.iter().map(most).fold(1, i64::saturating_mul));

@@ -8,7 +8,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    CellBox, Diagnostic, FieldId, Launch, Mover, Need, Plan, Point, Ranks, Result, Rule, StepId,
+    CellBox, Diagnostic, FieldId, Launch, Need, PackKernels, Plan, Point, Ranks, Result, Rule,
+    StepId,
 };
 
 use super::Engine;
@@ -29,7 +30,7 @@ pub(super) struct Ghosts {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct RouteKey {
     /// Its address.
-    mover: usize,
+    pack_kernels: usize,
     chores: Vec<Chore>,
     /// The step that has left its fields displaced.
     displacer: Option<StepId>,
@@ -150,16 +151,24 @@ pub(super) fn halo(plan: &Plan, field: FieldId, depth: Point) -> Halo<'_> {
 
 impl Engine<'_> {
     /// Collective. Brings these regions up to date.
-    pub(super) fn refresh(&mut self, needs: &[Ghost], mover: Option<&Mover>) -> Result<()> {
-        match self.route_for(needs, mover)? {
+    pub(super) fn refresh(
+        &mut self,
+        needs: &[Ghost],
+        pack_kernels: Option<&PackKernels>,
+    ) -> Result<()> {
+        match self.route_for(needs, pack_kernels)? {
             Some(route) => self.travel(&route),
             None => self.world.keep_pace(),
         }
     }
 
     /// Collective. Gives just the cells beyond `constant` sides their values.
-    pub(super) fn fill_constants(&mut self, needs: &[Ghost], mover: Option<&Mover>) -> Result<()> {
-        let route = self.route_of(&[Job::FillConstants], needs, mover)?;
+    pub(super) fn fill_constants(
+        &mut self,
+        needs: &[Ghost],
+        pack_kernels: Option<&PackKernels>,
+    ) -> Result<()> {
+        let route = self.route_of(&[Job::FillConstants], needs, pack_kernels)?;
         route.map_or(Ok(()), |route| self.travel(&route))
     }
 
@@ -167,16 +176,16 @@ impl Engine<'_> {
     pub(super) fn route_for(
         &mut self,
         needs: &[Ghost],
-        mover: Option<&Mover>,
+        pack_kernels: Option<&PackKernels>,
     ) -> Result<Option<Rc<Route>>> {
-        self.route_of(&[Job::Refresh, Job::FillConstants], needs, mover)
+        self.route_of(&[Job::Refresh, Job::FillConstants], needs, pack_kernels)
     }
 
     fn route_of(
         &mut self,
         jobs: &[Job],
         needs: &[Ghost],
-        mover: Option<&Mover>,
+        pack_kernels: Option<&PackKernels>,
     ) -> Result<Option<Rc<Route>>> {
         let mut chores = std::mem::take(&mut self.ghosts.key.chores);
         chores.clear();
@@ -196,7 +205,8 @@ impl Engine<'_> {
             let rules = &self.plan.program.fields[ghost.field.0].boundary;
             job == Job::Refresh || rules.as_flattened().contains(&Some(Rule::Constant))
         });
-        self.ghosts.key.mover = mover.map_or(0, |mover| std::ptr::from_ref(mover).addr());
+        self.ghosts.key.pack_kernels =
+            pack_kernels.map_or(0, |pack_kernels| std::ptr::from_ref(pack_kernels).addr());
         self.ghosts.key.chores = chores;
         if self.ghosts.key.chores.is_empty() {
             return Ok(None);
@@ -204,8 +214,9 @@ impl Engine<'_> {
         if let Some(route) = self.ghosts.routes.get(&self.ghosts.key) {
             return Ok(Some(Rc::clone(route)));
         }
-        let mover = mover.ok_or_else(|| Diagnostic::bug("an exchange", "needs without a mover"))?;
-        let route = Rc::new(self.build_route(mover)?);
+        let pack_kernels =
+            pack_kernels.ok_or_else(|| Diagnostic::bug("an exchange", "needs without a mover"))?;
+        let route = Rc::new(self.build_route(pack_kernels)?);
         if self.ghosts.routes.len() >= MAX_ROUTES {
             self.ghosts.routes.clear();
         }
@@ -213,7 +224,7 @@ impl Engine<'_> {
         Ok(Some(route))
     }
 
-    fn build_route(&mut self, mover: &Mover) -> Result<Route> {
+    fn build_route(&mut self, pack_kernels: &PackKernels) -> Result<Route> {
         // Regions on one side overlap, and no cell may be written twice: take the box around them.
         let mut merged = BTreeMap::new();
         for &Chore(ghost, job) in &self.ghosts.key.chores {
@@ -222,9 +233,9 @@ impl Engine<'_> {
             let widest: &mut Point = merged.entry((ghost.field, side, component, job)).or_default();
             *widest = from_fn(|axis| side[axis] * depth[axis].abs().max(widest[axis].abs()));
         }
-        let mut builder = RouteBuilder::new(self.plan, self.rank, mover, &mut self.ledger);
+        let mut builder = RouteBuilder::new(self.plan, self.rank, pack_kernels, &mut self.ledger);
         for ((field, _, component, job), depth) in merged {
-            let position = mover.fields.iter().position(|&moved| moved == field);
+            let position = pack_kernels.fields.iter().position(|&moved| moved == field);
             let position = position
                 .ok_or_else(|| Diagnostic::bug("an exchange", "a need outside the mover"))?;
             match job {

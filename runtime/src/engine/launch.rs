@@ -19,7 +19,7 @@ pub(super) struct Launcher<'a> {
     code: Code<'a>,
     loaded: Vec<bool>,
     /// Those of the next launch.
-    words: Vec<u64>,
+    arguments: Vec<u64>,
     status: Memory,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Launcher<'a> {
     pub fn new(mut device: Box<dyn Device>, code: Code<'a>) -> Result<Self> {
         let (status, loaded) =
             (device.allocate(size_of::<u64>())?, vec![false; code.kernels.len()]);
-        Ok(Self { device, watch: Watch::default(), code, loaded, words: Vec::new(), status })
+        Ok(Self { device, watch: Watch::default(), code, loaded, arguments: Vec::new(), status })
     }
 
     /// # Safety
@@ -147,12 +147,17 @@ impl<'a> Launcher<'a> {
         fields: impl IntoIterator<Item = u64>,
     ) -> Result<()> {
         self.require(table.kernel)?;
-        self.words.clear();
-        self.words.extend([table.memory.address, linear]);
-        self.words.extend(fields);
+        self.arguments.clear();
+        self.arguments.extend([table.memory.address, linear]);
+        self.arguments.extend(fields);
         // SAFETY: passed on to the caller.
         unsafe {
-            self.device.launch_regions(table.kernel, &mut self.words, table.regions, table.cells)
+            self.device.launch_regions(
+                table.kernel,
+                &mut self.arguments,
+                table.regions,
+                table.cells,
+            )
         }
     }
 }
@@ -169,7 +174,7 @@ impl Engine<'_> {
             return Ok(());
         }
         let (device, job) = self.job(call, cells)?;
-        // SAFETY: the words follow the plan's operands, and the box lies in the block.
+        // SAFETY: the arguments follow the plan's operands, and the box lies in the block.
         unsafe { device.launch(job, meanwhile) }
     }
 
@@ -186,7 +191,7 @@ impl Engine<'_> {
         let output = output.ok_or_else(|| Diagnostic::bug("a reduction", "it has no output"))?;
         let (device, job) = self.job(call, cells)?;
         let output = 3 * job.tiling.axes + output;
-        // SAFETY: the words follow the plan's operands, and the box lies in the block.
+        // SAFETY: the arguments follow the plan's operands, and the box lies in the block.
         unsafe { device.reduce(job, output, reducer) }
     }
 
@@ -199,21 +204,21 @@ impl Engine<'_> {
         self.launcher.require(kernel)?;
         let (tiling, weight) =
             (self.launcher.tiling(kernel)?, call.launch.writes.len().max(1) as i64);
-        self.words(call)?;
-        let Launcher { device, words, .. } = &mut self.launcher;
-        Ok((&mut **device, CellJob { kernel, tiling, cells, words, weight }))
+        self.arguments(call)?;
+        let Launcher { device, arguments, .. } = &mut self.launcher;
+        Ok((&mut **device, CellJob { kernel, tiling, cells, arguments, weight }))
     }
 
-    /// A launch's words, complete but for the box.
-    pub(super) fn words(&mut self, call: &CellCall) -> Result<&[u64]> {
+    /// A launch's arguments, complete but for the box.
+    pub(super) fn arguments(&mut self, call: &CellCall) -> Result<&[u64]> {
         let launcher = &mut self.launcher;
         let tiling = launcher.tiling(call.launch.kernel)?;
-        let words = &mut launcher.words;
-        words.clear();
+        let arguments = &mut launcher.arguments;
+        arguments.clear();
         for &first in &call.origin[..tiling.axes] {
-            words.extend([0, 0, first as u64]);
+            arguments.extend([0, 0, first as u64]);
         }
-        words.extend(call.launch.operands.iter().map(|&operand| match operand {
+        arguments.extend(call.launch.operands.iter().map(|&operand| match operand {
             Operand::Current(field) => self.fields.current(field),
             Operand::Next(field) => self.fields.next(field),
             Operand::Array(Array::Buffer(buffer)) => self.arrays.buffers[buffer.0].address,
@@ -233,10 +238,10 @@ impl Engine<'_> {
             if let Operand::Current(field) | Operand::Next(field) = call.launch.operands[position] {
                 let storage = self.plan.storage(field);
                 let skipped = component * storage.component_stride as usize;
-                words[3 * tiling.axes + position] += (skipped * storage.element.bytes()) as u64;
+                arguments[3 * tiling.axes + position] += (skipped * storage.element.bytes()) as u64;
             }
         }
-        Ok(words)
+        Ok(arguments)
     }
 
     /// Fails if the launch that has just run has met an index out of range.

@@ -126,7 +126,7 @@ impl<'a> Engine<'a> {
             admissions: fallback::Admissions::new(plan, replaced),
         };
         engine.open_queue(options.schedule.is_some())?;
-        // All sites have been named by now.
+        // All decisions have been named by now.
         engine.tuner.check_forced()?;
         Ok(engine)
     }
@@ -171,7 +171,7 @@ fn check_memory(plan: &Plan, device: &dyn Device, saved: u128) -> Result<()> {
     let largest = program.fields.iter().zip(allocations.fields).rev().max_by_key(|&(_, n)| n);
     if let Some((field, bytes)) = largest {
         let bytes = amount(u64::try_from(bytes).unwrap_or(u64::MAX));
-        refusal = refusal.label(field.site, format!("the largest field takes {bytes}"));
+        refusal = refusal.label(field.span, format!("the largest field takes {bytes}"));
     }
     Err(refusal.help("use a smaller grid or narrower types, or ranks on more devices"))
 }

@@ -7,7 +7,7 @@
 //!
 //! Invariant: neither queue writes a cell whose value the other uses meanwhile.
 
-use stencilc_plan::{CellBox, FieldId, Launch, Result, Staged};
+use stencilc_plan::{CellBox, DoubleBuffered, FieldId, Launch, Result};
 
 use super::Engine;
 use super::route::Route;
@@ -22,13 +22,16 @@ impl Engine<'_> {
         &mut self,
         route: &Route,
         launches: &[Launch],
-        staged: &[Staged],
+        double_buffered: &[DoubleBuffered],
     ) -> Queue {
-        let is_staged = |field: &FieldId| staged.iter().any(|staged| staged.field == *field);
+        let is_double_buffered = |field: &FieldId| {
+            double_buffered.iter().any(|double_buffered| double_buffered.field == *field)
+        };
         let written = launches.iter().take(1).flat_map(|launch| &launch.writes);
-        let in_place = written.map(|(field, _)| field).filter(|field| !is_staged(field));
-        let reused = staged.iter().filter(|staged| staged.reuses_last_heir);
-        let mut overwritten = in_place.chain(reused.filter_map(|staged| staged.heirs.last()));
+        let in_place = written.map(|(field, _)| field).filter(|field| !is_double_buffered(field));
+        let reused = double_buffered.iter().filter(|double_buffered| double_buffered.reuses_oldest);
+        let mut overwritten =
+            in_place.chain(reused.filter_map(|double_buffered| double_buffered.rotated.last()));
         let can_overlap = route.has_messages()
             && self.launcher.device.queues().is_some()
             && !overwritten.any(|field| route.fields.contains(field));

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    CellBox, Launch, MAX_AXES, Mover, Plan, Point, ReductionId, Region, Result, Staged, Step,
-    StepId, ViewId,
+    CellBox, DoubleBuffered, Launch, MAX_AXES, PackKernels, Plan, Point, ReductionId, Region,
+    Result, Step, StepId, ViewId,
 };
 
 use super::Engine;
@@ -26,9 +26,9 @@ pub(super) enum Routine {
 }
 
 impl Routine {
-    pub fn parts(self, plan: &Plan) -> (&[Launch], &[Staged], Option<&Mover>) {
-        fn of_step(step: &Step) -> (&[Launch], &[Staged], Option<&Mover>) {
-            (&step.launches, &step.staged, step.mover.as_ref())
+    pub fn parts(self, plan: &Plan) -> (&[Launch], &[DoubleBuffered], Option<&PackKernels>) {
+        fn of_step(step: &Step) -> (&[Launch], &[DoubleBuffered], Option<&PackKernels>) {
+            (&step.launches, &step.double_buffered, step.pack_kernels.as_ref())
         }
         let query = match self {
             Self::Step(id) => return of_step(&plan.steps[id.0]),
@@ -36,7 +36,7 @@ impl Routine {
             Self::Reduction(id) => &plan.reductions[id.0],
             Self::View(id) => &plan.views[id.0],
         };
-        (std::slice::from_ref(&query.launch), &[], query.mover.as_ref())
+        (std::slice::from_ref(&query.launch), &[], query.pack_kernels.as_ref())
     }
 }
 
@@ -65,7 +65,7 @@ pub(super) struct Prepared {
     /// One for each launch.
     pub places: Vec<Place>,
     pub needs: Vec<Ghost>,
-    /// One for each staged field.
+    /// One for each double-buffered field.
     pub stagings: Vec<Staging>,
     /// The ghost regions of fields that change in place.
     pub spoilt: Vec<Ghost>,
@@ -111,14 +111,16 @@ impl Engine<'_> {
     }
 
     fn prepare(&mut self, routine: Routine, selections: &[CellBox]) -> Result<Prepared> {
-        let (plan, (launches, staged, _)) = (self.plan, routine.parts(self.plan));
+        let (plan, (launches, double_buffered, _)) = (self.plan, routine.parts(self.plan));
         let places: Vec<_> = launches.iter().map(|launch| self.place(launch, selections)).collect();
-        let stagings = staged.iter().map(|staged| self.staging(staged, launches, &places));
+        let stagings = double_buffered
+            .iter()
+            .map(|double_buffered| self.staging(double_buffered, launches, &places));
         let stagings = stagings.collect::<Result<Vec<_>>>()?;
         let flips = |field| {
-            let mut all = staged.iter().zip(&stagings);
-            all.any(|(staged, staging)| {
-                staged.field == field && matches!(staging.commit, Commit::Flip)
+            let mut all = double_buffered.iter().zip(&stagings);
+            all.any(|(double_buffered, staging)| {
+                double_buffered.field == field && matches!(staging.commit, Commit::Flip)
             })
         };
         let (mut needs, mut spoilt) = (Vec::new(), Vec::new());
@@ -154,11 +156,11 @@ impl Engine<'_> {
 
     fn staging(
         &mut self,
-        staged: &Staged,
+        double_buffered: &DoubleBuffered,
         launches: &[Launch],
         places: &[Place],
     ) -> Result<Staging> {
-        let (plan, id) = (self.plan, staged.field);
+        let (plan, id) = (self.plan, double_buffered.field);
         let (field, grids) = (&plan.program.fields[id.0], &plan.program.grids);
         let writers: Vec<Vec<&Place>> = (0..field.component_count())
             .map(|component| {
@@ -168,7 +170,12 @@ impl Engine<'_> {
                     .collect()
             })
             .collect();
-        let flips = flips(plan, staged, launches, &places.iter().map(|at| at.global).collect_vec());
+        let flips = flips(
+            plan,
+            double_buffered,
+            launches,
+            &places.iter().map(|at| at.global).collect_vec(),
+        );
 
         let block = field.space.block(grids, self.rank);
         let all = grown(&block.relative_to(&block.lo), field.space, field.manual_halo.unwrap_or(0));
@@ -182,7 +189,7 @@ impl Engine<'_> {
             carried.extend(around(&scope, &first, &order).iter().map(in_place));
             returned.push(in_place(&scope));
         }
-        let kernel = plan.fields[id.0].mover.copy;
+        let kernel = plan.fields[id.0].pack_kernels.copy;
         let mut table =
             |regions| self.launcher.table(kernel, RegionKind::Copy, regions, |_| order.clone());
         let commit = if flips { Commit::Flip } else { Commit::CopyBack(table(&returned)?) };
@@ -190,20 +197,26 @@ impl Engine<'_> {
     }
 }
 
-/// Whether a staged field trades allocations, as it does unless copying back moves fewer cells.
+/// Whether a double-buffered field trades allocations, as it does unless copying back moves fewer cells.
 /// `boxes` are the launches' global ones.
-pub(super) fn flips(plan: &Plan, staged: &Staged, launches: &[Launch], boxes: &[CellBox]) -> bool {
-    let field = &plan.program.fields[staged.field.0];
+pub(super) fn flips(
+    plan: &Plan,
+    double_buffered: &DoubleBuffered,
+    launches: &[Launch],
+    boxes: &[CellBox],
+) -> bool {
+    let field = &plan.program.fields[double_buffered.field.0];
     let (mut flip_cost, mut copy_back_cost) = (0, 0);
     for component in 0..field.component_count() {
-        let writes =
-            |(launch, _): &(&Launch, _)| launch.writes.contains(&(staged.field, component));
+        let writes = |(launch, _): &(&Launch, _)| {
+            launch.writes.contains(&(double_buffered.field, component))
+        };
         let written = launches.iter().zip(boxes).filter(writes).map(|(_, &cells)| cells);
         let first = written.clone().next().map_or(0, |cells| cells.cells());
         flip_cost += field.space.whole(&plan.program.grids).cells() - first;
         copy_back_cost += 2 * hull(written).cells() - first;
     }
-    !staged.heirs.is_empty() || flip_cost <= copy_back_cost
+    !double_buffered.rotated.is_empty() || flip_cost <= copy_back_cost
 }
 
 impl Place {

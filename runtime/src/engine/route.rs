@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use stencilc_plan::{
-    ALLOCATION_ALIGNMENT, CellBox, Diagnostic, Displacement, FieldId, MAX_AXES, Mover, Plan, Point,
-    Region, Result,
+    ALLOCATION_ALIGNMENT, CellBox, Diagnostic, FieldId, MAX_AXES, OddPhaseOffset, PackKernels,
+    Plan, Point, Region, Result,
 };
 
 use super::geometry::{Piece, Source};
@@ -40,7 +40,7 @@ pub(super) struct Route {
 pub(super) struct RouteBuilder<'a> {
     plan: &'a Plan,
     rank: usize,
-    mover: &'a Mover,
+    pack_kernels: &'a PackKernels,
     ledger: &'a mut Ledger,
     /// Each with its peer, which may be this rank.
     packs: Vec<(usize, Region)>,
@@ -54,11 +54,16 @@ pub(super) struct RouteBuilder<'a> {
 }
 
 impl<'a> RouteBuilder<'a> {
-    pub fn new(plan: &'a Plan, rank: usize, mover: &'a Mover, ledger: &'a mut Ledger) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        rank: usize,
+        pack_kernels: &'a PackKernels,
+        ledger: &'a mut Ledger,
+    ) -> Self {
         Self {
             plan,
             rank,
-            mover,
+            pack_kernels,
             ledger,
             packs: Vec::new(),
             unpacks: Vec::new(),
@@ -71,7 +76,7 @@ impl<'a> RouteBuilder<'a> {
 
     /// Brings owners' cells to a ghost region of the mover's field at `position`.
     pub fn refresh(&mut self, position: usize, component: usize, depth: Point) {
-        let field = self.mover.fields[position];
+        let field = self.pack_kernels.fields[position];
         let halo = halo(self.plan, field, depth);
         for (piece, source) in with_sources(halo.supplied_by(self.rank)) {
             let cells = owned_region(position, component, &piece, &source);
@@ -99,7 +104,7 @@ impl<'a> RouteBuilder<'a> {
     }
 
     pub fn fill_constants(&mut self, position: usize, component: usize, depth: Point) {
-        let field = self.mover.fields[position];
+        let field = self.pack_kernels.fields[position];
         for piece in halo(self.plan, field, depth).wanted_by(self.rank) {
             if piece.source.is_none() {
                 self.apply_rules(field, component, &piece.ghosts, false);
@@ -114,7 +119,7 @@ impl<'a> RouteBuilder<'a> {
         components: Range<usize>,
         depths: impl Iterator<Item = Point>,
     ) {
-        let field = self.mover.fields[position];
+        let field = self.pack_kernels.fields[position];
         let mut earlier: Vec<(CellBox, usize)> = Vec::new();
         for depth in depths {
             let halo = halo(self.plan, field, depth);
@@ -143,7 +148,7 @@ impl<'a> RouteBuilder<'a> {
 
     /// Moves the regions of a field to where its displaced components lie. Kernels check no
     /// bounds, so a distance in memory is one along the rows.
-    pub fn displace(&mut self, field: FieldId, by: &[Displacement]) {
+    pub fn displace(&mut self, field: FieldId, by: &[OddPhaseOffset]) {
         let storage = self.plan.storage(field);
         let Some(row) = storage.axes.iter().position(|map| map.step() == 1) else { return };
         let slide = |region: &mut Region, other: i64| {
@@ -151,7 +156,8 @@ impl<'a> RouteBuilder<'a> {
             region.start[row] += distance;
             region.other[row] += other * distance;
         };
-        let is_own = |region: &&mut Region| self.mover.fields[region.field as usize] == field;
+        let is_own =
+            |region: &&mut Region| self.pack_kernels.fields[region.field as usize] == field;
         let packs = self.packs.iter_mut().map(|(_, region)| region);
         let unpacks = self.unpacks.iter_mut().map(|(_, region, _)| region);
         packs.chain(unpacks).filter(is_own).for_each(|region| slide(region, 0));
@@ -175,27 +181,32 @@ impl<'a> RouteBuilder<'a> {
     }
 
     pub fn build(mut self, launcher: &mut Launcher) -> Result<Route> {
-        let (plan, mover, rank) = (self.plan, self.mover, self.rank);
+        let (plan, pack_kernels, rank) = (self.plan, self.pack_kernels, self.rank);
         let packs = self.packs.iter_mut().map(|(peer, region)| (*peer, region));
-        let (sends, outgoing, own) = lay_out(plan, mover, rank, packs.collect(), 0, None);
+        let (sends, outgoing, own) = lay_out(plan, pack_kernels, rank, packs.collect(), 0, None);
         let unpacks = self.unpacks.iter_mut().map(|(peer, region, _)| (*peer, region));
         let start = own.end.next_multiple_of(ALLOCATION_ALIGNMENT);
         let (receives, incoming, _) =
-            lay_out(plan, mover, rank, unpacks.collect(), start, Some(own.start));
+            lay_out(plan, pack_kernels, rank, unpacks.collect(), start, Some(own.start));
 
         let mut table = |kernel, kind, fields: &[FieldId], regions: &[Region]| {
             launcher.table(kernel, kind, regions, |field| plan.storage(fields[field]).axis_order())
         };
         let packs: Vec<_> = self.packs.iter().map(|&(_, region)| region).collect();
-        let pack = table(mover.pack, RegionKind::Linear, &mover.fields, &packs)?;
-        let copy = table(mover.copy, RegionKind::Copy, &mover.fields, &self.copies)?;
+        let pack = table(pack_kernels.pack, RegionKind::Linear, &pack_kernels.fields, &packs)?;
+        let copy = table(pack_kernels.copy, RegionKind::Copy, &pack_kernels.fields, &self.copies)?;
         let mut launches: BTreeMap<usize, Vec<Region>> = BTreeMap::new();
         for &(_, region, launch) in &self.unpacks {
             launches.entry(launch).or_default().push(region);
         }
         let mut unpack = Vec::new();
         for regions in launches.values() {
-            unpack.extend(table(mover.unpack, RegionKind::Linear, &mover.fields, regions)?);
+            unpack.extend(table(
+                pack_kernels.unpack,
+                RegionKind::Linear,
+                &pack_kernels.fields,
+                regions,
+            )?);
         }
         let (mut early_rules, mut late_rules) = (Vec::new(), Vec::new());
         for (&(is_late, field), regions) in &self.rules {
@@ -205,7 +216,7 @@ impl<'a> RouteBuilder<'a> {
             let rules = table(kernel, RegionKind::Boundary, &[field], regions)?.map(|t| (field, t));
             if is_late { late_rules.extend(rules) } else { early_rules.extend(rules) }
         }
-        let (fields, waits, charges) = (mover.fields.clone(), self.waits, self.charges);
+        let (fields, waits, charges) = (pack_kernels.fields.clone(), self.waits, self.charges);
         Ok(Route {
             fields,
             pack,
@@ -236,7 +247,7 @@ fn owned_region(position: usize, component: usize, piece: &Piece, source: &Sourc
 /// they span, and the bytes of those that stay.
 fn lay_out(
     plan: &Plan,
-    mover: &Mover,
+    pack_kernels: &PackKernels,
     rank: usize,
     mut regions: Vec<(usize, &mut Region)>,
     start: usize,
@@ -249,7 +260,7 @@ fn lay_out(
         let first = own.filter(|_| peer == rank).unwrap_or(aligned);
         let mut next = first;
         for (_, region) in parcel {
-            let storage = plan.storage(mover.fields[region.field as usize]);
+            let storage = plan.storage(pack_kernels.fields[region.field as usize]);
             let size = storage.element.bytes();
             next = next.next_multiple_of(size);
             region.offset = next as i64;

@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use stencilc_plan::{CellBox, Partial, Ranks, ReductionId, Result, Scalar, Staged};
+use stencilc_plan::{CellBox, DoubleBuffered, Partial, Ranks, ReductionId, Result, Scalar};
 
 use super::Engine;
 use super::launch::{CellCall, Output};
@@ -20,22 +20,25 @@ impl Engine<'_> {
         prepared: &Prepared,
         slots: &[Scalar],
     ) -> Result<()> {
-        let (launches, staged, mover) = routine.parts(self.plan);
+        let (launches, double_buffered, pack_kernels) = routine.parts(self.plan);
         self.launcher.enter(|| routine.activity())?;
         self.arrays.forget_storage();
-        let route = self.route_for(&prepared.needs, mover)?;
+        let route = self.route_for(&prepared.needs, pack_kernels)?;
         let mut under_way = match &route {
             Some(route) => {
-                let queue = self.queue_for(route, launches, staged);
+                let queue = self.queue_for(route, launches, double_buffered);
                 Some((route, self.depart(route, queue)?))
             }
             None => self.world.keep_pace().map(|()| None)?,
         };
 
-        for (staged, staging) in staged.iter().zip(&prepared.stagings) {
-            self.fields.stage(self.plan, staged)?;
+        for (double_buffered, staging) in double_buffered.iter().zip(&prepared.stagings) {
+            self.fields.stage(self.plan, double_buffered)?;
             if let Some(carry) = &staging.carry {
-                let ends = [self.fields.current(staged.field), self.fields.next(staged.field)];
+                let ends = [
+                    self.fields.current(double_buffered.field),
+                    self.fields.next(double_buffered.field),
+                ];
                 // SAFETY: the table was built for this field's storage, which both allocations have.
                 unsafe { self.launcher.regions(carry, 0, ends)? };
             }
@@ -71,23 +74,29 @@ impl Engine<'_> {
             }
             self.check_indices(launch)?;
         }
-        self.commit(staged, prepared)?;
+        self.commit(double_buffered, prepared)?;
         self.launcher.leave()
     }
 
     /// Makes a step's results the fields' values.
-    pub(super) fn commit(&mut self, staged: &[Staged], prepared: &Prepared) -> Result<()> {
-        for (staged, staging) in staged.iter().zip(&prepared.stagings) {
+    pub(super) fn commit(
+        &mut self,
+        double_buffered: &[DoubleBuffered],
+        prepared: &Prepared,
+    ) -> Result<()> {
+        for (double_buffered, staging) in double_buffered.iter().zip(&prepared.stagings) {
             match &staging.commit {
-                Commit::Flip => self.fields.flip(staged),
+                Commit::Flip => self.fields.flip(double_buffered),
                 Commit::CopyBack(table) => {
                     if let Some(table) = table {
-                        let ends =
-                            [self.fields.next(staged.field), self.fields.current(staged.field)];
+                        let ends = [
+                            self.fields.next(double_buffered.field),
+                            self.fields.current(double_buffered.field),
+                        ];
                         // SAFETY: as for the carry.
                         unsafe { self.launcher.regions(table, 0, ends)? };
                     }
-                    self.fields.unstage(staged.field);
+                    self.fields.unstage(double_buffered.field);
                 }
             }
         }

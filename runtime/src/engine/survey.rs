@@ -13,7 +13,7 @@ pub struct Allocations {
     /// By field, with ghost layers and padding.
     pub fields: Vec<u128>,
     /// For the new values of fields that cannot change in place.
-    pub spares: u128,
+    pub back_buffers: u128,
     pub buffers: u128,
 }
 
@@ -22,17 +22,18 @@ impl Allocations {
         let bytes = |storage: usize| {
             plan.storages[storage].len as u128 * plan.storages[storage].element.bytes() as u128
         };
-        let spares = plan.spares.iter().enumerate().map(|(storage, &n)| n as u128 * bytes(storage));
+        let back_buffers =
+            plan.back_buffers.iter().enumerate().map(|(storage, &n)| n as u128 * bytes(storage));
         let buffers = plan.program.buffers.iter();
         Self {
             fields: plan.fields.iter().map(|field| bytes(field.storage.0)).collect(),
-            spares: spares.sum(),
+            back_buffers: back_buffers.sum(),
             buffers: buffers.map(|b| b.element_count() as u128 * b.element.bytes() as u128).sum(),
         }
     }
 
     pub fn total(&self) -> u128 {
-        self.fields.iter().sum::<u128>() + self.spares + self.buffers
+        self.fields.iter().sum::<u128>() + self.back_buffers + self.buffers
     }
 }
 

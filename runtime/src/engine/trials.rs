@@ -11,7 +11,7 @@ use sysinfo::{CpuRefreshKind, RefreshKind, System};
 use super::{Engine, EngineOptions};
 use crate::comm::World;
 use crate::device::{Clock, Device};
-use crate::tune::{Cache, Pass, Policy, SiteId, Tuner};
+use crate::tune::{Cache, DecisionId, Pass, Policy, Tuner};
 
 /// With fewer values than this in all fields, a step is too short to time.
 const TINY: u128 = 1 << 17;
@@ -58,7 +58,7 @@ fn setting(plan: &Plan, device: &dyn Device, options: &EngineOptions) -> Result<
 
 /// A timed pass under way.
 pub(super) struct Trial {
-    site: SiteId,
+    decision: DecisionId,
     start: Instant,
     preparation: f64,
 }
@@ -66,11 +66,11 @@ pub(super) struct Trial {
 impl Engine<'_> {
     /// Collective. Comes before a pass that the tuner wants timed, whose kernels have taken so many
     /// seconds to get.
-    pub(super) fn begin_trial(&mut self, site: SiteId, preparation: f64) -> Result<Trial> {
+    pub(super) fn begin_trial(&mut self, decision: DecisionId, preparation: f64) -> Result<Trial> {
         self.launcher.device.finish()?;
         self.world.all_gather(&[])?;
         self.launcher.device.start_timer()?;
-        Ok(Trial { site, start: Instant::now(), preparation })
+        Ok(Trial { decision, start: Instant::now(), preparation })
     }
 
     /// Collective.
@@ -79,6 +79,6 @@ impl Engine<'_> {
         self.launcher.device.finish()?;
         let seconds = by_device.unwrap_or_else(|| trial.start.elapsed().as_secs_f64());
         let pass = Pass { seconds, turns, preparation: trial.preparation };
-        self.tuner.report(trial.site, pass, self.world)
+        self.tuner.report(trial.decision, pass, self.world)
     }
 }

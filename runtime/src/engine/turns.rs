@@ -9,12 +9,12 @@ use stencilc_plan::{
 use super::Engine;
 use super::launch::CellCall;
 use super::prepare::Routine;
-use crate::tune::{SiteId, Tuner};
+use crate::tune::{DecisionId, Tuner};
 use crate::watch::Activity;
 
 pub(super) struct Turns {
     /// The tuner's name for each fusion.
-    sites: Vec<SiteId>,
+    decisions: Vec<DecisionId>,
     /// While a step's kernel reduces: the reducer, and the result of its launches so far.
     reducing: Option<(Reducer, Partial)>,
     /// The reduction that ended a fusion, for the call of `Machine::reduce` that comes next.
@@ -25,17 +25,17 @@ pub(super) struct Turns {
 
 impl Turns {
     pub fn new(plan: &Plan, tuner: &mut Tuner) -> Self {
-        let sites = plan.fusions.iter().map(|fusion| {
+        let decisions = plan.fusions.iter().map(|fusion| {
             let names = fusion.candidates.iter().map(|candidate| candidate.name.clone());
-            tuner.site(&fusion.name, &names.collect_vec())
+            tuner.decision(&fusion.name, &names.collect_vec())
         });
-        Self { sites: sites.collect(), reducing: None, reduced: None, is_in_pass: false }
+        Self { decisions: decisions.collect(), reducing: None, reduced: None, is_in_pass: false }
     }
 }
 
 impl Engine<'_> {
     pub(super) fn run_fusion(&mut self, id: FusionId, turns: u64, slots: &[Scalar]) -> Result<()> {
-        let (fusion, site) = (&self.plan.fusions[id.0], self.turns.sites[id.0]);
+        let (fusion, decision) = (&self.plan.fusions[id.0], self.turns.decisions[id.0]);
         let plain = fusion.plain().ok_or_else(|| Diagnostic::bug("a fusion", "no plain steps"))?;
         self.flush()?;
         let mut own_steps = Vec::new();
@@ -46,14 +46,14 @@ impl Engine<'_> {
         }
         let mut left = turns;
         while left > 0 {
-            let choice = self.tuner.choose(site);
+            let choice = self.tuner.choose(decision);
             let chosen = &fusion.candidates[choice.candidate];
             let candidate = if chosen.fits(left) { chosen } else { plain };
             // Where outputs leave a candidate no room at all, the plain steps are what it costs.
             let is_timed = choice.timed && (chosen.fits(left) || !chosen.fits(turns));
             let preparation = if !std::ptr::eq(candidate, plain) {
                 let Some(seconds) = self.admit(id, choice.candidate)? else {
-                    self.tuner.withdraw(site, choice.candidate, self.world);
+                    self.tuner.withdraw(decision, choice.candidate, self.world);
                     continue;
                 };
                 seconds
@@ -74,7 +74,7 @@ impl Engine<'_> {
                 engine.launcher.leave()
             };
             if is_timed {
-                let trial = self.begin_trial(site, preparation)?;
+                let trial = self.begin_trial(decision, preparation)?;
                 run(self)?;
                 self.end_trial(trial, candidate.turns)?;
             } else {

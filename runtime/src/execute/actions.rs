@@ -4,7 +4,8 @@ use std::io;
 
 use stencilc_plan::{
     Action, Array, Atom, CellBox, Compute, Diagnostic, LoadTarget, PARTIAL_WORDS, Partial,
-    ReductionId, Result, Run, Scalar, Selection, Site, Slice, Slot, Statement, Text, ViewId, fma,
+    ReductionId, Result, Run, Scalar, Selection, Slice, Slot, SourceSpan, Statement, Text, ViewId,
+    fma,
 };
 
 use super::{CLOSED_OUTPUT, Executor};
@@ -14,7 +15,7 @@ use crate::watch::Activity;
 impl Executor<'_> {
     /// The statements of a time loop come first, and allocate nothing.
     #[inline]
-    pub(super) fn act(&mut self, Statement { site, action }: &Statement) -> Result<()> {
+    pub(super) fn act(&mut self, Statement { span, action }: &Statement) -> Result<()> {
         match action {
             Action::Set(slot, compute) => {
                 let value = self.compute(compute)?;
@@ -34,16 +35,16 @@ impl Executor<'_> {
             Action::Require { condition, .. } if self.value(*condition).is_true() => Ok(()),
             _ => {
                 let Some(timeline) = self.watch.timeline else {
-                    return self.act_slowly(*site, action);
+                    return self.act_slowly(*span, action);
                 };
-                timeline.enter(Activity::Statement(*site));
-                self.act_slowly(*site, action).inspect(|()| timeline.leave())
+                timeline.enter(Activity::Statement(*span));
+                self.act_slowly(*span, action).inspect(|()| timeline.leave())
             }
         }
     }
 
     #[inline(never)]
-    fn act_slowly(&mut self, site: Site, action: &Action) -> Result<()> {
+    fn act_slowly(&mut self, span: SourceSpan, action: &Action) -> Result<()> {
         match action {
             Action::SetText(slot, text) => self.context.texts[slot.0] = self.render(text)?,
             Action::Require { message, help, .. } => {
@@ -85,7 +86,7 @@ impl Executor<'_> {
             Action::Save { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
                 let warning = self.files.save(&mut self.context, &outputs, &name)?;
-                self.warn(site, warning);
+                self.warn(span, warning);
             }
             Action::Append { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
@@ -99,7 +100,7 @@ impl Executor<'_> {
                 let (context, progress) = (&mut self.context, Progress { place, live, clock });
                 let warning =
                     files::checkpoint(context, &mut self.files, &folder, progress, self.strict_fp)?;
-                self.warn(site, warning);
+                self.warn(span, warning);
             }
             _ => return Err(Diagnostic::bug("the executor", "a statement was not flattened")),
         }

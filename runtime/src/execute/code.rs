@@ -1,6 +1,6 @@
 //! Flattens the control program to a list with jumps, so that a run can start anywhere in it.
 
-use stencilc_plan::{Action, Atom, FusionId, Site, Slot, Statement, Text};
+use stencilc_plan::{Action, Atom, FusionId, Proc, Program, Slot, SourceSpan, Statement, Text};
 
 #[derive(Clone, Copy)]
 pub enum Instruction<'p> {
@@ -28,57 +28,68 @@ pub enum Instruction<'p> {
         condition: Atom,
         per_rank: bool,
         passed: usize,
-        site: Site,
+        span: SourceSpan,
     },
     /// Ends the run after a failed `Check`.
     Fail {
         message: &'p Text,
-        site: Site,
+        span: SourceSpan,
     },
 }
 
-pub fn flatten(body: &[Statement]) -> Vec<Instruction<'_>> {
+pub fn flatten<'p>(program: &'p Program, entry: &'p Proc) -> Vec<Instruction<'p>> {
     let mut code = Vec::new();
-    emit(body, &mut code, &mut Vec::new());
+    emit(program, &entry.body, &mut code, &mut Vec::new());
     code
 }
 
 /// `breaks` collects the jumps that leave the innermost loop.
-fn emit<'p>(body: &'p [Statement], code: &mut Vec<Instruction<'p>>, breaks: &mut Vec<usize>) {
+fn emit<'p>(
+    program: &'p Program,
+    body: &'p [Statement],
+    code: &mut Vec<Instruction<'p>>,
+    breaks: &mut Vec<usize>,
+) {
     for statement in body {
-        let site = statement.site;
+        let span = statement.span;
         match &statement.action {
             Action::If { condition, then, otherwise } => {
                 let test = reserve(code);
-                emit(then, code, breaks);
+                emit(program, then, code, breaks);
                 let skip = (!otherwise.is_empty()).then(|| reserve(code));
                 code[test] = Instruction::JumpUnless(*condition, code.len());
-                emit(otherwise, code, breaks);
+                emit(program, otherwise, code, breaks);
                 if let Some(skip) = skip {
                     code[skip] = Instruction::Jump(code.len());
                 }
             }
-            Action::Loop(body) => emit_loop(body, Instruction::Jump(code.len()), code),
+            Action::Loop(body) => emit_loop(program, body, Instruction::Jump(code.len()), code),
             &Action::For { counter, from, to, ref body } => {
                 let enter = reserve(code);
-                emit_loop(body, Instruction::Next { counter, to, body: code.len() }, code);
+                emit_loop(program, body, Instruction::Next { counter, to, body: code.len() }, code);
                 code[enter] = Instruction::Enter { counter, from, to, exit: code.len() };
             }
+            Action::Call(callee) => emit(program, &program.procs[callee.0].body, code, breaks),
             Action::Break => breaks.push(reserve(code)),
             &Action::Assert { condition, per_rank, ref prepare, ref message } => {
                 let check = reserve(code);
-                emit(prepare, code, breaks);
-                code.push(Instruction::Fail { message, site });
-                code[check] = Instruction::Check { condition, per_rank, passed: code.len(), site };
+                emit(program, prepare, code, breaks);
+                code.push(Instruction::Fail { message, span });
+                code[check] = Instruction::Check { condition, per_rank, passed: code.len(), span };
             }
             _ => code.push(Instruction::Do(statement)),
         }
     }
 }
 
-fn emit_loop<'p>(body: &'p [Statement], back: Instruction<'p>, code: &mut Vec<Instruction<'p>>) {
+fn emit_loop<'p>(
+    program: &'p Program,
+    body: &'p [Statement],
+    back: Instruction<'p>,
+    code: &mut Vec<Instruction<'p>>,
+) {
     let mut breaks = Vec::new();
-    emit(body, code, &mut breaks);
+    emit(program, body, code, &mut breaks);
     code.push(back);
     for jump in breaks {
         code[jump] = Instruction::Jump(code.len());
@@ -91,11 +102,17 @@ fn reserve(code: &mut Vec<Instruction>) -> usize {
     code.len() - 1
 }
 
-/// The instruction after the checkpoint at `wanted`.
-pub fn after_checkpoint(code: &[Instruction], wanted: &str) -> Option<usize> {
+/// The entry point that holds the checkpoint at `wanted`, its code, and the instruction after it.
+pub fn after_checkpoint<'p>(
+    program: &'p Program,
+    wanted: &str,
+) -> Option<(&'p Proc, Vec<Instruction<'p>>, usize)> {
     let is_wanted = |instruction: &Instruction| {
         matches!(instruction, Instruction::Do(Statement { action: Action::Checkpoint { place, .. }, .. })
             if place == wanted)
     };
-    code.iter().position(is_wanted).map(|index| index + 1)
+    program.entry_points().find_map(|entry| {
+        let code = flatten(program, entry);
+        code.iter().position(is_wanted).map(|index| (entry, code, index + 1))
+    })
 }

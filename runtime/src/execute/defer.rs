@@ -87,6 +87,6 @@ impl Executor<'_> {
         trade(&mut context.slots);
         let outcome = context.machine.run_turns(id, turns, &context.slots);
         trade(&mut context.slots);
-        outcome.map_err(|fault| fault.at(fusion.site))
+        outcome.map_err(|fault| fault.at(fusion.span))
     }
 }

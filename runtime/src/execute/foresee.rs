@@ -3,7 +3,9 @@
 //! Invariant: only a statement that the run is sure to reach stops it. Any other gets a warning.
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Action, Atom, Item, Piece, Result, Scalar, Site, Slot, Statement, Text};
+use stencilc_plan::{
+    Action, Item, Piece, Proc, Program, Result, Slot, SourceSpan, Statement, Text,
+};
 
 use super::Executor;
 use crate::files::{CHECKPOINT_FILE, Outline, Prober};
@@ -13,19 +15,16 @@ const LONGEST_NAME: usize = 4096;
 
 impl Executor<'_> {
     /// Collective. `resumed_at` is the place of the checkpoint that the run goes on from.
-    pub(super) fn foresee_outputs(&mut self, resumed_at: Option<&str>) -> Result<()> {
+    pub(super) fn foresee_outputs(&mut self, entry: &Proc, resumed_at: Option<&str>) -> Result<()> {
         let program = self.context.program;
-        let exports = program.exports.iter();
-        let switches =
-            exports.flat_map(|it| it.calls.iter().map(|call| call.switch).chain([it.skips_run]));
         let mut survey = Survey {
-            switches: switches.map(|slot| (slot, self.context.slots[slot.0])).collect(),
-            texts: texts_set_once(&program.body),
+            program,
+            texts: texts_set_once(program, entry),
             resumed_at,
             outermost_loop: None,
             outputs: Vec::new(),
         };
-        survey.visit(&program.body, true);
+        survey.visit(&entry.body, true);
         let mut outputs = survey.outputs;
         // A host program may make the same call very often.
         outputs.retain(|output| self.foreseen.insert((output.name.clone(), output.is_sure)));
@@ -34,29 +33,28 @@ impl Executor<'_> {
         }
         let warnings = self.context.ask_first(|| {
             let (mut prober, mut warnings) = (Prober::default(), Vec::new());
-            for Output { site, name, is_sure } in outputs {
+            for Output { span, name, is_sure } in outputs {
                 match prober.probe(&name) {
                     Ok(()) => {}
-                    Err(fault) if is_sure && name.is_decisive() => return Err(fault.at(site)),
-                    Err(fault) => warnings.push((site, fault.label(site, "this may fail later"))),
+                    Err(fault) if is_sure && name.is_decisive() => return Err(fault.at(span)),
+                    Err(fault) => warnings.push((span, fault.label(span, "this may fail later"))),
                 }
             }
             Ok(warnings)
         })?;
-        warnings.into_iter().for_each(|(site, warning)| self.warn(site, Some(warning)));
+        warnings.into_iter().for_each(|(span, warning)| self.warn(span, Some(warning)));
         Ok(())
     }
 }
 
 struct Output {
-    site: Site,
+    span: SourceSpan,
     name: Outline,
     is_sure: bool,
 }
 
 struct Survey<'a> {
-    /// The conditions by which a host program picks a part of the body.
-    switches: FxHashMap<Slot, Scalar>,
+    program: &'a Program,
     texts: FxHashMap<Slot, Outline>,
     resumed_at: Option<&'a str>,
     /// How many outputs came before it.
@@ -65,37 +63,30 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    /// Tells whether the statements may leave the loop around them.
-    fn visit(&mut self, body: &[Statement], mut is_sure: bool) -> bool {
+    /// Gives whether the run is sure to get past the statements, and whether they may leave the loop
+    /// around them.
+    fn visit(&mut self, body: &[Statement], mut is_sure: bool) -> (bool, bool) {
         let mut may_break = false;
-        for &Statement { site, ref action } in body {
+        for &Statement { span, ref action } in body {
             match action {
-                Action::If { condition: Atom::Slot(slot), then, otherwise }
-                    if self.switches.contains_key(slot) =>
-                {
-                    self.visit(
-                        if self.switches[slot].is_true() { then } else { otherwise },
-                        is_sure,
-                    );
+                Action::Call(callee) => {
+                    is_sure = self.visit(&self.program.procs[callee.0].body, is_sure).0
                 }
                 Action::If { then, otherwise, .. } => {
-                    may_break |= self.visit(then, false) | self.visit(otherwise, false);
+                    may_break |= self.visit(then, false).1 | self.visit(otherwise, false).1;
                 }
                 Action::Loop(body) => is_sure &= self.visit_loop(body, is_sure),
-                Action::For { from: Atom::Constant(from), to: Atom::Constant(to), .. }
-                    if from.as_i64() >= to.as_i64() => {}
-                Action::For { from, to, body, .. } => {
-                    let is_counted = matches!((from, to), (Atom::Constant(_), Atom::Constant(_)));
-                    self.visit_loop(body, is_sure && is_counted);
+                Action::For { body, .. } if action.iterations() != Some(0) => {
+                    self.visit_loop(body, is_sure && action.iterations().is_some());
                 }
                 Action::Break => may_break = true,
                 Action::Save { path, .. } | Action::Append { path, .. } => {
-                    self.outputs.push(Output { site, name: outline(path, &self.texts), is_sure });
+                    self.outputs.push(Output { span, name: outline(path, &self.texts), is_sure });
                 }
                 Action::Checkpoint { path, place, .. } => {
                     let mut name = outline(path, &self.texts);
                     name.push(&Outline::known(&format!("/{CHECKPOINT_FILE}")));
-                    self.outputs.push(Output { site, name, is_sure });
+                    self.outputs.push(Output { span, name, is_sure });
                     if self.resumed_at == Some(place) {
                         self.outputs.drain(..self.outermost_loop.unwrap_or(self.outputs.len()));
                         self.outputs.iter_mut().for_each(|earlier| earlier.is_sure = false);
@@ -105,21 +96,21 @@ impl Survey<'_> {
             }
             is_sure &= !may_break;
         }
-        may_break
+        (is_sure, may_break)
     }
 
     fn visit_loop(&mut self, body: &[Statement], is_sure: bool) -> bool {
         let outer = self.outermost_loop;
         self.outermost_loop.get_or_insert(self.outputs.len());
-        let may_break = self.visit(body, is_sure);
+        let (_, may_break) = self.visit(body, is_sure);
         self.outermost_loop = outer;
         may_break
     }
 }
 
-fn texts_set_once(body: &[Statement]) -> FxHashMap<Slot, Outline> {
+fn texts_set_once(program: &Program, entry: &Proc) -> FxHashMap<Slot, Outline> {
     let (mut settings, mut counts) = (Vec::new(), FxHashMap::<Slot, usize>::default());
-    Statement::walk(body, 0, &mut |statement, _| {
+    program.walk_block(&entry.body, 0, &mut |statement, _| {
         if let Action::SetText(slot, text) = &statement.action {
             settings.push((*slot, text));
             *counts.entry(*slot).or_default() += 1;

@@ -16,7 +16,8 @@ use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 use stencilc_plan::{
-    Atom, CellBox, Diagnostic, Fusion, Machine, Program, Ranks, Result, Scalar, Site, Slot, Text,
+    Atom, CellBox, Diagnostic, Fusion, Machine, ProcId, Program, Ranks, Result, Scalar, Slot,
+    SourceSpan, Text,
 };
 
 use crate::files::{self, Context, Files, Outline, Warning};
@@ -41,14 +42,36 @@ pub struct Options<'a> {
     pub record: bool,
 }
 
-/// Collective. Runs `program` to its end, and waits for the device. It drops all warnings.
+/// Collective. Runs the `run` block to its end, and waits for the device. It drops all warnings.
 pub fn execute(
     program: &Program,
     machine: &mut dyn Machine,
     ranks: &dyn Ranks,
     options: Options,
 ) -> Result<Record> {
-    Session::default().execute(program, machine, ranks, options, &[], &mut drop)
+    Session::default().execute(
+        program,
+        machine,
+        ranks,
+        options,
+        Entry::run_block(program),
+        &mut drop,
+    )
+}
+
+/// Where an execution starts, unless it resumes.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    /// Without one, there is nothing to do.
+    pub proc: Option<ProcId>,
+    /// One for each of its parameters.
+    pub arguments: &'a [Scalar],
+}
+
+impl Entry<'_> {
+    pub fn run_block(program: &Program) -> Self {
+        Self { proc: program.run_block(), arguments: &[] }
+    }
 }
 
 /// What lasts from one execution on a machine to the next: the clock, and the files that grow.
@@ -57,7 +80,7 @@ pub struct Session<'w> {
     watch: Watch<'w>,
     files: Files,
     foreseen: FxHashSet<(Outline, bool)>,
-    warned: FxHashSet<Site>,
+    warned: FxHashSet<SourceSpan>,
     started: Option<Instant>,
 }
 
@@ -66,18 +89,17 @@ impl<'w> Session<'w> {
         Self { watch, ..Self::default() }
     }
 
-    /// Like [`execute`], with these slots set beforehand. Rank 0 gets a statement's first warning.
+    /// Like [`execute`], from any entry point. Rank 0 gets a statement's first warning.
     pub fn execute(
         &mut self,
         program: &Program,
         machine: &mut dyn Machine,
         ranks: &dyn Ranks,
         options: Options,
-        presets: &[(Slot, Scalar)],
+        entry: Entry,
         warn: &mut dyn FnMut(Box<Diagnostic>),
     ) -> Result<Record> {
-        let (mut code, fusions) = (code::flatten(&program.body), machine.fusions());
-        defer::mark_turns(&mut code, &fusions);
+        let fusions = machine.fusions();
         let mut executor = Executor {
             context: Context::new(program, machine, ranks),
             files: std::mem::take(&mut self.files),
@@ -97,12 +119,30 @@ impl<'w> Session<'w> {
             deferred: None,
             watch: self.watch,
         };
-        presets.iter().for_each(|&(slot, value)| executor.set(slot, value));
-        let start = match (&mut executor.replay, options.resume) {
+        let place = match (&mut executor.replay, options.resume) {
             (Some(replay), _) => replay.start(&mut executor.context)?,
-            (None, Some(folder)) => executor.resume(&code, folder)?,
-            (None, None) => executor.foresee_outputs(None).map(|()| 0)?,
+            (None, Some(folder)) => Some(executor.resume(folder)?),
+            (None, None) => None,
         };
+        let (proc, mut code, start) = match (&place, entry.proc) {
+            (Some(place), _) => code::after_checkpoint(program, place)
+                .ok_or_else(|| Diagnostic::bug("the executor", "a checkpoint was not flattened"))?,
+            (None, Some(ProcId(id))) => {
+                (&program.procs[id], code::flatten(program, &program.procs[id]), 0)
+            }
+            (None, None) => {
+                self.files = executor.files;
+                return Ok(Record::default());
+            }
+        };
+        proc.parameters
+            .iter()
+            .zip(entry.arguments)
+            .for_each(|(&slot, &value)| executor.set(slot, value));
+        if executor.replay.is_none() {
+            executor.foresee_outputs(proc, place.as_deref())?;
+        }
+        defer::mark_turns(&mut code, &executor.fusions);
         executor.run(&code, start)?;
         executor.catch_up()?;
         executor.context.machine.finish()?;
@@ -121,7 +161,7 @@ struct Executor<'a> {
     files: Files,
     /// The names that have been tried, each with whether a failure was to stop the run.
     foreseen: &'a mut FxHashSet<(Outline, bool)>,
-    warned: &'a mut FxHashSet<Site>,
+    warned: &'a mut FxHashSet<SourceSpan>,
     listener: &'a mut dyn FnMut(Box<Diagnostic>),
     output: &'a mut dyn Write,
     strict_fp: bool,
@@ -141,18 +181,16 @@ struct Executor<'a> {
 }
 
 impl Executor<'_> {
-    fn resume(&mut self, code: &[Instruction], folder: &Path) -> Result<usize> {
+    /// Gives the place of the checkpoint.
+    fn resume(&mut self, folder: &Path) -> Result<String> {
         let resumption = files::resume(&mut self.context, folder, self.strict_fp)?;
-        let start = code::after_checkpoint(code, &resumption.place)
-            .ok_or_else(|| Diagnostic::bug("the executor", "a checkpoint was not flattened"))?;
-        self.foresee_outputs(Some(&resumption.place))?;
         self.files = resumption.files;
         self.earlier_seconds = resumption.clock;
         self.has_read_clock = resumption.clock > 0.0;
         if let Some(record) = &mut self.record {
-            record.keep_start(&mut self.context, start)?;
+            record.keep_start(&mut self.context, &resumption.place)?;
         }
-        Ok(start)
+        Ok(resumption.place)
     }
 
     fn run(&mut self, code: &[Instruction], mut next: usize) -> Result<()> {
@@ -164,7 +202,7 @@ impl Executor<'_> {
                     if self.deferred.is_some() && !statement.action.is_scalar() {
                         self.catch_up()?;
                     }
-                    self.act(statement).map_err(|fault| fault.at(statement.site))?;
+                    self.act(statement).map_err(|fault| fault.at(statement.span))?;
                 }
                 Instruction::Turn(fusion) => self.defer(fusion)?,
                 Instruction::Jump(target) => {
@@ -194,11 +232,11 @@ impl Executor<'_> {
                         next = body;
                     }
                 }
-                Instruction::Check { condition, per_rank, passed, site } => {
+                Instruction::Check { condition, per_rank, passed, span } => {
                     let mut holds = self.value(condition).is_true();
                     if per_rank && self.context.ranks.count() > 1 {
                         let verdicts =
-                            self.context.pool(Ok(holds)).map_err(|fault| fault.at(site))?;
+                            self.context.pool(Ok(holds)).map_err(|fault| fault.at(span))?;
                         failed_rank = verdicts.iter().position(|holds| !holds);
                         holds = failed_rank.is_none();
                     }
@@ -206,24 +244,24 @@ impl Executor<'_> {
                         next = passed;
                     }
                 }
-                Instruction::Fail { message, site } => {
+                Instruction::Fail { message, span } => {
                     self.catch_up()?;
                     let message = self.message_of(failed_rank.unwrap_or(0), message);
                     let remark =
                         failed_rank.map(|rank| format!("on rank {rank}")).unwrap_or_default();
-                    return Err(Diagnostic::error(message?).label(site, remark));
+                    return Err(Diagnostic::error(message?).label(span, remark));
                 }
             }
         }
         Ok(())
     }
 
-    fn warn(&mut self, site: Site, warning: Warning) {
+    fn warn(&mut self, span: SourceSpan, warning: Warning) {
         if let Some(warning) = warning
             && self.context.ranks.rank() == 0
-            && self.warned.insert(site)
+            && self.warned.insert(span)
         {
-            (self.listener)(warning.at(site));
+            (self.listener)(warning.at(span));
         }
     }
 

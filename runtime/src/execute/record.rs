@@ -23,16 +23,17 @@ pub struct Record {
 /// The variables of a resumed run.
 #[derive(Debug)]
 struct Start {
-    instruction: usize,
+    /// That of the checkpoint.
+    place: String,
     slots: Vec<Scalar>,
     texts: Vec<Rendered>,
 }
 
 impl Record {
-    /// Keeps all state, as that of a run that starts at `instruction`.
-    pub(super) fn keep_start(&mut self, context: &mut Context, instruction: usize) -> Result<()> {
+    /// Keeps all state, as that of a run that starts after the checkpoint at `place`.
+    pub(super) fn keep_start(&mut self, context: &mut Context, place: &str) -> Result<()> {
         let (slots, texts) = (context.slots.clone(), context.texts.clone());
-        self.start = Some(Start { instruction, slots, texts });
+        self.start = Some(Start { place: place.into(), slots, texts });
         State::all(context.program)
             .try_for_each(|state| self.keep(context, state.target, state.halo))
     }
@@ -70,15 +71,15 @@ impl<'a> Replay<'a> {
         Self { record, readings: 0, inputs: 0 }
     }
 
-    /// Collective. Restores what the first run started with, and says where that was.
-    pub fn start(&mut self, context: &mut Context) -> Result<usize> {
-        let Some(start) = &self.record.start else { return Ok(0) };
+    /// Collective. Restores what the first run started with, and gives its checkpoint's place.
+    pub fn start(&mut self, context: &mut Context) -> Result<Option<String>> {
+        let Some(start) = &self.record.start else { return Ok(None) };
         context.slots.clone_from(&start.slots);
         context.texts.clone_from(&start.texts);
         for state in State::all(context.program) {
             self.load(context, state.target, state.halo)?;
         }
-        Ok(start.instruction)
+        Ok(Some(start.place.clone()))
     }
 
     pub fn clock(&mut self) -> Result<f64> {

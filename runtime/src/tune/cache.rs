@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::contest::Contest;
 
-/// By the key of the site.
+/// By the key of the decision.
 pub(super) type Records = BTreeMap<String, Contest>;
 
 pub struct Cache {

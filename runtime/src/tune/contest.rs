@@ -1,4 +1,4 @@
-//! Decides from times which of a site's candidates is best: each in turn challenges the leader.
+//! Decides from times which of a decision's candidates is best: each in turn challenges the leader.
 //!
 //! Invariant: a challenger takes the lead only after two passes that both beat every pass of the
 //! leader, one of which ran between them. So one disturbed pass never displaces the leader.

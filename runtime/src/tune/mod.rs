@@ -18,18 +18,18 @@ use contest::Contest;
 pub use names::stand_in;
 use names::{belongs, first_member};
 
-/// The candidate that every site has.
+/// The candidate that every decision has.
 pub const PLAIN: &str = stencilc_plan::Candidate::PLAIN;
 
-/// The share of a site's time that may be lost to trials.
+/// The share of a decision's time that may be lost to trials.
 const TRIAL_SHARE: f64 = 0.1;
-/// A site that takes fewer seconds than this in a whole run is not worth a trial.
+/// A decision that takes fewer seconds than this in a whole run is not worth a trial.
 const BRIEF: f64 = 0.02;
 
 pub enum Policy {
-    /// The first candidate at every site.
+    /// The first candidate at every decision.
     Model,
-    /// At every site the first candidate of this name or family, and else the plain one.
+    /// At every decision the first candidate of this name or family, and else the plain one.
     Forced(String),
     Measure(Cache),
 }
@@ -37,15 +37,15 @@ pub enum Policy {
 pub struct Tuner {
     policy: Policy,
     records: Records,
-    sites: Vec<Site>,
+    decisions: Vec<Decision>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SiteId(usize);
+pub struct DecisionId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choice {
-    /// A position among the site's names.
+    /// A position among the decision's names.
     pub candidate: usize,
     /// Whether the tuner asks for this pass to be timed and reported.
     pub timed: bool,
@@ -61,7 +61,7 @@ pub struct Pass {
     pub preparation: f64,
 }
 
-struct Site {
+struct Decision {
     key: String,
     names: Vec<String>,
     /// By candidate, whether it has not been withdrawn.
@@ -92,13 +92,13 @@ impl Tuner {
             Policy::Measure(cache) => cache.share(ranks)?,
             Policy::Model | Policy::Forced(_) => Records::new(),
         };
-        Ok(Self { policy, records, sites: Vec::new() })
+        Ok(Self { policy, records, decisions: Vec::new() })
     }
 
-    /// A place in the program that has a choice. `key` tells it from the program's other sites.
+    /// A place in the program that has a choice. `key` tells it from the program's other decisions.
     /// `names` are distinct, come best first by the model, and include [`PLAIN`] if the forced
     /// schedule may be missing.
-    pub fn site(&mut self, key: &str, names: &[String]) -> SiteId {
+    pub fn decision(&mut self, key: &str, names: &[String]) -> DecisionId {
         let (leader, trials) = match &self.policy {
             Policy::Model => (0, None),
             Policy::Forced(family) => {
@@ -117,8 +117,8 @@ impl Tuner {
             }
         };
         let (key, names, usable) = (key.to_owned(), names.to_vec(), vec![true; names.len()]);
-        self.sites.push(Site { key, names, usable, leader, trials, is_used: false });
-        SiteId(self.sites.len() - 1)
+        self.decisions.push(Decision { key, names, usable, leader, trials, is_used: false });
+        DecisionId(self.decisions.len() - 1)
     }
 
     pub fn is_forced(&self) -> bool {
@@ -130,10 +130,10 @@ impl Tuner {
         matches!(&self.policy, Policy::Forced(family) if !names.iter().any(|name| belongs(name, family)))
     }
 
-    /// Fails if a schedule is forced that none of the sites has.
+    /// Fails if a schedule is forced that none of the decisions has.
     pub fn check_forced(&self) -> Result<()> {
         let Policy::Forced(family) = &self.policy else { return Ok(()) };
-        let names = self.sites.iter().flat_map(|site| &site.names).map(String::as_str);
+        let names = self.decisions.iter().flat_map(|decision| &decision.names).map(String::as_str);
         let mut names = names.chain([PLAIN]).unique();
         if names.clone().any(|name| belongs(name, family)) {
             return Ok(());
@@ -143,87 +143,92 @@ impl Tuner {
     }
 
     /// The candidate for the next pass. All ranks call this together.
-    pub fn choose(&mut self, site: SiteId) -> Choice {
-        let site = &mut self.sites[site.0];
-        site.is_used = true;
-        let Some(trials) = &mut site.trials else {
-            return Choice { candidate: site.leader, timed: false };
+    pub fn choose(&mut self, decision: DecisionId) -> Choice {
+        let decision = &mut self.decisions[decision.0];
+        decision.is_used = true;
+        let Some(trials) = &mut decision.trials else {
+            return Choice { candidate: decision.leader, timed: false };
         };
-        match (trials.due(site.leader), trials.pace) {
+        match (trials.due(decision.leader), trials.pace) {
             (Some(candidate), _) => Choice { candidate, timed: true },
             (None, pace) => {
                 trials.credit += TRIAL_SHARE * pace.unwrap_or(0.0);
-                Choice { candidate: site.leader, timed: false }
+                Choice { candidate: decision.leader, timed: false }
             }
         }
     }
 
     /// Collective. Takes the time of the pass that `choose` last asked for. A pass that is not
     /// typical, such as a short one at the end of a loop, may go unreported if it does on all ranks.
-    pub fn report(&mut self, site: SiteId, pass: Pass, ranks: &dyn Ranks) -> Result<()> {
+    pub fn report(&mut self, decision: DecisionId, pass: Pass, ranks: &dyn Ranks) -> Result<()> {
         let pass = pass.slowest(ranks)?;
-        let site = &mut self.sites[site.0];
-        let Some(trials) = site.trials.as_mut().filter(|_| pass.turns > 0) else { return Ok(()) };
-        let Some(candidate) = trials.due(site.leader) else { return Ok(()) };
-        let is_worth_keeping = candidate != site.leader || self.records.contains_key(&site.key);
+        let decision = &mut self.decisions[decision.0];
+        let Some(trials) = decision.trials.as_mut().filter(|_| pass.turns > 0) else {
+            return Ok(());
+        };
+        let Some(candidate) = trials.due(decision.leader) else { return Ok(()) };
+        let is_worth_keeping =
+            candidate != decision.leader || self.records.contains_key(&decision.key);
 
         trials.credit += TRIAL_SHARE * pass.seconds;
-        if candidate != site.leader {
+        if candidate != decision.leader {
             trials.loaded = Some(candidate);
-            let usual = trials.contest.best(site.leader) * pass.turns as f64;
+            let usual = trials.contest.best(decision.leader) * pass.turns as f64;
             trials.credit -= pass.preparation + (pass.seconds - usual).max(0.0);
         }
         trials.contest.enter(candidate, pass.seconds / pass.turns as f64);
-        site.leader = trials.contest.leader();
-        if candidate == site.leader {
+        decision.leader = trials.contest.leader();
+        if candidate == decision.leader {
             trials.pace = Some(pass.seconds);
         }
 
         if let Policy::Measure(cache) = &self.policy
             && (is_worth_keeping || trials.credit >= 0.0)
         {
-            self.records.insert(site.key.clone(), trials.contest.clone());
+            self.records.insert(decision.key.clone(), trials.contest.clone());
             if ranks.rank() == 0 {
                 cache.store(&self.records);
             }
         }
         match trials.contest.next() {
             Some(next) => trials.next = next,
-            None => site.trials = None,
+            None => decision.trials = None,
         }
         Ok(())
     }
 
     /// All ranks call this together. Gives up the candidate that `choose` last gave, as it cannot
     /// run. That is never the plain one.
-    pub fn withdraw(&mut self, site: SiteId, candidate: usize, ranks: &dyn Ranks) {
-        let site = &mut self.sites[site.0];
-        site.usable[candidate] = false;
-        let Some(trials) = &mut site.trials else {
+    pub fn withdraw(&mut self, decision: DecisionId, candidate: usize, ranks: &dyn Ranks) {
+        let decision = &mut self.decisions[decision.0];
+        decision.usable[candidate] = false;
+        let Some(trials) = &mut decision.trials else {
             // The cache keeps a settled choice, since what ails it now may be gone in the next run.
-            let known = self.records.get(&site.key).filter(|known| known.is_among(&site.names));
-            let contest = known.cloned().unwrap_or_else(|| Contest::new(&site.names));
-            site.leader = contest.fastest(&site.usable).unwrap_or(site.leader);
+            let known =
+                self.records.get(&decision.key).filter(|known| known.is_among(&decision.names));
+            let contest = known.cloned().unwrap_or_else(|| Contest::new(&decision.names));
+            decision.leader = contest.fastest(&decision.usable).unwrap_or(decision.leader);
             return;
         };
-        trials.contest.withdraw(candidate, &site.usable);
-        if candidate == site.leader {
-            (site.leader, trials.pace) = (trials.contest.leader(), None);
+        trials.contest.withdraw(candidate, &decision.usable);
+        if candidate == decision.leader {
+            (decision.leader, trials.pace) = (trials.contest.leader(), None);
         }
-        self.records.insert(site.key.clone(), trials.contest.clone());
+        self.records.insert(decision.key.clone(), trials.contest.clone());
         if let (Policy::Measure(cache), 0) = (&self.policy, ranks.rank()) {
             cache.store(&self.records);
         }
         match trials.contest.next() {
             Some(next) => trials.next = next,
-            None => site.trials = None,
+            None => decision.trials = None,
         }
     }
 
-    /// For each site that has run, its key and the name of its best candidate so far.
+    /// For each decision that has run, its key and the name of its best candidate so far.
     pub fn schedules(&self) -> Vec<(String, String)> {
-        let used = self.sites.iter().filter(|site| site.is_used);
-        used.map(|site| (site.key.clone(), site.names[site.leader].clone())).collect()
+        let used = self.decisions.iter().filter(|decision| decision.is_used);
+        used.map(|decision| (decision.key.clone(), decision.names[decision.leader].clone()))
+            .collect()
     }
 }
 

@@ -35,15 +35,15 @@ fn run_on(
     time: impl Fn(usize, usize) -> f64,
 ) -> Run {
     let mut tuner = Tuner::new(policy, world).unwrap();
-    let site = tuner.site("loop", &names());
+    let decision = tuner.decision("loop", &names());
     let (mut choices, mut total) = (Vec::<Choice>::new(), 0.0);
     for pass in 0..passes {
-        let choice = tuner.choose(site);
+        let choice = tuner.choose(decision);
         let is_loaded = pass == 0 || choices.iter().any(|old| old.candidate == choice.candidate);
         let (seconds, preparation) =
             (time(choice.candidate, pass), if is_loaded { 0.0 } else { loading });
         if choice.timed {
-            tuner.report(site, Pass { seconds, turns: 1, preparation }, world).unwrap();
+            tuner.report(decision, Pass { seconds, turns: 1, preparation }, world).unwrap();
         }
         total += seconds + preparation;
         choices.push(choice);
@@ -191,15 +191,15 @@ fn a_forced_family_takes_its_first_member_or_else_plain() {
     let forced = |family: &str| Tuner::new(Policy::Forced(family.into()), &alone()).unwrap();
     for (family, candidate) in [("time", 0), ("time4", 1), ("time16", 2), ("plain", 4)] {
         let mut tuner = forced(family);
-        let site = tuner.site("first", &names());
-        let other = tuner.site("second", &["wide".into(), "plain".into()]);
+        let decision = tuner.decision("first", &names());
+        let other = tuner.decision("second", &["wide".into(), "plain".into()]);
         tuner.check_forced().unwrap();
-        assert_eq!(tuner.choose(site), Choice { candidate, timed: false });
+        assert_eq!(tuner.choose(decision), Choice { candidate, timed: false });
         assert_eq!(tuner.choose(other), Choice { candidate: 1, timed: false });
     }
     for family in ["time1", "fuse", ""] {
         let mut tuner = forced(family);
-        tuner.site("first", &names());
+        tuner.decision("first", &names());
         let error = format!("{:?}", tuner.check_forced().unwrap_err());
         assert!(error.contains("time8, time4-wide, time16, fused, plain"), "{error}");
     }
@@ -221,19 +221,22 @@ fn any_candidates_may_be_withdrawn_and_the_fastest_of_the_rest_wins() {
             (measuring(settled.path()), fastest),
         ] {
             let (mut tuner, mut met) = (Tuner::new(policy, &world).unwrap(), Vec::new());
-            let site = tuner.site("loop", &names());
+            let decision = tuner.decision("loop", &names());
             for _ in 0..400 {
-                let Choice { candidate, timed } = tuner.choose(site);
+                let Choice { candidate, timed } = tuner.choose(decision);
                 let pass = Pass { seconds: TIMES[candidate], turns: 1, preparation: 0.0 };
                 if broken.contains(&candidate) {
                     met.push(candidate);
-                    tuner.withdraw(site, candidate, &world);
+                    tuner.withdraw(decision, candidate, &world);
                 } else if timed {
-                    tuner.report(site, pass, &world).unwrap();
+                    tuner.report(decision, pass, &world).unwrap();
                 }
             }
             assert!(met.iter().all_unique(), "{broken:?}: {met:?}");
-            assert_eq!(tuner.choose(site), Choice { candidate: expected.unwrap(), timed: false });
+            assert_eq!(
+                tuner.choose(decision),
+                Choice { candidate: expected.unwrap(), timed: false }
+            );
         }
     }
 }

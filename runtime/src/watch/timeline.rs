@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{ExchangeId, FieldId, FusionId, KernelId, ReductionId, Site, StepId};
+use stencilc_plan::{ExchangeId, FieldId, FusionId, KernelId, ReductionId, SourceSpan, StepId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Activity {
@@ -26,7 +26,7 @@ pub enum Activity {
     Ghosts(Vec<FieldId>),
     Exchange(ExchangeId),
     /// Output, input, a collective and the like.
-    Statement(Site),
+    Statement(SourceSpan),
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@
 use std::fs;
 
 use stencilc::Recipe;
-use stencilc_compiler::{Compiled, Options, Target, compile};
+use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{Candidate, Fusion, Plan, Source};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{self, DeviceChoice};
@@ -18,7 +18,9 @@ const SEED: &str = "let seed = random(7) + x / 8\n";
 fn compiled(text: &str, ranks: usize, target: Target) -> Compiled {
     let source = Source { name: "test.stn".into(), text: text.into() };
     let (_, checked) = Recipe::of_source(source, &[], ranks).expect("the program is valid");
-    compile(&checked, &Options { target, strict_fp: false }).expect("it compiles")
+    Pipeline::default()
+        .compile(&checked, &Options { target, strict_fp: false })
+        .expect("it compiles")
 }
 
 fn plan(text: &str, ranks: usize) -> Plan {
@@ -236,7 +238,7 @@ fn ranks_exchange_once_for_each_pass() {
 #[test]
 fn a_pass_counts_the_updates_of_all_its_turns() {
     let text = "grid g [x: 10]\nfield u: f64 on g\nrun { repeat 7 { u[x in 2..6] += 1 } }";
-    let compiled = compiled(text, 1, Target::Host);
+    let compiled = compiled(text, 1, Target::this_cpu(1));
     let mut plan = compiled.plan().clone();
     // This process has no GPU, so the CPU runs the GPU's fusion, with a pass of three plain turns.
     let mut fusion = self::plan(text, 1).fusions.remove(0);
@@ -306,7 +308,7 @@ fn a_pass_that_would_need_much_more_memory_is_dropped() {
     assert!(small.fusions[0].candidates.iter().any(|candidate| candidate.turns > 1));
     assert!(large.fusions[0].candidates.iter().all(|candidate| candidate.turns == 1));
     assert!(large.fusions[0].obstacle.as_ref().is_some_and(|reason| reason.contains("memory")));
-    assert_eq!(large.spares.iter().sum::<usize>(), 0);
+    assert_eq!(large.back_buffers.iter().sum::<usize>(), 0);
 }
 
 #[test]

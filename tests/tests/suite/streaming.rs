@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use stencilc::Recipe;
-use stencilc_compiler::{Compiled, Options, Target, compile};
+use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{Candidate, KernelSource};
 use stencilc_tests::{Command, check_all, programs_in, repository};
 
@@ -18,7 +18,8 @@ fn workload(name: &str) -> PathBuf {
 
 fn compiled(program: &Path, capability: u32) -> Compiled {
     let (_, checked) = Recipe::read(program, &[], 1).expect("the program is valid");
-    compile(&checked, &Options { target: Target::Gpu { capability }, strict_fp: false })
+    Pipeline::default()
+        .compile(&checked, &Options { target: Target::Gpu { capability }, strict_fp: false })
         .expect("it compiles")
 }
 

@@ -7,8 +7,8 @@ mod work;
 
 use itertools::Itertools;
 use stencilc::{Failure, excerpt, place};
-use stencilc_compiler::ir::Checked;
-use stencilc_compiler::{Compiled, Options, Target, compile};
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
     Action, Atom, CellBox, ExchangeId, Grid, Launch, Program, Range, Result, Selection, Space,
     Statement,
@@ -21,7 +21,7 @@ use tabwriter::Alignment;
 use super::table::aligned;
 
 struct Explainer<'a> {
-    checked: &'a Checked,
+    ir: &'a Ir,
     program: &'a Program,
     host: Compiled,
     gpu: Compiled,
@@ -31,19 +31,15 @@ struct Explainer<'a> {
 /// A title, and lines with a label each.
 type Section = (String, Vec<(&'static str, String)>);
 
-pub fn explain(
-    checked: &Checked,
-    threads: Option<usize>,
-    strict_fp: bool,
-) -> Result<String, Failure> {
-    let program = &checked.program;
+pub fn explain(ir: &Ir, threads: Option<usize>, strict_fp: bool) -> Result<String, Failure> {
+    let program = &ir.program;
     let open = || {
-        let lower = |target| compile(checked, &Options { target, strict_fp });
+        let lower = |target| Pipeline::default().compile(ir, &Options { target, strict_fp });
         let cpu = device::open(DeviceChoice::Cpu, threads, &World::in_process(1)[0])?;
         Ok(Explainer {
-            checked,
+            ir,
             program,
-            host: lower(Target::Host)?,
+            host: lower(Target::this_cpu(cpu.threads()))?,
             gpu: lower(Target::RECENT_GPU)?,
             cpu,
         })
@@ -51,7 +47,9 @@ pub fn explain(
     let mut explainer = open().map_err(|fault| Failure::within(&program.sources, fault))?;
 
     let mut sections = program.grids.iter().map(|grid| explainer.grid(grid)).collect_vec();
-    explainer.block(&program.body, None, &mut sections);
+    for proc in &explainer.host.plan().program.procs.clone() {
+        explainer.block(&proc.body, None, &mut sections);
+    }
     sections.extend((0..program.exchanges.len()).map(|id| explainer.exchange(ExchangeId(id))));
     sections.extend(explainer.outputs());
     let sections = sections.into_iter().unique().map(|(title, lines)| {
@@ -82,11 +80,11 @@ impl<'a> Explainer<'a> {
     /// `turn` is the body of the innermost loop around these statements.
     fn block(
         &mut self,
-        body: &'a [Statement],
-        turn: Option<&'a [Statement]>,
+        body: &[Statement],
+        turn: Option<&[Statement]>,
         sections: &mut Vec<Section>,
     ) {
-        for Statement { site, action } in body {
+        for Statement { span, action } in body {
             match action {
                 Action::If { then, otherwise, .. } => {
                     self.block(then, turn, sections);
@@ -96,9 +94,9 @@ impl<'a> Explainer<'a> {
                     self.block(body, Some(body), sections);
                 }
                 Action::Step { step, selections } => {
-                    let stencil = &self.checked.steps[step.0];
-                    let title = match stencil.site == *site {
-                        true => excerpt(self.program, *site),
+                    let stencil = &self.ir.steps[step.0];
+                    let title = match stencil.span == *span {
+                        true => excerpt(self.program, *span),
                         false => format!("stencil {}", stencil.name),
                     };
                     let mut lines = self.step(*step, selections);
@@ -109,13 +107,13 @@ impl<'a> Explainer<'a> {
                         lines.push(("schedule", "plain, as it stands in no loop".into()));
                     }
                     sections
-                        .push((format!("{}: {title}", place(self.program, stencil.site)), lines));
+                        .push((format!("{}: {title}", place(self.program, stencil.span)), lines));
                 }
                 Action::Reduce { reduction, selection, .. } => {
                     let launch = &self.host.plan().reductions[reduction.0].launch;
                     let lines = self
                         .launches(std::slice::from_ref(launch), std::slice::from_ref(selection));
-                    let (place, text) = (place(self.program, *site), excerpt(self.program, *site));
+                    let (place, text) = (place(self.program, *span), excerpt(self.program, *span));
                     sections.push((format!("{place}: {text}"), lines));
                 }
                 _ => {}
@@ -150,7 +148,7 @@ impl<'a> Explainer<'a> {
         let fields = self.program.fields.iter().enumerate();
         let fields = fields.map(|(index, field)| row(&field.name, &|all| all.fields[index]));
         let others = [
-            row("second allocations, for new values", &|all| all.spares),
+            row("second allocations, for new values", &|all| all.back_buffers),
             row("buffers", &|all| all.buffers),
             row("in all", &Allocations::total),
         ];

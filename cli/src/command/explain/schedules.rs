@@ -35,14 +35,18 @@ impl Explainer<'_> {
             Ok(names) => vec![("CPU", ranking(names))],
             Err(reason) => vec![("CPU", format!("plain; no skewed tiles, as {reason}"))],
         };
-        if let (Ok(_), Some(&Statement { site, .. })) = (&names, obstacle) {
-            let (text, place) = (excerpt(self.program, site), place(self.program, site));
+        if let (Ok(_), Some(&Statement { span, .. })) = (&names, obstacle) {
+            let (text, place) = (excerpt(self.program, span), place(self.program, span));
             let text =
                 format!("a tile goes through one turn only, as `{text}` ({place}) cannot wait");
             lines.push(("", text));
         }
         // Only a step that takes a second allocation has anything to gain.
-        if plan.steps[id.0].staged.iter().any(|staged| !staged.reuses_last_heir) {
+        if plan.steps[id.0]
+            .double_buffered
+            .iter()
+            .any(|double_buffered| !double_buffered.reuses_oldest)
+        {
             let between = (!follows_itself).then_some("other work comes between its calls");
             let reason = self.host.in_place_obstacle(id).or(names.err()).or(between);
             lines.extend(reason.map(|reason| ("", format!("no streaming in place, as {reason}"))));

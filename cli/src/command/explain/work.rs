@@ -18,10 +18,10 @@ impl Explainer<'_> {
         let written = step.launches.iter().flat_map(|launch| &launch.writes);
         let written = written.map(|&(field, _)| field).unique().map(|field| {
             let name = self.name(field);
-            match step.staged.iter().find(|staged| staged.field == field) {
+            match step.double_buffered.iter().find(|double_buffered| double_buffered.field == field) {
                 None => format!("{name}, in place"),
-                Some(staged) => match staged.heirs.last().filter(|_| staged.reuses_last_heir) {
-                    Some(&heir) => format!("{name}, over the old values of {}", self.name(heir)),
+                Some(double_buffered) => match double_buffered.rotated.last().filter(|_| double_buffered.reuses_oldest) {
+                    Some(&follower) => format!("{name}, over the old values of {}", self.name(follower)),
                     None if step.launches.iter().any(|launch| launch.in_place.is_some()) => {
                         format!(
                             "{name}, into a second allocation, except under an `inplace` schedule"
@@ -31,8 +31,11 @@ impl Explainer<'_> {
                 },
             }
         });
-        let handed_on = step.staged.iter().flat_map(|staged| {
-            let line = [&staged.field].into_iter().chain(&staged.heirs).map(|&it| self.name(it));
+        let handed_on = step.double_buffered.iter().flat_map(|double_buffered| {
+            let line = [&double_buffered.field]
+                .into_iter()
+                .chain(&double_buffered.rotated)
+                .map(|&it| self.name(it));
             let pairs = line.tuple_windows();
             pairs.map(|(from, to)| format!("{to}, by taking over the old {from}"))
         });

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use lsp_types::{DiagnosticRelatedInformation, DiagnosticSeverity, PublishDiagnosticsParams, Uri};
-use stencilc_compiler::check::NO_RUN_BLOCK;
-use stencilc_plan::{Diagnostic, Site, Source};
+use stencilc_compiler::frontend::NO_RUN_BLOCK;
+use stencilc_plan::{Diagnostic, Source, SourceSpan};
 
 use super::documents::Documents;
 
@@ -26,9 +26,7 @@ impl Publisher {
         self.faulty.clear();
         for main in documents.open.iter().filter(|it| documents.program_of(it).uri == it.uri) {
             let (sources, found, severity) = match documents.check(main) {
-                Ok(checked) => {
-                    (checked.program.sources, checked.warnings, DiagnosticSeverity::WARNING)
-                }
+                Ok(ir) => (ir.program.sources, ir.warnings, DiagnosticSeverity::WARNING),
                 Err(rejection) if rejection.diagnostic.message == NO_RUN_BLOCK => continue,
                 Err(rejection) => {
                     (rejection.sources, vec![*rejection.diagnostic], DiagnosticSeverity::ERROR)
@@ -56,28 +54,28 @@ fn place(
     diagnostic: &Diagnostic,
     severity: DiagnosticSeverity,
 ) -> Vec<(Uri, lsp_types::Diagnostic)> {
-    let unplaced = (Site::default(), String::new());
+    let unplaced = (SourceSpan::default(), String::new());
     let (fault, remark) = diagnostic.labels.first().unwrap_or(&unplaced);
     let mut message = diagnostic.message.clone();
     message.extend((!remark.is_empty()).then(|| format!(": {remark}")));
     message.extend(diagnostic.help.as_ref().map(|help| format!("\nhelp: {help}")));
 
-    let in_main = diagnostic.labels.iter().map(|label| label.0).find(|site| site.file == 0);
+    let in_main = diagnostic.labels.iter().map(|label| label.0).find(|span| span.file == 0);
     let echo = (fault.file != 0).then(|| {
         let name = &sources[fault.file as usize].name;
         (in_main.unwrap_or_default(), format!("in `{name}`: {message}"))
     });
-    let at = |(site, message): (Site, String)| {
-        let related = diagnostic.labels.iter().filter(|label| label.0 != site).filter_map(
-            |(site, remark)| {
+    let at = |(span, message): (SourceSpan, String)| {
+        let related = diagnostic.labels.iter().filter(|label| label.0 != span).filter_map(
+            |(span, remark)| {
                 let message = if remark.is_empty() { &diagnostic.message } else { remark }.clone();
                 Some(DiagnosticRelatedInformation {
-                    location: documents.location(sources, *site)?,
+                    location: documents.location(sources, *span)?,
                     message,
                 })
             },
         );
-        let location = documents.location(sources, site)?;
+        let location = documents.location(sources, span)?;
         let diagnostic = lsp_types::Diagnostic {
             range: location.range,
             severity: Some(severity),

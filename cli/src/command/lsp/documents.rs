@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use lsp_types::{Location, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use stencilc_compiler::check::{Load, Parsed, Rejection, Request, check, parse};
-use stencilc_compiler::ir::Checked;
-use stencilc_plan::{Site, Source};
+use stencilc_compiler::Pipeline;
+use stencilc_compiler::frontend::{Load, Parsed, Rejection, Request, parse};
+use stencilc_compiler::ir::Ir;
+use stencilc_plan::{Source, SourceSpan};
 
 use super::positions;
 
@@ -66,9 +67,14 @@ impl Documents {
         self.with_imports(main, |load| parse(&main.source, load))
     }
 
-    pub fn check(&self, main: &Document) -> Result<Checked, Rejection> {
-        let request = Request { main: main.source.clone(), defines: Vec::new(), ranks: self.ranks };
-        self.with_imports(main, |load| check(&request, load))
+    pub fn check(&self, main: &Document) -> Result<Ir, Rejection> {
+        let request = Request {
+            main: main.source.clone(),
+            defines: Vec::new(),
+            exports: Vec::new(),
+            ranks: self.ranks,
+        };
+        self.with_imports(main, |load| Pipeline::default().check(&request, load))
     }
 
     fn with_imports<T>(&self, main: &Document, work: impl FnOnce(&mut Load<'_>) -> T) -> T {
@@ -93,8 +99,8 @@ impl Documents {
         sources.iter().position(|source| identity(&source.name) == wanted).map(|index| index as u32)
     }
 
-    pub fn location(&self, sources: &[Source], site: Site) -> Option<Location> {
-        let Source { name, text } = sources.get(site.file as usize)?;
+    pub fn location(&self, sources: &[Source], span: SourceSpan) -> Option<Location> {
+        let Source { name, text } = sources.get(span.file as usize)?;
         let uri = match self.at(name) {
             Some(document) => document.uri.clone(),
             None => {
@@ -103,7 +109,7 @@ impl Documents {
                     .ok()?
             }
         };
-        Some(Location::new(uri, positions::range(text, site)))
+        Some(Location::new(uri, positions::range(text, span)))
     }
 
     fn at(&self, name: &str) -> Option<&Document> {

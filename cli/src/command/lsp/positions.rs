@@ -3,10 +3,10 @@
 //! Invariant: a place outside the text is the nearest one inside it.
 
 use lsp_types::{Position, Range};
-use stencilc_plan::Site;
+use stencilc_plan::SourceSpan;
 
-pub fn range(text: &str, site: Site) -> Range {
-    Range::new(position(text, site.start as usize), position(text, site.end as usize))
+pub fn range(text: &str, span: SourceSpan) -> Range {
+    Range::new(position(text, span.start as usize), position(text, span.end as usize))
 }
 
 pub fn position(text: &str, byte: usize) -> Position {

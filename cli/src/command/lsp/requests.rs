@@ -5,7 +5,7 @@ use lsp_types::{
     GotoDefinitionResponse, Hover, HoverContents, MarkupContent, MarkupKind, Position, Range,
     TextDocumentPositionParams, TextEdit, Uri,
 };
-use stencilc_compiler::check::{Parsed, Reference};
+use stencilc_compiler::frontend::{Parsed, Reference};
 
 use super::documents::Documents;
 use super::positions;

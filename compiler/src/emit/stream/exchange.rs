@@ -7,8 +7,8 @@ use stencilc_plan::Type;
 use crate::emit::cells::Cells;
 use crate::emit::code::{Code, Value, Variable};
 use crate::emit::gpu::{WARP, barrier, special_register};
-use crate::lower::kernel::Body;
-use crate::lower::stream::{StreamNest, Turn};
+use crate::kernel::Body;
+use crate::kernel::stream::{StreamNest, Turn};
 
 const WIDEST_ACCESS: usize = 16;
 

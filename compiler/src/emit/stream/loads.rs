@@ -18,7 +18,7 @@ use super::Tile;
 use crate::emit::code::{Code, Value, Variable};
 use crate::emit::gpu::special_register;
 use crate::ir::Instance;
-use crate::lower::stream::{Load, stored_range};
+use crate::kernel::stream::{Load, stored_range};
 
 /// The part of shared memory into which cells are copied ahead of their turn.
 pub struct Ring<'c> {

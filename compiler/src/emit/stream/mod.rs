@@ -22,12 +22,12 @@ use super::gpu::{
 };
 use super::reduce::Accumulator;
 use crate::ir::{Instance, Offset};
-use crate::lower::kernel::{Body, Effect, Schedule};
-use crate::lower::stream::{Interior, Stages, Step, StreamNest, Turn};
+use crate::kernel::stream::{Interior, Stages, Step, StreamNest, Turn};
+use crate::kernel::{Body, Effect, Schedule};
 
 pub fn emit<'c>(
     code: &Code<'_, 'c>,
-    words: &[Value<'c>],
+    arguments: &[Value<'c>],
     storages: &[Storage],
     body: &Body,
     schedule: &Schedule,
@@ -42,7 +42,7 @@ pub fn emit<'c>(
 
     let index = if nest.narrow { Type::I32 } else { Type::I64 };
     let axis = nest.flow.lane_axis;
-    let frame = Frame { axis, ..Frame::new(code, &body, storages, words, index) };
+    let frame = Frame { axis, ..Frame::new(code, &body, storages, arguments, index) };
     let memory = match nest.shared.is_dynamic {
         true => dynamic_shared_memory(code),
         false => shared_memory(code, "rows", nest.shared.bytes()),

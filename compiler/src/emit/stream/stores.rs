@@ -8,7 +8,7 @@ use stencilc_plan::Type;
 use super::Tile;
 use crate::emit::cells::Cells;
 use crate::emit::code::{Code, Value};
-use crate::lower::kernel::Effect;
+use crate::kernel::Effect;
 
 /// A row of the patch, for one component of a target.
 struct Run<'c> {

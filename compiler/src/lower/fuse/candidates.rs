@@ -7,11 +7,10 @@ use stencilc_plan::{Action, Candidate, Fusion, Plan, Result, Step, StepId};
 use super::Outline;
 use super::cost::{Priced, is_small};
 use super::runs::Run;
+use crate::ir::{Nests, StepNests};
+use crate::kernel::Effect;
 use crate::lower::Lowering;
-use crate::lower::demands::Demands;
-use crate::lower::kernel::Effect;
-use crate::lower::passes::Passes;
-use crate::lower::schedule;
+use crate::schedule;
 
 /// A candidate that has no steps yet.
 struct Sketch<'a> {
@@ -27,16 +26,16 @@ impl Lowering<'_> {
     pub(in crate::lower) fn fusion(
         &mut self,
         plan: &mut Plan,
-        demands: &Demands,
+        nests: &Nests,
         outline: &Outline,
     ) -> Result<Fusion> {
         let Outline { run, drafts } = outline;
-        let price = |step: &Passes| Priced::step(self.checked, self.memory, step);
-        let own: Vec<_> = run.steps().map(|step| price(&demands.steps[step.0])).try_collect()?;
+        let price = |step: &StepNests| Priced::step(self.ir, self.memory, step);
+        let own: Vec<_> = run.steps().map(|step| price(&nests.steps[step.0])).try_collect()?;
         let fused: Vec<_> = outline.steps().map(price).try_collect()?;
-        let mut sketches = sketches(outline, &own, &fused, self.reduction_seconds(demands, run)?);
-        let mut spaces = run.steps().flat_map(|step| &demands.steps[step.0].passes);
-        if spaces.all(|pass| is_small(&self.checked.program, pass.space)) {
+        let mut sketches = sketches(outline, &own, &fused, self.reduction_seconds(nests, run)?);
+        let mut spaces = run.steps().flat_map(|step| &nests.steps[step.0].nests);
+        if spaces.all(|nest| is_small(&self.ir.program, nest.space)) {
             sketches.sort_by_key(|sketch| sketch.schedule.is_some());
         }
 
@@ -44,7 +43,7 @@ impl Lowering<'_> {
         for Sketch { draft, schedule, .. } in sketches {
             let expected = candidates.is_empty();
             let name = schedule.map_or(Candidate::PLAIN, |schedule| &schedule.name);
-            let mut add = |step: &Passes, priced: &Priced, plain: Option<StepId>| {
+            let mut add = |step: &StepNests, priced: &Priced, plain: Option<StepId>| {
                 let plain = plain.map(|id| &plan.steps[id.0]);
                 let step = self.scheduled(step, priced, schedule, plain, expected);
                 plan.steps.push(step);
@@ -70,39 +69,38 @@ impl Lowering<'_> {
                     _ => None,
                 });
                 for (id, priced) in ids.zip(&own) {
-                    *id = add(&demands.steps[id.0], priced, Some(*id));
+                    *id = add(&nests.steps[id.0], priced, Some(*id));
                 }
             }
             candidates.push(candidate);
         }
-        let Run { site, slots, gathers, obstacle, .. } = run.clone();
-        Ok(Fusion { name: name(plan, run), site, slots, gathers, candidates, obstacle })
+        let Run { span, slots, gathers, obstacle, .. } = run.clone();
+        Ok(Fusion { name: name(plan, run), span, slots, gathers, candidates, obstacle })
     }
 
-    fn reduction_seconds(&self, demands: &Demands, run: &Run) -> Result<f64> {
+    fn reduction_seconds(&self, nests: &Nests, run: &Run) -> Result<f64> {
         let Some(id) = run.reduction() else { return Ok(0.0) };
-        let (checked, pass) = (self.checked, &demands.reductions[id.0]);
-        let effect = |term| Effect::Reduce(checked.program.reductions[id.0].reducer, term);
-        Ok(Priced::reduction(checked, self.memory, pass, checked.reductions[id.0], effect)?
-            .least_seconds())
+        let (ir, nest) = (self.ir, &nests.reductions[id.0]);
+        let effect = |term| Effect::Reduce(ir.program.reductions[id.0].reducer, term);
+        Ok(Priced::reduction(ir, self.memory, nest, ir.reductions[id.0], effect)?.least_seconds())
     }
 
     /// The step with this schedule. Launches that cannot follow it stay as they are in `plain`.
     fn scheduled(
         &mut self,
-        step: &Passes,
+        step: &StepNests,
         priced: &Priced,
         schedule: Option<&schedule::Candidate>,
         plain: Option<&Step>,
         expected: bool,
     ) -> Step {
         let mut launches = Vec::new();
-        for (index, (pass, offer)) in step.passes.iter().zip(&priced.0).enumerate() {
+        for (index, (nest, offer)) in step.nests.iter().zip(&priced.0).enumerate() {
             let scheduled =
                 offer.following(schedule).map(|schedule::Candidate { schedule, .. }| {
                     self.launch_as(
                         &step.name,
-                        pass,
+                        nest,
                         offer.built.clone(),
                         schedule.clone(),
                         expected,
@@ -110,8 +108,13 @@ impl Lowering<'_> {
                 });
             launches.extend(scheduled.or_else(|| Some(plain?.launches[index].clone())));
         }
-        let mover = self.ghost_mover(&step.name, &launches);
-        Step { name: step.name.clone(), launches, staged: step.staged.clone(), mover }
+        let pack_kernels = self.ghost_pack_kernels(&step.name, &launches);
+        Step {
+            name: step.name.clone(),
+            launches,
+            double_buffered: step.double_buffered.clone(),
+            pack_kernels,
+        }
     }
 }
 

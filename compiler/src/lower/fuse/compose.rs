@@ -9,13 +9,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{Action, Atom, Binary, FieldId, Selection, Space, StepId, Type};
 
 use super::walls::{Sides, Walls};
-use crate::ir::{Checked, Input, Instance, Node, NodeId, Offset, Op, add_offsets};
-use crate::lower::passes::{Passes, Read};
+use crate::ir::{Input, Instance, Ir, Node, NodeId, Offset, Op, Read, StepNests, add_offsets};
 
 pub type Component = (FieldId, usize);
 
 pub struct Composer<'a> {
-    pub checked: &'a mut Checked,
+    pub ir: &'a mut Ir,
     space: Space,
     /// The cells on which the result is to run.
     cells: &'a Selection,
@@ -38,17 +37,17 @@ struct Rewriting {
 }
 
 impl<'a> Composer<'a> {
-    pub fn new(checked: &'a mut Checked, space: Space, cells: &'a Selection) -> Self {
-        Self { checked, space, cells, values: IndexMap::new() }
+    pub fn new(ir: &'a mut Ir, space: Space, cells: &'a Selection) -> Self {
+        Self { ir, space, cells, values: IndexMap::new() }
     }
 
     /// Appends the steps and swaps among the actions.
-    pub fn turn(&mut self, actions: &[Action], steps: &[Passes]) {
+    pub fn turn(&mut self, actions: &[Action], steps: &[StepNests]) {
         for action in actions {
             match *action {
                 Action::Step { step, .. } => self.step(step, &steps[step.0]),
                 Action::Swap(a, b) => {
-                    for component in 0..self.checked.program.fields[a.0].component_count() {
+                    for component in 0..self.ir.program.fields[a.0].component_count() {
                         let [first, second] = [a, b].map(|field| self.value((field, component)));
                         self.values.extend([((a, component), second), ((b, component), first)]);
                     }
@@ -65,34 +64,34 @@ impl<'a> Composer<'a> {
 
     /// A component's value before the first step.
     pub fn initial(&mut self, (field, component): Component) -> NodeId {
-        let ty = self.checked.program.fields[field.0].element;
-        self.checked.graph.exact(Op::Input(Input::Read(field, component)), ty)
+        let ty = self.ir.program.fields[field.0].element;
+        self.ir.graph.exact(Op::Input(Input::Read(field, component)), ty)
     }
 
     fn value(&mut self, component: Component) -> NodeId {
         self.values.get(&component).copied().unwrap_or_else(|| self.initial(component))
     }
 
-    fn step(&mut self, id: StepId, step: &Passes) {
+    fn step(&mut self, id: StepId, step: &StepNests) {
         let mut rewriting = Rewriting::default();
-        let reads = || step.passes.iter().flat_map(|pass| &pass.reads);
+        let reads = || step.nests.iter().flat_map(|nest| &nest.reads);
         for read in reads() {
             rewriting.sides.entry((read.field, read.component)).or_default().include(read.offset);
         }
         for &Read { field, component, .. } in reads() {
             if self.lacks_ghosts((field, component))
                 && rewriting.sides[&(field, component)]
-                    .meet_a_mirror(&self.checked.program.fields[field.0])
+                    .meet_a_mirror(&self.ir.program.fields[field.0])
             {
                 rewriting.mirrored.insert((field, component));
             }
         }
-        for line in self.checked.steps[id.0].assignments.clone() {
+        for line in self.ir.steps[id.0].assignments.clone() {
             let target = (line.field, line.component);
             let mut value = self.copy(&mut rewriting, line.value, [0; _]);
             if let Some(selected) = self.is_selected(&step.selections[line.selection]) {
                 let kept = self.pending(&rewriting, target);
-                value = self.checked.graph.select(selected, value, kept);
+                value = self.ir.graph.select(selected, value, kept);
             }
             rewriting.pending.insert(target, value);
             if std::mem::take(&mut rewriting.copies_hold_targets) {
@@ -109,7 +108,7 @@ impl<'a> Composer<'a> {
     /// Whether a component's value is other than that of a field in memory with the same rules.
     fn lacks_ghosts(&mut self, (field, component): Component) -> bool {
         let value = self.value((field, component));
-        let Checked { program, graph, boundaries, .. } = &*self.checked;
+        let Ir { program, graph, boundaries, .. } = &*self.ir;
         let Op::Input(Input::Read(stored, same)) = graph[value].op else { return true };
         let rules = |id: FieldId| {
             (program.fields[id.0].space, &program.fields[id.0].boundary, &boundaries[id.0])
@@ -122,12 +121,12 @@ impl<'a> Composer<'a> {
     fn copy(&mut self, rewriting: &mut Rewriting, id: NodeId, at: Offset) -> NodeId {
         if at != [0; _] && !self.uses_mirrored(rewriting, id) {
             let unshifted = self.copy(rewriting, id, [0; _]);
-            return self.checked.graph.shift(unshifted, at);
+            return self.ir.graph.shift(unshifted, at);
         }
         if let Some(&copy) = rewriting.copies.get(&(id, at)) {
             return copy;
         }
-        let node = self.checked.graph[id];
+        let node = self.ir.graph[id];
         let copy = match node.op {
             Op::Shift(of, by) => self.copy(rewriting, of, add_offsets(at, by)),
             Op::Input(Input::Read(field, component)) => {
@@ -139,14 +138,14 @@ impl<'a> Composer<'a> {
             }
             Op::Random(seed) => {
                 let seed = self.copy(rewriting, seed, at);
-                let graph = &mut self.checked.graph;
+                let graph = &mut self.ir.graph;
                 let seed = graph.shift(seed, at.map(|distance| -distance));
                 let random = graph.add(Node { op: Op::Random(seed), ..node });
                 graph.shift(random, at)
             }
             op => {
                 let op = op.map(|operand| self.copy(rewriting, operand, at), |input| input);
-                self.checked.graph.add(Node { op, ..node })
+                self.ir.graph.add(Node { op, ..node })
             }
         };
         rewriting.copies.insert((id, at), copy);
@@ -157,7 +156,7 @@ impl<'a> Composer<'a> {
         if let Some(&known) = rewriting.uses_mirrored.get(&id) {
             return known;
         }
-        let uses = match self.checked.graph[id].op {
+        let uses = match self.ir.graph[id].op {
             Op::Input(Input::Read(field, component)) => {
                 rewriting.mirrored.contains(&(field, component))
             }
@@ -173,7 +172,7 @@ impl<'a> Composer<'a> {
         if !self.lacks_ghosts(read) {
             return value;
         }
-        let mut walls = Walls::new(self.checked, read, value);
+        let mut walls = Walls::new(self.ir, read, value);
         if rewriting.mirrored.contains(&read) {
             walls.read_at(at)
         } else {
@@ -183,7 +182,7 @@ impl<'a> Composer<'a> {
 
     /// `None` if all cells are.
     fn is_selected(&mut self, selection: &Selection) -> Option<NodeId> {
-        let graph = &mut self.checked.graph;
+        let graph = &mut self.ir.graph;
         let mut selected = None;
         for axis in self.space.axes() {
             let (range, all) = (selection.ranges[axis], self.cells.ranges[axis]);

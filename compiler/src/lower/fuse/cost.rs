@@ -2,13 +2,12 @@
 
 use stencilc_plan::{Candidate, Program, Result, Space};
 
-use crate::ir::{Checked, NodeId};
-use crate::lower::body::{BodyBuilder, Built};
-use crate::lower::demands::Memory;
-use crate::lower::ghosts;
-use crate::lower::kernel::Effect;
-use crate::lower::passes::{Pass, Passes};
-use crate::lower::schedule::{self, Scheduler};
+use crate::decompose::ghosts;
+use crate::ir::{Ir, LoopNest, NodeId, StepNests};
+use crate::kernel::Effect;
+use crate::kernel::body::{BodyBuilder, Built};
+use crate::memory::Memory;
+use crate::schedule::{self, Scheduler};
 
 const LAUNCH_SECONDS: f64 = 3e-6;
 const EXCHANGE_SECONDS: f64 = 2e-5;
@@ -33,23 +32,24 @@ pub struct Offer {
 }
 
 impl Priced {
-    pub fn step(checked: &Checked, memory: &Memory, step: &Passes) -> Result<Self> {
-        let offer = |pass: &Pass| {
-            let builder = BodyBuilder::new(checked, &memory.storage_of, &step.staged, pass.space);
-            Ok(Offer::new(checked, memory, pass, builder.assignments(pass, &step.selections)?))
+    pub fn step(ir: &Ir, memory: &Memory, step: &StepNests) -> Result<Self> {
+        let offer = |nest: &LoopNest| {
+            let builder =
+                BodyBuilder::new(ir, &memory.storage_of, &step.double_buffered, nest.space);
+            Ok(Offer::new(ir, memory, nest, builder.assignments(nest, &step.selections)?))
         };
-        step.passes.iter().map(offer).collect::<Result<_>>().map(Self)
+        step.nests.iter().map(offer).collect::<Result<_>>().map(Self)
     }
 
     pub fn reduction(
-        checked: &Checked,
+        ir: &Ir,
         memory: &Memory,
-        pass: &Pass,
+        nest: &LoopNest,
         term: NodeId,
         effect: impl Fn(NodeId) -> Effect,
     ) -> Result<Self> {
-        let builder = BodyBuilder::new(checked, &memory.storage_of, &[], pass.space);
-        Ok(Self(vec![Offer::new(checked, memory, pass, builder.query(pass, &[term], effect)?)]))
+        let builder = BodyBuilder::new(ir, &memory.storage_of, &[], nest.space);
+        Ok(Self(vec![Offer::new(ir, memory, nest, builder.query(nest, &[term], effect)?)]))
     }
 
     /// The schedules for the slowest launch, the best first.
@@ -69,9 +69,9 @@ impl Priced {
 }
 
 impl Offer {
-    fn new(checked: &Checked, memory: &Memory, pass: &Pass, built: Built) -> Self {
-        let (program, storages) = (&checked.program, &memory.storages);
-        let extents = pass.extents(program);
+    fn new(ir: &Ir, memory: &Memory, nest: &LoopNest, built: Built) -> Self {
+        let (program, storages) = (&ir.program, &memory.storages);
+        let extents = nest.extents(program);
         let scheduler = Scheduler {
             body: &built.body,
             storages,
@@ -79,7 +79,7 @@ impl Offer {
             repeated: true,
             target: memory.target,
         };
-        let exchanges = program.ranks > 1 && ghosts::reach(program, pass) != [[0; _]; 2];
+        let exchanges = program.ranks > 1 && ghosts::reach(program, nest) != [[0; _]; 2];
         Self {
             shortlist: scheduler.gpu_shortlist(),
             cells: extents.iter().map(|&extent| extent as f64).product(),

@@ -5,12 +5,10 @@ use itertools::Itertools;
 use stencilc_plan::{Action, Atom, FieldId, Range, Selection, Space};
 
 use super::compose::{Component, Composer};
-use super::legal::{fields_read, operations};
+use super::legal::fields_read;
 use super::runs::Run;
-use crate::ir::{Assignment, Checked, NodeId, Stencil};
-use crate::lower::demands::Demands;
-use crate::lower::passes::{Pass, Passes, plan_passes};
-use crate::lower::storage::stored_alike;
+use crate::ir::{Assignment, Ir, LoopNest, Nests, NodeId, Stencil, StepNests};
+use crate::passes::nests::loop_nests;
 
 /// The most nodes in a pass, each counted once for every offset at which a cell uses it. That
 /// count is cubic in the depth on three axes, and the time to lower the pass follows it.
@@ -20,7 +18,7 @@ const MOST_REACH: i32 = 64;
 
 pub struct Draft {
     pub turns: u64,
-    pub step: Passes,
+    pub step: StepNests,
     pub skips_temporaries: bool,
 }
 
@@ -28,7 +26,6 @@ pub struct Draft {
 pub struct Drafter<'a> {
     run: &'a Run,
     space: Space,
-    steps: &'a [Passes],
     turns: u64,
     values: IndexMap<Component, NodeId>,
     /// The fields that a turn replaces without reading, if another turn is likely to follow.
@@ -36,17 +33,18 @@ pub struct Drafter<'a> {
 }
 
 impl<'a> Drafter<'a> {
-    pub fn new(run: &'a Run, space: Space, steps: &'a [Passes]) -> Self {
-        Self { run, space, steps, turns: 0, values: IndexMap::new(), temporaries: Vec::new() }
+    pub fn new(run: &'a Run, space: Space) -> Self {
+        Self { run, space, turns: 0, values: IndexMap::new(), temporaries: Vec::new() }
     }
 
     /// A pass of this many turns, or what stands against it.
-    pub fn draft(&mut self, checked: &mut Checked, turns: u64) -> Result<Draft, &'static str> {
-        let all = self.all_cells(checked);
-        let mut composer = Composer::new(checked, self.space, &all);
+    pub fn draft(&mut self, nests: &mut Nests, turns: u64) -> Result<Draft, &'static str> {
+        let Nests { ir, steps, .. } = nests;
+        let all = self.all_cells(ir);
+        let mut composer = Composer::new(ir, self.space, &all);
         composer.values = std::mem::take(&mut self.values);
         while self.turns < turns {
-            composer.turn(&self.run.actions, self.steps);
+            composer.turn(&self.run.actions, steps);
             self.turns += 1;
             if self.turns == 1 && self.run.obstacle.is_none() {
                 self.temporaries = temporaries(&composer);
@@ -59,20 +57,20 @@ impl<'a> Drafter<'a> {
         let line =
             |(&(field, component), &value)| Assignment { field, component, selection: 0, value };
         let assignments = changed.map(line).collect_vec();
-        check_size(checked, &assignments)?;
+        check_size(ir, &assignments)?;
 
-        let names = self.run.steps().map(|step| &self.steps[step.0].name).unique().join("_");
+        let names = self.run.steps().map(|step| &steps[step.0].name).unique().join("_");
         let name =
             if turns > 1 { format!("{names}_time{turns}") } else { format!("{names}_fused") };
         let stencil =
-            Stencil { name, site: self.run.site, assignments, sweep: None, with_ghosts: false };
-        let mut step = plan_passes(checked, &stencil, &[all]);
-        self.stage_in_temporaries(checked, &mut step);
+            Stencil { name, span: self.run.span, assignments, sweep: None, with_ghosts: false };
+        let mut step = loop_nests(ir, &stencil, &[all]);
+        self.stage_in_temporaries(ir, &mut step);
         Ok(Draft { turns, step, skips_temporaries: !self.temporaries.is_empty() })
     }
 
-    fn all_cells(&self, checked: &Checked) -> Selection {
-        let grids = &checked.program.grids;
+    fn all_cells(&self, ir: &Ir) -> Selection {
+        let grids = &ir.program.grids;
         let whole = self.space.whole(grids);
         let range = |axis: usize| Range {
             lo: Atom::Constant(0i64.into()),
@@ -86,31 +84,36 @@ impl<'a> Drafter<'a> {
     }
 
     /// New values go where a temporary was, which saves a spare allocation.
-    fn stage_in_temporaries(&self, checked: &Checked, step: &mut Passes) {
-        let (fields, mut free) = (&checked.program.fields, self.temporaries.clone());
-        for staged in step.staged.iter_mut().filter(|staged| staged.heirs.is_empty()) {
-            let suits = |other: &FieldId| stored_alike(&fields[other.0], &fields[staged.field.0]);
+    fn stage_in_temporaries(&self, ir: &Ir, step: &mut StepNests) {
+        let (fields, mut free) = (&ir.program.fields, self.temporaries.clone());
+        for double_buffered in step
+            .double_buffered
+            .iter_mut()
+            .filter(|double_buffered| double_buffered.rotated.is_empty())
+        {
+            let suits =
+                |other: &FieldId| fields[other.0].is_stored_like(&fields[double_buffered.field.0]);
             if let Some(position) = free.iter().position(suits) {
-                staged.heirs.push(free.remove(position));
-                staged.reuses_last_heir = true;
+                double_buffered.rotated.push(free.remove(position));
+                double_buffered.reuses_oldest = true;
             }
         }
     }
 }
 
 fn temporaries(composer: &Composer) -> Vec<FieldId> {
-    let Composer { checked, values, .. } = composer;
-    let read = fields_read(&operations(&checked.graph, values.values().copied())).collect_vec();
+    let Composer { ir, values, .. } = composer;
+    let read = fields_read(&ir.graph.operations(values.values().copied())).collect_vec();
     let is_replaced = |&field: &FieldId| {
-        let mut components = 0..checked.program.fields[field.0].component_count();
+        let mut components = 0..ir.program.fields[field.0].component_count();
         !read.contains(&field)
             && components.all(|component| values.contains_key(&(field, component)))
     };
     values.keys().map(|&(field, _)| field).unique().filter(is_replaced).collect()
 }
 
-fn check_size(checked: &Checked, assignments: &[Assignment]) -> Result<(), &'static str> {
-    let graph = &checked.graph;
+fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), &'static str> {
+    let graph = &ir.graph;
     let roots = assignments.iter().map(|line| graph.resolve(line.value, [0; _])).collect_vec();
     let (mut count, mut is_far) = (0, false);
     graph.instances_until(&roots, |(_, at)| {
@@ -127,22 +130,22 @@ fn check_size(checked: &Checked, assignments: &[Assignment]) -> Result<(), &'sta
 }
 
 /// The run's step, whose kernel reduces the new values as it stores them.
-pub fn with_reduction(checked: &mut Checked, run: &Run, demands: &Demands) -> Option<Draft> {
+pub fn with_reduction(ir: &mut Ir, run: &Run, steps: &[StepNests]) -> Option<Draft> {
     let [Action::Step { step, selections }, Action::Reduce { reduction, selection, .. }] =
         run.actions.as_slice()
     else {
         return None;
     };
-    let (space, term) = (run.space?, checked.reductions[reduction.0]);
-    let mut composer = Composer::new(checked, space, selection);
-    composer.turn(&run.actions, demands.steps);
+    let (space, term) = (run.space?, ir.reductions[reduction.0]);
+    let mut composer = Composer::new(ir, space, selection);
+    composer.turn(&run.actions, steps);
     let term = composer.afterwards(term);
 
-    let mut step = plan_passes(checked, &checked.steps[step.0], selections);
+    let mut step = loop_nests(ir, &ir.steps[step.0], selections);
     step.name += "_reduce";
-    let pass = step.passes.first_mut()?;
-    pass.reduction = Some((checked.program.reductions[reduction.0].reducer, term));
-    let reads = Pass::query(checked, space, &[term]).reads;
-    pass.reads = pass.reads.iter().copied().chain(reads).unique().collect();
+    let nest = step.nests.first_mut()?;
+    nest.reduction = Some((ir.program.reductions[reduction.0].reducer, term));
+    let reads = LoopNest::query(ir, space, &[term]).reads;
+    nest.reads = nest.reads.iter().copied().chain(reads).unique().collect();
     Some(Draft { turns: 1, step, skips_temporaries: false })
 }

@@ -2,34 +2,19 @@
 //! count.
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
 use stencilc_plan::{Array, FieldId, Program, Rule, Selection, Slot, Space};
 
 use super::slots::{Slots, slot_of};
-use crate::ir::{Checked, Graph, Input, NodeId, Op, Stencil};
-use crate::lower::passes::{Passes, Read};
+use crate::ir::{Input, Ir, NodeId, Op, Read, Stencil, StepNests};
 
 /// In how many ways one read may meet the walls. Each is a select.
 const MOST_WALL_CASES: i64 = 256;
 
-/// The distinct operations that the roots use.
-pub fn operations(graph: &Graph<Input>, roots: impl IntoIterator<Item = NodeId>) -> Vec<Op<Input>> {
-    let (mut pending, mut seen, mut found) =
-        (Vec::from_iter(roots), FxHashSet::default(), Vec::new());
-    while let Some(id) = pending.pop() {
-        if seen.insert(id) {
-            found.push(graph[id].op);
-            pending.extend(graph[id].op.operands());
-        }
-    }
-    found
-}
-
 /// The operations of some values, and of the boundary rules of the fields that they read.
-pub fn operations_with_rules(checked: &Checked, values: &[NodeId]) -> Vec<Op<Input>> {
-    let own = operations(&checked.graph, values.iter().copied());
-    let rules = fields_read(&own).flat_map(|field| checked.boundaries[field.0].iter().flatten());
-    let of_rules = operations(&checked.graph, rules.flatten().copied());
+pub fn operations_with_rules(ir: &Ir, values: &[NodeId]) -> Vec<Op<Input>> {
+    let own = ir.graph.operations(values.iter().copied());
+    let rules = fields_read(&own).flat_map(|field| ir.boundaries[field.0].iter().flatten());
+    let of_rules = ir.graph.operations(rules.flatten().copied());
     [own, of_rules].concat()
 }
 
@@ -54,9 +39,9 @@ pub struct Traits {
 }
 
 impl Traits {
-    pub fn of(checked: &Checked, stencil: &Stencil, step: &Passes, per_rank: &Slots) -> Self {
+    pub fn of(ir: &Ir, stencil: &Stencil, step: &StepNests, per_rank: &Slots) -> Self {
         let values = stencil.assignments.iter().map(|line| line.value).collect_vec();
-        let operations = operations_with_rules(checked, &values);
+        let operations = operations_with_rules(ir, &values);
         let scalars = operations.iter().filter_map(|op| match *op {
             Op::Input(Input::Slot(slot)) => Some(slot),
             _ => None,
@@ -65,7 +50,7 @@ impl Traits {
         let space = if slots.iter().any(|slot| per_rank.contains(slot)) {
             Err("reads a value that may differ from rank to rank")
         } else {
-            common_space(checked, stencil, step, &operations)
+            common_space(ir, stencil, step, &operations)
         };
         let space = space.map_err(|reason| format!("`{}` {reason}", stencil.name));
         Self { slots, can_fail: checks_indices(&operations), space }
@@ -87,18 +72,18 @@ fn mirrored(program: &Program, read: &Read) -> impl Iterator<Item = (i64, i64)> 
 }
 
 fn common_space(
-    checked: &Checked,
+    ir: &Ir,
     stencil: &Stencil,
-    step: &Passes,
+    step: &StepNests,
     operations: &[Op<Input>],
 ) -> Result<Space, &'static str> {
-    let program = &checked.program;
+    let program = &ir.program;
     let targets = || stencil.assignments.iter().map(|line| line.field);
     let is_manual = |field: FieldId| program.fields[field.0].manual_halo.is_some();
     let reads_memory = |op: &Op<Input>| {
         matches!(op, Op::Element(Input::Array(Array::Buffer(_) | Array::Storage(_)), _))
     };
-    let reads = || step.passes.iter().flat_map(|pass| &pass.reads);
+    let reads = || step.nests.iter().flat_map(|nest| &nest.reads);
     // One mirror image must be enough to bring a read back into the grid.
     let mirrors_twice =
         reads().flat_map(|read| mirrored(program, read)).any(|(shift, extent)| shift >= extent);

@@ -19,10 +19,9 @@ use stencilc_plan::{Result, StepId};
 use self::cost::{Priced, is_small};
 use self::drafts::{Draft, Drafter};
 use self::runs::{Run, find_runs};
-use super::demands::Demands;
-use super::passes::Passes;
-use crate::Target;
-use crate::ir::Checked;
+use crate::ir::{Nests, StepNests};
+use crate::memory::lay_out;
+use crate::target::Target;
 
 /// The turns in a pass that are worth a look.
 const DEPTHS: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
@@ -43,26 +42,26 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn steps(&self) -> impl Iterator<Item = &Passes> {
+    pub fn steps(&self) -> impl Iterator<Item = &StepNests> {
         self.drafts.iter().map(|draft| &draft.step)
     }
 }
 
 /// The CPU has no outlines: its engine keeps steps in the caches without composing them.
-pub fn outline(checked: &mut Checked, demands: &Demands) -> Result<Vec<Outline>> {
-    if demands.target == Target::Host {
+pub fn outline(nests: &mut Nests, target: Target) -> Result<Vec<Outline>> {
+    if target.cpu().is_some() {
         return Ok(Vec::new());
     }
-    let plain = demands.lay_out(&checked.program, &[])?.bytes();
+    let plain = lay_out(nests, &[], target)?.bytes();
     let most_bytes = (plain * MEMORY_FACTOR).max(plain + MEMORY_ALLOWANCE);
     let mut outlines = Vec::new();
-    for mut run in find_runs(checked, demands.steps, demands.reductions) {
+    for mut run in find_runs(&nests.ir, &nests.steps, &nests.reductions) {
         let earlier = outlines.iter().flat_map(Outline::steps).collect_vec();
-        let search = Search { demands, earlier, most_bytes };
+        let search = Search { target, earlier, most_bytes };
         let drafts = if run.reduction().is_some() {
-            drafts::with_reduction(checked, &run, demands).into_iter().collect()
+            drafts::with_reduction(&mut nests.ir, &run, &nests.steps).into_iter().collect()
         } else {
-            search.deepen(checked, &mut run)?
+            search.deepen(nests, &mut run)?
         };
         outlines.push(Outline { run, drafts });
     }
@@ -70,17 +69,17 @@ pub fn outline(checked: &mut Checked, demands: &Demands) -> Result<Vec<Outline>>
 }
 
 struct Search<'a> {
-    demands: &'a Demands<'a>,
+    target: Target,
     /// The fused passes of the runs before, which take memory too.
-    earlier: Vec<&'a Passes>,
+    earlier: Vec<&'a StepNests>,
     most_bytes: f64,
 }
 
 impl Search<'_> {
     /// Takes ever more turns into a pass, until that is impossible or gains nothing.
-    fn deepen(&self, checked: &mut Checked, run: &mut Run) -> Result<Vec<Draft>> {
+    fn deepen(&self, nests: &mut Nests, run: &mut Run) -> Result<Vec<Draft>> {
         let Some(space) = run.space else { return Ok(Vec::new()) };
-        let (steps, is_small) = (self.demands.steps, is_small(&checked.program, space));
+        let is_small = is_small(&nests.ir.program, space);
         let deepest = match run.obstacle {
             Some(_) => 1,
             None if is_small => DEEPEST_ON_SMALL_GRIDS,
@@ -92,17 +91,17 @@ impl Search<'_> {
         // Pricing takes most of the time, and a small grid keeps its passes at any price.
         let mut to_beat = None;
         if !is_small && !depths.is_empty() {
-            let memory = self.demands.lay_out(&checked.program, &self.earlier)?;
-            let price = |step: StepId| Priced::step(checked, &memory, &steps[step.0]);
+            let memory = lay_out(nests, &self.earlier, self.target)?;
+            let price = |step: StepId| Priced::step(&nests.ir, &memory, &nests.steps[step.0]);
             let seconds = run.steps().map(|step| Ok(price(step)?.least_seconds()));
             to_beat = Some(seconds.sum::<Result<f64>>()? * MODEL_ERROR);
         }
 
         let (mut drafts, mut obstacle) = (Vec::new(), None);
-        let mut drafter = Drafter::new(run, space, steps);
+        let mut drafter = Drafter::new(run, space);
         for turns in DEPTHS.into_iter().filter(|turns| depths.contains(turns)) {
-            let verdict = match drafter.draft(checked, turns) {
-                Ok(draft) => self.judge(checked, &drafts, draft, &mut to_beat)?,
+            let verdict = match drafter.draft(nests, turns) {
+                Ok(draft) => self.judge(nests, &drafts, draft, &mut to_beat)?,
                 Err(reason) => Err(reason),
             };
             match verdict {
@@ -124,19 +123,19 @@ impl Search<'_> {
     /// The draft, or why it is dropped. One that is kept sets the seconds for a turn `to_beat`.
     fn judge(
         &self,
-        checked: &Checked,
+        nests: &Nests,
         shallower: &[Draft],
         draft: Draft,
         to_beat: &mut Option<f64>,
     ) -> Result<Result<Draft, &'static str>> {
         let own = shallower.iter().chain([&draft]).map(|draft| &draft.step);
         let fused = self.earlier.iter().copied().chain(own).collect_vec();
-        let memory = self.demands.lay_out(&checked.program, &fused).ok();
+        let memory = lay_out(nests, &fused, self.target).ok();
         let Some(memory) = memory.filter(|memory| memory.bytes() <= self.most_bytes) else {
             return Ok(Err("would take too much memory"));
         };
         if let Some(to_beat) = to_beat {
-            let priced = Priced::step(checked, &memory, &draft.step)?;
+            let priced = Priced::step(&nests.ir, &memory, &draft.step)?;
             let seconds = priced.least_seconds() / draft.turns as f64;
             if priced.schedules().next().is_none() {
                 return Ok(Err("suits no schedule"));

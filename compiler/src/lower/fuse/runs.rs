@@ -3,16 +3,17 @@
 //! Invariant: the steps of a run give the same result if they all wait until its last one's turn.
 
 use itertools::Itertools;
-use stencilc_plan::{Action, Atom, ReductionId, Selection, Site, Slot, Space, Statement, StepId};
+use stencilc_plan::{
+    Action, Atom, ReductionId, Selection, Slot, SourceSpan, Space, Statement, StepId,
+};
 
 use super::legal::{Traits, checks_indices, operations_with_rules};
 use super::slots::{PerRank, Slots, changing};
-use crate::ir::Checked;
-use crate::lower::passes::{Pass, Passes};
+use crate::ir::{Ir, LoopNest, StepNests};
 
 #[derive(Clone)]
 pub struct Run {
-    pub site: Site,
+    pub span: SourceSpan,
     /// Steps and swaps; or one step and a reduction.
     pub actions: Vec<Action>,
     /// What its steps read.
@@ -42,11 +43,11 @@ impl Run {
     }
 }
 
-pub fn find_runs(checked: &Checked, steps: &[Passes], reductions: &[Pass]) -> Vec<Run> {
-    let per_rank = PerRank::of(&checked.program);
-    let finder = Finder { checked, steps, reductions, per_rank };
+pub fn find_runs(ir: &Ir, steps: &[StepNests], reductions: &[LoopNest]) -> Vec<Run> {
+    let per_rank = PerRank::of(&ir.program);
+    let finder = Finder { ir, steps, reductions, per_rank };
     let mut runs = Vec::new();
-    Statement::walk(&checked.program.body, 0, &mut |statement, loops| match &statement.action {
+    ir.program.walk(|statement, loops| match &statement.action {
         Action::Loop(body) => runs.extend(finder.in_loop(body, None, None)),
         &Action::For { counter, from, to, ref body } => {
             let turns = match (from, to) {
@@ -69,15 +70,15 @@ pub fn find_runs(checked: &Checked, steps: &[Passes], reductions: &[Pass]) -> Ve
 }
 
 struct Finder<'a> {
-    checked: &'a Checked,
-    steps: &'a [Passes],
-    reductions: &'a [Pass],
+    ir: &'a Ir,
+    steps: &'a [StepNests],
+    reductions: &'a [LoopNest],
     per_rank: PerRank,
 }
 
 impl Finder<'_> {
     fn in_loop(&self, body: &[Statement], counter: Option<Slot>, turns: Option<u64>) -> Vec<Run> {
-        let changing = changing(body, counter);
+        let changing = changing(&self.ir.program, body, counter);
         let always_works = |statement: &&Statement| {
             let action = &statement.action;
             !action.is_scalar() && !matches!(action, Action::If { .. } | Action::Assert { .. })
@@ -102,16 +103,16 @@ impl Finder<'_> {
     }
 
     fn in_block(&self, block: &[Statement]) -> Vec<Run> {
-        let fields = &self.checked.program.fields;
+        let fields = &self.ir.program.fields;
         // Each member is a run by itself at first.
         let (mut runs, mut open): (Vec<Run>, Vec<Run>) = Default::default();
-        for Statement { site, action } in block {
+        for Statement { span, action } in block {
             let member = match action {
                 Action::Set(slot, _) if open.iter().any(|run| run.slots.contains(slot)) => None,
                 _ if action.is_scalar() => continue,
-                Action::Step { step, .. } => Some(self.step(*site, action, *step)),
+                Action::Step { step, .. } => Some(self.step(*span, action, *step)),
                 Action::Swap(a, _) if fields[a.0].manual_halo.is_none() => {
-                    Some(self.member(*site, action, Vec::new(), Some(fields[a.0].space)))
+                    Some(self.member(*span, action, Vec::new(), Some(fields[a.0].space)))
                 }
                 Action::Reduce { reduction, selection, .. } => {
                     let step = open.pop_if(|last| self.can_reduce(last, *reduction, selection));
@@ -131,16 +132,22 @@ impl Finder<'_> {
         runs
     }
 
-    fn member(&self, site: Site, action: &Action, slots: Vec<Slot>, space: Option<Space>) -> Run {
+    fn member(
+        &self,
+        span: SourceSpan,
+        action: &Action,
+        slots: Vec<Slot>,
+        space: Option<Space>,
+    ) -> Run {
         let (actions, gathers) = (vec![action.clone()], !self.per_rank.ranks_diverge);
-        Run { site, actions, slots, space, gathers, obstacle: None, turns: None }
+        Run { span, actions, slots, space, gathers, obstacle: None, turns: None }
     }
 
-    fn step(&self, site: Site, action: &Action, id: StepId) -> Run {
+    fn step(&self, span: SourceSpan, action: &Action, id: StepId) -> Run {
         let per_rank: &Slots = &self.per_rank.slots;
         let Traits { slots, can_fail, space } =
-            Traits::of(self.checked, &self.checked.steps[id.0], &self.steps[id.0], per_rank);
-        let mut run = self.member(site, action, slots, space.clone().ok());
+            Traits::of(self.ir, &self.ir.steps[id.0], &self.steps[id.0], per_rank);
+        let mut run = self.member(span, action, slots, space.clone().ok());
         run.gathers &= !can_fail && !run.slots.iter().any(|slot| per_rank.contains(slot));
         Run { obstacle: space.err(), ..run }
     }
@@ -148,18 +155,18 @@ impl Finder<'_> {
     /// Whether a step's one kernel has at hand all the new values that the reduction reads.
     fn can_reduce(&self, run: &Run, id: ReductionId, selection: &Selection) -> bool {
         let Some(step) = run.steps().next() else { return false };
-        let (lines, query) = (&self.checked.steps[step.0].assignments, &self.reductions[id.0]);
-        let Passes { selections, passes, .. } = &self.steps[step.0];
+        let (lines, query) = (&self.ir.steps[step.0].assignments, &self.reductions[id.0]);
+        let StepNests { selections, nests, .. } = &self.steps[step.0];
         let mut of_new_values = query.reads.iter().filter(|read| {
             lines.iter().any(|line| (line.field, line.component) == (read.field, read.component))
         });
-        let term = self.checked.reductions[id.0];
+        let term = self.ir.reductions[id.0];
         run.space == Some(query.space)
-            && passes.len() == 1
+            && nests.len() == 1
             && lines.iter().all(|line| selections[line.selection] == *selection)
             && of_new_values.clone().next().is_some()
             && of_new_values.all(|read| read.offset == [0; _])
-            && !checks_indices(&operations_with_rules(self.checked, &[term]))
+            && !checks_indices(&operations_with_rules(self.ir, &[term]))
     }
 }
 

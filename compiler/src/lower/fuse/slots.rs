@@ -20,7 +20,7 @@ impl PerRank {
         let mut found = Self::default();
         loop {
             let known = found.slots.len();
-            found.spread(&program.body, false);
+            program.procs.iter().for_each(|proc| found.spread(&proc.body, false));
             if found.slots.len() == known {
                 return found;
             }
@@ -62,9 +62,9 @@ impl PerRank {
 }
 
 /// The slots that may have another value in each turn of a loop.
-pub fn changing(body: &[Statement], counter: Option<Slot>) -> Slots {
+pub fn changing(program: &Program, body: &[Statement], counter: Option<Slot>) -> Slots {
     let mut set = Vec::from_iter(counter);
-    Statement::walk(body, 0, &mut |statement, _| set.extend(targets(&statement.action)));
+    program.walk_block(body, 0, &mut |statement, _| set.extend(targets(&statement.action)));
     let times_set = set.iter().counts();
     let mut changing = Slots::from_iter(set.iter().copied());
     for statement in body {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use stencilc_plan::{Axis, Binary, Field, MAX_AXES, Rule, Type};
 
 use super::compose::Component;
-use crate::ir::{Checked, Graph, Input, NodeId, Offset, Op};
+use crate::ir::{Graph, Input, Ir, NodeId, Offset, Op};
 
 /// For each axis, its low and its high side.
 #[derive(Clone, Copy, Default)]
@@ -42,8 +42,8 @@ pub struct Walls<'a> {
 }
 
 impl<'a> Walls<'a> {
-    pub fn new(checked: &'a mut Checked, (id, component): Component, value: NodeId) -> Self {
-        let Checked { program, graph, boundaries, .. } = checked;
+    pub fn new(ir: &'a mut Ir, (id, component): Component, value: NodeId) -> Self {
+        let Ir { program, graph, boundaries, .. } = ir;
         let field = &program.fields[id.0];
         let axes = &program.grids[field.space.grid.0].axes;
         Self { graph, field, axes, expressions: &boundaries[id.0], component, value }

@@ -21,7 +21,7 @@ const SMALL_WORK: i64 = 1 << 14;
 const TOUCHES_PER_THREAD: usize = 16;
 
 thread_local! {
-    /// The words of the call that this thread is making.
+    /// The arguments of the call that this thread is making.
     static WORDS: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -45,7 +45,7 @@ impl Cpu {
         self.kernels.get(id.0).copied().flatten().ok_or_else(|| not_loaded(id))
     }
 
-    /// Calls `call` with the words for each of some boxes that make up the job's.
+    /// Calls `call` with the arguments for each of some boxes that make up the job's.
     fn spread(
         &mut self,
         job: CellJob,
@@ -53,27 +53,27 @@ impl Cpu {
         between: &mut dyn FnMut(),
     ) {
         if job.cells.cells().saturating_mul(job.weight) < SMALL_WORK {
-            set_box(job.words, job.tiling, job.cells);
-            return call(job.words);
+            set_box(job.arguments, job.tiling, job.cells);
+            return call(job.arguments);
         }
         self.shares.clear();
         tiles::divide(job.tiling, job.cells, self.pool.threads(), &mut self.shares);
-        let (shares, tiling, words) = (&self.shares, job.tiling, &*job.words);
+        let (shares, tiling, arguments) = (&self.shares, job.tiling, &*job.arguments);
         let work = |share: usize, item| {
             let cells = shares[share].tile(tiling, item);
-            with_copy(words, |words| {
-                set_box(words, tiling, &cells);
-                call(words);
+            with_copy(arguments, |arguments| {
+                set_box(arguments, tiling, &cells);
+                call(arguments);
             });
         };
         self.pool.run(|share| shares[share].count(), &work, between);
     }
 }
 
-fn with_copy(words: &[u64], work: impl FnOnce(&mut [u64])) {
+fn with_copy(arguments: &[u64], work: impl FnOnce(&mut [u64])) {
     WORDS.with_borrow_mut(|copy| {
         copy.clear();
-        copy.extend_from_slice(words);
+        copy.extend_from_slice(arguments);
         work(copy);
     });
 }
@@ -84,6 +84,10 @@ impl Device for Cpu {
             1 => "CPU, 1 thread".into(),
             threads => format!("CPU, {threads} threads"),
         }
+    }
+
+    fn threads(&self) -> usize {
+        self.pool.threads()
     }
 
     fn gpu_capability(&self) -> Option<u32> {
@@ -141,18 +145,18 @@ impl Device for Cpu {
 
     unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()> {
         let kernel = self.kernel(job.kernel)?;
-        // SAFETY: the caller vouches for the words, and the boxes of the calls are disjoint.
-        self.spread(job, |words| unsafe { kernel(words.as_ptr()) }, meanwhile);
+        // SAFETY: the caller vouches for the arguments, and the boxes of the calls are disjoint.
+        self.spread(job, |arguments| unsafe { kernel(arguments.as_ptr()) }, meanwhile);
         Ok(())
     }
 
     unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
         let (kernel, total) = (self.kernel(job.kernel)?, Mutex::new(reducer.empty()));
-        let call = |words: &mut [u64]| {
+        let call = |arguments: &mut [u64]| {
             let mut partial = [0; PARTIAL_WORDS];
-            words[output] = partial.as_mut_ptr() as u64;
-            // SAFETY: the caller vouches for the other words.
-            unsafe { kernel(words.as_ptr()) };
+            arguments[output] = partial.as_mut_ptr() as u64;
+            // SAFETY: the caller vouches for the other arguments.
+            unsafe { kernel(arguments.as_ptr()) };
             let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
             *total = reducer.merge(*total, Partial::from_words(&partial));
         };
@@ -167,22 +171,24 @@ impl Device for Cpu {
     unsafe fn launch_regions(
         &mut self,
         kernel: KernelId,
-        words: &mut [u64],
+        arguments: &mut [u64],
         regions: usize,
         cells: i64,
     ) -> Result<()> {
-        let (kernel, table) = (self.kernel(kernel)?, words[0]);
-        let call = |words: &mut [u64], region: usize| {
-            words[0] = table + (region * size_of::<Region>()) as u64;
-            // SAFETY: the caller vouches for the words, and regions are independent of each other.
-            unsafe { kernel(words.as_ptr()) };
+        let (kernel, table) = (self.kernel(kernel)?, arguments[0]);
+        let call = |arguments: &mut [u64], region: usize| {
+            arguments[0] = table + (region * size_of::<Region>()) as u64;
+            // SAFETY: the caller vouches for the arguments, and regions are independent of each other.
+            unsafe { kernel(arguments.as_ptr()) };
         };
         if cells < SMALL_WORK {
-            (0..regions).for_each(|region| call(words, region));
+            (0..regions).for_each(|region| call(arguments, region));
         } else {
             let threads = self.pool.threads();
             let first = |share: usize| regions * share / threads;
-            let work = |share, item| with_copy(words, |words| call(words, first(share) + item));
+            let work = |share, item| {
+                with_copy(arguments, |arguments| call(arguments, first(share) + item))
+            };
             self.pool.run(|share| first(share + 1) - first(share), &work, &mut || ());
         }
         Ok(())

@@ -72,8 +72,8 @@ impl Skewing for Cpu {
             unsafe { call(self.kernel(link.kernel)?, link, cells, &mut []) };
             return Ok(());
         };
-        let words = &mut link.words.clone();
-        let job = CellJob { kernel: link.kernel, tiling, cells, words, weight: 1 };
+        let arguments = &mut link.arguments.clone();
+        let job = CellJob { kernel: link.kernel, tiling, cells, arguments, weight: 1 };
         // SAFETY: passed on to the caller.
         unsafe { self.launch(job, &mut || ()) }
     }
@@ -108,19 +108,19 @@ impl Cut {
 }
 
 /// # Safety
-/// The kernel is the link's, whose words are what it expects, and the cells are among the link's.
+/// The kernel is the link's, whose arguments are what it expects, and the cells are among the link's.
 /// A link with a footprint gets a list from [`Upcoming`].
 unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
     if cells.is_empty() {
         return;
     }
-    with_copy(&link.words, |words| {
-        if let (Some(_), Some(last)) = (&link.footprint, words.last_mut()) {
+    with_copy(&link.arguments, |arguments| {
+        if let (Some(_), Some(last)) = (&link.footprint, arguments.last_mut()) {
             *last = upcoming.as_mut_ptr() as u64;
         }
         let mut part;
         match link.work {
-            Work::Cells(tiling) => set_box(words, tiling, cells),
+            Work::Cells(tiling) => set_box(arguments, tiling, cells),
             Work::Copy(region, all) | Work::Boundary(region, all) => {
                 part = region;
                 for axis in 0..MAX_AXES {
@@ -130,10 +130,10 @@ unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut 
                 if matches!(link.work, Work::Copy(..)) {
                     part.other = cells.lo;
                 }
-                words[0] = std::ptr::from_ref(&part) as u64;
+                arguments[0] = std::ptr::from_ref(&part) as u64;
             }
         }
         // SAFETY: passed on to the caller.
-        unsafe { kernel(words.as_ptr()) };
+        unsafe { kernel(arguments.as_ptr()) };
     });
 }

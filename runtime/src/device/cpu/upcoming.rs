@@ -185,7 +185,7 @@ mod tests {
         let block = cell_box([0..30, 0..40, 0..24]);
         let links = (1..12).map(|step| Link {
             kernel: KernelId(0),
-            words: Vec::new(),
+            arguments: Vec::new(),
             work: Work::Cells(&tiling),
             cells: block,
             skew: from_fn(|axis| if axis < 2 { step } else { 0 }),

@@ -24,12 +24,12 @@ pub(super) struct Entry {
     pub shared_bytes: u32,
 }
 
-/// Whoever makes one vouches that the words suit the kernel until the stream has run it.
+/// Whoever makes one vouches that the arguments suit the kernel until the stream has run it.
 #[derive(Clone, PartialEq)]
 pub(super) struct KernelLaunch {
     pub entry: Entry,
     pub blocks: u32,
-    pub words: Vec<u64>,
+    pub arguments: Vec<u64>,
 }
 
 /// One of a context's streams.
@@ -55,11 +55,14 @@ impl Stream {
 
     fn launch(&self, launch: &KernelLaunch) -> Result<Status> {
         let (Entry { function, threads, shared_bytes }, blocks) = (launch.entry, launch.blocks);
-        let mut words: Vec<*mut c_void> =
-            launch.words.iter().map(|word| std::ptr::from_ref(word).cast_mut().cast()).collect();
-        let (stream, words, extra) = (self.1, words.as_mut_ptr(), null_mut());
+        let mut arguments: Vec<*mut c_void> = launch
+            .arguments
+            .iter()
+            .map(|word| std::ptr::from_ref(word).cast_mut().cast())
+            .collect();
+        let (stream, arguments, extra) = (self.1, arguments.as_mut_ptr(), null_mut());
         let _current = self.0.push()?;
-        // SAFETY: the driver only reads the words, and copies them before it returns.
+        // SAFETY: the driver only reads the arguments, and copies them before it returns.
         let status = unsafe {
             cuLaunchKernel(
                 function,
@@ -71,7 +74,7 @@ impl Stream {
                 1,
                 shared_bytes,
                 stream,
-                words,
+                arguments,
                 extra,
             )
         };
@@ -79,7 +82,7 @@ impl Stream {
     }
 }
 
-/// Fails if the driver refuses a launch. The kernel does not run, so its words may be any.
+/// Fails if the driver refuses a launch. The kernel does not run, so its arguments may be any.
 pub(super) fn rehearse(context: Primary, launch: &KernelLaunch) -> Result<()> {
     // A driver that cannot capture says nothing against the kernel.
     let Ok(capture) = Capture::begin(context) else { return Ok(()) };
@@ -134,7 +137,7 @@ impl Sink for Stream {
     }
 
     fn send_batch(&self, graph: &Graph) -> Result<()> {
-        // SAFETY: each launch of the graph has just been asked for again, with the same words.
+        // SAFETY: each launch of the graph has just been asked for again, with the same arguments.
         unsafe { call!(self.0 => cuGraphLaunch(graph.1, self.1)) }
     }
 

@@ -62,14 +62,14 @@ impl Cuda {
     }
 
     /// # Safety
-    /// The words are what the kernel expects.
-    unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, words: &[u64]) -> Result<()> {
+    /// The arguments are what the kernel expects.
+    unsafe fn enqueue(&mut self, kernel: KernelId, blocks: i64, arguments: &[u64]) -> Result<()> {
         let entry = self.entry(kernel)?;
         let blocks = i32::try_from(blocks)
             .map_err(|_| Diagnostic::bug("a launch", format!("it has {blocks} blocks")))?
             as u32;
-        let words = words.to_vec();
-        self.context.launch(self.queue, KernelLaunch { entry, blocks, words })
+        let arguments = arguments.to_vec();
+        self.context.launch(self.queue, KernelLaunch { entry, blocks, arguments })
     }
 
     fn stream(&self) -> Result<sys::CUstream> {
@@ -185,23 +185,24 @@ impl Device for Cuda {
         Ok(())
     }
 
-    fn rehearse(&mut self, kernel: KernelId, words: usize) -> Result<()> {
-        let launch = KernelLaunch { entry: self.entry(kernel)?, blocks: 1, words: vec![0; words] };
+    fn rehearse(&mut self, kernel: KernelId, arguments: usize) -> Result<()> {
+        let launch =
+            KernelLaunch { entry: self.entry(kernel)?, blocks: 1, arguments: vec![0; arguments] };
         graph::rehearse(self.context.primary, &launch)
     }
 
     unsafe fn launch(&mut self, job: CellJob, _: &mut dyn FnMut()) -> Result<()> {
-        set_box(job.words, job.tiling, job.cells);
+        set_box(job.arguments, job.tiling, job.cells);
         // SAFETY: passed on to the caller.
-        unsafe { self.enqueue(job.kernel, job.tiling.blocks(job.cells), job.words) }
+        unsafe { self.enqueue(job.kernel, job.tiling.blocks(job.cells), job.arguments) }
     }
 
     unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
         let blocks = job.tiling.blocks(job.cells) as usize;
         let bytes = blocks * size_of::<[u64; PARTIAL_WORDS]>();
         let (device, host) = self.partials(bytes)?;
-        job.words[output] = device;
-        // SAFETY: the caller vouches for the other words, and both rooms hold all partials.
+        job.arguments[output] = device;
+        // SAFETY: the caller vouches for the other arguments, and both rooms hold all partials.
         let partials = unsafe {
             self.launch(job, &mut || ())?;
             let stream = self.stream()?;
@@ -220,12 +221,12 @@ impl Device for Cuda {
     unsafe fn launch_regions(
         &mut self,
         kernel: KernelId,
-        words: &mut [u64],
+        arguments: &mut [u64],
         regions: usize,
         _: i64,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { self.enqueue(kernel, regions as i64, words) }
+        unsafe { self.enqueue(kernel, regions as i64, arguments) }
     }
 
     unsafe fn stage_out(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {

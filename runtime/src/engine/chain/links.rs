@@ -88,8 +88,8 @@ impl<'a> Chain<'a> {
     ) {
         let (Work::Copy(_, cells) | Work::Boundary(_, cells)) = work else { return };
         let moved = fields.iter().map(|address| address.wrapping_add_signed(displacement));
-        let words = [0, 0].into_iter().chain(moved).collect();
-        let link = Link { kernel, words, work, cells, skew: [0; _], footprint: None };
+        let arguments = [0, 0].into_iter().chain(moved).collect();
+        let link = Link { kernel, arguments, work, cells, skew: [0; _], footprint: None };
         let (from, to) = fields.split_at(fields.len() - 1);
         self.add(
             link,
@@ -140,7 +140,13 @@ impl<'a> Engine<'a> {
                 let step = &plan.steps[waiting.step.0];
                 let written =
                     step.launches.iter().flat_map(|launch| &launch.writes).map(|write| write.0);
-                written.chain(step.staged.iter().flat_map(|staged| staged.heirs.clone())).collect()
+                written
+                    .chain(
+                        step.double_buffered
+                            .iter()
+                            .flat_map(|double_buffered| double_buffered.rotated.clone()),
+                    )
+                    .collect()
             }
         });
         let changing = changing.unique().collect_vec();
@@ -182,11 +188,12 @@ impl<'a> Engine<'a> {
         changing: &[FieldId],
         blocking: &Blocking,
     ) -> Result<Vec<Ghost>> {
-        let (plan, mover) = (self.plan, self.plan.steps[waiting.step.0].mover.as_ref());
+        let (plan, pack_kernels) =
+            (self.plan, self.plan.steps[waiting.step.0].pack_kernels.as_ref());
         let (mut needs, steady): (Vec<_>, Vec<_>) =
             waiting.prepared.needs.iter().partition(|ghost| changing.contains(&ghost.field));
-        self.refresh(&steady, mover)?;
-        self.fill_constants(&needs, mover)?;
+        self.refresh(&steady, pack_kernels)?;
+        self.fill_constants(&needs, pack_kernels)?;
 
         let depth_of = |ghost: &Ghost| self.ghosts.region(plan, *ghost).1;
         let crossed = |depth: Point| (0..MAX_AXES).filter(move |&axis| depth[axis] != 0);
@@ -204,7 +211,13 @@ impl<'a> Engine<'a> {
                 if let Some(source) = piece.source {
                     let copy = Region { start: source.start, step: source.step, ..cells };
                     let work = Work::Copy(copy, piece.ghosts);
-                    chain.add_region(kernels.mover.copy, work, &[address; 2], moved, blocking);
+                    chain.add_region(
+                        kernels.pack_kernels.copy,
+                        work,
+                        &[address; 2],
+                        moved,
+                        blocking,
+                    );
                 }
                 // Streaming in place overwrites constants.
                 if piece.source.map_or(displacement.is_some(), |source| source.is_antisymmetric) {
@@ -244,16 +257,22 @@ impl<'a> Engine<'a> {
         blocking: &Blocking,
     ) -> Result<()> {
         let (plan, step) = (self.plan, &self.plan.steps[waiting.step.0]);
-        let (streamed, staged) = step.staged.split_at(phase.map_or(0, |_| step.staged.len()));
-        let streamed =
-            streamed.iter().map(|staged| self.fields.stage_in_place(staged)).collect_vec();
-        for (staged, staging) in staged.iter().zip(&waiting.prepared.stagings) {
-            self.fields.stage(plan, staged)?;
-            let ends = [self.fields.current(staged.field), self.fields.next(staged.field)];
+        let (streamed, double_buffered) =
+            step.double_buffered.split_at(phase.map_or(0, |_| step.double_buffered.len()));
+        let streamed = streamed
+            .iter()
+            .map(|double_buffered| self.fields.stage_in_place(double_buffered))
+            .collect_vec();
+        for (double_buffered, staging) in double_buffered.iter().zip(&waiting.prepared.stagings) {
+            self.fields.stage(plan, double_buffered)?;
+            let ends = [
+                self.fields.current(double_buffered.field),
+                self.fields.next(double_buffered.field),
+            ];
             for &carried in &staging.carried {
                 let cells = CellBox { lo: [0; _], hi: carried.extent }.shifted(&carried.start);
                 chain.add_region(
-                    plan.fields[staged.field.0].mover.copy,
+                    plan.fields[double_buffered.field.0].pack_kernels.copy,
                     Work::Copy(carried, cells),
                     &ends,
                     0,
@@ -264,8 +283,8 @@ impl<'a> Engine<'a> {
         for (launch, place) in step.launches.iter().zip(&waiting.prepared.places) {
             let kernel = phase.map(Phase::kernel).or(launch.cached).unwrap_or(launch.kernel);
             let slots = &waiting.slots;
-            let words = self
-                .words(&CellCall {
+            let arguments = self
+                .arguments(&CellCall {
                     launch,
                     origin: &place.block.lo,
                     slots,
@@ -277,9 +296,12 @@ impl<'a> Engine<'a> {
                 match operand {
                     Operand::Next(field) => written.push(self.fields.next(field)),
                     Operand::Current(field) => {
-                        let is_staged = step.staged.iter().any(|staged| staged.field == field);
-                        let is_written =
-                            !is_staged && launch.writes.iter().any(|write| write.0 == field);
+                        let is_double_buffered = step
+                            .double_buffered
+                            .iter()
+                            .any(|double_buffered| double_buffered.field == field);
+                        let is_written = !is_double_buffered
+                            && launch.writes.iter().any(|write| write.0 == field);
                         written.extend(is_written.then(|| self.fields.current(field)));
                         shifted.push(self.fields.current(field));
                     }
@@ -290,14 +312,15 @@ impl<'a> Engine<'a> {
             let reach = from_fn(|axis| launch.reach[0][axis].max(launch.reach[1][axis]));
             let footprint = (launch.operands.last() == Some(&Operand::Upcoming))
                 .then(|| Footprint { allocations: self.allocations(launch), reach });
-            let link = Link { kernel, words, work, cells: place.local, skew: [0; _], footprint };
+            let link =
+                Link { kernel, arguments, work, cells: place.local, skew: [0; _], footprint };
             chain.add(
                 link,
                 Access { shifted: &shifted, reach, written: &written, streamed: &streamed },
                 blocking,
             );
         }
-        staged.iter().for_each(|staged| self.fields.flip(staged));
+        double_buffered.iter().for_each(|double_buffered| self.fields.flip(double_buffered));
         Ok(())
     }
 

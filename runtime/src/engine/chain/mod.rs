@@ -14,15 +14,13 @@ mod shape;
 use std::rc::Rc;
 
 use itertools::Itertools;
-use stencilc_plan::{
-    Action, CellBox, FieldId, Operand, Ranks, Result, Scalar, Space, Statement, StepId,
-};
+use stencilc_plan::{Action, CellBox, FieldId, Operand, Ranks, Result, Scalar, Space, StepId};
 
 use super::Engine;
 use super::prepare::{Commit, Prepared, Routine};
 use crate::boxes::around;
 use crate::device::skew::Capacity;
-use crate::tune::SiteId;
+use crate::tune::DecisionId;
 pub use outlook::skewed_schedules;
 pub(super) use outlook::tiling_to_skew;
 use shape::{Blocking, Candidate, Model};
@@ -42,7 +40,7 @@ pub(super) struct Queue {
 
 /// How to run the chains in which a step is the heaviest.
 struct Choices {
-    site: SiteId,
+    decision: DecisionId,
     model: Model,
     candidates: Vec<Candidate>,
 }
@@ -78,7 +76,7 @@ impl Engine<'_> {
         let all = self.world.all_gather(bytemuck::bytes_of(&[own.threads, own.cache]))?;
         let [threads, cache] = bytemuck::pod_read_unaligned(&all[0]);
         let mut repeated = Vec::new();
-        Statement::walk(&self.plan.program.body, 0, &mut |statement, loops| {
+        self.plan.program.walk(|statement, loops| {
             if let (Action::Step { step, .. }, 1..) = (&statement.action, loops) {
                 repeated.push(step.0);
             }
@@ -106,7 +104,7 @@ impl Engine<'_> {
         if model.in_place && self.tuner.rules_out(&names) {
             return None;
         }
-        Some(Rc::new(Choices { site: self.tuner.site(key, &names), model, candidates }))
+        Some(Rc::new(Choices { decision: self.tuner.decision(key, &names), model, candidates }))
     }
 
     /// Collective. Runs a step, now or later.
@@ -198,14 +196,14 @@ impl Engine<'_> {
         starts[0] = 0;
         let mut done = 0;
         while done < starts.len() {
-            let (choice, left) = (self.tuner.choose(choices.site), starts.len() - done);
+            let (choice, left) = (self.tuner.choose(choices.decision), starts.len() - done);
             let candidate = &choices.candidates[choice.candidate];
             let even_share = left.div_ceil(left.div_ceil(candidate.turns));
             let turns = even_share.next_multiple_of(choices.model.period()).min(left);
             let chain =
                 &calls[starts[done]..starts.get(done + turns).copied().unwrap_or(calls.len())];
             let is_timed = choice.timed && 2 * turns > candidate.turns.min(starts.len());
-            let trial = is_timed.then(|| self.begin_trial(choices.site, 0.0)).transpose()?;
+            let trial = is_timed.then(|| self.begin_trial(choices.decision, 0.0)).transpose()?;
             match choices
                 .model
                 .blocking(self.plan, candidate, self.rank)
@@ -258,17 +256,19 @@ impl Engine<'_> {
             };
             let step = &self.plan.steps[id.0];
             self.ghosts.displace(rim.phase.filter(|phase| phase.finds_displaced).map(|_| *id));
-            self.refresh(&rim.needs, step.mover.as_ref())?;
+            self.refresh(&rim.needs, step.pack_kernels.as_ref())?;
             self.ghosts.displace(None);
-            let staged = if rim.phase.is_some() { &[] } else { &step.staged[..] };
-            staged.iter().try_for_each(|staged| self.fields.stage(self.plan, staged))?;
+            let double_buffered = if rim.phase.is_some() { &[] } else { &step.double_buffered[..] };
+            double_buffered
+                .iter()
+                .try_for_each(|double_buffered| self.fields.stage(self.plan, double_buffered))?;
             for (link, all) in links.by_ref().take(rim.links) {
                 for cells in around(all, &link.cells, &blocking.order) {
                     // SAFETY: as above, and the ghost cells that the rim reads are fresh.
                     unsafe { self.launcher.skewing()?.run_link(link, &cells)? };
                 }
             }
-            self.commit(staged, prepared)?;
+            self.commit(double_buffered, prepared)?;
             rim.phase.inspect(|&phase| self.end_phase(phase));
         }
         chain

@@ -21,7 +21,11 @@ pub fn skewed_schedules(
     if !model.outgrows_caches() {
         return Err("its fields fit the caches anyway");
     }
-    if !step.staged.iter().all(|staged| flips(plan, staged, &step.launches, boxes)) {
+    if !step
+        .double_buffered
+        .iter()
+        .all(|double_buffered| flips(plan, double_buffered, &step.launches, boxes))
+    {
         return Err("it shifts a field of which it assigns only a small part");
     }
     let model = in_place_model(plan, step, capacity).filter(|_| follows_itself).unwrap_or(model);

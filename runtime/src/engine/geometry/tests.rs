@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use itertools::iproduct;
-use stencilc_plan::{GridId, Site, Space, Type};
+use stencilc_plan::{GridId, SourceSpan, Space, Type};
 
 use super::*;
 use crate::boxes::tests::{cell_box, points};
@@ -52,7 +52,7 @@ fn grid(axes: [(i64, i64, Option<Rule>); 2]) -> (Grid, Field) {
     };
     let field = Field {
         name: String::new(),
-        site: Site::default(),
+        span: SourceSpan::default(),
         space: Space { grid: GridId(0), mask: 0b11 },
         element: Type::F64,
         components: None,

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use itertools::{EitherOrBoth, Itertools};
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Diagnostic, Program, Result, Site};
+use stencilc_plan::{Diagnostic, Program, Result, SourceSpan};
 
 use crate::files::Rendered;
 use crate::files::append::Appended;
@@ -124,7 +124,7 @@ impl Identity {
                 index + 1,
                 source.name
             ))
-            .label(Site { file: file as u32, start, end: start + now.len() as u32 }, remark)
+            .label(SourceSpan { file: file as u32, start, end: start + now.len() as u32 }, remark)
             .help("resume with the program as it was, or run without `--resume`"));
         }
         Ok(())
@@ -146,7 +146,7 @@ impl Identity {
             "the checkpoint has other params: {}",
             differences.join("; ")
         ))
-        .at(first.site)
+        .at(first.span)
         .help(format!("resume with `{}`", flags.join(" "))))
     }
 }

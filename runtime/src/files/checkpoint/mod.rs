@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use stencilc_plan::{
-    Action, BufferId, Diagnostic, FieldId, LoadTarget, Program, Result, Scalar, Slot, Statement,
-    Type,
+    Action, BufferId, Diagnostic, FieldId, LoadTarget, Program, Result, Scalar, Slot, Type,
 };
 
 pub(crate) use container::FILE_NAME as CHECKPOINT_FILE;
@@ -130,7 +129,7 @@ pub(crate) fn resume(context: &mut Context, folder: &Path, strict_fp: bool) -> R
 
 fn restore_variables(context: &mut Context, manifest: &Manifest, path: &Path) -> Result<()> {
     let (program, mut found) = (context.program, None);
-    Statement::walk(&program.body, 0, &mut |statement, _| match &statement.action {
+    program.walk(|statement, _| match &statement.action {
         Action::Checkpoint { place, live, .. } if *place == manifest.place => found = Some(live),
         _ => {}
     });

@@ -1,0 +1,3 @@
+//! Facts about the IR that several stages need. Each is worked out here and nowhere else.
+
+pub mod bounds;

@@ -1,0 +1,73 @@
+//! Tells which cells of which fields some values read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use stencilc_plan::{FieldId, GridId, Result};
+
+use crate::frontend::Checker;
+use crate::frontend::value::{Op, Stage, Value};
+use crate::ir::{Footprint, Offset, add_offsets};
+
+/// Nested shifts multiply the offsets, so only so many are followed.
+const FOLLOWED_OFFSETS: usize = 1 << 20;
+
+type Cells = BTreeMap<FieldId, BTreeSet<Offset>>;
+
+impl Checker<'_> {
+    /// A line for each field that is read.
+    pub(super) fn footprint(&mut self, values: &[Value]) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        let grids = values.iter().filter_map(|&value| self.facts(value).grid);
+        for grid in grids.unique().collect::<Vec<_>>() {
+            let on_grid = values.iter().copied().filter(|&it| self.facts(it).grid == Some(grid));
+            let values: Vec<_> = on_grid.collect();
+            let survey = self.survey(&values, grid)?;
+            let cells = self.cells_read(&values, grid)?;
+            for (field, reach) in survey.reads {
+                let space = self.program.fields[field.0].space;
+                let axes = space.axes().map(|axis| (axis, self.name_at(grid, axis))).collect();
+                let footprint = Footprint { field: self.field_name(field), axes };
+                lines.push(match cells.get(&field) {
+                    Some(cells) => format!("reads {}", footprint.of_cells(cells)),
+                    None => format!("reads cells in {}", footprint.of_box(reach.low, reach.high)),
+                });
+            }
+        }
+        Ok(lines)
+    }
+
+    /// Nothing if there are too many to follow.
+    fn cells_read(&self, values: &[Value], grid: GridId) -> Result<Cells> {
+        let (mut cells, mut followed) = (Cells::new(), 0);
+        let here = BTreeSet::from([Offset::default()]);
+        let mut pending: BTreeMap<_, _> =
+            values.iter().map(|&value| (value, here.clone())).collect();
+        while let Some((value, mut offsets)) = pending.pop_last() {
+            match &self[value].op {
+                &Op::Read(field, _) | &Op::Pending(field, _) => {
+                    // A read ignores the axes that its field lacks.
+                    let space = self.program.fields[field.0].space;
+                    let own = |at: &Offset| {
+                        std::array::from_fn(|axis| if space.has(axis) { at[axis] } else { 0 })
+                    };
+                    cells.entry(field).or_default().extend(offsets.iter().map(own));
+                }
+                Op::Shift(by) => {
+                    let by = self.offset(by, grid)?;
+                    offsets = offsets.into_iter().map(|offset| add_offsets(offset, by)).collect();
+                }
+                _ => {}
+            }
+            for &operand in self[value].operands.iter().filter(|&&it| self.stage(it) == Stage::Cell)
+            {
+                followed += offsets.len();
+                if followed > FOLLOWED_OFFSETS {
+                    return Ok(Cells::new());
+                }
+                pending.entry(operand).or_default().extend(&offsets);
+            }
+        }
+        Ok(cells)
+    }
+}

@@ -1,0 +1,109 @@
+//! Checks the rules of the IR, beside those of `Program::verify`:
+//!
+//! - A node's operands come before it, and have the types that its operation asks for.
+//! - An input exists, and has the type of its slot, field or array.
+//! - Each step has one statement, with the selections of its lines, and stores its fields' types.
+//! - The blocks multiply to the rank count, once the grids are divided.
+
+use stencilc_plan::{Action, Array, Broken, Type, ensure};
+
+use super::{Input, Ir, Nests, Node, NodeId, Op};
+
+impl Ir {
+    pub fn verify(&self) -> Result<(), Broken> {
+        let program = &self.program;
+        program.verify()?;
+        if self.splits.is_empty() {
+            program.verify_blocks()?;
+        }
+        for (id, node) in self.graph.nodes() {
+            ensure!(node.op.operands().all(|it| it < id), "node {} precedes an operand", id.0);
+            ensure!(self.is_typed(node), "node {} has the wrong type: {node:?}", id.0);
+        }
+        let has =
+            |id: &NodeId, ty| id.index() < self.graph.nodes().len() && self.graph[*id].ty == ty;
+
+        let mut calls = vec![Vec::new(); self.steps.len() + 1];
+        program.walk(|statement, _| {
+            if let Action::Step { step, selections } = &statement.action {
+                calls[step.0.min(self.steps.len())].push(selections);
+            }
+        });
+        ensure!(calls[self.steps.len()].is_empty(), "a statement has no step");
+        for (step, calls) in self.steps.iter().zip(calls) {
+            let (name, count) = (&step.name, calls.len());
+            ensure!(count == 1, "the step `{name}` has {count} statements");
+            for line in &step.assignments {
+                let field = program.fields.get(line.field.0).ok_or("a target is missing")?;
+                let axes = calls[0].get(line.selection).map(|it| it.ranges.len());
+                ensure!(
+                    axes == Some(program.grid_of(line.field).axes.len()),
+                    "`{name}` lacks a selection"
+                );
+                let fits =
+                    line.component < field.component_count() && has(&line.value, field.element);
+                ensure!(fits, "what `{name}` stores does not fit `{}`", field.name);
+            }
+        }
+        let counts = [self.boundaries.len(), self.reductions.len(), self.views.len()];
+        let declared = [program.fields.len(), program.reductions.len(), program.views.len()];
+        ensure!(counts == declared, "the IR's tables do not match the program's");
+        for (view, values) in program.views.iter().zip(&self.views) {
+            let is_whole = values.len() == view.shape.iter().product::<usize>();
+            ensure!(
+                is_whole && values.iter().all(|it| has(it, view.element)),
+                "a view lacks a value"
+            );
+        }
+        Ok(())
+    }
+
+    fn is_typed(&self, &Node { op, ty, .. }: &Node<Input>) -> bool {
+        let (program, of) = (&self.program, |id: NodeId| self.graph[id].ty);
+        match op {
+            Op::Constant(value) => value.ty == ty,
+            Op::Input(Input::Slot(slot)) => program.slots.get(slot.0) == Some(&Some(ty)),
+            Op::Input(Input::Read(field, component) | Input::Pending(field, component)) => {
+                let field = program.fields.get(field.0);
+                field
+                    .is_some_and(|field| field.element == ty && component < field.component_count())
+            }
+            Op::Element(Input::Array(array), index) => {
+                let element = match array {
+                    Array::Buffer(id) => program.buffers.get(id.0).map(|it| it.element),
+                    Array::Table(id) => program.tables.get(id.0).map(|it| it.element),
+                    Array::Storage(id) => program.fields.get(id.0).map(|it| it.element),
+                };
+                element == Some(ty) && of(index) == Type::I64
+            }
+            Op::Input(Input::Array(_)) | Op::Element(..) => false,
+            Op::Coordinate(_) | Op::Local(_) => ty == Type::I64,
+            Op::InRange { index, .. } => (of(index), ty) == (Type::I64, Type::I64),
+            Op::Random(seed) => of(seed) == Type::I64 && ty.is_real(),
+            Op::Shift(a, _) => of(a) == ty,
+            Op::Unary(op, a) => op.result_type(of(a)) == ty,
+            Op::Binary(op, a, b) => of(a) == of(b) && op.result_type(of(a)) == ty,
+            Op::Fma(a, b, c) => [a, b, c].map(of) == [ty; 3],
+            Op::Select(condition, a, b) => [condition, a, b].map(of) == [Type::Bool, ty, ty],
+            Op::Cast(_) => true,
+        }
+    }
+}
+
+impl Nests {
+    /// Every line of a stencil is in one nest on its field's space, unless buffers rotate for it.
+    pub fn verify(&self) -> Result<(), Broken> {
+        self.ir.verify()?;
+        ensure!(self.steps.len() == self.ir.steps.len(), "a step has no loop nests");
+        for (stencil, step) in self.ir.steps.iter().zip(&self.steps) {
+            let rotates = |field| step.double_buffered.iter().any(|it| it.rotated.contains(field));
+            let computed = stencil.assignments.iter().filter(|line| !rotates(&line.field));
+            let placed = step.nests.iter().flat_map(|nest| {
+                let fields = &self.ir.program.fields;
+                nest.assignments.iter().filter(move |line| fields[line.field.0].space == nest.space)
+            });
+            ensure!(computed.count() == placed.count(), "the nests of `{}` lose a line", step.name);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! Kernels as data: what the lowering hands to the emitter. Equal values give equal code.
+
+pub mod body;
+pub mod boundary;
+mod checks;
+pub mod components;
+mod narrow;
+pub mod stream;
+
+use stencilc_plan::{Combine, Point, Reducer, StorageId, Type};
+
+use self::stream::StreamNest;
+use crate::ir::{Graph, Instance, NodeId, Offset, Sweep};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum KernelBody {
+    Cells(Body, Schedule),
+    Pack(Vec<StorageId>),
+    Unpack(Vec<(StorageId, Combine)>),
+    Copy(Vec<StorageId>),
+    /// Its parameters are the field, at the region's component, and that component's number.
+    Boundary(Body),
+}
+
+impl KernelBody {
+    /// For each of the kernel's arguments, whether it is an address.
+    pub fn address_arguments(&self) -> Vec<bool> {
+        let fields = match self {
+            Self::Cells(body, _) => {
+                let coordinates = std::iter::repeat_n(false, 3 * body.domain.extents.len());
+                return coordinates
+                    .chain(body.parameters.iter().map(Parameter::is_address))
+                    .collect();
+            }
+            Self::Pack(fields) => fields.len(),
+            Self::Unpack(fields) => fields.len(),
+            Self::Copy(fields) => 2 * fields.len(),
+            Self::Boundary(_) => 1,
+        };
+        vec![true; 2 + fields]
+    }
+}
+
+/// What a kernel does for one cell. Integer nodes, coordinates too, may be narrowed to `I32`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Body {
+    pub graph: Graph<Source>,
+    pub parameters: Vec<Parameter>,
+    pub effects: Vec<Effect>,
+    pub domain: Domain,
+    /// Parameters whose components lie so many elements from their places.
+    pub odd_phase: Vec<(usize, Vec<i64>)>,
+}
+
+/// The numbers are positions in `Body::parameters`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// A scalar, or the array of an `Element`.
+    Parameter(usize),
+    /// As the subject of an `Element`, the cell at that coordinate of the sweep's axis.
+    Cell { field: usize, component: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Parameter {
+    Field { storage: StorageId, read: bool, written: bool },
+    Array,
+    Scalar(Type),
+    Status,
+    Output,
+    OutputStart,
+    OutputStride(usize),
+    Upcoming,
+}
+
+impl Parameter {
+    fn is_address(&self) -> bool {
+        matches!(
+            self,
+            Self::Field { .. } | Self::Array | Self::Status | Self::Output | Self::Upcoming
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    Store {
+        field: usize,
+        component: usize,
+        value: NodeId,
+    },
+    /// Raises the status word to `code` if `failed`.
+    Check {
+        failed: NodeId,
+        code: NodeId,
+    },
+    Reduce(Reducer, NodeId),
+    /// One of a view's values, in their order.
+    Output(NodeId),
+}
+
+impl Effect {
+    pub fn nodes(self) -> impl Iterator<Item = NodeId> {
+        let (first, second) = match self {
+            Self::Store { value, .. } | Self::Reduce(_, value) | Self::Output(value) => {
+                (value, None)
+            }
+            Self::Check { failed, code } => (failed, Some(code)),
+        };
+        [first].into_iter().chain(second)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Domain {
+    /// The grid's.
+    pub extents: Vec<i64>,
+    /// The axes on which coordinates wrap.
+    pub periodic: Vec<bool>,
+    /// The axes of the space.
+    pub axes: Vec<usize>,
+    /// How far outside the grid the cell itself may lie.
+    pub margin: i64,
+    pub sweep: Option<Sweep>,
+}
+
+impl Body {
+    /// What the effects need for the cells at these offsets.
+    pub fn roots(&self, cells: &[Offset]) -> Vec<Instance> {
+        let nodes = || self.effects.iter().flat_map(|effect| effect.nodes());
+        cells.iter().flat_map(|&at| nodes().map(move |id| self.graph.resolve(id, at))).collect()
+    }
+
+    pub fn instances(&self, cells: &[Offset]) -> Vec<Instance> {
+        self.graph.instances_until(&self.roots(cells), |_| false)
+    }
+
+    /// The address map of a parameter that is a field.
+    pub fn storage_of(&self, field: usize) -> StorageId {
+        let Parameter::Field { storage, .. } = self.parameters[field] else {
+            unreachable!("a cell belongs to a field");
+        };
+        storage
+    }
+
+    pub fn storages(&self) -> impl Iterator<Item = StorageId> {
+        self.parameters.iter().filter_map(|parameter| match parameter {
+            Parameter::Field { storage, .. } => Some(*storage),
+            _ => None,
+        })
+    }
+
+    pub fn reducer(&self) -> Option<Reducer> {
+        self.effects.iter().find_map(|effect| match effect {
+            Effect::Reduce(reducer, _) => Some(*reducer),
+            _ => None,
+        })
+    }
+}
+
+/// The loops around a body. No schedule changes a result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    /// The axes of the space, from the outermost loop to the innermost.
+    pub order: Vec<usize>,
+    /// How many cells along the innermost axis are computed at once: a power of two.
+    pub lanes: u32,
+    pub tile: Point,
+    pub nest: Nest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Nest {
+    Host(HostNest),
+    Gpu(GpuNest),
+    Stream(Box<StreamNest>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostNest {
+    /// Axes and sizes of the layout's tiles, which are walked one by one, the outermost first.
+    pub bricks: Vec<(usize, i64)>,
+    /// Outer axes, and how many of their rows are computed together to share their work.
+    pub jam: Vec<(usize, i32)>,
+    pub window: Option<Box<Window>>,
+    /// Whether a whole row of a brick is unrolled, which tells where the layout's tiles meet.
+    pub unroll: bool,
+    /// Whether whole vectors get a loop of their own, at the price of more code.
+    pub peel: bool,
+    /// Whether fields that are only written bypass the caches.
+    pub streaming: bool,
+    /// How many bytes ahead the rows that are new to the cache are asked for.
+    pub prefetch: Option<i64>,
+    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
+    pub upcoming: Option<i64>,
+}
+
+/// The cells of a brick along an axis, if `bricks` cut it.
+pub fn brick_size(bricks: &[(usize, i64)], axis: usize) -> Option<i64> {
+    bricks.iter().find(|brick| brick.0 == axis).map(|brick| brick.1)
+}
+
+/// Intermediate results that one row leaves to the next, each in a buffer of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// From one row, or group of rows, to the next.
+    pub step: Offset,
+    /// A row finds these, and leaves those that are a step further.
+    pub carried: Vec<Instance>,
+    /// The size of a buffer and of the bricks along a row: a power of two.
+    pub cells: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GpuNest {
+    /// A block's threads along each axis: powers of two.
+    pub threads: Point,
+    /// The axis along which a thread loops over its share of the tile.
+    pub march: Option<usize>,
+    /// Whether values stay in registers from one turn of that loop to the next.
+    pub carry: bool,
+    /// Whether every index provably fits 32 bits.
+    pub narrow: bool,
+}

@@ -1,0 +1,6 @@
+//! The passes from IR to IR, and the one from IR to loop nests. None knows the target.
+
+pub mod inline;
+pub mod nests;
+pub mod simplify;
+pub mod trap;

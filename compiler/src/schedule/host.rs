@@ -1,0 +1,245 @@
+//! The CPU's schedule: vector width, rows computed together, and tiles that fit the caches.
+
+use itertools::Itertools;
+use stencilc_plan::{MAX_HOST_CELLS, Point, Storage};
+
+use super::window::window;
+use super::{LARGE_BODY, Scheduler};
+use crate::ir::{Instance, Offset, Op, along, repeated};
+use crate::kernel::{HostNest, Nest, Parameter, Schedule, Window, brick_size};
+use crate::limits::MANY_COMPONENTS;
+use crate::memory::{CACHE_LINE, is_contiguous};
+use crate::target::Cpu;
+
+/// In operations: a body that leaves half the registers free.
+const LIGHT_BODY: usize = 24;
+/// In operations: about as much as rows computed together can do without many spills.
+const JAMMED_BODY: usize = 150;
+/// In operations: the most that a row of a brick may unroll to.
+const UNROLLED_BODY: usize = 600;
+/// How far ahead rows are asked for: in all, and at least in each of them.
+const PREFETCH_BYTES: [i64; 2] = [4096, 512];
+/// Of the bytes that skewed tiles work on, about one in this many comes from memory.
+const COLD_SHARE: i64 = 10;
+/// The processor drops prefetches when it has too many under way.
+const MOST_UPCOMING_LINES: i64 = 8;
+
+impl Scheduler<'_> {
+    /// For one pass over all cells.
+    pub fn for_host(&self, host: &Cpu) -> Schedule {
+        let only_written =
+            |parameter: &Parameter| matches!(parameter, Parameter::Field { read: false, .. });
+        let streaming =
+            self.bytes() > 2 * host.shared_cache && self.body.parameters.iter().any(only_written);
+        self.host_schedule(host, streaming)
+    }
+
+    /// For small boxes, whose results the next step finds in the caches.
+    pub fn for_skewed_tiles(&self, host: &Cpu) -> Option<Schedule> {
+        let mut schedule = self.repeated.then(|| self.host_schedule(host, false))?;
+        if let Nest::Host(nest) = &mut schedule.nest {
+            if nest.unroll && self.bytes() > host.shared_cache {
+                nest.upcoming = self.upcoming_bytes(nest, &schedule.order);
+            }
+            // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
+            nest.bricks.retain(|brick| nest.jam.iter().all(|jam| jam.0 != brick.0));
+        }
+        Some(schedule)
+    }
+
+    /// Enough for each unrolled row to keep pace with the tiles.
+    fn upcoming_bytes(&self, nest: &HostNest, order: &[usize]) -> Option<i64> {
+        let row = brick_size(&nest.bricks, *order.last()?)?;
+        let cells = row * nest.jam.iter().map(|jam| i64::from(jam.1)).product::<i64>();
+        let lines = cells * self.cell_bytes() / COLD_SHARE / CACHE_LINE;
+        Some(lines.clamp(1, MOST_UPCOMING_LINES) * CACHE_LINE)
+    }
+
+    /// The schedule, and whether the fields are large enough for it to be used.
+    pub fn for_in_place(&self, host: &Cpu) -> (Schedule, bool) {
+        (self.host_schedule(host, false), self.bytes() > host.shared_cache)
+    }
+
+    fn host_schedule(&self, host: &Cpu, streaming: bool) -> Schedule {
+        let order = self.order();
+        let instances = self.body.instances(&[[0; _]]);
+        let is_light = instances.len() <= LIGHT_BODY && self.body.reducer().is_none();
+        let tiled = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
+        let mut bricks = tiled.map_or(Vec::new(), |lead| {
+            let outermost_first = order.iter().sorted_by_key(|&&axis| -lead.axes[axis].tile_stride);
+            outermost_first.map(|&axis| (axis, lead.axes[axis].tile)).collect()
+        });
+
+        // A streaming store pays only if it fills a whole cache line at once, and a light body needs
+        // as much to hide the loop's own cost.
+        let vector_bytes = if streaming || is_light { CACHE_LINE } else { host.vector_bytes };
+        let mut lanes = self.lanes(&order, vector_bytes / self.element_bytes().max(4));
+        if self.scatters_many_components() {
+            lanes = 1;
+        }
+        while let Some((lead, &axis)) = tiled.zip(order.last())
+            && lead.axes[axis].step() == 1
+            && !is_contiguous(lead, axis, lanes)
+        {
+            lanes /= 2;
+        }
+        // Lanes are masked by the box alone, so a vector that straddled two bricks would run twice.
+        for (_, size) in bricks.iter_mut().filter(|(axis, _)| Some(axis) == order.last()) {
+            *size <<= lanes.ilog2().saturating_sub(size.trailing_zeros());
+        }
+
+        let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * host.few_cells;
+        let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
+        let can_jam = peel && self.body.domain.sweep.is_none() && self.cells() > host.few_cells;
+        let jam = can_jam.then(|| self.jam(&order, streaming && tiled.is_none())).flatten();
+        let fits_tiles = |&(axis, rows): &(usize, i32)| {
+            tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
+        };
+        let jam = jam.filter(fits_tiles);
+        let rows = jam.map_or(vec![[0; _]], |(axis, count)| repeated(&[[0; _]], axis, count));
+        // The processor's own prefetcher keeps up with a few streams, but not with tiles.
+        let prefetch = (!is_light || tiled.is_some()) && self.bytes() > host.shared_cache;
+        let streams = (self.streams(&instances) * rows.len()).max(1) as i64;
+        let prefetch = prefetch.then_some((PREFETCH_BYTES[0] / streams).max(PREFETCH_BYTES[1]));
+        let tile = self.host_tile(host, &order, &instances, &bricks);
+
+        let brick_row = order.last().and_then(|&axis| Some((axis, brick_size(&bricks, axis)?)));
+        let work = rows.len() * instances.len();
+        let unroll = peel && brick_row.is_some_and(|row| self.can_unroll(row, lanes, work));
+        let window = (can_jam && tiled.is_none() && lanes > 1)
+            .then(|| self.window(&order, jam, &rows))
+            .flatten();
+        bricks
+            .extend(order.last().zip(window.as_ref()).map(|(&axis, window)| (axis, window.cells)));
+        let second = jam.filter(|_| tiled.is_none() && window.is_none() && !streaming);
+        let second = second.and_then(|(jammed, _)| self.second_jam(&order, jammed, &rows));
+        let jam = jam.into_iter().chain(second).collect();
+        let window = window.map(Box::new);
+        let nest = Nest::Host(HostNest {
+            bricks,
+            jam,
+            window,
+            unroll,
+            peel,
+            streaming,
+            prefetch,
+            upcoming: None,
+        });
+        Schedule { order, lanes, tile, nest }
+    }
+
+    /// Then vectors would gain nothing, and multiply the code by their lanes.
+    fn scatters_many_components(&self) -> bool {
+        let is_view = self.body.parameters.contains(&Parameter::OutputStart);
+        is_view && self.body.effects.len() >= MANY_COMPONENTS
+            || self.fields().any(|field| field.components >= MANY_COMPONENTS && field.arrays() == 1)
+    }
+
+    fn cells(&self) -> i64 {
+        self.extents.iter().product()
+    }
+
+    fn bytes(&self) -> i64 {
+        self.cells().saturating_mul(self.cell_bytes())
+    }
+
+    fn cell_bytes(&self) -> i64 {
+        self.fields().map(|field| (field.element.bytes() * field.components) as i64).sum()
+    }
+
+    /// Lanes that are gathered do not all lie where the brick begins.
+    fn can_unroll(&self, (axis, cells): (usize, i64), lanes: u32, work: usize) -> bool {
+        let is_loaded_whole =
+            |field: &Storage| field.axes[axis].step() == 0 || is_contiguous(field, axis, lanes);
+        lanes > 1
+            && cells % i64::from(lanes) == 0
+            && cells as usize / lanes as usize * work <= UNROLLED_BODY
+            && self.fields().all(is_loaded_whole)
+    }
+
+    /// In operations.
+    fn work(&self, rows: &[Offset]) -> usize {
+        let is_work = |(id, _): &Instance| !matches!(self.body.graph[*id].op, Op::Constant(_));
+        self.body.instances(rows).into_iter().filter(is_work).count()
+    }
+
+    /// Pairs of rows along the inner axis too, if they share much, as in a dense box of neighbours.
+    fn second_jam(&self, order: &[usize], jammed: usize, rows: &[Offset]) -> Option<(usize, i32)> {
+        let &axis = order.iter().rev().nth(1).filter(|&&axis| axis != jammed)?;
+        let (single, double) = (self.work(rows), self.work(&repeated(rows, axis, 2)));
+        let pays = double * 10 <= single * 17 && double <= 2 * JAMMED_BODY;
+        (pays && self.extents[axis] >= 8).then_some((axis, 2))
+    }
+
+    /// The arrays that are read side by side.
+    fn streams(&self, instances: &[Instance]) -> usize {
+        self.loads(instances).map(|(source, _)| source).unique().count()
+    }
+
+    /// Along the axis that the loop around the rows follows.
+    fn window(
+        &self,
+        order: &[usize],
+        jam: Option<(usize, i32)>,
+        rows: &[Offset],
+    ) -> Option<Window> {
+        let &axis = order.iter().rev().nth(1).filter(|&&axis| self.extents[axis] >= 8)?;
+        let distance = jam.filter(|jam| jam.0 == axis).map_or(1, |jam| jam.1);
+        window(self.body, rows, along(axis, distance))
+    }
+
+    /// Of the two axes around the rows, the outer one if rows share work along it, since its
+    /// neighbours are the dearer to load.
+    fn jam(&self, order: &[usize], few: bool) -> Option<(usize, i32)> {
+        let work = |axis, rows| self.work(&repeated(&[[0; _]], axis, rows));
+        // One stream cannot use all the memory's bandwidth.
+        let wants_streams =
+            self.body.reducer().is_some() && self.streams(&self.body.instances(&[[0; _]])) <= 2;
+        let shares = |&axis: &usize| {
+            self.extents[axis] >= 8 && (wants_streams || work(axis, 4) * 10 <= work(axis, 1) * 39)
+        };
+        let axis = order.iter().rev().skip(1).take(2).rev().copied().find(shares)?;
+        let rows = if !few && work(axis, 4) <= JAMMED_BODY { 4 } else { 2 };
+        (work(axis, rows) <= 2 * JAMMED_BODY).then_some((axis, rows))
+    }
+
+    /// Whole rows, and so few of them that the planes which a row reads stay in the cache until
+    /// the outermost loop comes back for them.
+    fn host_tile(
+        &self,
+        host: &Cpu,
+        order: &[usize],
+        instances: &[Instance],
+        bricks: &[(usize, i64)],
+    ) -> Point {
+        let mut tile: Point = std::array::from_fn(|axis| match order.contains(&axis) {
+            true => self.body.domain.extents[axis],
+            false => 1,
+        });
+        let Some((&outermost, inner)) = order.split_first() else { return tile };
+        let unit = |axis| brick_size(bricks, axis).unwrap_or(1);
+        let planes =
+            self.loads(instances).map(|(source, at)| (source, at[outermost])).unique().count();
+        let streams = self.streams(instances);
+        let mut cut = |axes: &[usize], mut room: i64| {
+            for (position, &axis) in axes.iter().enumerate().rev() {
+                let step = unit(axis) * if position + 1 == axes.len() { 64 } else { 2 };
+                if self.body.domain.sweep.is_none_or(|sweep| sweep.axis != axis)
+                    && self.extents[axis] > room
+                {
+                    let pieces = (self.extents[axis] as u64).div_ceil(room.max(1) as u64);
+                    let even = self.extents[axis] / pieces as i64;
+                    tile[axis] = tile[axis].min((even + step - 1) / step * step);
+                }
+                room /= tile[axis].min(self.extents[axis]);
+            }
+        };
+        if planes > streams && bricks.is_empty() {
+            cut(inner, host.private_cache / 2 / (planes as i64 * self.element_bytes()));
+        }
+        if self.body.reducer().is_some() {
+            cut(order, MAX_HOST_CELLS / 4);
+        }
+        tile
+    }
+}

@@ -1,0 +1,140 @@
+//! Counts what one thread does, and keeps, in one turn of a stream through the interior.
+
+use std::array::from_fn;
+
+use rustc_hash::FxHashSet;
+use stencilc_plan::Reducer;
+
+use crate::ir::{Instance, Op};
+use crate::kernel::stream::{Interior, Stages, Step, Turn};
+use crate::kernel::{Body, Effect, Parameter};
+use crate::schedule::card::{instructions, words};
+
+/// For counters, bounds, and what the assembler needs to overlap instructions.
+const SPARE_REGISTERS: usize = 24;
+/// For the workings of a division, a maths function or an exact sum.
+const SCRATCH_REGISTERS: usize = 24;
+const LOOP_INSTRUCTIONS: f64 = 4.0;
+/// With the address and the predicate.
+const ACCESS_INSTRUCTIONS: f64 = 3.0;
+const SUM_INSTRUCTIONS: f64 = 24.0;
+
+#[derive(Default)]
+pub struct Tally {
+    pub instructions: f64,
+    /// The bytes of shuffles and of shared memory's reads and writes.
+    pub exchanged: usize,
+    pub published: usize,
+    pub registers: usize,
+    pub carried_registers: usize,
+}
+
+impl Tally {
+    pub fn of(body: &Body, stages: &Stages, turn: &Turn) -> Self {
+        let (graph, lanes) = (&body.graph, turn.patch.lanes as usize);
+        let size = |(id, _): Instance| words(graph[id].ty);
+        let truth = Interior::of(body, turn).truth;
+        let published = turn.published.iter().map(|&first| 4 * lanes * size(first)).sum();
+        let rows_loaded = turn.loads.len() as f64 * f64::from(turn.patch.rows);
+        let mut tally = Self {
+            instructions: LOOP_INSTRUCTIONS
+                + turn.published.len() as f64
+                + rows_loaded * ACCESS_INSTRUCTIONS,
+            exchanged: published,
+            published,
+            registers: 0,
+            carried_registers: turn.carried.iter().map(|&value| size(value)).sum(),
+        };
+        // Going backward, a value is live from its last use until the step that makes it.
+        let mut live: FxHashSet<_> = turn.carried.iter().map(|&v| turn.successor(v)).collect();
+        let mut held = tally.carried_registers;
+        for &step in turn.steps.iter().rev() {
+            let (made, used): (Vec<_>, Vec<_>) = match step {
+                Step::Compute(value @ (id, at)) => {
+                    if !matches!(graph[id].op, Op::Select(test, ..) if truth[test.index()].is_some())
+                    {
+                        tally.instructions += instructions(graph, id);
+                    }
+                    (vec![value], graph[id].op.operands().map(|id| graph.resolve(id, at)).collect())
+                }
+                Step::Shuffle { to, from, .. } => {
+                    tally.instructions += size(to) as f64;
+                    tally.exchanged += 4 * size(to);
+                    (vec![to], vec![from])
+                }
+                Step::Receive { first, .. } => {
+                    tally.instructions += 1.0;
+                    tally.exchanged += 4 * lanes * size(first);
+                    (turn.lanes(first).collect(), Vec::new())
+                }
+                Step::Deliver { row } => {
+                    let effects = body.effects.iter().map(|effect| match effect {
+                        Effect::Reduce(Reducer::RealSum, _) => SUM_INSTRUCTIONS * lanes as f64,
+                        _ => ACCESS_INSTRUCTIONS,
+                    });
+                    tally.instructions += effects.sum::<f64>();
+                    (Vec::new(), body.roots(&turn.cells(row)))
+                }
+            };
+            held -= made.into_iter().filter(|value| live.remove(value)).map(size).sum::<usize>();
+            for value in used {
+                if stages.reads_cells[value.0.index()] && live.insert(value) {
+                    held += size(value);
+                }
+            }
+            tally.registers = tally.registers.max(held);
+        }
+        tally.add_load_free(body, turn, &truth);
+        tally.registers += overhead(body, turn) + queue_heads(body, turn);
+        tally
+    }
+
+    /// What reads no cell is computed once for all offsets that make no difference to it. What does
+    /// not change along the march leaves the loop, and takes a register.
+    fn add_load_free(&mut self, body: &Body, turn: &Turn, truth: &[Option<bool>]) {
+        let (graph, march, mut pending) =
+            (&body.graph, turn.flow.march_axis, turn.load_free.clone());
+        let mut axes = Vec::<u8>::new();
+        for (id, node) in graph.nodes() {
+            let own = match node.op {
+                Op::Coordinate(axis) | Op::Local(axis) => 1 << axis,
+                Op::Random(_) => u8::MAX,
+                _ => 0,
+            };
+            let mask = node.op.operands().fold(own, |mask, id| mask | axes[id.index()]);
+            axes.push(if truth[id.index()].is_some() { 0 } else { mask });
+        }
+        let mut seen = FxHashSet::default();
+        while let Some((id, at)) = pending.pop() {
+            let varies = |axis: usize| axes[id.index()] >> axis & 1 == 1;
+            let at = from_fn(|axis| if varies(axis) { at[axis] } else { 0 });
+            if !seen.insert((id, at)) {
+                continue;
+            }
+            if varies(march) {
+                self.instructions += instructions(graph, id);
+                pending.extend(graph[id].op.operands().map(|id| graph.resolve(id, at)));
+            } else if !matches!(graph[id].op, Op::Constant(_) | Op::Input(_)) {
+                self.registers += words(graph[id].ty);
+            }
+        }
+    }
+}
+
+/// The assembler avoids moves by giving a queue's newest value a register of its own, in which it
+/// mostly stays, even where the oldest value of another queue has just freed one.
+fn queue_heads(body: &Body, turn: &Turn) -> usize {
+    let heads =
+        turn.carried.iter().filter(|&&value| !turn.carried.contains(&turn.successor(value)));
+    let computed =
+        heads.map(|&(id, _)| body.graph[id]).filter(|node| !matches!(node.op, Op::Input(_)));
+    computed.map(|node| words(node.ty)).sum::<usize>() * 3 / 4
+}
+
+fn overhead(body: &Body, turn: &Turn) -> usize {
+    let is_involved = |(id, _)| instructions(&body.graph, id) >= 10.0;
+    let scratch = usize::from(body.graph.nodes().any(is_involved))
+        + usize::from(body.reducer() == Some(Reducer::RealSum));
+    let fields = body.parameters.iter().filter(|p| matches!(p, Parameter::Field { .. })).count();
+    SPARE_REGISTERS + scratch * SCRATCH_REGISTERS + 2 * fields + 2 * turn.patch.rows as usize
+}

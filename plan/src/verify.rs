@@ -1,0 +1,193 @@
+//! Checks what the runtime takes for granted of a program and a plan:
+//!
+//! - Every id is in its table, and a selection has a range for each axis of its grid.
+//! - The blocks of each grid multiply to the rank count, and none is empty.
+//! - A called proc has one call, from a later proc. `Break` stands in a loop of its own proc.
+//! - A launch has a kernel for cells, and needs only ghost cells that its step can move and that
+//!   the field's storage has. A step finds its back buffers.
+
+use crate::{
+    Action, FieldId, Grid, KernelId, KernelShape, Launch, Operand, PackKernels, Plan, ProcId,
+    Program, Role, Selection, Space, Statement, Step,
+};
+
+/// The rule that does not hold.
+pub type Broken = String;
+
+/// Returns from the function with the message, unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+impl Program {
+    pub fn verify(&self) -> Result<(), Broken> {
+        for Grid { name, axes } in &self.grids {
+            let fits = axes.iter().all(|axis| (1..=axis.extent).contains(&axis.blocks));
+            ensure!(fits, "the grid `{name}` has a block without cells");
+        }
+        let spaces = self.fields.iter().map(|field| field.space);
+        let spaces = spaces.chain(self.reductions.iter().map(|reduction| reduction.space));
+        for space in spaces.chain(self.views.iter().map(|view| view.space)) {
+            let grid = self.grids.get(space.grid.0).ok_or("a space has no grid")?;
+            ensure!(space.axes().all(|axis| axis < grid.axes.len()), "a space has a stray axis");
+        }
+        let mut calls = vec![0; self.procs.len()];
+        for (index, proc) in self.procs.iter().enumerate() {
+            self.verify_block(&proc.body, false, &mut calls[..index])
+                .map_err(|broken| format!("in `{}`, {broken}", proc.name))?;
+        }
+        for (proc, calls) in self.procs.iter().zip(calls) {
+            let expected = usize::from(proc.role == Role::Called);
+            ensure!(calls == expected, "`{}` has {calls} calls", proc.name);
+        }
+        Ok(())
+    }
+
+    /// `calls` counts those of the earlier procs.
+    fn verify_block(
+        &self,
+        block: &[Statement],
+        is_in_loop: bool,
+        calls: &mut [usize],
+    ) -> Result<(), Broken> {
+        for Statement { action, .. } in block {
+            let slots = [action.uses().as_slice(), action.sets()].concat();
+            ensure!(slots.iter().all(|slot| slot.0 < self.slots.len()), "a slot is missing");
+            let fits = |space: Option<Space>, selection: &Selection| {
+                space.is_some_and(|it| self.grids[it.grid.0].axes.len() == selection.ranges.len())
+            };
+            match action {
+                Action::Call(ProcId(callee)) => {
+                    *calls.get_mut(*callee).ok_or("a call is of no earlier proc")? += 1;
+                    continue;
+                }
+                Action::Break => ensure!(is_in_loop, "a `break` stands outside a loop"),
+                Action::Swap(a, b) => {
+                    ensure!(a.0.max(b.0) < self.fields.len(), "a swap has no field")
+                }
+                Action::Exchange(id) => {
+                    ensure!(id.0 < self.exchanges.len(), "an exchange is missing")
+                }
+                Action::Reduce { reduction, selection, .. } => {
+                    let space = self.reductions.get(reduction.0).map(|it| it.space);
+                    ensure!(fits(space, selection), "a reduction does not fit its selection");
+                }
+                Action::Probe { view, selection, .. } => {
+                    let space = self.views.get(view.0).map(|it| it.space);
+                    ensure!(fits(space, selection), "a probe does not fit its selection");
+                }
+                _ => {}
+            }
+            let is_in_loop = is_in_loop || action.loop_body().is_some();
+            self.blocks(action)
+                .try_for_each(|inner| self.verify_block(inner, is_in_loop, calls))?;
+        }
+        Ok(())
+    }
+
+    /// What holds once the grids are divided.
+    pub fn verify_blocks(&self) -> Result<(), Broken> {
+        for Grid { name, axes } in &self.grids {
+            let blocks = axes.iter().map(|axis| axis.blocks).fold(1, i64::saturating_mul);
+            ensure!(blocks == self.ranks as i64, "the grid `{name}` has {blocks} blocks");
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    pub fn verify(&self) -> Result<(), Broken> {
+        let program = &self.program;
+        program.verify()?;
+        program.verify_blocks()?;
+        let planned =
+            [self.fields.len(), self.reductions.len(), self.views.len(), self.exchanges.len()];
+        let declared = [
+            program.fields.len(),
+            program.reductions.len(),
+            program.views.len(),
+            program.exchanges.len(),
+        ];
+        ensure!(planned == declared, "the plan's tables do not match the program's");
+        ensure!(self.back_buffers.len() == self.storages.len(), "back buffers lack a storage");
+        for field in &self.fields {
+            ensure!(field.storage.0 < self.storages.len(), "a field has no storage");
+        }
+        let of_fields = self.fields.iter().map(|field| &field.pack_kernels);
+        of_fields.chain(&self.exchanges).try_for_each(|it| self.verify_pack_kernels(it))?;
+        for step in self.steps.iter().chain(self.swaps.iter().map(|(_, step)| step)) {
+            self.verify_step(step).map_err(|broken| format!("in `{}`, {broken}", step.name))?;
+        }
+        for query in self.reductions.iter().chain(&self.views) {
+            self.verify_launch(&query.launch, query.pack_kernels.as_ref())?;
+        }
+        let mut is_complete = true;
+        program.walk(|statement, _| {
+            if let Action::Step { step, selections } = &statement.action {
+                let is_selected = |it: &Launch| it.selection.is_none_or(|at| at < selections.len());
+                is_complete &=
+                    self.steps.get(step.0).is_some_and(|it| it.launches.iter().all(is_selected));
+            }
+        });
+        ensure!(is_complete, "a step or one of its selections is missing");
+        Ok(())
+    }
+
+    fn verify_step(&self, step: &Step) -> Result<(), Broken> {
+        let mut left = self.back_buffers.clone();
+        for buffered in &step.double_buffered {
+            let storage_of = |id: &FieldId| self.fields.get(id.0).map(|it| it.storage);
+            let storage =
+                storage_of(&buffered.field).ok_or("a double-buffered field is missing")?;
+            let is_alike = buffered.rotated.iter().all(|id| storage_of(id) == Some(storage));
+            ensure!(is_alike, "rotated buffers are stored differently");
+            let taken = usize::from(!buffered.reuses_oldest);
+            left[storage.0] =
+                left[storage.0].checked_sub(taken).ok_or("a back buffer is missing")?;
+        }
+        step.launches.iter().try_for_each(|it| self.verify_launch(it, step.pack_kernels.as_ref()))
+    }
+
+    fn verify_launch(&self, launch: &Launch, packs: Option<&PackKernels>) -> Result<(), Broken> {
+        let in_place = launch.in_place.iter().flat_map(|way| way.kernels);
+        let mut kernels = in_place.chain(launch.cached).chain([launch.kernel]);
+        ensure!(kernels.all(|id| self.has_kernel(id, false)), "a launch has no kernel for cells");
+        let is_there = |operand: &Operand| match *operand {
+            Operand::Current(field) | Operand::Next(field) => field.0 < self.fields.len(),
+            Operand::Scalar(slot) => slot.0 < self.program.slots.len(),
+            _ => true,
+        };
+        ensure!(launch.operands.iter().all(is_there), "an operand is missing");
+        packs.map_or(Ok(()), |packs| self.verify_pack_kernels(packs))?;
+        for need in &launch.needs {
+            let is_moved = packs.is_some_and(|packs| packs.fields.contains(&need.field));
+            ensure!(is_moved, "no kernel moves the ghost cells that a launch needs");
+            let storage = self.storage(need.field);
+            let mut layers = storage.axes.iter().zip(need.depth);
+            let is_held =
+                layers.all(|(map, depth)| depth.abs() <= map.ghosts[usize::from(depth > 0)]);
+            ensure!(
+                is_held && need.component < storage.components,
+                "a need lies outside its storage"
+            );
+        }
+        Ok(())
+    }
+
+    fn verify_pack_kernels(&self, packs: &PackKernels) -> Result<(), Broken> {
+        let has_kernels =
+            [packs.pack, packs.unpack, packs.copy].map(|id| self.has_kernel(id, true));
+        let has_fields = packs.fields.iter().all(|field| field.0 < self.fields.len());
+        ensure!(has_kernels == [true; 3] && has_fields, "a pack kernel or its field is missing");
+        Ok(())
+    }
+
+    fn has_kernel(&self, id: KernelId, for_regions: bool) -> bool {
+        self.kernels.get(id.0).is_some_and(|it| (it.shape == KernelShape::Regions) == for_regions)
+    }
+}
