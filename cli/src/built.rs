@@ -7,6 +7,7 @@ mod excerpt;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use serde_json::value::RawValue;
 use stencilc_plan::{
     CALLING_CONVENTION, Diagnostic, HostKernel, KernelId, KernelSource, Plan, Result,
 };
+use stencilc_runtime::Module;
 
 use crate::recipe::Recipe;
 
@@ -47,11 +49,10 @@ pub struct Built {
     file: PlanFile,
 }
 
-/// The PTX of a built program, as it is on disk.
-pub struct StoredKernels {
+/// A built program's plan, and its PTX as it is on disk.
+struct Stored {
+    plan: Plan,
     ptx: String,
-    /// The entry of each kernel of the plan.
-    names: Vec<String>,
 }
 
 /// The texts of `NAME.plan.json` and `NAME.ptx`.
@@ -131,7 +132,7 @@ impl Built {
     }
 
     /// Only for a program without a [`Self::misfit`].
-    pub fn load(&self) -> Result<(Plan, StoredKernels)> {
+    pub fn load(&self) -> Result<Module> {
         let mut json = serde_json::Deserializer::from_str(self.file.plan.get());
         // The plan nests as deeply as the program's statements, which the parser has bounded.
         json.disable_recursion_limit();
@@ -141,14 +142,18 @@ impl Built {
         if !ptx.lines().any(|line| line == stamp(self.file.checksum)) {
             return Err(damaged(&path, "it is cut off, or belongs to another build"));
         }
-        let names = plan.kernels.iter().map(|kernel| kernel.name.clone()).collect();
-        Ok((plan, StoredKernels { ptx, names }))
+        plan.verify().map_err(|broken| damaged(&self.path, broken))?;
+        Module::new(Arc::new(Stored { plan, ptx }))
     }
 }
 
-impl KernelSource for StoredKernels {
+impl KernelSource for Stored {
+    fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
     fn ptx(&self, kernels: &[KernelId], _: u32) -> Result<String> {
-        Ok(excerpt::excerpt(&self.ptx, kernels.iter().map(|id| self.names[id.0].as_str())))
+        Ok(excerpt::excerpt(&self.ptx, kernels.iter().map(|id| &*self.plan.kernels[id.0].name)))
     }
 
     fn host(&self, _: &[KernelId]) -> Result<Vec<HostKernel>> {

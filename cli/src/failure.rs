@@ -45,7 +45,7 @@ impl Failure {
     }
 
     fn render_as(&self, level: Level, in_colour: bool) -> String {
-        let Diagnostic { message, labels, help } = &*self.diagnostic;
+        let Diagnostic { message, labels, help, .. } = &*self.diagnostic;
         let mut group = Group::with_title(level.primary_title(message));
         let mut shown = Vec::new();
         for &(SourceSpan { file, .. }, _) in labels {

@@ -34,15 +34,17 @@ mod api;
 #[cfg(feature = "compiler")]
 mod build;
 mod built;
+#[cfg(feature = "compiler")]
+mod explain;
 mod failure;
 mod load;
-#[cfg(feature = "compiler")]
-mod naming;
 #[cfg(feature = "compiler")]
 mod profile;
 mod recipe;
 #[cfg(feature = "compiler")]
 mod run;
+#[cfg(feature = "compiler")]
+mod table;
 #[cfg(feature = "compiler")]
 mod validate;
 
@@ -57,12 +59,13 @@ pub use self::api::{Argument, Device, Element, Error, Part, Setup, Simulation};
 pub use self::{
     build::{BuildSettings, Emit, build},
     built::{Built, PlanFile},
+    explain::explain,
     failure::Failure,
     load::Notice,
-    naming::{excerpt, place},
-    profile::{Profile, Row},
+    profile::{Profile, Row, describe},
     recipe::{Recipe, imported_file, parse_program, read_source},
     run::{Event, RunSettings, run},
+    table::aligned,
     validate::{Tolerance, validate},
 };
 

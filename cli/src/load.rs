@@ -1,15 +1,18 @@
 //! Gets a plan and its kernels for this rank's device, from source text or from a built program.
 
 use std::path::PathBuf;
+#[cfg(feature = "compiler")]
+use std::sync::Arc;
 
 use itertools::Itertools;
 #[cfg(feature = "compiler")]
 use stencilc_compiler::{Compiled, Options, Pipeline, Target, ir::Ir, target::Cpu};
-use stencilc_plan::{Diagnostic, KernelSource, Plan, Program, Ranks, Result};
+use stencilc_plan::{Diagnostic, Plan, Program, Ranks, Result};
+use stencilc_runtime::Module;
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{self, Device, DeviceChoice};
 
-use crate::built::{Built, StoredKernels};
+use crate::built::Built;
 use crate::failure::Failure;
 #[cfg(feature = "compiler")]
 use crate::recipe::{Recipe, read_source};
@@ -53,10 +56,11 @@ pub struct Loaded {
     pub strict_fp: bool,
 }
 
-pub enum Code {
-    Stored(Box<Plan>, StoredKernels),
+pub struct Code {
+    pub module: Module,
+    /// Unless it is a built program's.
     #[cfg(feature = "compiler")]
-    Compiled(Box<Compiled>, Box<Ir>),
+    pub compiled: Option<(Arc<Compiled>, Ir)>,
 }
 
 /// Collective, up to a failure: the caller concludes the `world`.
@@ -154,8 +158,12 @@ fn load_built(
     };
     let strict_fp = order.strict_fp || built.header.strict_fp;
     let Some(reason) = misfit else {
-        let (plan, kernels) = built.load()?;
-        return Ok(Loaded { code: Code::Stored(Box::new(plan), kernels), device, strict_fp });
+        let code = Code {
+            module: built.load()?,
+            #[cfg(feature = "compiler")]
+            compiled: None,
+        };
+        return Ok(Loaded { code, device, strict_fp });
     };
     notify(Notice::Recompiling(&reason));
     cfg_select! {
@@ -186,7 +194,9 @@ pub fn compile_for(
     let compiled = Pipeline::default()
         .compile(&ir, &Options { target, strict_fp })
         .map_err(|diagnostic| Failure::within(&ir.program.sources, diagnostic))?;
-    Ok(Loaded { code: Code::Compiled(Box::new(compiled), Box::new(ir)), device, strict_fp })
+    let compiled = Arc::new(compiled);
+    let code = Code { module: Module::new(compiled.clone())?, compiled: Some((compiled, ir)) };
+    Ok(Loaded { code, device, strict_fp })
 }
 
 #[cfg(not(feature = "compiler"))]
@@ -205,19 +215,7 @@ impl Order<'_> {
 
 impl Code {
     pub fn plan(&self) -> &Plan {
-        match self {
-            Self::Stored(plan, _) => plan,
-            #[cfg(feature = "compiler")]
-            Self::Compiled(compiled, _) => compiled.plan(),
-        }
-    }
-
-    pub fn kernels(&self) -> &dyn KernelSource {
-        match self {
-            Self::Stored(_, kernels) => kernels,
-            #[cfg(feature = "compiler")]
-            Self::Compiled(compiled, _) => &**compiled,
-        }
+        self.module.plan()
     }
 
     pub fn failure(&self, diagnostic: Box<Diagnostic>) -> Failure {

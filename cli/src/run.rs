@@ -7,9 +7,9 @@ use std::path::Path;
 use stencilc_plan::{Diagnostic, Ranks, Result};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::DeviceChoice;
-use stencilc_runtime::engine::{Engine, EngineOptions, Statistics};
 use stencilc_runtime::execute::{self, Entry, Session};
 use stencilc_runtime::watch::{Pace, Watch};
+use stencilc_runtime::{Instance, Settings, Statistics};
 
 use crate::load::{Code, Loaded, Notice, Order, Origin, load};
 use crate::profile::{Profile, Recording};
@@ -99,16 +99,16 @@ fn carry_out(
 ) -> Result<()> {
     let RunSettings { strict_fp, tolerance, resume, cuda_aware_mpi, tune, .. } = settings;
     let schedule = settings.schedule.map(String::from);
-    let options = EngineOptions { cuda_aware_mpi, schedule, tune, strict_fp };
+    let options = Settings { cuda_aware_mpi, schedule, tune, strict_fp };
     let listener = RefCell::new(notify);
     let mut notify = |event: Event| listener.borrow_mut()(event);
     let tell = |note: &str| listener.borrow_mut()(Event::FellBack(note));
-    let mut engine = Engine::new(code.plan(), code.kernels(), device, world, options)?;
-    engine.tell_of_fallback(&tell);
-    let recording = Recording::start(settings, engine.device(), world)?;
+    let mut instance = Instance::new(&code.module, device, world, options)?;
+    instance.tell_of_fallback(&tell);
+    let recording = Recording::start(settings, instance.device(), world)?;
     let timeline = recording.as_ref().map(|recording| &recording.timeline);
     let watch = Watch { pace: settings.pace, timeline };
-    engine.watch(watch);
+    instance.watch(watch);
     notify(Event::Started);
 
     let record = settings.validate;
@@ -117,26 +117,26 @@ fn carry_out(
     let warn = &mut |warning| notify(Event::Warned(&code.failure(warning)));
     let record = Session::watched(watch).execute(
         program,
-        &mut engine,
+        &mut instance,
         world,
         options,
         Entry::run_block(program),
         warn,
     )?;
-    engine.watch(Watch::default());
-    let fallbacks = world.gather(engine.device().fallback().unwrap_or_default().as_bytes())?;
+    instance.watch(Watch::default());
+    let fallbacks = world.gather(instance.device().fallback().unwrap_or_default().as_bytes())?;
     if let Some(note) = fallbacks.iter().find(|note| !note.is_empty()) {
         tell(&String::from_utf8_lossy(note));
     }
-    notify(Event::Finished(&engine.statistics()));
+    notify(Event::Finished(&instance.statistics()));
     let report = recording.as_ref().map(|recording| recording.gather(code, world)).transpose()?;
 
-    if let (Code::Compiled(_, ir), true) = (code, settings.validate) {
+    if let (Some((_, ir)), true) = (&code.compiled, settings.validate) {
         let tolerance = if strict_fp { Tolerance::Exact } else { Tolerance::Relative(tolerance) };
-        validate(ir, &mut engine, world, (&record, resume), tolerance)?;
+        validate(ir, &mut instance, world, (&record, resume), tolerance)?;
         notify(Event::Validated(tolerance));
     }
     // The roofline needs the memory.
-    drop(engine);
+    drop(instance);
     report.map_or(Ok(()), |report| report.publish(settings, world, &mut notify))
 }

@@ -1,12 +1,12 @@
 //! A program compiled for one kind of device. Kernels become code only when they are asked for.
 
-use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
 
 use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result, StepId};
 
 use crate::emit::{Backend, Emitter, Loaded};
 use crate::ir::Ir;
-use crate::kernel::KernelBody;
+use crate::kernel::{KernelBody, Nest, Schedule};
 use crate::lower::Lowered;
 use crate::lower::work::{CellWork, stream_obstacle};
 use crate::target::Target;
@@ -16,16 +16,12 @@ pub struct Compiled {
     /// With its rounding settled.
     ir: Ir,
     lowered: Lowered,
-    loaded: RefCell<Vec<Loaded>>,
+    loaded: Mutex<Vec<Loaded>>,
 }
 
 impl Compiled {
     pub(crate) fn new(target: Target, ir: Ir, lowered: Lowered) -> Self {
-        Self { target, ir, lowered, loaded: RefCell::default() }
-    }
-
-    pub fn plan(&self) -> &Plan {
-        &self.lowered.plan
+        Self { target, ir, lowered, loaded: Mutex::default() }
     }
 
     /// `--emit ir`: the whole program, and then its plan and kernels.
@@ -38,6 +34,11 @@ impl Compiled {
             KernelBody::Cells(body, _) => CellWork::of(self.plan(), launch, body),
             _ => CellWork::default(),
         }
+    }
+
+    pub fn is_streamed(&self, launch: &Launch) -> bool {
+        let body = &self.lowered.bodies[launch.kernel.0];
+        matches!(body, KernelBody::Cells(_, Schedule { nest: Nest::Stream(_), .. }))
     }
 
     /// Why a launch of a GPU plan cannot be streamed on this global box, if it cannot.
@@ -78,13 +79,17 @@ impl Compiled {
 }
 
 impl KernelSource for Compiled {
+    fn plan(&self) -> &Plan {
+        &self.lowered.plan
+    }
+
     fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String> {
         self.emitter(kernels, self.gpu(kernels, capability)?).assembly()
     }
 
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {
         let (loaded, entries) = self.emitter(kernels, Backend::host()?).load()?;
-        self.loaded.borrow_mut().push(loaded);
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).push(loaded);
         Ok(entries)
     }
 }

@@ -11,7 +11,7 @@ pub mod target;
 
 pub mod ir;
 
-mod analysis;
+pub mod analysis;
 
 // From text to IR, and from IR to IR.
 mod decompose;

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use stencilc_plan::{Broken, Diagnostic, Result};
 
 use crate::compiled::Compiled;
+use crate::decompose;
 use crate::frontend::{self, Load, Rejection, Request};
 use crate::ir::{Ir, Nests};
-use crate::lower::{self, Lowered, fuse};
+use crate::lower::{self, Lowered, chains, fuse};
 use crate::passes::{inline, nests, simplify, trap};
 use crate::target::Target;
-use crate::{decompose, memory};
 
 impl Pipeline<'_> {
     /// From text to the IR that the interpreter evaluates. Deeply nested programs need 1 GB of stack.
@@ -41,13 +41,10 @@ impl Pipeline<'_> {
     ) -> Result<Compiled> {
         let settled = if strict_fp { ir.clone() } else { self.simplify(ir.clone())? };
         let ir = self.pass("inline", || Ok(inline::inline(settled.clone())))?;
-        let mut nests = self.pass("nests", || Ok(nests::build_nests(ir)))?;
-        decompose::ghosts::check_laps(&nests)?;
-        let outlines = fuse::outline(&mut nests, target)?;
-        // Strides are constants in the kernels, so every read must be known before any is built.
-        let fused: Vec<_> = outlines.iter().flat_map(fuse::Outline::steps).collect();
-        let memory = memory::lay_out(&nests, &fused, target)?;
-        let lowered = self.pass("lower", || lower::lower(&nests, &outlines, &memory))?;
+        let nests = self.pass("nests", || nests::build_nests(ir))?;
+        let fused = self.pass("fuse", || fuse::fuse(nests, target))?;
+        let lowered = self.pass("lower", || lower::lower(&fused, target))?;
+        let lowered = self.pass("chain", || Ok(chains::chain(lowered, &fused.nests, target)))?;
         Ok(Compiled::new(target, settled, lowered))
     }
 
@@ -101,6 +98,12 @@ impl Form for Ir {
 impl Form for Nests {
     fn verify(&self) -> Result<(), Broken> {
         Self::verify(self)
+    }
+}
+
+impl Form for fuse::Fused {
+    fn verify(&self) -> Result<(), Broken> {
+        self.nests.verify()
     }
 }
 

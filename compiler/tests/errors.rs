@@ -28,7 +28,7 @@ fn read(path: &Path) -> Result<Source, String> {
     Ok(Source { name: path.display().to_string(), text })
 }
 
-fn checked(main: Source, defines: &[(&str, &str)], ranks: usize) -> Result<Ir, Rejection> {
+fn ir(main: Source, defines: &[(&str, &str)], ranks: usize) -> Result<Ir, Rejection> {
     let defines = defines.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     let request = Request { main, defines, exports: Vec::new(), ranks };
     let mut load = |from: &str, path: &str| read(&Path::new(from).with_file_name(path));
@@ -45,7 +45,7 @@ fn remark<'a>(text: &'a str, key: &str) -> Option<(usize, &'a str)> {
 fn fault(path: &Path) -> Option<String> {
     let main = read(path).unwrap();
     let ranks = remark(&main.text, "ranks").map_or(1, |(_, ranks)| ranks.parse().unwrap());
-    let Err(Rejection { sources, diagnostic, .. }) = checked(main.clone(), &[], ranks) else {
+    let Err(Rejection { sources, diagnostic, .. }) = ir(main.clone(), &[], ranks) else {
         return Some("it is accepted".into());
     };
     let span = diagnostic.labels.first().expect("every error has a place").0;
@@ -72,7 +72,7 @@ fn sample_programs_are_accepted() {
     let mut faults = Vec::new();
     for (folder, ranks) in [("bench/programs", 4), ("examples", 3), ("tests/conformance", 1)] {
         for path in programs(folder) {
-            let refused = checked(read(&path).unwrap(), &[], ranks).err();
+            let refused = ir(read(&path).unwrap(), &[], ranks).err();
             faults.extend(refused.map(|it| format!("{}: {:?}", path.display(), it.diagnostic)));
         }
     }
@@ -88,7 +88,7 @@ fn a_define_keeps_to_its_param() {
     let text = "param n = 4; param rate = 0.5; param real = f32; param loud = false; const c = 1
         run { }";
     let defines = [("n", "1_000"), ("rate", "2"), ("real", "f64"), ("loud", "true")];
-    let params = checked(source(text), &defines, 1).unwrap().program.params;
+    let params = ir(source(text), &defines, 1).unwrap().program.params;
     let values: Vec<_> = params.iter().map(|param| param.value.as_str()).collect();
     assert_eq!(values, ["1000", "2.0", "f64", "true"]);
     for wrong in [
@@ -100,7 +100,7 @@ fn a_define_keeps_to_its_param() {
         ("c", "2"),
         ("m", "1"),
     ] {
-        assert!(checked(source(text), &[wrong], 1).unwrap_err().bad_define, "{wrong:?}");
+        assert!(ir(source(text), &[wrong], 1).unwrap_err().bad_define, "{wrong:?}");
     }
 }
 
@@ -121,16 +121,16 @@ fn chains_of_shared_names_do_not_double() {
         {} run {{ u = f60(a60); assert s60 > 0 }}",
         links.collect::<String>()
     );
-    let checked = checked(source(&text), &[], 1).unwrap();
-    assert_eq!(checked.reductions.len(), 1);
-    assert!(checked.graph.nodes().len() < 400);
+    let ir = ir(source(&text), &[], 1).unwrap();
+    assert_eq!(ir.reductions.len(), 1);
+    assert!(ir.graph.nodes().len() < 400);
 }
 
 #[test]
 fn blocks_spare_the_contiguous_and_the_swept_axes() {
     let blocks = |rest: &str, ranks| {
         let text = format!("grid g [x: 64, y: 64, z: 64] {rest}");
-        let grid = checked(source(&text), &[], ranks).unwrap().program.grids.remove(0);
+        let grid = ir(source(&text), &[], ranks).unwrap().program.grids.remove(0);
         grid.axes.iter().map(|axis| axis.blocks).collect::<Vec<_>>()
     };
     assert_eq!(blocks("; run { }", 8), [4, 2, 1]);

@@ -20,20 +20,20 @@ pub fn program(input: &[u8]) -> bool {
         let main = Source { name: "fuzz.stn".into(), text: text.into() };
         let ranks = [1, 1, 2, 4][choices as usize % 4];
         let request = Request { main, defines: Vec::new(), exports: Vec::new(), ranks };
-        let checked = Pipeline::default()
+        let ir = Pipeline::default()
             .check(&request, &mut |_, _| Err("there are no files".into()))
             .map_err(|rejection| Failure::within(&rejection.sources, rejection.diagnostic))?;
-        generate(&checked, choices >> 2)
-            .map_err(|diagnostic| Failure::within(&checked.program.sources, diagnostic))
+        generate(&ir, choices >> 2)
+            .map_err(|diagnostic| Failure::within(&ir.program.sources, diagnostic))
     })
 }
 
-fn generate(checked: &Ir, choices: u32) -> Result<()> {
+fn generate(ir: &Ir, choices: u32) -> Result<()> {
     let target = if choices & 1 == 0 { Target::this_cpu(2) } else { Target::RECENT_GPU };
     let compiled =
-        Pipeline::default().compile(checked, &Options { target, strict_fp: choices & 2 == 0 })?;
+        Pipeline::default().compile(ir, &Options { target, strict_fp: choices & 2 == 0 })?;
     let is_chosen = (choices >> 2).is_multiple_of(SHARE_FOR_LLVM);
-    if !is_chosen || checked.graph.nodes().len() > MOST_NODES_FOR_LLVM {
+    if !is_chosen || ir.graph.nodes().len() > MOST_NODES_FOR_LLVM {
         return Ok(());
     }
     let kernels = compiled.plan().kernels.iter().enumerate();

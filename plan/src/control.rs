@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binary, BufferId, CellBox, ExchangeId, FieldId, ProcId, ReductionId, Scalar, Slot, SourceSpan,
-    StepId, TableId, Unary, ViewId,
+    Binary, BufferId, CellBox, ExchangeId, FieldId, GroupId, ProcId, ReductionId, Scalar, Slot,
+    SourceSpan, StepId, TableId, Unary, ViewId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,6 +69,9 @@ pub enum Action {
     },
     /// Two fields of one type, space and manual halo trade values.
     Swap(FieldId, FieldId),
+    /// One iteration of a group of a plan, which stands for these steps and swaps. If the group
+    /// ends with a reduction, that is the next statement.
+    Iterate(GroupId, Vec<Statement>),
     Exchange(ExchangeId),
     /// `target` has the reducer's result type. `min` and `max` fail on no cells.
     Reduce {
@@ -120,7 +123,7 @@ pub enum Action {
         path: Text,
     },
     /// `place` and the keys of `live` derive from the source text alone (positions, chains of calls,
-    /// turns of unrolled loops), so that a later release finds them again. No slot but those in
+    /// iterations of unrolled loops), so that a later release finds them again. No slot but those in
     /// `live`, which include the counters and bounds of the loops around, is read after this
     /// statement before it is set.
     Checkpoint {
@@ -249,6 +252,10 @@ impl Atom {
 }
 
 impl Action {
+    pub fn step(&self) -> Option<StepId> {
+        if let Self::Step { step, .. } = self { Some(*step) } else { None }
+    }
+
     pub fn loop_body(&self) -> Option<&[Statement]> {
         if let Self::Loop(body) | Self::For { body, .. } = self { Some(body) } else { None }
     }
@@ -263,7 +270,9 @@ impl Action {
     pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
         let blocks = match self {
             Self::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
-            Self::Loop(body) | Self::For { body, .. } => [Some(body), None],
+            Self::Loop(body) | Self::For { body, .. } | Self::Iterate(_, body) => {
+                [Some(body), None]
+            }
             Self::Assert { prepare, .. } => [Some(prepare), None],
             _ => [None, None],
         };

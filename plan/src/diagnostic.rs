@@ -25,11 +25,29 @@ pub struct Diagnostic {
     /// Places with a remark each, which may be empty. The first is where the fault lies.
     pub labels: Vec<(SourceSpan, String)>,
     pub help: Option<String>,
+    #[serde(default)]
+    pub cause: Cause,
+}
+
+/// The faults that a caller treats apart from the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    #[default]
+    Other,
+    /// The program printed into a closed pipe, which calls for no message.
+    ClosedOutput,
+    /// As befits a file that is only imported.
+    NoRunBlock,
 }
 
 impl Diagnostic {
     pub fn error(message: impl Into<String>) -> Box<Self> {
-        Box::new(Self { message: message.into(), labels: Vec::new(), help: None })
+        Box::new(Self {
+            message: message.into(),
+            labels: Vec::new(),
+            help: None,
+            cause: Cause::Other,
+        })
     }
 
     /// A broken invariant: our mistake, not the user's.
@@ -46,6 +64,11 @@ impl Diagnostic {
     /// Gives the fault a place, unless it has one.
     pub fn at(self: Box<Self>, span: SourceSpan) -> Box<Self> {
         if self.labels.is_empty() { self.label(span, "") } else { self }
+    }
+
+    pub fn caused_by(mut self: Box<Self>, cause: Cause) -> Box<Self> {
+        self.cause = cause;
+        self
     }
 
     pub fn help(mut self: Box<Self>, help: impl Into<String>) -> Box<Self> {

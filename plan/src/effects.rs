@@ -46,7 +46,7 @@ impl Action {
             Self::Require { .. } => Effects::CHECKS,
             Self::Assert { .. } => joint | Effects::CHECKS | Effects::BRANCHES,
             Self::Print { .. } | Self::Save { .. } | Self::Append { .. } => joint | Effects::IO,
-            Self::Step { .. } | Self::Swap(..) => joint | Effects::STEPS,
+            Self::Step { .. } | Self::Swap(..) | Self::Iterate(..) => joint | Effects::STEPS,
             Self::Exchange(_) | Self::Reduce { .. } | Self::Probe { .. } => waits,
             Self::Fill { .. } | Self::Write { .. } | Self::Copy { .. } => Effects::empty(),
             Self::Collective { .. } => joint,
@@ -60,14 +60,6 @@ impl Action {
             });
         }
         effects
-    }
-
-    /// Whether it works on run scalars alone: it jumps nowhere, and sees nothing that a step does.
-    pub fn is_scalar(&self) -> bool {
-        match self {
-            Self::Set(_, Compute::Clock | Compute::Element(Array::Storage(_), _)) => false,
-            _ => matches!(self, Self::Set(..) | Self::Require { .. }),
-        }
     }
 
     /// The slots that it reads, but for those in the expressions of its cells.
@@ -130,9 +122,8 @@ impl Action {
             Self::Collective { send, receive, root, .. } => {
                 (vec![*root], [slice(send), slice(receive)].concat())
             }
-            Self::Loop(_) | Self::Break | Self::Call(_) | Self::Swap(..) | Self::Exchange(_) => {
-                return;
-            }
+            Self::Loop(_) | Self::Break | Self::Call(_) => return,
+            Self::Swap(..) | Self::Iterate(..) | Self::Exchange(_) => return,
         };
         atoms.into_iter().map(Operand::Atom).chain(others).for_each(visit);
     }

@@ -25,7 +25,6 @@ ids! {
     ViewId,
     /// A variable of the control program. It holds a scalar of one type, or a text.
     Slot,
-    FusionId,
     KernelId,
     StorageId,
 }

@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CellBox, KernelId, MAX_AXES, Point, Result};
+use crate::{CellBox, KernelId, MAX_AXES, Plan, Point, Result};
 
-/// Goes up with every change to how GPU kernels are called, which makes built programs recompile.
-pub const CALLING_CONVENTION: u32 = 3;
+/// Goes up with every change to the plan or to how kernels are called, so that built programs recompile.
+pub const CALLING_CONVENTION: u32 = 4;
 
 pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 
@@ -18,9 +18,10 @@ pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 /// address. A kernel moves the start and the position on, until it meets an empty stretch.
 pub static NOTHING_UPCOMING: [u64; 3] = [1, 0, 0];
 
-/// Where the runtime gets code: the compiler, or a built directory. Host code stays valid for as
+/// Where the runtime gets a plan and its code: the compiler, or a built directory. Host code stays valid for as
 /// long as this lives.
-pub trait KernelSource {
+pub trait KernelSource: Send + Sync {
+    fn plan(&self) -> &Plan;
     /// A module with at least these kernels, for a GPU of this compute capability (90 for 9.0).
     fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String>;
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>>;

@@ -1,8 +1,8 @@
-//! The seams between the control program, whatever holds the fields, and the other ranks.
+//! The interfaces between the control program, whatever holds the fields, and the other ranks.
 
 use crate::{
-    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, Fusion, FusionId, Partial,
-    ReductionId, Result, Scalar, StepId, Type, ViewId,
+    BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, GroupId, Partial, ReductionId,
+    Result, Scalar, StepId, Type, ViewId,
 };
 
 /// One rank's fields and buffers, and the per-cell work on them.
@@ -15,13 +15,9 @@ pub trait Machine {
     fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()>;
     /// Collective.
     fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()>;
-    /// The runs of steps that this machine takes through `run_turns`, and not one by one.
-    fn fusions(&self) -> Vec<Fusion> {
-        Vec::new()
-    }
-    /// Collective. If the fusion ends with a reduction, `turns` is 1 and `reduce` is called next.
-    fn run_turns(&mut self, _fusion: FusionId, _turns: u64, _slots: &[Scalar]) -> Result<()> {
-        Err(Diagnostic::bug("a loop", "the machine has no fusions"))
+    /// Collective. Only the control program of a plan has such statements.
+    fn iterate(&mut self, _group: GroupId, _slots: &[Scalar]) -> Result<()> {
+        Err(Diagnostic::bug("a loop", "the machine has no plan"))
     }
     /// Collective.
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()>;
@@ -51,7 +47,13 @@ pub trait Machine {
     fn read_buffer(&mut self, buffer: BufferId, start: usize, dense: &mut [u8]) -> Result<()>;
     fn write_buffer(&mut self, buffer: BufferId, start: usize, dense: &[u8]) -> Result<()>;
     /// Collective.
-    fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()>;
+    fn collective(
+        &mut self,
+        kind: Collective,
+        send: Elements,
+        receive: Elements,
+        root: usize,
+    ) -> Result<()>;
 
     /// Collective. Waits until this rank's device has done all earlier work.
     fn finish(&mut self) -> Result<()>;
@@ -59,7 +61,7 @@ pub trait Machine {
 
 /// Consecutive elements of a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
+pub struct Elements {
     pub buffer: BufferId,
     pub start: usize,
     pub count: usize,

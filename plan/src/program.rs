@@ -1,4 +1,4 @@
-//! A checked program without its per-cell arithmetic: declarations and the control program.
+//! A program without its per-cell arithmetic: declarations and the control program.
 
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +67,9 @@ impl Program {
     pub fn blocks<'a>(&'a self, action: &'a Action) -> impl Iterator<Item = &'a [Statement]> {
         let blocks = match action {
             Action::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
-            Action::Loop(body) | Action::For { body, .. } => [Some(body), None],
+            Action::Loop(body) | Action::For { body, .. } | Action::Iterate(_, body) => {
+                [Some(body), None]
+            }
             Action::Assert { prepare, .. } => [Some(prepare), None],
             Action::Call(proc) => [Some(&self.procs[proc.0].body), None],
             _ => [None, None],
@@ -152,13 +154,20 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// How many ghost cells a mirror fills before it gets to the other side.
-    pub fn mirrored_cells(self, extent: i64) -> Option<i64> {
+    /// What a coordinate beyond the low (0) or high (1) side and its mirror image add up to. `None`
+    /// if the rule stops at the wall.
+    pub fn mirror(self, side: usize, extent: i64) -> Option<i64> {
+        let (wall, outward) = [(0, -1), (extent - 1, 1)][side];
         match self {
-            Self::Reflect if extent > 1 => Some(extent - 1),
-            Self::Symmetric | Self::Antisymmetric => Some(extent),
+            Self::Reflect if extent > 1 => Some(2 * wall),
+            Self::Symmetric | Self::Antisymmetric => Some(2 * wall + outward),
             _ => None,
         }
+    }
+
+    /// How many ghost cells a mirror fills before it gets to the other side.
+    pub fn mirrored_cells(self, extent: i64) -> Option<i64> {
+        self.mirror(0, extent).map(|sum| extent - 1 - sum)
     }
 
     /// After how many cells the ghost cells repeat, if both sides of an axis mirror.

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, FieldId, Fusion, Kernel, KernelId, Point, Program, Slot, SourceSpan, Space, Storage,
-    StorageId,
+    Array, CellBox, FieldId, Kernel, KernelId, Loop, Need, Point, Program, Slot, SourceSpan, Space,
+    Storage, StorageId,
 };
 
 /// The lists are indexed by the ids of the program.
@@ -16,13 +16,13 @@ pub struct Plan {
     pub back_buffers: Vec<usize>,
     pub fields: Vec<FieldPlan>,
     pub kernels: Vec<Kernel>,
-    /// Those of the fusions' candidates follow the program's own.
+    /// Those of the loops' candidates follow the program's own.
     pub steps: Vec<Step>,
-    pub fusions: Vec<Fusion>,
+    pub loops: Vec<Loop>,
     pub reductions: Vec<Query>,
     pub views: Vec<Query>,
-    /// A mover whose fields are the exchange's lines, one for one. Its unpack kernel combines as
-    /// the line says; its copy kernel always copies.
+    /// Their fields are the exchange's lines, one for one. The unpack kernel combines as the line
+    /// says; the copy kernel always copies.
     pub exchanges: Vec<PackKernels>,
     /// For each pair of fields that is swapped but stored differently, a step that swaps the
     /// values, on the one selection of all cells. Other fields just trade allocations.
@@ -60,8 +60,8 @@ pub struct PackKernels {
     pub copy: KernelId,
 }
 
-/// Refresh the ghost cells that all launches need, prepare the double-buffered fields, run the launches in
-/// order, and commit the double-buffered fields. Fields that are written but not double-buffered change in place.
+/// Refresh the ghost cells that all launches need, run the launches in order, and commit the
+/// double-buffered fields. Other fields change in place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
@@ -69,22 +69,44 @@ pub struct Step {
     pub double_buffered: Vec<DoubleBuffered>,
     /// Covers the fields in the launches' needs, if there are any.
     pub pack_kernels: Option<PackKernels>,
+    /// For the CPU: how the step can run where its back buffers do not fit in memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slabs: Option<Slabs>,
+}
+
+/// The step works slab by slab. A slab's new values wait at the start of the back buffer until the
+/// next slab has read the old ones. The rest of that buffer is never touched, and takes no memory.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slabs {
+    pub axis: usize,
+    pub thickness: i64,
 }
 
 /// A field whose new values go to a second allocation, `Operand::Next`.
 ///
 /// For each component, every cell outside the box of the first launch that writes it is carried
-/// over from the current allocation before the launches; then the two trade places. A field without
-/// rotated buffers may instead be carried within the launches' bounding box only, which is then copied back.
-/// A manual field's ghost cells are cells like the others.
+/// over from the current allocation before the launches; then the two trade places. Unless it
+/// [`flips`](Self::flips), it is carried within the launches' bounding box only, which is then copied
+/// back. A manual field's ghost cells are cells like the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DoubleBuffered {
     pub field: FieldId,
-    /// `p = old(u); q = old(p)` gives `u` the rotated buffers `[p, q]`: each takes the allocation of the one
-    /// before, and the last one's is freed. They share a storage, and no launch writes them.
+    /// `p = old(u); q = old(p)` rotates `[p, q]`: each takes the allocation of the one before,
+    /// and the last one's is freed. They share a storage, and no launch writes them.
     pub rotated: Vec<FieldId>,
-    /// Whether `Next` is the last rotated buffer's allocation, and not a spare one.
+    /// Whether `Next` is the last rotated buffer's allocation, and not a back buffer.
     pub reuses_oldest: bool,
+}
+
+impl DoubleBuffered {
+    /// Whether the two allocations trade places, as they do unless copying back moves fewer cells.
+    /// `written` gives the global boxes of the launches that write a component, in their order.
+    pub fn flips(&self, program: &Program, written: impl Fn(usize) -> Vec<CellBox>) -> bool {
+        let field = &program.fields[self.field.0];
+        let (all, components) = (field.space.whole(&program.grids), field.component_count());
+        let copied = (0..components).map(|it| 2 * CellBox::hull(written(it)).cells());
+        !self.rotated.is_empty() || all.cells() * components as i64 <= copied.sum()
+    }
 }
 
 /// A reduction or a view.
@@ -125,10 +147,11 @@ pub struct Launch {
 /// A way to run a launch without second allocations, if it reads each component of the double-buffered
 /// fields at one offset, and another component at the opposite one, as lattice Boltzmann does.
 ///
-/// A cell then has the places that it reads to itself. The first kernel writes each result where
-/// it read the partner, which leaves the field *displaced*: every cell of a component, ghost cells
-/// too, lies the same distance from its place. The second finds its inputs among the cell's own
-/// places, and writes its results there. Both take one address for `Current` and `Next`.
+/// This is the AA pattern. A cell has the places that it reads to itself. The first kernel writes
+/// each result where it read the partner, which leaves the field in its *odd phase*: every cell of a
+/// component, ghost cells too, lies the same distance from its place. The second finds its inputs
+/// among the cell's own places, and writes its results there. Both take one address for `Current`
+/// and `Next`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InPlace {
     pub kernels: [KernelId; 2],
@@ -161,16 +184,6 @@ pub enum Operand {
     /// For the CPU: the address of a list like [`crate::NOTHING_UPCOMING`]. It comes last, as only
     /// the `cached` kernel takes it.
     Upcoming,
-}
-
-/// One ghost region that a launch reads. Manual fields have no needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Need {
-    pub field: FieldId,
-    pub component: usize,
-    /// Along each axis: `-d` for `d` layers below the block, `d` for `d` layers above it, 0 for
-    /// the block's own extent. Cells beyond a side without a rule are never read.
-    pub depth: Point,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,16 @@ pub struct CellBox {
 
 impl CellBox {
     pub const UNIT: Self = Self { lo: [0; MAX_AXES], hi: [1; MAX_AXES] };
+    pub const EMPTY: Self = Self { lo: [0; MAX_AXES], hi: [0; MAX_AXES] };
+
+    /// The smallest box around all cells of the boxes.
+    pub fn hull(boxes: impl IntoIterator<Item = Self>) -> Self {
+        let join = |a: Self, b: Self| Self {
+            lo: std::array::from_fn(|axis| a.lo[axis].min(b.lo[axis])),
+            hi: std::array::from_fn(|axis| a.hi[axis].max(b.hi[axis])),
+        };
+        boxes.into_iter().filter(|cells| !cells.is_empty()).reduce(join).unwrap_or(Self::EMPTY)
+    }
 
     pub fn extent(&self, axis: usize) -> i64 {
         (self.hi[axis] - self.lo[axis]).max(0)

@@ -5,10 +5,11 @@
 //! - A called proc has one call, from a later proc. `Break` stands in a loop of its own proc.
 //! - A launch has a kernel for cells, and needs only ghost cells that its step can move and that
 //!   the field's storage has. A step finds its back buffers.
+//! - A group has the steps that it names, and candidates that suit its way of gathering work.
 
 use crate::{
-    Action, FieldId, Grid, KernelId, KernelShape, Launch, Operand, PackKernels, Plan, ProcId,
-    Program, Role, Selection, Space, Statement, Step,
+    Action, FieldId, Gathering, Grid, Group, KernelId, KernelShape, Launch, Operand, PackKernels,
+    Plan, ProcId, Program, Role, Selection, Space, Statement, Step, Strategy,
 };
 
 /// The rule that does not hold.
@@ -128,14 +129,38 @@ impl Plan {
         }
         let mut is_complete = true;
         program.walk(|statement, _| {
-            if let Action::Step { step, selections } = &statement.action {
-                let is_selected = |it: &Launch| it.selection.is_none_or(|at| at < selections.len());
-                is_complete &=
-                    self.steps.get(step.0).is_some_and(|it| it.launches.iter().all(is_selected));
-            }
+            is_complete &= self.has_parts_of(&statement.action);
         });
-        ensure!(is_complete, "a step or one of its selections is missing");
+        ensure!(is_complete, "a step, one of its selections or a group is missing");
+        for (_, group) in self.groups() {
+            ensure!(self.is_sound(group), "the group `{}` cannot run as planned", group.name);
+        }
         Ok(())
+    }
+
+    fn has_parts_of(&self, action: &Action) -> bool {
+        match action {
+            Action::Step { step, selections } => {
+                let is_selected = |it: &Launch| it.selection.is_none_or(|at| at < selections.len());
+                self.steps.get(step.0).is_some_and(|it| it.launches.iter().all(is_selected))
+            }
+            Action::Iterate(id, _) => self.loops.get(id.0).is_some_and(|it| id.1 < it.groups.len()),
+            _ => true,
+        }
+    }
+
+    fn is_sound(&self, Group { steps, gathering, candidates, tried, .. }: &Group) -> bool {
+        let are_whole = |actions: &[Action]| actions.iter().all(|it| self.has_parts_of(it));
+        let suits = |strategy: &Strategy| match (strategy, gathering) {
+            (Strategy::Plain, Gathering::Iterations { body, .. }) => are_whole(body),
+            (Strategy::Kernels { actions, .. }, Gathering::Iterations { .. }) => are_whole(actions),
+            (Strategy::Kernels { .. }, _) | (_, Gathering::Iterations { .. }) => false,
+            (_, Gathering::Calls { .. }) => true,
+        };
+        steps.iter().all(|step| step.0 < self.steps.len())
+            && (1..=candidates.len()).contains(tried)
+            && candidates.iter().any(|it| it.strategy == Strategy::Plain)
+            && candidates.iter().all(|it| it.iterations > 0 && suits(&it.strategy))
     }
 
     fn verify_step(&self, step: &Step) -> Result<(), Broken> {
@@ -168,7 +193,7 @@ impl Plan {
             let is_moved = packs.is_some_and(|packs| packs.fields.contains(&need.field));
             ensure!(is_moved, "no kernel moves the ghost cells that a launch needs");
             let storage = self.storage(need.field);
-            let mut layers = storage.axes.iter().zip(need.depth);
+            let mut layers = storage.axes.iter().zip(need.region.depth);
             let is_held =
                 layers.all(|(map, depth)| depth.abs() <= map.ghosts[usize::from(depth > 0)]);
             ensure!(

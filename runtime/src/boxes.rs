@@ -4,8 +4,6 @@ use std::array::from_fn;
 
 use stencilc_plan::{CellBox, MAX_AXES, Point, Space};
 
-pub const EMPTY: CellBox = CellBox { lo: [0; MAX_AXES], hi: [0; MAX_AXES] };
-
 pub fn extents(cells: &CellBox) -> Point {
     from_fn(|axis| cells.extent(axis))
 }
@@ -13,15 +11,6 @@ pub fn extents(cells: &CellBox) -> Point {
 pub fn grown(cells: &CellBox, space: Space, margin: i64) -> CellBox {
     let margin = |axis| if space.has(axis) && !cells.is_empty() { margin } else { 0 };
     CellBox { lo: from_fn(|a| cells.lo[a] - margin(a)), hi: from_fn(|a| cells.hi[a] + margin(a)) }
-}
-
-/// The smallest box around all cells of the boxes.
-pub fn hull(boxes: impl Iterator<Item = CellBox>) -> CellBox {
-    let join = |a: CellBox, b: CellBox| CellBox {
-        lo: from_fn(|axis| a.lo[axis].min(b.lo[axis])),
-        hi: from_fn(|axis| a.hi[axis].max(b.hi[axis])),
-    };
-    boxes.filter(|cells| !cells.is_empty()).reduce(join).unwrap_or(EMPTY)
 }
 
 /// The cells of `outer` that are not in `hole`, as disjoint boxes. Those across the first axes of
@@ -108,13 +97,13 @@ pub mod tests {
             assert_eq!(parts.iter().flat_map(points).collect_vec(), points(&cells));
         }
         assert_eq!(cut(&cells, &[0, 1, 2], 60).count(), 1);
-        assert_eq!(cut(&EMPTY, &[0, 1, 2], 60).count(), 0);
+        assert_eq!(cut(&CellBox::EMPTY, &[0, 1, 2], 60).count(), 0);
     }
 
     #[test]
     fn the_parts_around_a_hole_hold_every_other_cell_once() {
         let outer = cell_box([-1..4, 0..5]);
-        for hole in [cell_box([0..2, 1..3]), cell_box([2..9, -4..3]), outer, EMPTY] {
+        for hole in [cell_box([0..2, 1..3]), cell_box([2..9, -4..3]), outer, CellBox::EMPTY] {
             let parts = around(&outer, &hole, &[1, 0]);
             let found = parts.iter().flat_map(points).sorted().collect_vec();
             let mut expected = points(&outer);

@@ -1,10 +1,25 @@
 //! Executes a plan on devices and ranks; internal to stencilc.
+//!
+//! An [`Instance`] is built in layers. Each owns its state, and is lent the one below:
+//! `strategy` (when steps run), `step` (one of them), `halo` (its ghost cells), `launch` (its
+//! kernels) and `memory`.
 
 mod boxes;
 pub mod comm;
 pub mod device;
-pub mod engine;
 pub mod execute;
 mod files;
+mod halo;
+mod instance;
+mod launch;
+mod memory;
+mod module;
+mod step;
+mod strategy;
 pub mod tune;
 pub mod watch;
+
+pub use halo::{Freight, Traffic};
+pub use instance::{Instance, Settings, Statistics};
+pub use memory::Allocations;
+pub use module::Module;

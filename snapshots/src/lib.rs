@@ -7,10 +7,10 @@ use stencilc_plan::{KernelId, KernelSource, Source};
 /// For the GPU, whose plans do not depend on the machine that compiles them.
 pub fn compiled(text: &str, ranks: usize) -> Compiled {
     let source = Source { name: "test.stn".into(), text: text.into() };
-    let (_, checked) = Recipe::of_source(source, &[], ranks)
+    let (_, ir) = Recipe::of_source(source, &[], ranks)
         .unwrap_or_else(|failure| panic!("{}", failure.render(false)));
     Pipeline::default()
-        .compile(&checked, &Options { target: Target::RECENT_GPU, strict_fp: false })
+        .compile(&ir, &Options { target: Target::RECENT_GPU, strict_fp: false })
         .expect("it compiles")
 }
 

@@ -19,7 +19,7 @@ grid g [x: 16, y: 16] periodic(x, y)
 field u: f32 on g
 run {
   var line = 0
-  for turn in 0..1_000_000_000 {
+  for iteration in 0..1_000_000_000 {
     repeat 20 { u = u[x+1] }
     if clock() > line / 10 { print "line {line}"; line += 1 }
     if line == 12 { break }
@@ -74,10 +74,10 @@ def screen(sent):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_bar_comes_and_goes_between_the_programs_lines(work, ranks):
     sent = on_a_terminal(work, ranks=ranks)
-    bars = re.findall(r"0% turn (\d+) of 1000000000, [\d.]+ Mcells/s(, \d+ \w+ left)?", sent)
+    bars = re.findall(r"0% iteration (\d+) of 1000000000, [\d.]+ Mcells/s(, \d+ \w+ left)?", sent)
     assert any(left for _, left in bars), sent
-    turns = [int(turn) for turn, _ in bars]
-    assert turns == sorted(set(turns)), "one rank draws it"
+    iterations = [int(iteration) for iteration, _ in bars]
+    assert iterations == sorted(set(iterations)), "one rank draws it"
     first, *printed, summary, end = screen(sent)
     assert (first[:7], printed, summary[:11], end) == ("device:", LINES, "finished in", "")
 

@@ -4,18 +4,20 @@
 //! it rounds, and else on the simplified program, which is the same for all devices and schedules.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use itertools::Itertools;
-use stencilc::Recipe;
+use stencilc::{Recipe, explain};
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::target::Cpu;
 use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{Candidate, Plan, Source};
-use stencilc_tests::Command;
+use stencilc_runtime::Module;
+use stencilc_tests::{Command, compare_verdicts};
 
 use crate::comparison::first_difference;
 use crate::dice::Dice;
-use crate::ranks::{self, Way};
+use crate::ranks::{self, Ending, Way};
 use crate::setting::{MANY_COMPONENTS, Setting};
 
 pub struct Configuration {
@@ -25,7 +27,7 @@ pub struct Configuration {
     /// Whether the ranks are processes of the command, and not threads.
     uses_mpi: bool,
     strict_fp: bool,
-    /// Chooses among the schedules other than `plain`.
+    /// Chooses among the schedules. Without it, the model's choices must be those that `explain` names.
     schedule_seed: Option<u64>,
     /// A processor to which small grids look large, so that they get the loops of large ones.
     small_host: Option<Cpu>,
@@ -56,10 +58,10 @@ impl Configuration {
             // Processes take as long to start as several programs to run.
             uses_mpi: (2..=4).contains(&setting.ranks()) && dice.percent(2),
             strict_fp: !setting.exact && dice.percent(55),
-            schedule_seed: dice.percent(90).then(|| dice.below(usize::MAX) as u64),
+            schedule_seed: dice.percent(78).then(|| dice.below(usize::MAX) as u64),
             small_host: (!on_gpu && !setting.large && dice.percent(60)).then(|| Cpu {
                 vector_bytes: dice.pick(&[16, 32, 64]),
-                private_cache: dice.pick(&[1 << 12, 1 << 19]),
+                private_cache: dice.pick(&[1 << 7, 1 << 9, 1 << 12, 1 << 19]),
                 shared_cache: 0,
                 few_cells: 0,
                 threads: 1,
@@ -82,58 +84,80 @@ impl Configuration {
         let expected = ranks::interpret(&reference);
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
 
-        let cpu = self.target.cpu().map(|&real| self.small_host.unwrap_or(real));
+        let small_host = self.small_host.filter(|_| !self.uses_mpi);
+        let cpu = self.target.cpu().map(|&real| small_host.unwrap_or(real));
         let target =
             cpu.map_or(self.target, |cpu| Target::Cpu(Cpu { threads: self.threads as i64, ..cpu }));
         let options = Options { target, strict_fp: self.strict_fp };
-        let compiled = Pipeline::default().compile(&check(text, self.ranks)?, &options);
-        let compiled = compiled.map_err(|error| error.to_string())?;
-        let schedule = self.schedule(compiled.plan());
-        let way = Way { options, threads: self.threads, schedule: &schedule };
-        let ran = if self.uses_mpi { self.launch(text, way) } else { ranks::run(&compiled, way) };
-        let (actual, applied) = ran.map_err(|error| format!("`{schedule}` failed: {error}"))?;
-        match first_difference(&expected, &actual, self.exact) {
-            Some(difference) => Err(format!("`{schedule}` differs in {difference}")),
-            None if applied => Ok(families(&schedule, self.large)),
-            None => Ok(Candidate::PLAIN.into()),
+        let ir = check(text, self.ranks)?;
+        let module =
+            Pipeline::default().compile(&ir, &options).and_then(|it| Module::new(Arc::new(it)));
+        let module = module.map_err(|error| error.to_string())?;
+        let schedule =
+            self.schedule_seed.map(|seed| self.schedule(&Dice::new(seed), module.plan()));
+        let way = Way { options, threads: self.threads, schedule: schedule.as_deref() };
+        let ending = if self.uses_mpi { self.launch(text, way) } else { ranks::run(&module, way) };
+        let name = way.schedule.unwrap_or("the model's choice");
+        let ending = ending.map_err(|error| format!("`{name}` failed: {error}"))?;
+        if let Some(difference) = first_difference(&expected, &ending.output, self.exact) {
+            return Err(format!("`{name}` differs in {difference}"));
         }
+        if schedule.is_some() || self.uses_mpi {
+            return Ok(if ending.is_scheduled {
+                families(name, self.large)
+            } else {
+                Candidate::PLAIN.into()
+            });
+        }
+        let (device, targets) = match cpu {
+            Some(_) => ("CPU", [target, Target::RECENT_GPU]),
+            None => ("GPU", [Target::this_cpu(1), target]),
+        };
+        let report = explain(&ir, targets, self.strict_fp).map_err(|it| it.render(false))?;
+        let confirmed = compare_verdicts(&report, device, &ending.activities)?;
+        Ok(if confirmed > 0 { "explained-blocks" } else { "explained-plain" }.into())
     }
 
-    fn schedule(&self, plan: &Plan) -> String {
-        let Some(dice) = self.schedule_seed.map(Dice::new) else { return Candidate::PLAIN.into() };
-        if self.target.cpu().is_some() {
-            let mut launches = plan.steps.iter().flat_map(|step| &step.launches);
-            let in_place = launches.any(|launch| launch.in_place.is_some());
-            let names = match in_place {
-                true => "inplace inplace inplace inplace-untiled skew",
-                false => "skew skew skew buffered",
-            };
-            return dice.word(names).into();
-        }
-        let candidates = plan.fusions.iter().flat_map(|fusion| &fusion.candidates);
-        let names = candidates.map(|candidate| &*candidate.name);
+    fn schedule(&self, dice: &Dice, plan: &Plan) -> String {
+        let names = plan.candidates().map(|candidate| &*candidate.name);
         let names = names.filter(|&name| name != Candidate::PLAIN).collect_vec();
-        // Most candidates are streams of one step, which would crowd out the others.
-        let fused = names.iter().copied().filter(|name| !name.starts_with("stream"));
-        let fused = dice.among(fused).filter(|_| dice.percent(60));
-        fused.or_else(|| dice.among(names)).unwrap_or(Candidate::PLAIN).into()
+        let family =
+            |start: &'static str| names.iter().any(|it| it.starts_with(start)).then_some(start);
+        let chosen = if self.target.cpu().is_some() {
+            let in_place = family("inplace").filter(|_| dice.percent(80));
+            let slabs = plan.steps.iter().any(|step| step.slabs.is_some()) && dice.percent(25);
+            let in_place = in_place.map(|_| dice.word("inplace inplace inplace inplace-untiled"));
+            in_place.or(slabs.then_some("buffered")).or(family("skew"))
+        } else {
+            // Most candidates are streams of one step, which would crowd out the others.
+            let fused = names.iter().copied().filter(|name| !name.starts_with("stream"));
+            dice.among(fused)
+                .filter(|_| dice.percent(60))
+                .or_else(|| dice.among(names.iter().copied()))
+        };
+        chosen.filter(|_| dice.percent(92)).unwrap_or(Candidate::PLAIN).into()
     }
 
     /// Runs the command under MPI, whose output does not say whether the schedule applied.
-    fn launch(&self, text: &str, way: Way) -> Result<(String, bool), String> {
+    fn launch(&self, text: &str, way: Way) -> Result<Ending, String> {
         let folder = tempfile::tempdir().expect("a scratch folder");
         std::fs::write(folder.path().join("test.stn"), text).expect("it can be written");
         let device = if self.target.cpu().is_some() { "cpu" } else { "cuda" };
-        let command = Command::run("test.stn").args(["--quiet", "--device", device]);
+        let command = Command::run("test.stn").args([
+            "--quiet",
+            "--device",
+            device,
+            "--threads",
+            &way.threads.to_string(),
+        ]);
         let command = command.args(self.strict_fp.then_some("--strict-fp"));
         let mut command = command.folder(folder.path()).ranks(self.ranks);
         if let Target::Gpu { capability } = self.target {
             command = command.env("STENCILC_SIM_CAPABILITY", format!("{}.0", capability / 10));
         }
-        let exit = command.args(["--schedule", way.schedule]).exit();
+        let exit = command.args(way.schedule.iter().flat_map(|name| ["--schedule", name])).exit();
         match exit.status {
-            Some(0) => Ok((exit.stdout, false)),
-            _ if way.is_not_offered(&exit.stderr) => self.launch(text, way.plain()),
+            Some(0) => Ok(Ending { output: exit.stdout, ..Ending::default() }),
             status => Err(format!("status {status:?}: {}", exit.stderr)),
         }
     }

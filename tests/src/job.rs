@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::thread;
 
 use stencilc::{Failure, Recipe, STACK_BYTES, Tolerance, validate};
@@ -11,8 +12,8 @@ use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{CellBox, FieldId, MAX_AXES, Machine, Ranks, Result, Scalar, Source};
 use stencilc_runtime::comm::{Outcome, World};
 use stencilc_runtime::device::{self, DeviceChoice};
-use stencilc_runtime::engine::{Engine, EngineOptions, Statistics};
 use stencilc_runtime::execute::{self, Record, execute};
+use stencilc_runtime::{Instance, Module, Settings, Statistics};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
@@ -104,27 +105,27 @@ impl Job {
 
     pub fn try_run(&self, backend: Backend) -> Finished {
         let check = || Recipe::of_source(self.source.clone(), &self.defines, self.ranks);
-        let checked = match on_threads([check]).remove(0) {
-            Ok((_, checked)) => checked,
+        let ir = match on_threads([check]).remove(0) {
+            Ok((_, ir)) => ir,
             Err(failure) => {
                 return Finished { error: Some(failure.render(false)), ..Finished::default() };
             }
         };
         let ends = on_threads(World::in_process(self.ranks).into_iter().map(|world| {
-            let checked = &checked;
+            let ir = &ir;
             move || {
                 let mut output = Vec::new();
-                (world.conclude(self.run_rank(checked, backend, &world, &mut output)), output)
+                (world.conclude(self.run_rank(ir, backend, &world, &mut output)), output)
             }
         }));
         let mut finished = Finished::default();
         for (rank, (outcome, output)) in ends.into_iter().enumerate() {
             finished.output += std::str::from_utf8(&output).expect("the output is UTF-8");
             match outcome {
-                Outcome::Done(share) => finished.add(&checked, rank, share),
+                Outcome::Done(share) => finished.add(&ir, rank, share),
                 Outcome::Report(diagnostic) => {
                     assert_eq!(finished.error, None, "a second rank reports {diagnostic}");
-                    let failure = Failure::within(&checked.program.sources, diagnostic);
+                    let failure = Failure::within(&ir.program.sources, diagnostic);
                     finished.error = Some(failure.render(false));
                 }
                 Outcome::Silent => {}
@@ -135,7 +136,7 @@ impl Job {
 
     fn run_rank(
         &self,
-        checked: &Ir,
+        ir: &Ir,
         backend: Backend,
         world: &World,
         output: &mut Vec<u8>,
@@ -143,32 +144,32 @@ impl Job {
         let (strict_fp, record) = (self.strict_fp, self.validate);
         let options = execute::Options { output, resume: None, strict_fp, replay: None, record };
         let Backend::Cpu { threads } = backend else {
-            let mut interpreter = Interpreter::new(checked, world)?;
-            execute(&checked.program, &mut interpreter, world, options)?;
-            let blocks = read_blocks(checked, &mut interpreter, world.rank())?;
+            let mut interpreter = Interpreter::new(ir, world)?;
+            execute(&ir.program, &mut interpreter, world, options)?;
+            let blocks = read_blocks(ir, &mut interpreter, world.rank())?;
             return Ok(Share { blocks, statistics: None });
         };
         let device = device::open(DeviceChoice::Cpu, Some(threads), world)?;
         let compiled = Pipeline::default()
-            .compile(checked, &Options { target: Target::this_cpu(threads), strict_fp })?;
-        let (plan, schedule) = (compiled.plan(), self.schedule.clone());
-        let engine_options = EngineOptions { schedule, strict_fp, ..EngineOptions::default() };
-        let mut engine = Engine::new(plan, &compiled, device, world, engine_options)?;
-        let record: Record = execute(&plan.program, &mut engine, world, options)?;
-        let statistics = Some(engine.statistics());
+            .compile(ir, &Options { target: Target::this_cpu(threads), strict_fp })?;
+        let (module, schedule) = (Module::new(Arc::new(compiled))?, self.schedule.clone());
+        let settings = Settings { schedule, strict_fp, ..Settings::default() };
+        let mut instance = Instance::new(&module, device, world, settings)?;
+        let record: Record = execute(&module.plan().program, &mut instance, world, options)?;
+        let statistics = Some(instance.statistics());
         if self.validate {
             let tolerance = if strict_fp { Tolerance::Exact } else { Tolerance::Relative(None) };
-            validate(checked, &mut engine, world, (&record, None), tolerance)?;
+            validate(ir, &mut instance, world, (&record, None), tolerance)?;
         }
-        Ok(Share { blocks: read_blocks(checked, &mut engine, world.rank())?, statistics })
+        Ok(Share { blocks: read_blocks(ir, &mut instance, world.rank())?, statistics })
     }
 }
 
 impl Finished {
-    fn add(&mut self, checked: &Ir, rank: usize, share: Share) {
+    fn add(&mut self, ir: &Ir, rank: usize, share: Share) {
         self.statistics.extend(share.statistics);
-        let grids = &checked.program.grids;
-        for (field, dense) in checked.program.fields.iter().zip(share.blocks) {
+        let grids = &ir.program.grids;
+        for (field, dense) in ir.program.fields.iter().zip(share.blocks) {
             let (whole, block) = (field.space.whole(grids), field.space.block(grids, rank));
             let (ty, components) = (field.element, field.component_count());
             let values = self.fields.entry(field.name.clone()).or_default();
@@ -191,10 +192,10 @@ fn global_index(in_block: usize, block: &CellBox, whole: &CellBox) -> usize {
     index as usize
 }
 
-fn read_blocks(checked: &Ir, machine: &mut dyn Machine, rank: usize) -> Result<Vec<Vec<u8>>> {
+fn read_blocks(ir: &Ir, machine: &mut dyn Machine, rank: usize) -> Result<Vec<Vec<u8>>> {
     let mut blocks = Vec::new();
-    for (index, field) in checked.program.fields.iter().enumerate() {
-        let cells = field.space.block(&checked.program.grids, rank);
+    for (index, field) in ir.program.fields.iter().enumerate() {
+        let cells = field.space.block(&ir.program.grids, rank);
         let mut dense =
             vec![0; cells.cells() as usize * field.component_count() * field.element.bytes()];
         machine.read_field(FieldId(index), &cells, &mut dense)?;
@@ -204,7 +205,7 @@ fn read_blocks(checked: &Ir, machine: &mut dyn Machine, rank: usize) -> Result<V
 }
 
 /// Runs the tasks side by side, each on a stack as large as the command's.
-fn on_threads<T: Send>(tasks: impl IntoIterator<Item = impl FnOnce() -> T + Send>) -> Vec<T> {
+pub fn on_threads<T: Send>(tasks: impl IntoIterator<Item = impl FnOnce() -> T + Send>) -> Vec<T> {
     thread::scope(|scope| {
         let spawn = |task| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, task);
         let threads: Vec<_> =

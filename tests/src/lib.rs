@@ -6,12 +6,14 @@
 mod command;
 mod job;
 mod program;
+mod verdicts;
 
 use std::path::{Path, PathBuf};
 
 pub use command::{Command, Exit};
-pub use job::{Backend, Finished, Job, Values};
+pub use job::{Backend, Finished, Job, Values, on_threads};
 pub use program::Program;
+pub use verdicts::compare_verdicts;
 
 /// A path from the root of the repository.
 pub fn repository(path: &str) -> PathBuf {

@@ -122,7 +122,7 @@ impl Simulation {
     /// aligned and initialised, and lie in one allocation that lives as long as the simulation.
     fn in_place<T>(&self, part: &Located) -> Option<(StrideShape<IxDyn>, *mut T)> {
         let (first, strides) = part.strided.as_ref().filter(|_| !part.shape().contains(&0))?;
-        let allocation = self.with_engine(|engine| engine.host_address(part.target))?;
+        let allocation = self.with_instance(|instance| instance.host_address(part.target))?;
         let shape = IxDyn(&part.shape()).strides(IxDyn(strides));
         Some((shape, allocation.cast::<T>().wrapping_add(*first)))
     }
@@ -131,15 +131,15 @@ impl Simulation {
         if let LoadTarget::Field(field) = part.target {
             self.written[field.0] = 1;
         }
-        self.with_engine(|engine| engine.forget_copies());
+        self.with_instance(|instance| instance.forget_copies());
     }
 
     fn download<T: Element>(&self, part: &Located) -> Result<ArrayD<T>, Error> {
         let mut values = vec![T::zeroed(); part.shape().iter().product()];
         let dense = bytemuck::cast_slice_mut(&mut values);
-        let read = self.with_engine(|engine| match part.target {
-            LoadTarget::Field(field) => engine.read_field(field, &part.cells, dense),
-            LoadTarget::Buffer(buffer) => engine.read_buffer(buffer, 0, dense),
+        let read = self.with_instance(|instance| match part.target {
+            LoadTarget::Field(field) => instance.read_field(field, &part.cells, dense),
+            LoadTarget::Buffer(buffer) => instance.read_buffer(buffer, 0, dense),
         });
         read.map_err(Error::of)?;
         let array = ArrayD::from_shape_vec(part.shape(), values);
@@ -149,9 +149,9 @@ impl Simulation {
     fn upload<T: Element>(&mut self, part: &Located, values: &ArrayViewD<T>) -> Result<(), Error> {
         let values = values.as_standard_layout();
         let dense = bytemuck::cast_slice(values.as_slice().unwrap_or_default());
-        let written = self.with_engine(|engine| match part.target {
-            LoadTarget::Field(field) => engine.write_field(field, &part.cells, dense),
-            LoadTarget::Buffer(buffer) => engine.write_buffer(buffer, 0, dense),
+        let written = self.with_instance(|instance| match part.target {
+            LoadTarget::Field(field) => instance.write_field(field, &part.cells, dense),
+            LoadTarget::Buffer(buffer) => instance.write_buffer(buffer, 0, dense),
         });
         written.map_err(Error::of)
     }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use stencilc_plan::Diagnostic;
+use stencilc_runtime::Settings;
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{DeviceChoice, MOST_THREADS};
-use stencilc_runtime::engine::EngineOptions;
 
 use super::simulation::{Notes, conclude, telling_of_panics};
 use super::{Error, Simulation};
@@ -151,7 +151,7 @@ impl Setup {
             let loaded = telling_of_panics(&world, || load(&self.order()?, &world, &mut note));
             let loaded = conclude(&world, loaded)?;
             let Self { cuda_aware_mpi, tune, output, .. } = self;
-            let options = EngineOptions { cuda_aware_mpi, tune, ..EngineOptions::default() };
+            let options = Settings { cuda_aware_mpi, tune, ..Settings::default() };
             Simulation::new(loaded, options, (world, uses_mpi), output, notes)
         })
     }

@@ -11,8 +11,8 @@ use itertools::Itertools;
 use stencilc_plan::{Diagnostic, FieldId, Machine, Program, Ranks, Result, Scalar, Type};
 use stencilc_runtime::comm::{Outcome, World, library};
 use stencilc_runtime::device::Current;
-use stencilc_runtime::engine::{Engine, EngineOptions};
 use stencilc_runtime::execute::{Entry, Options, Session};
+use stencilc_runtime::{Instance, Settings};
 
 use super::Error;
 use crate::STACK_BYTES;
@@ -65,7 +65,7 @@ pub(super) struct Notes {
     pub passed_over_gpu: Option<String>,
 }
 
-type Driven<'a> = RefCell<Engine<'a>>;
+type Driven<'a> = RefCell<Instance<'a>>;
 
 self_cell::self_cell!(
     struct Running {
@@ -79,17 +79,17 @@ impl Simulation {
     /// Collective.
     pub(super) fn new(
         Loaded { code, device, strict_fp }: Loaded,
-        options: EngineOptions,
+        options: Settings,
         (world, uses_mpi): (World, bool),
         output: Box<dyn Write>,
         notes: Notes,
     ) -> Result<Self, Error> {
         let written = vec![0; code.plan().fields.len()];
         let running = Running::try_new((code, world), |(code, world)| {
-            let options = EngineOptions { strict_fp, ..options };
-            let start = || Engine::new(code.plan(), code.kernels(), device, world, options);
-            let engine = telling_of_panics(world, start);
-            conclude(world, engine.map(RefCell::new).map_err(|fault| code.failure(fault)))
+            let options = Settings { strict_fp, ..options };
+            let start = || Instance::new(&code.module, device, world, options);
+            let instance = telling_of_panics(world, start);
+            conclude(world, instance.map(RefCell::new).map_err(|fault| code.failure(fault)))
         })?;
         let (current, session, has_failed) = (Current::default(), Session::default(), false);
         Ok(Self {
@@ -122,7 +122,7 @@ impl Simulation {
 
     /// The device of this rank, in words.
     pub fn device(&self) -> String {
-        self.with_engine(|engine| engine.device().describe())
+        self.with_instance(|instance| instance.device().describe())
     }
 
     /// Why a built program was compiled again, if it was. Edits to its PTX have no effect then.
@@ -141,8 +141,8 @@ impl Simulation {
     ///
     /// [`Device::Auto`]: super::Device::Auto
     pub fn fallbacks(&self) -> Vec<String> {
-        let later = self.with_engine(|engine| {
-            [engine.fallback().map(String::from), engine.device().fallback()]
+        let later = self.with_instance(|instance| {
+            [instance.fallback().map(String::from), instance.device().fallback()]
         });
         self.notes.passed_over_gpu.iter().cloned().chain(later.into_iter().flatten()).collect()
     }
@@ -159,8 +159,8 @@ impl Simulation {
         &self.code().plan().program
     }
 
-    pub(super) fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
-        self.running.with_dependent(|_, engine| work(&mut engine.borrow_mut()))
+    pub(super) fn with_instance<T>(&self, work: impl FnOnce(&mut Instance) -> T) -> T {
+        self.running.with_dependent(|_, instance| work(&mut instance.borrow_mut()))
     }
 
     fn execute(&mut self, request: &str, entry: Result<Entry>) -> Result<(), Error> {
@@ -172,24 +172,24 @@ impl Simulation {
         }
         let Self { running, session, output, strict_fp, written, notes, .. } = self;
         let (output, strict_fp) = (&mut **output, *strict_fp);
-        let mut work = |(code, world): &(Code, World), engine: &mut Engine| {
+        let mut work = |(code, world): &(Code, World), instance: &mut Instance| {
             // Ranks decide alike which ghost cells are stale, so one's write counts for all.
             for field in agree(world, request, written)? {
-                engine.field_written(field)?;
+                instance.field_written(field)?;
             }
             written.fill(0);
             // A wrong name is the same on all ranks by now, and harms nothing.
             let Ok(entry) = entry else { return Ok(()) };
             let options = Options { output, resume: None, strict_fp, replay: None, record: false };
             let warn = &mut |it| notes.warnings.push(code.failure(it).render_warning(false));
-            session.execute(&code.plan().program, engine, world, options, entry, warn).map(drop)
+            session.execute(&code.plan().program, instance, world, options, entry, warn).map(drop)
         };
         self.has_failed = true;
-        running.with_dependent_mut(|owner, engine| {
-            let work = || stacker::grow(STACK_BYTES, || work(owner, engine.get_mut()));
+        running.with_dependent_mut(|owner, instance| {
+            let work = || stacker::grow(STACK_BYTES, || work(owner, instance.get_mut()));
             let result = telling_of_panics(&owner.1, work);
             // After a failure, messages in device memory may still be under way.
-            let _current = engine.get_mut().current_for_mpi();
+            let _current = instance.get_mut().current_for_mpi();
             conclude(&owner.1, result.map_err(|fault| owner.0.failure(fault)))
         })?;
         self.has_failed = false;
@@ -199,7 +199,8 @@ impl Simulation {
 
 impl Drop for Simulation {
     fn drop(&mut self) {
-        self.current = self.with_engine(|engine| engine.current_for_mpi()).unwrap_or_default();
+        self.current =
+            self.with_instance(|instance| instance.current_for_mpi()).unwrap_or_default();
         let world = self.world();
         if self.uses_mpi && !library::is_running() {
             world.abandon();

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use stencilc_runtime::watch::{Pace, Position, Turns};
+use stencilc_runtime::watch::{Iterations, Pace, Position};
 
 /// Between two drawings, and so also before the first.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -23,7 +23,7 @@ struct State {
     /// The time and the cell updates at the last drawing.
     last: Option<(Instant, u64)>,
     /// The first sight of the present loop, from which its speed is taken.
-    first: Option<(Instant, Turns)>,
+    first: Option<(Instant, Iterations)>,
 }
 
 impl Bar {
@@ -46,10 +46,12 @@ impl Bar {
 }
 
 impl State {
-    fn show(&mut self, Position { cell_updates, turns }: Position) {
+    fn show(&mut self, Position { cell_updates, iterations }: Position) {
         let now = Instant::now();
-        if self.first.map(|(_, first)| first.of_loop) != turns.map(|turns| turns.of_loop) {
-            self.first = turns.map(|turns| (now, turns));
+        if self.first.map(|(_, first)| first.of_loop)
+            != iterations.map(|iterations| iterations.of_loop)
+        {
+            self.first = iterations.map(|iterations| (now, iterations));
         }
         let (then, earlier) = *self.last.get_or_insert((now, cell_updates));
         if now - then < INTERVAL {
@@ -58,12 +60,12 @@ impl State {
         self.last = Some((now, cell_updates));
         let rate = (cell_updates - earlier) as f64 / (now - then).as_secs_f64() / 1e6;
         let (mut message, mut share) = (format!("{rate:.1} Mcells/s"), None);
-        if let Some(Turns { done, total, .. }) = turns {
+        if let Some(Iterations { done, total, .. }) = iterations {
             let of_total = total.map(|total| format!(" of {total}")).unwrap_or_default();
-            message = format!("turn {}{of_total}, {message}", done as u64);
+            message = format!("iteration {}{of_total}, {message}", done as u64);
             share = total.map(|total| done / total as f64);
         }
-        if let Some(left) = turns.and_then(|turns| self.time_left(turns, now)) {
+        if let Some(left) = iterations.and_then(|iterations| self.time_left(iterations, now)) {
             message += &format!(", {} left", HumanDuration(left));
         }
         let template =
@@ -75,10 +77,10 @@ impl State {
         self.drawn.insert(bar).force_draw();
     }
 
-    fn time_left(&self, turns: Turns, now: Instant) -> Option<Duration> {
+    fn time_left(&self, iterations: Iterations, now: Instant) -> Option<Duration> {
         let (then, first) = self.first?;
-        let per_turn = (now - then).as_secs_f64() / (turns.done - first.done);
-        let seconds = per_turn * (turns.total? as f64 - turns.done);
+        let per_turn = (now - then).as_secs_f64() / (iterations.done - first.done);
+        let seconds = per_turn * (iterations.total? as f64 - iterations.done);
         Duration::try_from_secs_f64(seconds.min(f64::from(u32::MAX)))
             .ok()
             .filter(|_| per_turn.is_finite())

@@ -6,7 +6,6 @@ mod arguments;
 mod bar;
 mod comments;
 mod doctor;
-mod explain;
 mod format;
 mod lsp;
 mod narrator;
@@ -14,7 +13,6 @@ mod panics;
 mod params;
 mod profile;
 mod signals;
-mod table;
 
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
@@ -25,10 +23,10 @@ use std::time::Instant;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use stencilc::{BuildSettings, Failure, Recipe, RunSettings};
-use stencilc_plan::{Diagnostic, Ranks};
+use stencilc_compiler::Target;
+use stencilc_plan::{Cause, Diagnostic, Ranks};
 use stencilc_runtime::comm::{Outcome, World, library};
-use stencilc_runtime::device::DeviceChoice;
-use stencilc_runtime::execute::is_closed_output;
+use stencilc_runtime::device::{self, DeviceChoice};
 
 use self::arguments::{Arguments, Build, Check, Command, Device, Explain, Run};
 use self::bar::Bar;
@@ -81,7 +79,9 @@ fn with_ranks(work: impl FnOnce(stencilc_plan::Result<&World>) -> Result<(), Fai
     let verdict = result.as_ref().map_err(|failure| failure.diagnostic.clone());
     match (world.conclude(verdict), &result) {
         (Outcome::Done(()), _) => return ExitCode::SUCCESS,
-        (Outcome::Report(cause), Err(failure)) if !is_closed_output(&cause) => report(failure),
+        (Outcome::Report(cause), Err(failure)) if cause.cause != Cause::ClosedOutput => {
+            report(failure)
+        }
         _ => {}
     }
     // The launcher passes on the status of whichever rank ends first, so all give the same.
@@ -168,7 +168,9 @@ fn run(arguments: &Run, world: &World, launched: Instant) -> Result<(), Failure>
 fn explain(arguments: &Explain) -> Result<(), Failure> {
     let (_, ir) = check(&arguments.program)?;
     let threads = arguments.threads.map(NonZeroUsize::get);
-    show(explain::explain(&ir, threads, arguments.strict_fp)?)
+    let threads = device::open(DeviceChoice::Cpu, threads, &World::in_process(1)[0])?.threads();
+    let targets = [Target::this_cpu(threads), Target::RECENT_GPU];
+    show(stencilc::explain(&ir, targets, arguments.strict_fp)?)
 }
 
 fn build(arguments: &Build) -> Result<(), Failure> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use itertools::Itertools;
 use stencilc::{Event, Notice, Tolerance};
 use stencilc_plan::Ranks;
-use stencilc_runtime::engine::Statistics;
+use stencilc_runtime::Statistics;
 
 pub struct Narrator {
     speaks: bool,

@@ -5,7 +5,7 @@ use stencilc::{Profile, Row};
 use stencilc_runtime::device::amount;
 use tabwriter::Alignment;
 
-use super::table::aligned;
+use stencilc::aligned;
 
 /// Statements that take a smaller share of the run, and move no cells, have one row together.
 const LEAST_SHARE: f64 = 0.005;

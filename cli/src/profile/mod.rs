@@ -7,13 +7,15 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Action, Diagnostic, KernelId, Plan, Ranks, Result, SourceSpan, StepId};
+use stencilc_plan::{
+    Action, Diagnostic, KernelId, Plan, Ranks, Result, SourceSpan, StepId, excerpt, place,
+};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{Clock, Device, DeviceChoice};
 use stencilc_runtime::watch::{Account, Activity, Timeline};
 
 use crate::load::Code;
-use crate::{Event, RunSettings, excerpt, place};
+use crate::{Event, RunSettings};
 
 /// Over all ranks. Perfetto opens a trace of this size.
 const MOST_SLICES: usize = 1 << 20;
@@ -155,8 +157,8 @@ impl Report {
 
 /// For the kernels of the program's own steps, which come first, and of its reductions.
 fn cell_bytes(code: &Code) -> HashMap<KernelId, f64> {
-    let Code::Compiled(compiled, ir) = code else { return HashMap::new() };
-    let plan = compiled.plan();
+    let Some((compiled, ir)) = &code.compiled else { return HashMap::new() };
+    let plan = code.plan();
     let steps = plan.steps[..ir.steps.len()].iter();
     let steps = steps.chain(plan.swaps.iter().map(|(_, step)| step));
     let launches = steps.flat_map(|step| &step.launches);
@@ -165,7 +167,7 @@ fn cell_bytes(code: &Code) -> HashMap<KernelId, f64> {
 }
 
 /// A category and a name.
-fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
+pub fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
     let program = &plan.program;
     let step = |id: &StepId| &plan.steps[id.0].name;
     let statement =
@@ -179,9 +181,9 @@ fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
             let names = steps.iter().sorted().map(step).unique().join(" + ");
             ("stencil", format!("{names}, in skewed tiles"))
         }
-        Activity::Pass(fusion, candidate) => {
-            let fusion = &plan.fusions[fusion.0];
-            ("stencil", format!("{}, as {}", fusion.name, fusion.candidates[*candidate].name))
+        Activity::Candidate(group, candidate) => {
+            let group = plan.group(*group);
+            ("stencil", format!("{}, as {}", group.name, group.candidates[*candidate].name))
         }
         Activity::Ghosts(fields) => {
             let names =

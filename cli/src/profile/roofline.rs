@@ -3,8 +3,8 @@
 use stencilc_plan::{Diagnostic, Ranks, Result, Source};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{self, DeviceChoice};
-use stencilc_runtime::engine::{Engine, EngineOptions};
 use stencilc_runtime::execute::{Options, execute};
+use stencilc_runtime::{Instance, Settings};
 
 use crate::Recipe;
 use crate::load::{Loaded, compile_for};
@@ -28,8 +28,8 @@ pub fn measure(device: DeviceChoice, threads: Option<usize>, world: &World) -> R
     let (plan, mut printed) = (code.plan(), Vec::new());
     let output = &mut printed;
     let options = Options { output, resume: None, strict_fp, replay: None, record: false };
-    Engine::new(plan, code.kernels(), device, world, EngineOptions::default())
-        .and_then(|mut engine| execute(&plan.program, &mut engine, world, options))
+    Instance::new(&code.module, device, world, Settings::default())
+        .and_then(|mut instance| execute(&plan.program, &mut instance, world, options))
         .map_err(|fault| Diagnostic::error(format!("cannot measure the roofline: {fault}")))?;
     Ok(String::from_utf8_lossy(&printed).trim().parse().unwrap_or(0.0))
 }

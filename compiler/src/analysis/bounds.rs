@@ -32,6 +32,12 @@ impl Domain {
         if self.fixed >> axis & 1 == 1 { 1 } else { self.cells.extent(axis) }
     }
 
+    /// A box of the size that it has at most.
+    pub fn typical(&self) -> CellBox {
+        let hi = std::array::from_fn(|axis| self.cells.lo[axis] + self.extent(axis));
+        CellBox { lo: self.cells.lo, hi }
+    }
+
     /// Whether it leaves out at least half of an axis, as a wall does and an interior does not.
     pub fn is_narrow(&self, axis: usize) -> bool {
         2 * self.extent(axis) <= self.whole.extent(axis)

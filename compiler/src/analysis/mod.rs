@@ -1,3 +1,6 @@
 //! Facts about the IR that several stages need. Each is worked out here and nowhere else.
 
 pub mod bounds;
+pub mod dependence;
+pub mod ghosts;
+pub mod scalars;

@@ -7,7 +7,6 @@
 //! its results and its checkpoints depend on them.
 
 mod blocks;
-pub mod ghosts;
 mod work;
 
 use itertools::Itertools;

@@ -54,6 +54,9 @@ pub struct Loaded {
     _context: Box<Context>,
 }
 
+// SAFETY: nothing else refers to the engine or its context, which are only ever dropped.
+unsafe impl Send for Loaded {}
+
 impl Emitter<'_> {
     pub fn llvm(&self) -> Result<String> {
         Ok(self.module(&Context::create())?.to_string())

@@ -20,15 +20,12 @@ mod warnings;
 use std::collections::{BTreeMap, BTreeSet};
 
 use stencilc_grammar::{Span, syntax};
-use stencilc_plan::{Diagnostic, GridId, Program, Result, Source, SourceSpan};
+use stencilc_plan::{Cause, Diagnostic, GridId, Program, Result, Source, SourceSpan};
 
 pub use self::inspect::Reference;
 pub use self::sources::{Parsed, parse};
 use crate::ir::Ir;
 use crate::limits;
-
-/// The error of a file that may be a sound library.
-pub const NO_RUN_BLOCK: &str = "the program has no `run` block";
 
 pub struct Request {
     pub main: Source,
@@ -133,7 +130,8 @@ impl<'a> Checker<'a> {
         self.warn_of_lost_results();
         let splits = self.finish_grids()?;
         if self.program.procs.is_empty() {
-            return Err(Diagnostic::error(NO_RUN_BLOCK)
+            return Err(Diagnostic::error("the program has no `run` block")
+                .caused_by(Cause::NoRunBlock)
                 .at(SourceSpan::default())
                 .help("say what to do in `run { ... }`"));
         }

@@ -28,9 +28,8 @@ fn parse_all(Parsed { sources, files, imports }: &mut Parsed, load: &mut Load<'_
     while files.len() < sources.len() {
         let index = files.len();
         let file = stencilc_grammar::parse(&sources[index].text).map_err(|error| Diagnostic {
-            message: error.message,
-            labels: vec![(locate(index as u32, error.span), String::new())],
             help: error.help,
+            ..*Diagnostic::error(error.message).at(locate(index as u32, error.span))
         })?;
         for declaration in &file.declarations {
             let DeclarationKind::Import { path, path_span } = &declaration.kind else { continue };

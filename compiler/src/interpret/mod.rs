@@ -13,8 +13,8 @@ mod random;
 mod step;
 
 use stencilc_plan::{
-    BufferId, CellBox, Collective, ExchangeId, Field, FieldId, Machine, Partial, Ranks,
-    ReductionId, Result, Run, Scalar, Space, StepId, ViewId,
+    BufferId, CellBox, Collective, Elements, ExchangeId, Field, FieldId, Machine, Partial, Ranks,
+    ReductionId, Result, Scalar, Space, StepId, ViewId,
 };
 
 use self::evaluate::Formula;
@@ -163,7 +163,13 @@ impl Machine for Interpreter<'_> {
         Ok(())
     }
 
-    fn collective(&mut self, kind: Collective, send: Run, receive: Run, root: usize) -> Result<()> {
+    fn collective(
+        &mut self,
+        kind: Collective,
+        send: Elements,
+        receive: Elements,
+        root: usize,
+    ) -> Result<()> {
         let element = self.ir.program.buffers[send.buffer.0].element;
         let (ranks, size) = (self.ranks, element.bytes());
         let sent = self.buffer_bytes(send.buffer, send.start, send.count * size).to_vec();

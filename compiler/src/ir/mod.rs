@@ -74,7 +74,7 @@ pub struct Stencil {
     pub name: String,
     pub span: SourceSpan,
     pub assignments: Vec<Assignment>,
-    /// All targets of a sweep are on one space; the checker makes any other a loop of plain steps.
+    /// All targets of a sweep are on one space; the frontend makes any other a loop of plain steps.
     pub sweep: Option<Sweep>,
     pub with_ghosts: bool,
 }

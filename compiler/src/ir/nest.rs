@@ -46,11 +46,11 @@ pub struct StepNests {
 }
 
 impl LoopNest {
-    pub fn query(ir: &Ir, space: Space, values: &[NodeId]) -> Self {
+    pub fn query(ir: &Ir, space: Space, selection: Option<Selection>, values: &[NodeId]) -> Self {
         let reads = Read::all(ir, values);
         Self {
             space,
-            selection: None,
+            selection: selection.map(|cells| (0, cells)),
             margin: 0,
             sweep: None,
             assignments: Vec::new(),

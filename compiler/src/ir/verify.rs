@@ -5,6 +5,7 @@
 //! - Each step has one statement, with the selections of its lines, and stores its fields' types.
 //! - The blocks multiply to the rank count, once the grids are divided.
 
+use itertools::Itertools;
 use stencilc_plan::{Action, Array, Broken, Type, ensure};
 
 use super::{Input, Ir, Nests, Node, NodeId, Op};
@@ -24,11 +25,15 @@ impl Ir {
             |id: &NodeId, ty| id.index() < self.graph.nodes().len() && self.graph[*id].ty == ty;
 
         let mut calls = vec![Vec::new(); self.steps.len() + 1];
-        program.walk(|statement, _| {
-            if let Action::Step { step, selections } = &statement.action {
-                calls[step.0.min(self.steps.len())].push(selections);
+        let mut reduced = Vec::new();
+        program.walk(|statement, _| match &statement.action {
+            Action::Step { step, selections } => {
+                calls[step.0.min(self.steps.len())].push(selections)
             }
+            Action::Reduce { reduction, .. } => reduced.push(reduction),
+            _ => {}
         });
+        ensure!(reduced.iter().all_unique(), "a reduction has several statements");
         ensure!(calls[self.steps.len()].is_empty(), "a statement has no step");
         for (step, calls) in self.steps.iter().zip(calls) {
             let (name, count) = (&step.name, calls.len());

@@ -13,7 +13,7 @@ use super::boundary::Outside;
 use super::checks::index_checks;
 use super::narrow::narrow;
 use super::{Body, Domain, Effect, Parameter, Source};
-use crate::decompose::ghosts::inferred_reads;
+use crate::analysis::ghosts::inferred_reads;
 use crate::ir::{Graph, Input, Instance, Ir, LoopNest, Node, NodeId, Offset, Op};
 
 pub struct BodyBuilder<'a> {

@@ -97,22 +97,17 @@ impl<'a> Outside<'a> {
             self.coordinates[axis] = graph.binary(Binary::Mod, self.coordinates[axis], extent);
             return Ok(());
         }
-        // What a coordinate and its mirror image add up to; `None` where it stops at the wall.
-        let mirrors = [(0, -1), (1, 1)].map(|(side, outward)| match rules[side] {
-            Some(Rule::Symmetric | Rule::Antisymmetric) => Some(2 * last * side as i64 + outward),
-            Some(Rule::Reflect) if last > 0 => Some(2 * last * side as i64),
-            _ => None,
-        });
+        let mirrors = [0, 1].map(|side| rules[side]?.mirror(side, along.extent));
         let needed = (depth + last.max(1) - 1) / last.max(1);
-        let turns = if mirrors.contains(&None) { needed.min(2) } else { needed };
-        if turns > MAX_REFLECTIONS {
+        let folds = if mirrors.contains(&None) { needed.min(2) } else { needed };
+        if folds > MAX_REFLECTIONS {
             let message = format!("`{}` is mirrored more than {MAX_REFLECTIONS} times", field.name);
             let remark = format!("it is read {depth} cells beyond an axis of {}", along.extent);
             return Err(Diagnostic::error(message)
                 .label(field.span, remark)
                 .help("use a shorter shift"));
         }
-        for _ in 0..turns {
+        for _ in 0..folds {
             let (before, at) = (self.coordinates.clone(), self.coordinates[axis]);
             for (side, beyond, wall) in [(0, Binary::Less, 0), (1, Binary::Greater, last)] {
                 let wall = graph.constant(wall);

@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{FieldId, Launch, Operand, Plan};
+use stencilc_plan::{FieldId, Launch, Limit, Loop, Need, Operand, Plan, place};
 
 use super::Lowered;
 use crate::ir::{NodeId, Offset, Op, write_values};
@@ -31,14 +31,21 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
         writeln!(text, "\nstep {}", step.name)?;
         step.launches.iter().try_for_each(|launch| write_launch(text, plan, launch))?;
     }
-    for fusion in &plan.fusions {
-        writeln!(text, "\nfusion {}", fusion.name)?;
-        for candidate in &fusion.candidates {
-            let kernels =
-                candidate.launches(plan).map(|at| &plan.kernels[at.kernel.0].name).join(", ");
-            writeln!(text, "  candidate {}: {kernels}", candidate.name)?;
+    for Loop { span, groups } in &plan.loops {
+        writeln!(text, "\nloop at {}", place(&plan.program, *span))?;
+        for group in groups {
+            let steps = group.steps.iter().map(|step| &plan.steps[step.0].name).join(", ");
+            writeln!(text, "  group of {steps}")?;
+            for (position, candidate) in group.candidates.iter().enumerate() {
+                let kernels = candidate.launches(plan).map(|it| &plan.kernels[it.kernel.0].name);
+                let kernels = kernels.map(|name| format!(" {name}")).join(",");
+                let kind = if position < group.tried { "candidate" } else { "on request" };
+                let colon = if kernels.is_empty() { "" } else { ":" };
+                writeln!(text, "    {kind} {}{colon}{kernels}", candidate.name)?;
+            }
+            let mut reasons = group.obstacle.iter().map(|it| it.describe(&plan.program));
+            reasons.try_for_each(|reason| writeln!(text, "    no deeper, as {reason}"))?;
         }
-        fusion.obstacle.iter().try_for_each(|reason| writeln!(text, "  no deeper: {reason}"))?;
     }
     for (kind, queries) in [("reduction", &plan.reductions), ("view", &plan.views)] {
         for query in queries {
@@ -68,10 +75,16 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
 fn write_launch(text: &mut Formatter, plan: &Plan, launch: &Launch) -> fmt::Result {
     let name = |field: FieldId| &plan.program.fields[field.0].name;
     let axes = plan.program.grids[launch.space.grid.0].axes.len();
+    let region = |Need { region, .. }: &Need| {
+        let limits = region.limits.iter().map(|Limit { axis, readers, offsets }| {
+            format!("(axis {axis} from {readers:?} by {offsets:?})")
+        });
+        format!("{:?}{}", &region.depth[..axes], limits.format(""))
+    };
     for ((field, component), needs) in
         &launch.needs.iter().chunk_by(|need| (need.field, need.component))
     {
-        let regions = needs.map(|need| format!("{:?}", &need.depth[..axes])).join(" ");
+        let regions = needs.map(region).join(" ");
         writeln!(text, "  need {}.{component} {regions}", name(field))?;
     }
     let mut operands = launch.operands.iter().map(|operand| match *operand {

@@ -24,12 +24,12 @@ pub fn odd_phases<'a>(
     if !nest.covers_all(program) || nest.margin > 0 {
         return Err("it does not assign exactly the grid's cells".into());
     }
-    let of_field = |double_buffered: &DoubleBuffered| {
-        let (field, name) = (double_buffered.field, &program.fields[double_buffered.field.0].name);
-        if let Some(follower) = double_buffered.rotated.first() {
+    let of_field = |buffered: &DoubleBuffered| {
+        let (field, name) = (buffered.field, &program.fields[buffered.field.0].name);
+        if let Some(copy) = buffered.rotated.first() {
             return Err(format!(
                 "`{}` keeps the old values of `{name}`",
-                program.fields[follower.0].name
+                program.fields[copy.0].name
             ));
         }
         Ok((field, of_field(program, nest, field, storage_of(field))?))
@@ -82,8 +82,8 @@ fn of_field(
     let by_offset = (0..offsets.len()).into_group_map_by(|&component| offsets[component]);
     let odd_offset = |(component, offset): (usize, &Offset)| {
         let opposite = offset.map(i32::saturating_neg);
-        let turn = by_offset[offset].partition_point(|&other| other < component);
-        let partner = *by_offset.get(&opposite).and_then(|it| it.get(turn)).ok_or_else(|| {
+        let nth = by_offset[offset].partition_point(|&other| other < component);
+        let partner = *by_offset.get(&opposite).and_then(|it| it.get(nth)).ok_or_else(|| {
             format!("{} has no partner that is read at the opposite offset", named(component))
         })?;
         let shift = storage.axes.iter().zip(opposite).map(|(map, by)| map.step() * i64::from(by));
@@ -93,15 +93,13 @@ fn of_field(
     offsets.iter().enumerate().map(odd_offset).collect()
 }
 
-/// The bodies that displace the fields, and that put them back.
+/// The bodies that begin the odd phase, and that end it.
 pub fn bodies(built: &Built, fields: &OddPhases) -> [Body; 2] {
     [Operand::Next, Operand::Current].map(|odd_role| {
         let mut body = built.body.clone();
         for (position, operand) in built.operands.iter().enumerate() {
             let (Operand::Current(field) | Operand::Next(field)) = *operand else { continue };
-            let Some((_, components)) =
-                fields.iter().find(|double_buffered| double_buffered.0 == field)
-            else {
+            let Some((_, components)) = fields.iter().find(|it| it.0 == field) else {
                 continue;
             };
             // Both are one allocation, so no store may come before a load.

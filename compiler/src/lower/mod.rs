@@ -1,5 +1,6 @@
 //! Turns loop nests into a plan and the kernels that it launches.
 
+pub mod chains;
 mod dump;
 pub mod fuse;
 mod in_place;
@@ -12,20 +13,22 @@ use stencilc_plan::{
     Program, Query, Result, Rule, Space, Step,
 };
 
-use self::fuse::Outline;
+use self::fuse::Fused;
 use self::table::{Expected, KernelTable};
-use crate::decompose::ghosts;
+use crate::analysis::ghosts;
 use crate::ir::{Ir, LoopNest, Nests, NodeId, StepNests};
 use crate::kernel::body::{BodyBuilder, Built};
 use crate::kernel::components::rebase;
 use crate::kernel::{Effect, HostNest, KernelBody, Nest, Parameter, Schedule, boundary};
-use crate::memory::Memory;
+use crate::memory::{Memory, lay_out};
 use crate::schedule::Scheduler;
-use crate::target::Cpu;
+use crate::target::{Cpu, Target};
 
 /// The plan, and the body of each of its kernels.
-pub fn lower(nests: &Nests, outlines: &[Outline], memory: &Memory) -> Result<Lowered> {
-    let Nests { ir, steps, reductions, views, swaps, .. } = nests;
+pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
+    // Strides are constants in the kernels, so every read must be known before any is built.
+    let memory = &lay_out(&fused.nests, &fused.drafts(), target)?;
+    let Nests { ir, steps, reductions, views, swaps, .. } = &fused.nests;
     let (program, uses, host) = (&ir.program, Uses::of(ir), memory.target.cpu());
     let mut lowering = Lowering { ir, memory, host, table: KernelTable::new(&memory.storage_of) };
     let mut plan = Plan {
@@ -35,7 +38,7 @@ pub fn lower(nests: &Nests, outlines: &[Outline], memory: &Memory) -> Result<Low
         fields: Vec::new(),
         kernels: Vec::new(),
         steps: Vec::new(),
-        fusions: Vec::new(),
+        loops: Vec::new(),
         reductions: Vec::new(),
         views: Vec::new(),
         exchanges: Vec::new(),
@@ -44,10 +47,7 @@ pub fn lower(nests: &Nests, outlines: &[Outline], memory: &Memory) -> Result<Low
     for (step, &repeated) in steps.iter().zip(&uses.repeated) {
         plan.steps.push(lowering.step(step, repeated)?);
     }
-    for outline in outlines {
-        let fusion = lowering.fusion(&mut plan, nests, outline)?;
-        plan.fusions.push(fusion);
-    }
+    lowering.fused_loops(&mut plan, fused)?;
     for (pair, step) in swaps {
         plan.swaps.push((*pair, lowering.step(step, true)?));
     }
@@ -135,6 +135,7 @@ impl Lowering<'_> {
             launches,
             double_buffered: step.double_buffered.clone(),
             pack_kernels,
+            slabs: None,
         })
     }
 
@@ -177,7 +178,7 @@ impl Lowering<'_> {
         };
         let schedule = match self.host {
             Some(host) => scheduler.for_host(host),
-            // In a loop, the other schedules are candidates of a fusion. A step that runs once
+            // In a loop, the other schedules are candidates of a group. A step that runs once
             // would not earn back the time to compile them.
             None if built.body.reducer().is_none() => scheduler.for_gpu(),
             None => match scheduler.gpu_shortlist().into_iter().next() {
@@ -247,7 +248,7 @@ impl Lowering<'_> {
                 let first = step.nests.iter().find(|nest| nest.writes(field, component));
                 first.is_some_and(|nest| nest.covers_all(program))
             };
-            step.double_buffered.iter().any(|double_buffered| double_buffered.field == field)
+            step.double_buffered.iter().any(|it| it.field == field)
                 && (declared.manual_halo.is_some()
                     || !(0..declared.component_count()).all(replaced))
         };

@@ -11,7 +11,7 @@ use crate::kernel::{KernelBody, Nest, Schedule, brick_size};
 
 const REGION_THREADS: u32 = 256;
 
-/// Which kernels of a mover the run is likely to need.
+/// Which pack kernels the run is likely to need.
 pub struct Expected {
     pub pack: bool,
     pub unpack: bool,

@@ -17,7 +17,7 @@ pub struct CellWork {
     pub flops: u64,
     /// Of functions such as `exp`.
     pub calls: u64,
-    /// If each component that is read or written nests the memory bus once for that. Fields on
+    /// If each component that is read or written crosses the memory bus once for that. Fields on
     /// fewer axes are taken to stay in the caches.
     pub bytes: u64,
 }

@@ -6,7 +6,7 @@ use stencilc_plan::{
     AxisMap, Diagnostic, Field, FieldId, Order, Program, Result, Storage, StorageId,
 };
 
-use crate::decompose::ghosts::{self, Layers};
+use crate::analysis::ghosts::{self, Layers};
 use crate::ir::LoopNest;
 use crate::limits;
 use crate::target::Target;

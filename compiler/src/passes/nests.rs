@@ -1,15 +1,20 @@
 //! Divides a stencil into nests over cells, and finds the buffers that let each read see the
 //! values from before the stencil: in place where no nest can see a new value, else double-buffered.
 
-use itertools::Itertools;
-use stencilc_plan::{Action, Array, DoubleBuffered, FieldId, MAX_AXES, Program, Selection};
+use itertools::{Itertools, izip};
+use stencilc_plan::{Action, Array, DoubleBuffered, FieldId, MAX_AXES, Program, Result, Selection};
 
 use crate::analysis::bounds::{is_whole, misses};
+use crate::analysis::ghosts::check_laps;
 use crate::ir::{Assignment, Input, Ir, LoopNest, Nests, Op, Read, Stencil, StepNests};
 
-pub fn build_nests(mut ir: Ir) -> Nests {
+pub fn build_nests(mut ir: Ir) -> Result<Nests> {
     let (mut selected, mut swaps) = (vec![Vec::new(); ir.steps.len()], Vec::new());
+    let mut reduced = vec![None; ir.reductions.len()];
     ir.program.walk(|statement, _| match &statement.action {
+        Action::Reduce { reduction, selection, .. } => {
+            reduced[reduction.0] = Some(selection.clone())
+        }
         Action::Step { step, selections } => selected[step.0].clone_from(selections),
         &Action::Swap(a, b) => swaps.push([a, b]),
         _ => {}
@@ -24,16 +29,19 @@ pub fn build_nests(mut ir: Ir) -> Nests {
     let swaps = swaps.collect();
     let steps =
         ir.steps.iter().zip(&selected).map(|(stencil, cells)| loop_nests(&ir, stencil, cells));
-    let reductions = ir.program.reductions.iter().zip(&ir.reductions);
+    let reductions = izip!(&ir.program.reductions, reduced, &ir.reductions);
     let views = ir.program.views.iter().zip(&ir.views);
-    Nests {
+    let nests = Nests {
         steps: steps.collect(),
-        reductions: reductions.map(|(it, &term)| LoopNest::query(&ir, it.space, &[term])).collect(),
-        views: views.map(|(it, values)| LoopNest::query(&ir, it.space, values)).collect(),
+        reductions: reductions
+            .map(|(it, cells, &term)| LoopNest::query(&ir, it.space, cells, &[term]))
+            .collect(),
+        views: views.map(|(it, values)| LoopNest::query(&ir, it.space, None, values)).collect(),
         trades,
         swaps,
         ir,
-    }
+    };
+    check_laps(&nests).map(|()| nests)
 }
 
 fn swap_by_copying(ir: &mut Ir, [a, b]: [FieldId; 2]) -> Stencil {
@@ -111,10 +119,10 @@ pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepN
 }
 
 fn would_see_new_values(program: &Program, nests: &[LoopNest], field: FieldId) -> bool {
-    nests.iter().enumerate().any(|(turn, reader)| {
+    nests.iter().enumerate().any(|(position, reader)| {
         reader.reads.iter().filter(|read| read.field == field).any(|read| {
             let own_cell = read.offset == [0; MAX_AXES];
-            let writers = &nests[..turn + usize::from(!own_cell)];
+            let writers = &nests[..position + usize::from(!own_cell)];
             writers.iter().any(|writer| {
                 writer.writes(field, read.component) && !misses(program, reader, read, writer)
             })
@@ -122,12 +130,12 @@ fn would_see_new_values(program: &Program, nests: &[LoopNest], field: FieldId) -
     })
 }
 
-/// Whether each cell of `rotated buffer` is read only just before `field`'s new value would replace it.
-fn can_overwrite(nests: &[LoopNest], field: FieldId, follower: FieldId) -> bool {
-    nests.iter().enumerate().all(|(turn, nest)| {
-        nest.reads.iter().filter(|read| read.field == follower).all(|read| {
+/// Whether each cell of `oldest` is read only just before `field`'s new value would replace it.
+fn can_overwrite(nests: &[LoopNest], field: FieldId, oldest: FieldId) -> bool {
+    nests.iter().enumerate().all(|(position, nest)| {
+        nest.reads.iter().filter(|read| read.field == oldest).all(|read| {
             let first_writer = nests.iter().position(|nest| nest.writes(field, read.component));
-            read.offset == [0; MAX_AXES] && first_writer == Some(turn)
+            read.offset == [0; MAX_AXES] && first_writer == Some(position)
         })
     })
 }
@@ -135,10 +143,10 @@ fn can_overwrite(nests: &[LoopNest], field: FieldId, follower: FieldId) -> bool 
 /// For each computed field `u`, the chain `p = old(u); q = old(p); ...` that needs no copying.
 fn rotated(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> Vec<(FieldId, Vec<FieldId>)> {
     let program = &ir.program;
-    let is_copy = |follower: FieldId, of: FieldId| {
-        let (to, from) = (&program.fields[follower.0], &program.fields[of.0]);
-        let lines = || stencil.assignments.iter().filter(|line| line.field == follower);
-        follower != of
+    let is_copy = |copy: FieldId, of: FieldId| {
+        let (to, from) = (&program.fields[copy.0], &program.fields[of.0]);
+        let lines = || stencil.assignments.iter().filter(|line| line.field == copy);
+        copy != of
             && to.manual_halo.is_none()
             && to.is_stored_like(from)
             && lines().map(|line| line.component).unique().count() == to.component_count()
@@ -148,10 +156,9 @@ fn rotated(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> Vec<(FieldId
             })
     };
     let targets = stencil.assignments.iter().map(|line| line.field).unique().collect_vec();
-    let follower_of =
-        |of: &FieldId| targets.iter().copied().find(|&follower| is_copy(follower, *of));
+    let copy_of = |of: &FieldId| targets.iter().copied().find(|&copy| is_copy(copy, *of));
     let computed = targets.iter().filter(|&&field| !targets.iter().any(|&of| is_copy(field, of)));
     computed
-        .map(|first| (*first, std::iter::successors(follower_of(first), follower_of).collect()))
+        .map(|first| (*first, std::iter::successors(copy_of(first), copy_of).collect()))
         .collect()
 }

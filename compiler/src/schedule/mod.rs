@@ -4,6 +4,7 @@ mod card;
 mod gpu;
 mod host;
 mod shortlist;
+pub mod skew;
 mod stream;
 mod window;
 

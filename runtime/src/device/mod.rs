@@ -10,10 +10,9 @@ pub(crate) mod skew;
 
 use std::any::Any;
 
-use stencilc_plan::{
-    CellBox, Diagnostic, Kernel, KernelId, KernelSource, Partial, Reducer, Result, Tiling,
-};
+use stencilc_plan::{CellBox, Diagnostic, KernelId, Partial, Reducer, Result, Tiling};
 
+use crate::Module;
 use crate::comm::World;
 
 pub const MOST_THREADS: usize = 4096;
@@ -122,7 +121,8 @@ pub trait Device {
 
     /// Makes kernels ready to launch. Meanwhile it may back `unused`, spans of zeroes that will each
     /// be worked through from end to end, with pages.
-    unsafe fn load(&mut self, code: Code, kernels: &[KernelId], unused: &[Span]) -> Result<()>;
+    unsafe fn load(&mut self, module: &Module, kernels: &[KernelId], unused: &[Span])
+    -> Result<()>;
     /// Fails if a loaded kernel of so many arguments could not be launched. It runs nothing.
     fn rehearse(&mut self, _kernel: KernelId, _arguments: usize) -> Result<()> {
         Ok(())
@@ -195,13 +195,6 @@ pub struct Current {
 pub struct Span {
     pub(crate) address: u64,
     pub(crate) bytes: usize,
-}
-
-/// A plan's kernels and where to get them.
-#[derive(Clone, Copy)]
-pub struct Code<'a> {
-    pub(crate) kernels: &'a [Kernel],
-    pub(crate) source: &'a dyn KernelSource,
 }
 
 /// A cell kernel on a box that is not empty, in local coordinates.

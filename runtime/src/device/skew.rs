@@ -30,21 +30,10 @@ pub(crate) enum Work<'a> {
     Boundary(Region, CellBox),
 }
 
-/// The tiles' size along the axes that are cut, the outermost first.
-pub type TileShape = Vec<(usize, i64)>;
-
-#[derive(Clone, Copy, Default)]
-pub struct Capacity {
-    pub(crate) threads: i64,
-    /// The bytes of cache that a thread has to itself.
-    pub(crate) cache: i64,
-}
-
 #[allow(clippy::missing_safety_doc)]
 pub trait Skewing {
-    fn capacity(&self) -> Capacity;
     /// Gives the results of running the links one after the other. Trusts their arguments and skews.
-    unsafe fn run_chain(&mut self, links: &[Link], shape: &TileShape) -> Result<()>;
+    unsafe fn run_chain(&mut self, links: &[Link], shape: &[(usize, i64)]) -> Result<()>;
     /// Runs one link on the cells given.
     unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()>;
     /// Swaps the bytes of two stretches of memory that do not overlap.

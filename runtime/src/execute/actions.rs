@@ -3,12 +3,12 @@
 use std::io;
 
 use stencilc_plan::{
-    Action, Array, Atom, CellBox, Compute, Diagnostic, LoadTarget, PARTIAL_WORDS, Partial,
-    ReductionId, Result, Run, Scalar, Selection, Slice, Slot, SourceSpan, Statement, Text, ViewId,
-    fma,
+    Action, Array, Atom, Cause, CellBox, Compute, Diagnostic, Elements, LoadTarget, PARTIAL_WORDS,
+    Partial, ReductionId, Result, Scalar, Selection, Slice, Slot, SourceSpan, Statement, Text,
+    ViewId, fma,
 };
 
-use super::{CLOSED_OUTPUT, Executor};
+use super::Executor;
 use crate::files::{self, Data, Progress};
 use crate::watch::Activity;
 
@@ -30,6 +30,10 @@ impl Executor<'_> {
                 }
                 self.context.machine.step(*step, &self.selections, &self.context.slots)
             }
+            Action::Iterate(group, body) => {
+                self.watch.ask(|| body.iter().filter_map(|it| it.action.step()).count() as u64);
+                self.context.machine.iterate(*group, &self.context.slots)
+            }
             Action::Swap(a, b) => self.context.machine.swap(*a, *b),
             Action::Exchange(exchange) => self.context.machine.exchange(*exchange),
             Action::Require { condition, .. } if self.value(*condition).is_true() => Ok(()),
@@ -48,12 +52,8 @@ impl Executor<'_> {
         match action {
             Action::SetText(slot, text) => self.context.texts[slot.0] = self.render(text)?,
             Action::Require { message, help, .. } => {
-                let message = self.render(message)?.text;
-                return Err(Box::new(Diagnostic {
-                    message,
-                    labels: Vec::new(),
-                    help: help.clone(),
-                }));
+                let failure = Diagnostic::error(self.render(message)?.text);
+                return Err(Box::new(Diagnostic { help: help.clone(), ..*failure }));
             }
             Action::Reduce { target, reduction, selection } => {
                 let value = self.reduce(*reduction, selection)?;
@@ -70,7 +70,7 @@ impl Executor<'_> {
             Action::Copy { to, from, start } => self.copy(to, *from, *start)?,
             Action::Collective { kind, send, receive, root } => {
                 let (send, receive, root) =
-                    (self.run_of(send), self.run_of(receive), self.index(*root));
+                    (self.elements(send), self.elements(receive), self.index(*root));
                 self.context.machine.collective(*kind, send, receive, root)?;
             }
             Action::Load { target, path } => {
@@ -209,14 +209,15 @@ impl Executor<'_> {
         }
         let written = self.output.write_all(&lines).and_then(|()| self.output.flush());
         written.map_err(|cause| match cause.kind() {
-            io::ErrorKind::BrokenPipe => Diagnostic::error(CLOSED_OUTPUT),
+            io::ErrorKind::BrokenPipe => Diagnostic::error("the reader of the output has gone")
+                .caused_by(Cause::ClosedOutput),
             _ => Diagnostic::error(format!("cannot print: {cause}")),
         })?;
         ranks.keep_pace()
     }
 
-    fn run_of(&self, slice: &Slice) -> Run {
-        Run { buffer: slice.buffer, start: self.index(slice.start), count: slice.count }
+    fn elements(&self, slice: &Slice) -> Elements {
+        Elements { buffer: slice.buffer, start: self.index(slice.start), count: slice.count }
     }
 
     #[inline]

@@ -1,13 +1,11 @@
 //! Flattens the control program to a list with jumps, so that a run can start anywhere in it.
 
-use stencilc_plan::{Action, Atom, FusionId, Proc, Program, Slot, SourceSpan, Statement, Text};
+use stencilc_plan::{Action, Atom, Proc, Program, Slot, SourceSpan, Statement, Text};
 
 #[derive(Clone, Copy)]
 pub enum Instruction<'p> {
     /// A statement that holds no others and does not jump.
     Do(&'p Statement),
-    /// One turn of the steps and swaps of a fusion.
-    Turn(FusionId),
     Jump(usize),
     JumpUnless(Atom, usize),
     /// Starts a counted loop, or skips it.

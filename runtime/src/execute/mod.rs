@@ -5,7 +5,6 @@
 
 mod actions;
 mod code;
-mod defer;
 mod foresee;
 mod items;
 mod record;
@@ -16,8 +15,8 @@ use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 use stencilc_plan::{
-    Atom, CellBox, Diagnostic, Fusion, Machine, ProcId, Program, Ranks, Result, Scalar, Slot,
-    SourceSpan, Text,
+    Atom, CellBox, Diagnostic, Machine, ProcId, Program, Ranks, Result, Scalar, Slot, SourceSpan,
+    Text,
 };
 
 use crate::files::{self, Context, Files, Outline, Warning};
@@ -26,8 +25,6 @@ use crate::watch::Watch;
 use code::Instruction;
 pub use record::Record;
 use record::Replay;
-
-const CLOSED_OUTPUT: &str = "the reader of the output has gone";
 
 pub struct Options<'a> {
     /// Where rank 0 prints.
@@ -99,7 +96,6 @@ impl<'w> Session<'w> {
         entry: Entry,
         warn: &mut dyn FnMut(Box<Diagnostic>),
     ) -> Result<Record> {
-        let fusions = machine.fusions();
         let mut executor = Executor {
             context: Context::new(program, machine, ranks),
             files: std::mem::take(&mut self.files),
@@ -114,9 +110,6 @@ impl<'w> Session<'w> {
             earlier_seconds: 0.0,
             has_read_clock: false,
             selections: Vec::new(),
-            steps_in_turn: fusions.iter().map(defer::steps_in_turn).collect(),
-            fusions,
-            deferred: None,
             watch: self.watch,
         };
         let place = match (&mut executor.replay, options.resume) {
@@ -124,7 +117,7 @@ impl<'w> Session<'w> {
             (None, Some(folder)) => Some(executor.resume(folder)?),
             (None, None) => None,
         };
-        let (proc, mut code, start) = match (&place, entry.proc) {
+        let (proc, code, start) = match (&place, entry.proc) {
             (Some(place), _) => code::after_checkpoint(program, place)
                 .ok_or_else(|| Diagnostic::bug("the executor", "a checkpoint was not flattened"))?,
             (None, Some(ProcId(id))) => {
@@ -142,18 +135,11 @@ impl<'w> Session<'w> {
         if executor.replay.is_none() {
             executor.foresee_outputs(proc, place.as_deref())?;
         }
-        defer::mark_turns(&mut code, &executor.fusions);
         executor.run(&code, start)?;
-        executor.catch_up()?;
         executor.context.machine.finish()?;
         self.files = executor.files;
         Ok(executor.record.unwrap_or_default())
     }
-}
-
-/// Whether a run ended because it printed into a closed pipe, which calls for no message.
-pub fn is_closed_output(fault: &Diagnostic) -> bool {
-    fault.message == CLOSED_OUTPUT
 }
 
 struct Executor<'a> {
@@ -173,10 +159,6 @@ struct Executor<'a> {
     has_read_clock: bool,
     /// The boxes of the current step, kept for their memory.
     selections: Vec<CellBox>,
-    fusions: Vec<Fusion>,
-    /// By fusion.
-    steps_in_turn: Vec<u64>,
-    deferred: Option<defer::Deferred>,
     watch: Watch<'a>,
 }
 
@@ -199,17 +181,13 @@ impl Executor<'_> {
             next += 1;
             match *instruction {
                 Instruction::Do(statement) => {
-                    if self.deferred.is_some() && !statement.action.is_scalar() {
-                        self.catch_up()?;
-                    }
                     self.act(statement).map_err(|fault| fault.at(statement.span))?;
                 }
-                Instruction::Turn(fusion) => self.defer(fusion)?,
                 Instruction::Jump(target) => {
                     if let Some(pace) = self.watch.pace
                         && target < next
                     {
-                        pace.turn(target..=next - 1, None);
+                        pace.iterate(target..=next - 1, None);
                     }
                     next = target;
                 }
@@ -224,11 +202,14 @@ impl Executor<'_> {
                     }
                 }
                 Instruction::Next { counter, to, body } => {
-                    let turn = self.context.slots[counter.0].as_i64() + 1;
+                    let value = self.context.slots[counter.0].as_i64() + 1;
                     if let Some(pace) = self.watch.pace {
-                        pace.turn(body..=next - 1, Some(self.value(to).as_i64().abs_diff(turn)));
+                        pace.iterate(
+                            body..=next - 1,
+                            Some(self.value(to).as_i64().abs_diff(value)),
+                        );
                     }
-                    if self.count(counter, turn, to) {
+                    if self.count(counter, value, to) {
                         next = body;
                     }
                 }
@@ -245,7 +226,6 @@ impl Executor<'_> {
                     }
                 }
                 Instruction::Fail { message, span } => {
-                    self.catch_up()?;
                     let message = self.message_of(failed_rank.unwrap_or(0), message);
                     let remark =
                         failed_rank.map(|rank| format!("on rank {rank}")).unwrap_or_default();
@@ -265,10 +245,10 @@ impl Executor<'_> {
         }
     }
 
-    /// Sets a loop's counter, and says whether that turn is to run.
-    fn count(&mut self, counter: Slot, turn: i64, to: Atom) -> bool {
-        self.set(counter, turn.into());
-        turn < self.value(to).as_i64()
+    /// Sets a loop's counter, and says whether that iteration is to run.
+    fn count(&mut self, counter: Slot, value: i64, to: Atom) -> bool {
+        self.set(counter, value.into());
+        value < self.value(to).as_i64()
     }
 
     /// Collective. The text as one rank sees it.

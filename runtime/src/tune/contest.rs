@@ -25,19 +25,20 @@ pub(super) struct Contest {
 struct Candidate {
     name: String,
     /// Those of its fastest passes, in rising order.
-    seconds_per_turn: Vec<f64>,
+    seconds_per_iteration: Vec<f64>,
 }
 
 impl Contest {
     pub fn new(names: &[String]) -> Self {
-        let untried = |name: &String| Candidate { name: name.clone(), seconds_per_turn: vec![] };
+        let untried =
+            |name: &String| Candidate { name: name.clone(), seconds_per_iteration: vec![] };
         let candidates = names.iter().map(untried).collect();
         Self { candidates, leader: 0, challenger: 1, has_replied: false }
     }
 
     /// Whether a contest from the cache is a sound one among just these candidates.
     pub fn is_among(&self, names: &[String]) -> bool {
-        let mut times = self.candidates.iter().map(|candidate| &candidate.seconds_per_turn);
+        let mut times = self.candidates.iter().map(|candidate| &candidate.seconds_per_iteration);
         self.candidates.iter().map(|candidate| &candidate.name).eq(names)
             && self.leader < self.challenger
             && self.challenger <= names.len()
@@ -52,24 +53,25 @@ impl Contest {
     pub fn next(&self) -> Option<usize> {
         let challenger = self.candidates.get(self.challenger)?;
         let must_reply = !self.has_replied
-            && (challenger.seconds_per_turn.first()).is_some_and(|&best| self.is_beaten_by(best));
+            && (challenger.seconds_per_iteration.first())
+                .is_some_and(|&best| self.is_beaten_by(best));
         Some(if must_reply { self.leader } else { self.challenger })
     }
 
-    /// Seconds per turn; infinite if it has not run.
+    /// Seconds per iteration; infinite if it has not run.
     pub fn best(&self, candidate: usize) -> f64 {
-        self.candidates[candidate].seconds_per_turn.first().copied().unwrap_or(f64::INFINITY)
+        self.candidates[candidate].seconds_per_iteration.first().copied().unwrap_or(f64::INFINITY)
     }
 
     /// Takes a time of the leader or the challenger, and gives a verdict if one is due.
-    pub fn enter(&mut self, candidate: usize, seconds_per_turn: f64) {
-        let times = &mut self.candidates[candidate].seconds_per_turn;
-        times.push(seconds_per_turn);
+    pub fn enter(&mut self, candidate: usize, seconds_per_iteration: f64) {
+        let times = &mut self.candidates[candidate].seconds_per_iteration;
+        times.push(seconds_per_iteration);
         times.sort_by(f64::total_cmp);
         times.truncate(MOST_PASSES);
         self.has_replied = candidate == self.leader;
 
-        let times = &self.candidates[self.challenger].seconds_per_turn;
+        let times = &self.candidates[self.challenger].seconds_per_iteration;
         let wins = times.iter().filter(|&&time| self.is_beaten_by(time)).count();
         let is_hopeless =
             times.first().is_some_and(|&best| best > HOPELESS * self.best(self.leader));
@@ -90,7 +92,7 @@ impl Contest {
 
     /// Takes out the leader or the challenger, which is no longer `usable`.
     pub fn withdraw(&mut self, candidate: usize, usable: &[bool]) {
-        self.candidates[candidate].seconds_per_turn.clear();
+        self.candidates[candidate].seconds_per_iteration.clear();
         self.has_replied = false;
         if candidate == self.challenger {
             self.challenger += 1;
@@ -100,7 +102,7 @@ impl Contest {
         }
     }
 
-    fn is_beaten_by(&self, seconds_per_turn: f64) -> bool {
-        seconds_per_turn < MARGIN * self.best(self.leader)
+    fn is_beaten_by(&self, seconds_per_iteration: f64) -> bool {
+        seconds_per_iteration < MARGIN * self.best(self.leader)
     }
 }

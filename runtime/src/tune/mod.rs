@@ -51,12 +51,12 @@ pub struct Choice {
     pub timed: bool,
 }
 
-/// What a timed pass took on one rank.
+/// What a trial took on one rank.
 #[derive(Clone, Copy, Debug)]
-pub struct Pass {
+pub struct Trial {
     pub seconds: f64,
-    /// The turns of the loop that it made.
-    pub turns: u64,
+    /// The iterations of the loop that it made.
+    pub iterations: u64,
     /// The seconds spent beforehand on getting its kernels.
     pub preparation: f64,
 }
@@ -79,7 +79,7 @@ struct Trials {
     next: usize,
     /// The seconds that may be lost to trials now; none begins while this is negative.
     credit: f64,
-    /// The seconds of the leader's last timed pass in this run.
+    /// The seconds of the leader's last trial in this run.
     pace: Option<f64>,
     /// The last challenger of this run. It needs no credit to go on, as its kernels are paid for.
     loaded: Option<usize>,
@@ -100,11 +100,7 @@ impl Tuner {
     /// schedule may be missing.
     pub fn decision(&mut self, key: &str, names: &[String]) -> DecisionId {
         let (leader, trials) = match &self.policy {
-            Policy::Model => (0, None),
-            Policy::Forced(family) => {
-                let member = first_member(names, family);
-                (member.or_else(|| names.iter().position(|name| name == PLAIN)).unwrap_or(0), None)
-            }
+            Policy::Model | Policy::Forced(_) => (self.forced_among(names).unwrap_or(0), None),
             Policy::Measure(_) => {
                 let known = self.records.get(key).filter(|contest| contest.is_among(names));
                 let credit = if known.is_some() { 0.0 } else { -TRIAL_SHARE * BRIEF };
@@ -125,9 +121,10 @@ impl Tuner {
         matches!(self.policy, Policy::Forced(_))
     }
 
-    /// Whether a schedule is forced that is none of these.
-    pub fn rules_out(&self, names: &[String]) -> bool {
-        matches!(&self.policy, Policy::Forced(family) if !names.iter().any(|name| belongs(name, family)))
+    /// The position of the schedule that is forced, or of the plain one if they lack it.
+    pub fn forced_among(&self, names: &[String]) -> Option<usize> {
+        let Policy::Forced(family) = &self.policy else { return None };
+        first_member(names, family).or_else(|| names.iter().position(|name| name == PLAIN))
     }
 
     /// Fails if a schedule is forced that none of the decisions has.
@@ -160,10 +157,10 @@ impl Tuner {
 
     /// Collective. Takes the time of the pass that `choose` last asked for. A pass that is not
     /// typical, such as a short one at the end of a loop, may go unreported if it does on all ranks.
-    pub fn report(&mut self, decision: DecisionId, pass: Pass, ranks: &dyn Ranks) -> Result<()> {
+    pub fn report(&mut self, decision: DecisionId, pass: Trial, ranks: &dyn Ranks) -> Result<()> {
         let pass = pass.slowest(ranks)?;
         let decision = &mut self.decisions[decision.0];
-        let Some(trials) = decision.trials.as_mut().filter(|_| pass.turns > 0) else {
+        let Some(trials) = decision.trials.as_mut().filter(|_| pass.iterations > 0) else {
             return Ok(());
         };
         let Some(candidate) = trials.due(decision.leader) else { return Ok(()) };
@@ -173,10 +170,10 @@ impl Tuner {
         trials.credit += TRIAL_SHARE * pass.seconds;
         if candidate != decision.leader {
             trials.loaded = Some(candidate);
-            let usual = trials.contest.best(decision.leader) * pass.turns as f64;
+            let usual = trials.contest.best(decision.leader) * pass.iterations as f64;
             trials.credit -= pass.preparation + (pass.seconds - usual).max(0.0);
         }
-        trials.contest.enter(candidate, pass.seconds / pass.turns as f64);
+        trials.contest.enter(candidate, pass.seconds / pass.iterations as f64);
         decision.leader = trials.contest.leader();
         if candidate == decision.leader {
             trials.pace = Some(pass.seconds);
@@ -244,7 +241,7 @@ impl Trials {
     }
 }
 
-impl Pass {
+impl Trial {
     /// Collective.
     fn slowest(mut self, ranks: &dyn Ranks) -> Result<Self> {
         for theirs in ranks.all_gather(bytemuck::bytes_of(&[self.seconds, self.preparation]))? {

@@ -43,7 +43,7 @@ fn run_on(
         let (seconds, preparation) =
             (time(choice.candidate, pass), if is_loaded { 0.0 } else { loading });
         if choice.timed {
-            tuner.report(decision, Pass { seconds, turns: 1, preparation }, world).unwrap();
+            tuner.report(decision, Trial { seconds, iterations: 1, preparation }, world).unwrap();
         }
         total += seconds + preparation;
         choices.push(choice);
@@ -224,7 +224,7 @@ fn any_candidates_may_be_withdrawn_and_the_fastest_of_the_rest_wins() {
             let decision = tuner.decision("loop", &names());
             for _ in 0..400 {
                 let Choice { candidate, timed } = tuner.choose(decision);
-                let pass = Pass { seconds: TIMES[candidate], turns: 1, preparation: 0.0 };
+                let pass = Trial { seconds: TIMES[candidate], iterations: 1, preparation: 0.0 };
                 if broken.contains(&candidate) {
                     met.push(candidate);
                     tuner.withdraw(decision, candidate, &world);

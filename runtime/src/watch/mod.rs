@@ -5,10 +5,10 @@
 mod pace;
 mod timeline;
 
-pub use pace::{Pace, Position, Turns};
+pub use pace::{Iterations, Pace, Position};
 pub use timeline::{Account, Activity, Slice, Timeline};
 
-/// The executor and the engine of a run get the same one. By default nothing watches.
+/// The executor and the instance of a run get the same one. By default nothing watches.
 #[derive(Clone, Copy, Default)]
 pub struct Watch<'a> {
     pub pace: Option<&'a Pace>,

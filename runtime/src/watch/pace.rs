@@ -1,5 +1,5 @@
 //! Tells how far a run has come. The control program runs ahead of the device, by a queue of steps
-//! or by a whole loop, so its turns only give the scale on which the finished steps are placed.
+//! or by a whole loop, so its iterations only give the scale on which the finished steps are placed.
 //!
 //! Invariant: a position counts only work that the device has finished.
 
@@ -14,12 +14,12 @@ const LOOKS: RangeInclusive<Duration> = Duration::from_millis(40)..=Duration::fr
 pub struct Position {
     /// Over all ranks.
     pub cell_updates: u64,
-    /// Of the outermost loop that has completed a turn.
-    pub turns: Option<Turns>,
+    /// Of the outermost loop that has completed an iteration.
+    pub iterations: Option<Iterations>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Turns {
+pub struct Iterations {
     /// Tells one loop from the next.
     pub of_loop: usize,
     pub done: f64,
@@ -45,10 +45,10 @@ struct State {
 
 struct Loop {
     instructions: RangeInclusive<usize>,
-    /// The steps asked for before it, and by the end of its latest turn.
+    /// The steps asked for before it, and by the end of its latest iteration.
     first: u64,
     last: u64,
-    turns: u64,
+    iterations: u64,
     left: Option<u64>,
 }
 
@@ -72,13 +72,14 @@ impl Pace {
         self.0.borrow_mut().asked += steps;
     }
 
-    /// The control program has ended a turn of the loop that spans these instructions.
+    /// The control program has ended an iteration of the loop that spans these instructions.
     #[inline]
-    pub(crate) fn turn(&self, instructions: RangeInclusive<usize>, left: Option<u64>) {
+    pub(crate) fn iterate(&self, instructions: RangeInclusive<usize>, left: Option<u64>) {
         let state = &mut *self.0.borrow_mut();
         match state.loops.last_mut() {
             Some(latest) if latest.instructions == instructions => {
-                (latest.last, latest.turns, latest.left) = (state.asked, latest.turns + 1, left);
+                (latest.last, latest.iterations, latest.left) =
+                    (state.asked, latest.iterations + 1, left);
             }
             Some(latest) if latest.instructions.contains(instructions.end()) => {}
             _ => state.open_loop(instructions, left),
@@ -111,8 +112,8 @@ impl Pace {
         let coming = state.loops.get(begun.map_or(0, |index| index + 1));
         let start = coming.map_or(u64::MAX, |it| it.first + 1);
         state.due = state.done.saturating_add(state.stride).min(start);
-        let turns = begun.map(|index| state.loops[index].turns_at(state.done));
-        (state.show)(Position { cell_updates: state.cell_updates, turns });
+        let iterations = begun.map(|index| state.loops[index].iterations_at(state.done));
+        (state.show)(Position { cell_updates: state.cell_updates, iterations });
     }
 }
 
@@ -127,18 +128,18 @@ impl State {
         } else {
             (self.stride, self.due) = (1, self.done + 1);
         }
-        self.loops.push(Loop { instructions, first, last: self.asked, turns: 1, left });
+        self.loops.push(Loop { instructions, first, last: self.asked, iterations: 1, left });
     }
 }
 
 impl Loop {
-    fn turns_at(&self, step: u64) -> Turns {
+    fn iterations_at(&self, step: u64) -> Iterations {
         let share = (step - self.first) as f64 / (self.last - self.first).max(1) as f64;
-        let begun = self.turns + u64::from(self.left != Some(0));
-        Turns {
+        let begun = self.iterations + u64::from(self.left != Some(0));
+        Iterations {
             of_loop: *self.instructions.end(),
-            done: (share * self.turns as f64).min(begun as f64),
-            total: self.left.map(|left| self.turns.saturating_add(left)),
+            done: (share * self.iterations as f64).min(begun as f64),
+            total: self.left.map(|left| self.iterations.saturating_add(left)),
         }
     }
 }
@@ -150,33 +151,36 @@ mod tests {
 
     use super::*;
 
-    struct Run(Pace, Rc<Cell<Option<Turns>>>);
+    struct Watched(Pace, Rc<Cell<Option<Iterations>>>);
 
-    impl Run {
+    impl Watched {
         fn new() -> Self {
             let shown = Rc::new(Cell::new(None));
             let kept = Rc::clone(&shown);
-            Self(Pace::new(move |position| kept.set(position.turns)), shown)
+            Self(Pace::new(move |position| kept.set(position.iterations)), shown)
         }
 
-        /// Asks for all turns of a loop of two steps.
-        fn repeat(&self, instructions: RangeInclusive<usize>, turns: u64) {
-            for left in (0..turns).rev() {
+        /// Asks for all iterations of a loop of two steps.
+        fn repeat(&self, instructions: RangeInclusive<usize>, iterations: u64) {
+            for left in (0..iterations).rev() {
                 self.0.ask(2);
-                self.0.turn(instructions.clone(), Some(left));
+                self.0.iterate(instructions.clone(), Some(left));
             }
         }
 
         fn finish(&self, steps: u64) -> (usize, f64, Option<u64>) {
             self.0.advance(steps, 0);
             self.0.look();
-            self.1.get().map(|turns| (turns.of_loop, turns.done, turns.total)).unwrap()
+            self.1
+                .get()
+                .map(|iterations| (iterations.of_loop, iterations.done, iterations.total))
+                .unwrap()
         }
     }
 
     #[test]
-    fn turns_that_are_put_off_count_when_they_are_done() {
-        let run = Run::new();
+    fn iterations_that_are_put_off_count_when_they_are_done() {
+        let run = Watched::new();
         run.repeat(1..=3, 100);
         run.repeat(5..=7, 10);
         assert_eq!(run.finish(50), (3, 25.0, Some(100)));
@@ -184,11 +188,11 @@ mod tests {
     }
 
     #[test]
-    fn an_outer_loop_takes_over_after_its_first_turn() {
-        let run = Run::new();
+    fn an_outer_loop_takes_over_after_its_first_iteration() {
+        let run = Watched::new();
         run.repeat(2..=4, 10);
         assert_eq!(run.finish(10), (4, 5.0, Some(10)));
-        run.0.turn(1..=6, None);
+        run.0.iterate(1..=6, None);
         run.repeat(2..=4, 10);
         assert_eq!(run.finish(20), (6, 1.5, None));
     }

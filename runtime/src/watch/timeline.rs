@@ -7,20 +7,20 @@ use std::cell::RefCell;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{ExchangeId, FieldId, FusionId, KernelId, ReductionId, SourceSpan, StepId};
+use stencilc_plan::{ExchangeId, FieldId, GroupId, KernelId, ReductionId, SourceSpan, StepId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Activity {
-    /// Scalars, jumps and the engine's planning.
+    /// Scalars, jumps and planning.
     Control,
     Compiling,
     Step(StepId),
     /// An index into `Plan::swaps`.
     Swap(usize),
-    /// Steps that took turns tile by tile, so that their times cannot be told apart.
+    /// Steps that ran tile by tile, so that their times cannot be told apart.
     Tiles(Vec<StepId>),
-    /// A candidate of a fusion, other than the plain one.
-    Pass(FusionId, usize),
+    /// A group's candidate that has kernels of its own.
+    Candidate(GroupId, usize),
     Reduction(ReductionId),
     /// An inferred exchange.
     Ghosts(Vec<FieldId>),
@@ -96,7 +96,6 @@ impl Timeline {
         let current = books.current();
         let account = match (&books.accounts[current].activity, &activity) {
             (Activity::Exchange(_), Activity::Ghosts(_)) => current,
-            (Activity::Pass(..), Activity::Step(_)) => current,
             _ => books.by_activity.get(&activity).copied().unwrap_or_else(|| {
                 books.by_activity.insert(activity.clone(), books.accounts.len());
                 books.open_account(activity)
@@ -118,7 +117,7 @@ impl Timeline {
         note(&mut books.accounts[current]);
     }
 
-    /// Tiles, or their rims, are about to run. [`Self::leave_tiles`] tells whose they were.
+    /// Tiles, or their boundary regions, are about to run. [`Self::leave_tiles`] tells whose they were.
     pub(crate) fn enter_tiles(&self) {
         let books = &mut *self.0.borrow_mut();
         let tiles = books.tiles.unwrap_or_else(|| books.open_account(Activity::Tiles(Vec::new())));
@@ -139,12 +138,6 @@ impl Timeline {
 
     pub(super) fn close_tiles(&self) {
         self.0.borrow_mut().tiles = None;
-    }
-
-    /// Whether a step that ends now ran by itself, and not in tiles.
-    pub(crate) fn is_in_step(&self) -> bool {
-        let books = self.0.borrow();
-        matches!(books.accounts[books.current()].activity, Activity::Step(_) | Activity::Swap(_))
     }
 }
 

@@ -229,7 +229,7 @@ fn a_loop_within_an_unrolled_one_is_still_blocked_in_time() {
         ));
         Command::new(["explain", "test.stn"]).folder(program.folder()).succeed().stdout
     };
-    let obstacles = ["changes from turn to turn", "other work too"];
+    let obstacles = ["changes in each iteration", "is other work"];
     let is_blocked = |call| {
         let report = explained(call);
         !obstacles.iter().any(|obstacle| report.contains(obstacle))

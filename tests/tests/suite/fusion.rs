@@ -5,30 +5,28 @@ use std::fs;
 
 use stencilc::Recipe;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
-use stencilc_plan::{Candidate, Fusion, Plan, Source};
-use stencilc_runtime::comm::World;
-use stencilc_runtime::device::{self, DeviceChoice};
-use stencilc_runtime::engine::{Engine, EngineOptions};
-use stencilc_runtime::execute::{self, execute};
-use stencilc_tests::{Backend, Command, Job};
+use stencilc_plan::{Drawback, Group, Hazard, KernelSource, Obstacle, Plan, Source};
+use stencilc_tests::{Backend, Command, Job, Program};
 
 /// Values without symmetry, which hides mistakes at the walls.
 const SEED: &str = "let seed = random(7) + x / 8\n";
 
 fn compiled(text: &str, ranks: usize, target: Target) -> Compiled {
     let source = Source { name: "test.stn".into(), text: text.into() };
-    let (_, checked) = Recipe::of_source(source, &[], ranks).expect("the program is valid");
-    Pipeline::default()
-        .compile(&checked, &Options { target, strict_fp: false })
-        .expect("it compiles")
+    let (_, ir) = Recipe::of_source(source, &[], ranks).expect("the program is valid");
+    Pipeline::default().compile(&ir, &Options { target, strict_fp: false }).expect("it compiles")
 }
 
 fn plan(text: &str, ranks: usize) -> Plan {
     compiled(text, ranks, Target::RECENT_GPU).plan().clone()
 }
 
-fn names(fusion: &Fusion) -> Vec<&str> {
-    fusion.candidates.iter().map(|candidate| candidate.name.as_str()).collect()
+fn group(plan: &Plan) -> &Group {
+    &plan.loops[0].groups[0]
+}
+
+fn names(group: &Group) -> Vec<&str> {
+    group.candidates.iter().map(|candidate| candidate.name.as_str()).collect()
 }
 
 struct Outcome {
@@ -81,11 +79,11 @@ fn every_candidate_gives_the_bits_of_the_plain_one() {
     let text = format!("{SEED}{JACOBI}");
     let (plan, plain) = (plan(&text, 1), simulate(&text, "plain", 1, &[]));
     assert_eq!(plain.launches_of("step"), 11 + plain.launches_of("_copy"));
-    assert!(plan.fusions[0].candidates.iter().any(|candidate| candidate.turns == 4));
-    for candidate in plan.fusions[0].candidates.iter().skip(1) {
+    assert!(group(&plan).candidates.iter().any(|candidate| candidate.iterations == 4));
+    for candidate in group(&plan).candidates.iter().skip(1) {
         let forced = simulate(&text, &candidate.name, 1, &[]);
         assert_eq!(forced.output, plain.output, "{}", candidate.name);
-        let (passes, left_over) = (11 / candidate.turns, 11 % candidate.turns);
+        let (passes, left_over) = (11 / candidate.iterations, 11 % candidate.iterations);
         assert_eq!(forced.launches_of("step"), passes + left_over, "{}", candidate.name);
     }
 }
@@ -184,7 +182,7 @@ fn swaps_leave_rules_with_the_names_and_temporaries_end_up_right() {
 }
 
 #[test]
-fn passes_end_at_outputs_and_at_a_break() {
+fn time_blocks_end_at_outputs_and_at_a_break() {
     let text = r#"
         grid g [x: 9, y: 11]
         field u: f64 on g boundary(constant(0))
@@ -200,7 +198,7 @@ fn passes_end_at_outputs_and_at_a_break() {
           print "{t} {u}"
         }"#;
     agrees(text, "time2", "time2", 3);
-    // Stretches of 5, 5 and 3 turns.
+    // Stretches of 5, 5 and 3 iterations.
     assert_eq!(simulate(&format!("{SEED}{text}"), "time2", 1, &[]).launches_of("time2"), 5);
 }
 
@@ -227,7 +225,7 @@ fn a_reduction_shares_the_pass_of_the_step_before_it() {
 }
 
 #[test]
-fn ranks_exchange_once_for_each_pass() {
+fn ranks_exchange_once_for_each_time_block() {
     let text = format!("{SEED}{}", JACOBI.replace("repeat 11", "repeat 12"));
     let [plain, blocked] = ["plain", "time4"].map(|schedule| simulate(&text, schedule, 3, &[]));
     assert_eq!(blocked.output, plain.output);
@@ -236,45 +234,35 @@ fn ranks_exchange_once_for_each_pass() {
 }
 
 #[test]
-fn a_pass_counts_the_updates_of_all_its_turns() {
-    let text = "grid g [x: 10]\nfield u: f64 on g\nrun { repeat 7 { u[x in 2..6] += 1 } }";
-    let compiled = compiled(text, 1, Target::this_cpu(1));
-    let mut plan = compiled.plan().clone();
-    // This process has no GPU, so the CPU runs the GPU's fusion, with a pass of three plain turns.
-    let mut fusion = self::plan(text, 1).fusions.remove(0);
-    let plain = fusion.plain().unwrap().clone();
-    let steps = [plain.steps.as_slice(); 3].concat();
-    let thrice = Candidate { name: "time3".into(), turns: 3, steps, ..plain.clone() };
-    fusion.candidates = vec![thrice, plain];
-    plan.fusions = vec![fusion];
-
-    let world = World::in_process(1).remove(0);
-    let device = device::open(DeviceChoice::Cpu, Some(1), &world).unwrap();
-    let mut engine =
-        Engine::new(&plan, &compiled, device, &world, EngineOptions::default()).unwrap();
-    let output = &mut Vec::new();
-    let options =
-        execute::Options { output, resume: None, strict_fp: false, replay: None, record: false };
-    execute(&plan.program, &mut engine, &world, options).unwrap();
-    let statistics = engine.statistics();
-    assert_eq!(statistics.cell_updates, 7 * 4);
-    assert_eq!(statistics.schedules, [("assign_u".into(), "time3".into())]);
+fn a_time_block_counts_the_updates_of_all_its_iterations() {
+    let text = "grid g [x: 10, y: 4]; field u: f64 on g; run { repeat 2500 { u[x in 2..6] += 1 }; print \"{sum(u)}\" }";
+    let program = Program::new(text);
+    let exit = program.run().args(["--schedule", "time3", "--profile"]).on_simulator().succeed();
+    assert_eq!(exit.stdout, "40000.0\n");
+    // More than may wait at once, and yet only the last is left over.
+    let calls =
+        |row: &str| exit.stderr.lines().find(|it| it.ends_with(row))?.split_whitespace().next();
+    assert_eq!(
+        (calls("assign_u, as time3"), calls("assign_u")),
+        (Some("2499"), Some("1")),
+        "{}",
+        exit.stderr
+    );
 }
 
 #[test]
-fn what_cannot_be_computed_twice_stays_one_turn_to_a_pass() {
+fn what_cannot_be_computed_twice_stays_one_iteration_at_a_time() {
     let cases = [
-        ("u = u[x-1] + rank", "differ from rank to rank"),
-        ("u = u[x-1] + local(x)", "`local`"),
-        ("u = u[x-1] + table[y]", "buffer"),
-        ("u = u[x-1] + [1.0, 2.5][i64(u)]", "index"),
-        ("u = u[x-1] + manual", "manual halo"),
-        ("solve()", "sweep"),
-        ("u = u[x-1] + i", "changes from turn to turn"),
-        ("u[x = i] = u[y-1]", "changes from turn to turn"),
-        ("u = u[y+4]", "further than the grid"),
-        ("u = u[x-1]; print \"{i}\"", "other work"),
-        ("u = u[x-1]; let shifted = sum(u[x+1])", "other work"),
+        ("u = u[x-1] + rank", Obstacle::Hazard(Hazard::PerRank)),
+        ("u = u[x-1] + local(x)", Obstacle::Hazard(Hazard::Local)),
+        ("u = u[x-1] + table[y]", Obstacle::Hazard(Hazard::Buffer)),
+        ("u = u[x-1] + [1.0, 2.5][i64(u)]", Obstacle::Hazard(Hazard::CheckedIndex)),
+        ("u = u[x-1] + manual", Obstacle::Hazard(Hazard::ManualHalo)),
+        ("solve()", Obstacle::Hazard(Hazard::Sweep)),
+        ("u = u[x-1] + i", Obstacle::ChangingScalar),
+        ("u[x = i] = u[y-1]", Obstacle::ChangingScalar),
+        ("u = u[y+4]", Obstacle::Hazard(Hazard::MirroredTwice)),
+        ("if i > 2 { u = u[x-1] }", Obstacle::Conditional),
     ];
     for (body, reason) in cases {
         let text = format!(
@@ -286,16 +274,19 @@ fn what_cannot_be_computed_twice_stays_one_turn_to_a_pass() {
             run {{ for i in 0..9 {{ {body} }} }}"
         );
         let plan = plan(&text, 2);
-        let [fusion] = plan.fusions.as_slice() else { panic!("`{body}` is one run") };
-        let is_fused = |name: &&str| name.starts_with("time") || name.starts_with("fused");
-        assert!(!names(fusion).iter().any(is_fused), "`{body}`: {:?}", names(fusion));
-        let obstacle = fusion.obstacle.as_deref().unwrap_or_default();
-        assert!(obstacle.contains(reason), "`{body}`: {obstacle}");
+        assert_eq!(
+            (
+                names(group(&plan)).iter().find(|it| !it.starts_with("stream") && **it != "plain"),
+                group(&plan).obstacle
+            ),
+            (None, Some(reason)),
+            "`{body}`"
+        );
     }
 }
 
 #[test]
-fn a_pass_that_would_need_much_more_memory_is_dropped() {
+fn a_time_block_that_would_need_much_more_memory_is_dropped() {
     let text = |n: u32| {
         format!(
             "grid g [x: {n}, y: {n}]
@@ -305,9 +296,9 @@ fn a_pass_that_would_need_much_more_memory_is_dropped() {
         )
     };
     let (small, large) = (plan(&text(40), 1), plan(&text(4000), 1));
-    assert!(small.fusions[0].candidates.iter().any(|candidate| candidate.turns > 1));
-    assert!(large.fusions[0].candidates.iter().all(|candidate| candidate.turns == 1));
-    assert!(large.fusions[0].obstacle.as_ref().is_some_and(|reason| reason.contains("memory")));
+    assert!(group(&small).candidates.iter().any(|candidate| candidate.iterations > 1));
+    assert!(group(&large).candidates.iter().all(|candidate| candidate.iterations == 1));
+    assert!(matches!(group(&large).obstacle, Some(Obstacle::Depth(_, Drawback::Memory))));
     assert_eq!(large.back_buffers.iter().sum::<usize>(), 0);
 }
 
@@ -315,8 +306,8 @@ fn a_pass_that_would_need_much_more_memory_is_dropped() {
 fn only_the_first_choice_is_compiled_beforehand() {
     let text = format!("{SEED}{}", JACOBI.replace("21, y: 37", "4096, y: 4096"));
     let plan = plan(&text.replace("repeat 11", "repeat 1200"), 1);
-    let candidates = &plan.fusions[0].candidates;
-    assert!(candidates[0].turns > 1, "{:?}", names(&plan.fusions[0]));
+    let candidates = &group(&plan).candidates;
+    assert!(candidates[0].iterations > 1, "{:?}", names(group(&plan)));
     for (place, candidate) in candidates.iter().enumerate() {
         let expected = candidate.launches(&plan).all(|at| plan.kernels[at.kernel.0].expected);
         assert_eq!(expected, place == 0 || candidate.name == "plain", "{}", candidate.name);

@@ -3,7 +3,7 @@
 use stencilc_tests::{Command, check_all, programs_in};
 
 /// The params that make an example small, and whether it is then small enough for the simulator.
-fn small(name: &str) -> (&'static [(&'static str, &'static str)], bool) {
+pub fn small(name: &str) -> (&'static [(&'static str, &'static str)], bool) {
     match name {
         "deposit" => (&[("n", "24")], true),
         "elastic_waves" => (&[("n", "16")], true),

@@ -5,7 +5,7 @@ use std::fs;
 use itertools::Itertools;
 use serde_json::Value;
 use stencilc::PlanFile;
-use stencilc_plan::{Candidate, Plan};
+use stencilc_plan::{Candidate, Group, Plan, Strategy};
 use stencilc_tests::{Command, Exit, Program};
 
 /// `idle` brings the values to what is worth tuning, and costs the simulator nothing.
@@ -44,8 +44,12 @@ impl Case {
         Self { program, plan, ranks, expected }
     }
 
+    fn group(&self) -> &Group {
+        self.plan.groups().find(|(_, group)| group.name == "step").unwrap().1
+    }
+
     fn candidates(&self) -> &[Candidate] {
-        &self.plan.fusions.iter().find(|fusion| fusion.name == "step").unwrap().candidates
+        &self.group().candidates
     }
 
     fn others_than_plain(&self) -> Vec<&Candidate> {
@@ -53,15 +57,20 @@ impl Case {
     }
 
     fn kernels(&self, candidate: &Candidate) -> Vec<&str> {
-        candidate.launches(&self.plan).map(|it| &*self.plan.kernels[it.kernel.0].name).collect()
+        let own = self.group().steps.iter().filter(|_| candidate.strategy == Strategy::Plain);
+        let launches = own.flat_map(|step| &self.plan.steps[step.0].launches);
+        launches
+            .chain(candidate.launches(&self.plan))
+            .map(|it| &*self.plan.kernels[it.kernel.0].name)
+            .collect()
     }
 
-    /// A turn takes 1000 s, or as many as are given; so real compiling counts for nothing.
-    fn clock(&self, seconds_per_turn: &[(&Candidate, u64)]) -> String {
+    /// An iteration takes 1000 s, or as many as are given; so real compiling counts for nothing.
+    fn clock(&self, seconds_per_iteration: &[(&Candidate, u64)]) -> String {
         let usual = self.candidates().iter().map(|candidate| (candidate, 1000));
         let times =
-            seconds_per_turn.iter().copied().chain(usual).flat_map(|(candidate, seconds)| {
-                let each = seconds * candidate.turns;
+            seconds_per_iteration.iter().copied().chain(usual).flat_map(|(candidate, seconds)| {
+                let each = seconds * candidate.iterations;
                 self.kernels(candidate).into_iter().map(move |kernel| format!(",{kernel}={each}"))
             });
         format!("0.001{}", times.format(""))

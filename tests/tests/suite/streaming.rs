@@ -17,14 +17,14 @@ fn workload(name: &str) -> PathBuf {
 }
 
 fn compiled(program: &Path, capability: u32) -> Compiled {
-    let (_, checked) = Recipe::read(program, &[], 1).expect("the program is valid");
+    let (_, ir) = Recipe::read(program, &[], 1).expect("the program is valid");
     Pipeline::default()
-        .compile(&checked, &Options { target: Target::Gpu { capability }, strict_fp: false })
+        .compile(&ir, &Options { target: Target::Gpu { capability }, strict_fp: false })
         .expect("it compiles")
 }
 
 fn candidates(compiled: &Compiled) -> impl Iterator<Item = &Candidate> {
-    compiled.plan().fusions.iter().flat_map(|fusion| &fusion.candidates)
+    compiled.plan().candidates()
 }
 
 fn ptx_of(compiled: &Compiled, candidate: &Candidate, capability: u32) -> String {
@@ -47,7 +47,7 @@ fn the_best_stream_of_each_depth_and_way_to_load_gives_the_bits_of_the_cpu() {
         assert!(!expected.1.is_empty(), "{program:?} saves nothing");
         let compiled = compiled(&program, 90);
         let streams = candidates(&compiled).filter(|candidate| candidate.name.contains("stream"));
-        let streams = streams.unique_by(|it| (it.turns, it.name.ends_with("registers")));
+        let streams = streams.unique_by(|it| (it.iterations, it.name.ends_with("registers")));
         let streams = streams.map(|candidate| candidate.name.as_str()).collect_vec();
         assert!(!streams.is_empty(), "{program:?} has no streaming schedule");
 
@@ -86,9 +86,9 @@ fn the_tuner_gets_candidates_that_differ_in_loads_depth_and_tile() {
     let compiled = compiled(&workload("heat3d"), 90);
     let [best, others @ ..] = &candidates(&compiled).collect_vec()[..] else { panic!("none") };
     let row_cells = |it: &Candidate| it.name.split(['-', 'x']).nth(2).map(str::to_owned);
-    let rivals = others.iter().filter(|it| it.turns == best.turns).collect_vec();
+    let rivals = others.iter().filter(|it| it.iterations == best.iterations).collect_vec();
     assert!(rivals.iter().any(|it| row_cells(it) != row_cells(best)));
-    assert!(others.iter().any(|it| it.turns > 1 && it.turns != best.turns));
+    assert!(others.iter().any(|it| it.iterations > 1 && it.iterations != best.iterations));
     let prefetching = rivals.iter().find(|it| it.name.ends_with("-registers")).unwrap();
     assert!(!ptx_of(&compiled, prefetching, 90).contains("cp.async"));
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use stencilc_plan::FieldId;
-use stencilc_runtime::engine::Statistics;
+use stencilc_runtime::Statistics;
 use stencilc_tests::{Backend, Job, repository};
 
 const CPU: Backend = Backend::Cpu { threads: 1 };
@@ -74,7 +74,7 @@ fn only_what_a_write_spoils_and_a_read_reaches_is_sent() {
              field v: f64 on g
              run {{ u = [x, -x]; repeat 3 {{ {between}; {read} }} }}"
         );
-        statistics(&text, 2)[0].bytes_sent / 8
+        statistics(&text, 2)[1].bytes_sent / 8
     };
     let both = "v = u[0, x+1] + u[1, x+1]";
     assert_eq!(faces_sent("u[0, x = 10] += 1", both), 2);
@@ -82,6 +82,7 @@ fn only_what_a_write_spoils_and_a_read_reaches_is_sent() {
     assert_eq!(faces_sent("u += 1", both), 2 * 3);
     assert_eq!(faces_sent("u += 1", "v[x in 3..19] = u[0, x+1]"), 0);
     assert_eq!(faces_sent("u += 1", "v[x in 3..20] = u[0, x+1]"), 3);
+    assert_eq!(faces_sent("u += 1", "v[x in 23..40] = u[0, x+1]"), 0);
 }
 
 #[test]

@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 
 use lsp_types::{DiagnosticRelatedInformation, DiagnosticSeverity, PublishDiagnosticsParams, Uri};
-use stencilc_compiler::frontend::NO_RUN_BLOCK;
-use stencilc_plan::{Diagnostic, Source, SourceSpan};
+use stencilc_plan::{Cause, Diagnostic, Source, SourceSpan};
 
 use super::documents::Documents;
 
@@ -27,7 +26,7 @@ impl Publisher {
         for main in documents.open.iter().filter(|it| documents.program_of(it).uri == it.uri) {
             let (sources, found, severity) = match documents.check(main) {
                 Ok(ir) => (ir.program.sources, ir.warnings, DiagnosticSeverity::WARNING),
-                Err(rejection) if rejection.diagnostic.message == NO_RUN_BLOCK => continue,
+                Err(rejection) if rejection.diagnostic.cause == Cause::NoRunBlock => continue,
                 Err(rejection) => {
                     (rejection.sources, vec![*rejection.diagnostic], DiagnosticSeverity::ERROR)
                 }

@@ -82,6 +82,7 @@ impl Control<'_, '_> {
                 format!("step {name}#{} {}", step.0, selections.iter().map(cells).format(" "))
             }
             Action::Swap(a, b) => format!("swap {}", self.names([*a, *b])),
+            Action::Iterate(group, _) => format!("iterate {group:?}"),
             Action::Exchange(id) => format!("exchange {}", program.exchanges[id.0].name),
             Action::Reduce { reduction, selection, .. } => {
                 format!("reduce #{} {}", reduction.0, cells(selection))

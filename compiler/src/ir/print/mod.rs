@@ -12,6 +12,7 @@ use stencilc_plan::{Array, FieldId, Program, Space};
 use self::control::Control;
 use super::{
     Assignment, Footprint, Graph, Input, Instance, Ir, LoopNest, Nests, NodeId, Offset, Op,
+    StepNests,
 };
 
 impl Display for Ir {
@@ -82,21 +83,23 @@ impl Display for Ir {
 
 impl Display for Nests {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let program = &self.ir.program;
+        let mut steps = self.steps.iter().chain(self.swaps.iter().map(|(_, step)| step));
+        steps.try_for_each(|step| step.write(out, &self.ir.program))
+    }
+}
+
+impl StepNests {
+    pub fn write(&self, out: &mut Formatter, program: &Program) -> fmt::Result {
         let name = |field: &FieldId| &program.fields[field.0].name;
-        for step in self.steps.iter().chain(self.swaps.iter().map(|(_, step)| step)) {
-            writeln!(out, "step {}", step.name)?;
-            for buffered in &step.double_buffered {
-                let rotated =
-                    buffered.rotated.iter().map(|it| format!(" -> {}", name(it))).join("");
-                let place =
-                    if buffered.reuses_oldest { "the oldest buffer" } else { "a back buffer" };
-                writeln!(out, "  double-buffer {}{rotated} in {place}", name(&buffered.field))?;
-            }
-            for LoopNest { space: on, assignments, .. } in &step.nests {
-                let targets = assignments.iter().map(|line| name(&line.field)).unique().join(", ");
-                writeln!(out, "  nest on {} writes {targets}", space(program, *on))?;
-            }
+        writeln!(out, "step {}", self.name)?;
+        for buffered in &self.double_buffered {
+            let rotated = buffered.rotated.iter().map(|it| format!(" -> {}", name(it))).join("");
+            let place = if buffered.reuses_oldest { "the oldest buffer" } else { "a back buffer" };
+            writeln!(out, "  double-buffer {}{rotated} in {place}", name(&buffered.field))?;
+        }
+        for LoopNest { space: on, assignments, .. } in &self.nests {
+            let targets = assignments.iter().map(|line| name(&line.field)).unique().join(", ");
+            writeln!(out, "  nest on {} writes {targets}", space(program, *on))?;
         }
         Ok(())
     }

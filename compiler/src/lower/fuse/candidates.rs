@@ -1,12 +1,16 @@
-//! Lowers an outline to a fusion: ranks its candidates, and adds their steps to the plan.
+//! Puts the GPU's loops into the plan: ranks each group's candidates, and adds their steps.
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
-use stencilc_plan::{Action, Candidate, Fusion, Plan, Result, Step, StepId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stencilc_plan::{
+    Action, Candidate, Gathering, Group, GroupId, Loop, Plan, Result, Statement, Step, StepId,
+    Strategy,
+};
 
-use super::Outline;
 use super::cost::{Priced, is_small};
-use super::runs::Run;
+use super::drafts::Draft;
+use super::groups::Members;
+use super::{Fused, Outline};
 use crate::ir::{Nests, StepNests};
 use crate::kernel::Effect;
 use crate::lower::Lowering;
@@ -18,23 +22,34 @@ struct Sketch<'a> {
     draft: Option<usize>,
     /// That of the slowest launch, which the others follow. `None` leaves the steps as they are.
     schedule: Option<&'a schedule::Candidate>,
-    seconds_per_turn: f64,
+    seconds_per_iteration: f64,
 }
 
 impl Lowering<'_> {
     /// The plan must hold the program's own steps already.
-    pub(in crate::lower) fn fusion(
-        &mut self,
-        plan: &mut Plan,
-        nests: &Nests,
-        outline: &Outline,
-    ) -> Result<Fusion> {
-        let Outline { run, drafts } = outline;
+    pub(in crate::lower) fn fused_loops(&mut self, plan: &mut Plan, fused: &Fused) -> Result<()> {
+        let mut gathered = FxHashMap::default();
+        for (index, &(span, ref outlines)) in fused.loops.iter().enumerate() {
+            plan.loops.push(Loop { span, groups: Vec::new() });
+            for (position, outline) in outlines.iter().enumerate() {
+                let group = self.group(plan, &fused.nests, outline)?;
+                if group.candidates.len() > 1 {
+                    gathered.insert(group.steps[0], (GroupId(index, position), &outline.group));
+                }
+                plan.loops[index].groups.push(group);
+            }
+        }
+        plan.program.procs.iter_mut().for_each(|proc| gather(&mut proc.body, &gathered));
+        Ok(())
+    }
+
+    fn group(&mut self, plan: &mut Plan, nests: &Nests, outline: &Outline) -> Result<Group> {
+        let Outline { group, drafts } = outline;
         let price = |step: &StepNests| Priced::step(self.ir, self.memory, step);
-        let own: Vec<_> = run.steps().map(|step| price(&nests.steps[step.0])).try_collect()?;
-        let fused: Vec<_> = outline.steps().map(price).try_collect()?;
-        let mut sketches = sketches(outline, &own, &fused, self.reduction_seconds(nests, run)?);
-        let mut spaces = run.steps().flat_map(|step| &nests.steps[step.0].nests);
+        let own: Vec<_> = group.steps().map(|step| price(&nests.steps[step.0])).try_collect()?;
+        let fused: Vec<_> = drafts.iter().map(|draft| price(&draft.step)).try_collect()?;
+        let mut sketches = sketches(outline, &own, &fused, self.reduction_seconds(nests, group)?);
+        let mut spaces = group.steps().flat_map(|step| &nests.steps[step.0].nests);
         if spaces.all(|nest| is_small(&self.ir.program, nest.space)) {
             sketches.sort_by_key(|sketch| sketch.schedule.is_some());
         }
@@ -49,37 +64,43 @@ impl Lowering<'_> {
                 plan.steps.push(step);
                 StepId(plan.steps.len() - 1)
             };
-            let mut candidate = Candidate {
-                name: name.into(),
-                turns: 1,
-                steps: run.actions.clone(),
-                skips_temporaries: false,
-            };
-            if let Some(index) = draft {
-                let (draft, selections) = (&drafts[index], drafts[index].step.selections.clone());
-                let step = Action::Step { step: add(&draft.step, &fused[index], None), selections };
-                candidate.steps.retain(|action| matches!(action, Action::Reduce { .. }));
-                candidate.steps.insert(0, step);
-                candidate.name = fused_name(draft.turns, name);
-                (candidate.turns, candidate.skips_temporaries) =
-                    (draft.turns, draft.skips_temporaries);
+            let mut actions = group.actions.clone();
+            candidates.push(if let Some(index) = draft {
+                let Draft { iterations, ref step, skips_temporaries } = drafts[index];
+                let (step, selections) = (add(step, &fused[index], None), step.selections.clone());
+                actions.retain(|action| matches!(action, Action::Reduce { .. }));
+                actions.insert(0, Action::Step { step, selections });
+                let strategy = Strategy::Kernels { actions, skips_temporaries };
+                Candidate { name: fused_name(iterations, name), iterations, strategy }
             } else if schedule.is_some() {
-                let ids = candidate.steps.iter_mut().filter_map(|action| match action {
+                let ids = actions.iter_mut().filter_map(|action| match action {
                     Action::Step { step, .. } => Some(step),
                     _ => None,
                 });
                 for (id, priced) in ids.zip(&own) {
                     *id = add(&nests.steps[id.0], priced, Some(*id));
                 }
-            }
-            candidates.push(candidate);
+                let strategy = Strategy::Kernels { actions, skips_temporaries: false };
+                Candidate { name: name.into(), iterations: 1, strategy }
+            } else {
+                Candidate::plain()
+            });
         }
-        let Run { span, slots, gathers, obstacle, .. } = run.clone();
-        Ok(Fusion { name: name(plan, run), span, slots, gathers, candidates, obstacle })
+        let Members { actions: body, slots, can_wait, obstacle, interruptions, .. } = group.clone();
+        let can_wait = can_wait && candidates.iter().any(|candidate| candidate.iterations > 1);
+        Ok(Group {
+            name: name(plan, group),
+            steps: group.steps().collect(),
+            gathering: Gathering::Iterations { body, slots, can_wait },
+            tried: candidates.len(),
+            candidates,
+            obstacle,
+            interruptions,
+        })
     }
 
-    fn reduction_seconds(&self, nests: &Nests, run: &Run) -> Result<f64> {
-        let Some(id) = run.reduction() else { return Ok(0.0) };
+    fn reduction_seconds(&self, nests: &Nests, group: &Members) -> Result<f64> {
+        let Some(id) = group.reduction() else { return Ok(0.0) };
         let (ir, nest) = (self.ir, &nests.reductions[id.0]);
         let effect = |term| Effect::Reduce(ir.program.reductions[id.0].reducer, term);
         Ok(Priced::reduction(ir, self.memory, nest, ir.reductions[id.0], effect)?.least_seconds())
@@ -114,13 +135,14 @@ impl Lowering<'_> {
             launches,
             double_buffered: step.double_buffered.clone(),
             pack_kernels,
+            slabs: None,
         }
     }
 }
 
 /// The best first.
 fn sketches<'a>(
-    Outline { run, drafts }: &Outline,
+    Outline { group, drafts }: &Outline,
     own: &'a [Priced],
     fused: &'a [Priced],
     reduction_seconds: f64,
@@ -130,23 +152,23 @@ fn sketches<'a>(
     let others = slowest.into_iter().flat_map(Priced::schedules);
     let others = others.filter(|schedule| schedule.name != Candidate::PLAIN).map(Some);
     let mut sketches = ([None].into_iter().chain(others))
-        .map(|schedule| Sketch { draft: None, schedule, seconds_per_turn: unfused(schedule) })
+        .map(|schedule| Sketch { draft: None, schedule, seconds_per_iteration: unfused(schedule) })
         .collect_vec();
     for (index, (draft, priced)) in drafts.iter().zip(fused).enumerate() {
-        // The share of the loop's turns that are left over for the plain steps.
-        let left = run.turns.map_or(0.0, |turns| {
+        // The share of the loop's iterations that are left over for the plain steps.
+        let left = group.iterations.map_or(0.0, |iterations| {
             let last = u64::from(draft.skips_temporaries);
-            ((turns - last) % draft.turns + last) as f64 / turns as f64
+            ((iterations - last) % draft.iterations + last) as f64 / iterations as f64
         });
         sketches.extend(priced.schedules().map(Some).map(|schedule| {
-            let in_passes = (1.0 - left) * priced.seconds(schedule) / draft.turns as f64;
-            let seconds_per_turn = in_passes + left * unfused(None);
-            Sketch { draft: Some(index), schedule, seconds_per_turn }
+            let in_blocks = (1.0 - left) * priced.seconds(schedule) / draft.iterations as f64;
+            let seconds_per_iteration = in_blocks + left * unfused(None);
+            Sketch { draft: Some(index), schedule, seconds_per_iteration }
         }));
     }
-    sketches.sort_by(|a, b| a.seconds_per_turn.total_cmp(&b.seconds_per_turn));
+    sketches.sort_by(|a, b| a.seconds_per_iteration.total_cmp(&b.seconds_per_iteration));
 
-    // Each trial costs time, so only the best pass is tried in all its streams. A pass's name alone
+    // Each trial costs time, so only the best draft is tried in all its streams. A draft's name alone
     // stands for its best schedule, so its plain one counts only if it is that.
     let (leader, mut seen) = (sketches[0].draft, FxHashSet::default());
     sketches.retain(|sketch| {
@@ -156,15 +178,29 @@ fn sketches<'a>(
     sketches
 }
 
-fn fused_name(turns: u64, schedule: &str) -> String {
-    let family = if turns > 1 { format!("time{turns}") } else { "fused".into() };
+fn fused_name(iterations: u64, schedule: &str) -> String {
+    let family = if iterations > 1 { format!("time{iterations}") } else { "fused".into() };
     if schedule == Candidate::PLAIN { family } else { format!("{family}-{schedule}") }
 }
 
-/// One that no earlier fusion has.
-fn name(plan: &Plan, run: &Run) -> String {
-    let steps = run.steps().map(|step| &plan.steps[step.0].name).unique().join(" + ");
+/// One that no earlier group has.
+fn name(plan: &Plan, group: &Members) -> String {
+    let steps = group.steps().map(|step| &plan.steps[step.0].name).unique().join(" + ");
     let numbered = (2..).map(|number| format!("{steps} ({number})"));
-    let is_free = |name: &String| plan.fusions.iter().all(|fusion| fusion.name != *name);
+    let is_free = |name: &String| plan.groups().all(|(_, group)| group.name != *name);
     std::iter::once(steps.clone()).chain(numbered).find(is_free).unwrap_or_default()
+}
+
+/// Puts an `Action::Iterate` in the place of each group's last step or swap, or before its reduction.
+/// The groups are found by their first steps.
+fn gather(block: &mut Vec<Statement>, groups: &FxHashMap<StepId, (GroupId, &Members)>) {
+    block.iter_mut().flat_map(|it| it.action.blocks_mut()).for_each(|inner| gather(inner, groups));
+    let found = block.iter().filter_map(|it| groups.get(&it.action.step()?)).collect_vec();
+    for &(id, group) in found.into_iter().rev() {
+        let moved = &group.positions[..group.positions.len() - group.reduction().iter().len()];
+        let mut body = moved.iter().rev().map(|&position| block.remove(position)).collect_vec();
+        body.reverse();
+        let place = group.positions[group.positions.len() - 1] + 1 - group.positions.len();
+        block.insert(place, Statement { span: body[0].span, action: Action::Iterate(id, body) });
+    }
 }

@@ -42,7 +42,7 @@ impl<'a> Composer<'a> {
     }
 
     /// Appends the steps and swaps among the actions.
-    pub fn turn(&mut self, actions: &[Action], steps: &[StepNests]) {
+    pub fn iterate(&mut self, actions: &[Action], steps: &[StepNests]) {
         for action in actions {
             match *action {
                 Action::Step { step, .. } => self.step(step, &steps[step.0]),

@@ -2,7 +2,7 @@
 
 use stencilc_plan::{Candidate, Program, Result, Space};
 
-use crate::decompose::ghosts;
+use crate::analysis::ghosts;
 use crate::ir::{Ir, LoopNest, NodeId, StepNests};
 use crate::kernel::Effect;
 use crate::kernel::body::{BodyBuilder, Built};

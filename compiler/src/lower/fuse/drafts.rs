@@ -1,52 +1,52 @@
-//! Makes one stencil of several turns of a run, or of a step and a reduction.
+//! Makes one stencil of several iterations of a group, or of a step and a reduction.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use stencilc_plan::{Action, Atom, FieldId, Range, Selection, Space};
+use stencilc_plan::{Action, Atom, Drawback, FieldId, Range, Selection, SourceSpan, Space};
 
 use super::compose::{Component, Composer};
-use super::legal::fields_read;
-use super::runs::Run;
-use crate::ir::{Assignment, Ir, LoopNest, Nests, NodeId, Stencil, StepNests};
+use super::groups::Members;
+use crate::analysis::dependence::fields_read;
+use crate::ir::{Assignment, Ir, Nests, NodeId, Read, Stencil, StepNests};
 use crate::passes::nests::loop_nests;
 
-/// The most nodes in a pass, each counted once for every offset at which a cell uses it. That
+/// The most nodes in a time block, each counted once for every offset at which a cell uses it. That
 /// count is cubic in the depth on three axes, and the time to lower the pass follows it.
 const MOST_INSTANCES: usize = 60_000;
-/// The most ghost layers for a pass.
+/// The most ghost layers for a time block.
 const MOST_REACH: i32 = 64;
 
 pub struct Draft {
-    pub turns: u64,
+    pub iterations: u64,
     pub step: StepNests,
     pub skips_temporaries: bool,
 }
 
-/// Each draft goes on from the turns of the one before.
+/// Each draft goes on from the iterations of the one before.
 pub struct Drafter<'a> {
-    run: &'a Run,
+    group: &'a Members,
     space: Space,
-    turns: u64,
+    iterations: u64,
     values: IndexMap<Component, NodeId>,
-    /// The fields that a turn replaces without reading, if another turn is likely to follow.
+    /// The fields that an iteration replaces without reading, if another iteration is likely to follow.
     temporaries: Vec<FieldId>,
 }
 
 impl<'a> Drafter<'a> {
-    pub fn new(run: &'a Run, space: Space) -> Self {
-        Self { run, space, turns: 0, values: IndexMap::new(), temporaries: Vec::new() }
+    pub fn new(group: &'a Members, space: Space) -> Self {
+        Self { group, space, iterations: 0, values: IndexMap::new(), temporaries: Vec::new() }
     }
 
-    /// A pass of this many turns, or what stands against it.
-    pub fn draft(&mut self, nests: &mut Nests, turns: u64) -> Result<Draft, &'static str> {
+    /// A time block of this many iterations, or what stands against it.
+    pub fn draft(&mut self, nests: &mut Nests, iterations: u64) -> Result<Draft, Drawback> {
         let Nests { ir, steps, .. } = nests;
         let all = self.all_cells(ir);
         let mut composer = Composer::new(ir, self.space, &all);
         composer.values = std::mem::take(&mut self.values);
-        while self.turns < turns {
-            composer.turn(&self.run.actions, steps);
-            self.turns += 1;
-            if self.turns == 1 && self.run.obstacle.is_none() {
+        while self.iterations < iterations {
+            composer.iterate(&self.group.actions, steps);
+            self.iterations += 1;
+            if self.iterations == 1 && self.group.obstacle.is_none() {
                 self.temporaries = temporaries(&composer);
             }
         }
@@ -59,14 +59,17 @@ impl<'a> Drafter<'a> {
         let assignments = changed.map(line).collect_vec();
         check_size(ir, &assignments)?;
 
-        let names = self.run.steps().map(|step| &steps[step.0].name).unique().join("_");
-        let name =
-            if turns > 1 { format!("{names}_time{turns}") } else { format!("{names}_fused") };
-        let stencil =
-            Stencil { name, span: self.run.span, assignments, sweep: None, with_ghosts: false };
+        let names = self.group.steps().map(|step| &steps[step.0].name).unique().join("_");
+        let name = if iterations > 1 {
+            format!("{names}_time{iterations}")
+        } else {
+            format!("{names}_fused")
+        };
+        let span = SourceSpan::default();
+        let stencil = Stencil { name, span, assignments, sweep: None, with_ghosts: false };
         let mut step = loop_nests(ir, &stencil, &[all]);
-        self.stage_in_temporaries(ir, &mut step);
-        Ok(Draft { turns, step, skips_temporaries: !self.temporaries.is_empty() })
+        self.reuse_temporaries(ir, &mut step);
+        Ok(Draft { iterations, step, skips_temporaries: !self.temporaries.is_empty() })
     }
 
     fn all_cells(&self, ir: &Ir) -> Selection {
@@ -83,19 +86,14 @@ impl<'a> Drafter<'a> {
         }
     }
 
-    /// New values go where a temporary was, which saves a spare allocation.
-    fn stage_in_temporaries(&self, ir: &Ir, step: &mut StepNests) {
+    /// New values go where a temporary was, which saves a back buffer.
+    fn reuse_temporaries(&self, ir: &Ir, step: &mut StepNests) {
         let (fields, mut free) = (&ir.program.fields, self.temporaries.clone());
-        for double_buffered in step
-            .double_buffered
-            .iter_mut()
-            .filter(|double_buffered| double_buffered.rotated.is_empty())
-        {
-            let suits =
-                |other: &FieldId| fields[other.0].is_stored_like(&fields[double_buffered.field.0]);
+        for buffered in step.double_buffered.iter_mut().filter(|it| it.rotated.is_empty()) {
+            let suits = |other: &FieldId| fields[other.0].is_stored_like(&fields[buffered.field.0]);
             if let Some(position) = free.iter().position(suits) {
-                double_buffered.rotated.push(free.remove(position));
-                double_buffered.reuses_oldest = true;
+                buffered.rotated.push(free.remove(position));
+                buffered.reuses_oldest = true;
             }
         }
     }
@@ -112,7 +110,7 @@ fn temporaries(composer: &Composer) -> Vec<FieldId> {
     values.keys().map(|&(field, _)| field).unique().filter(is_replaced).collect()
 }
 
-fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), &'static str> {
+fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), Drawback> {
     let graph = &ir.graph;
     let roots = assignments.iter().map(|line| graph.resolve(line.value, [0; _])).collect_vec();
     let (mut count, mut is_far) = (0, false);
@@ -122,30 +120,30 @@ fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), &'static str> {
         is_far || count > MOST_INSTANCES
     });
     match count {
-        _ if is_far => Err("would read too far"),
-        0 => Err("would do no more than the last"),
+        _ if is_far => Err(Drawback::Reach),
+        0 => Err(Drawback::Idle),
         1..=MOST_INSTANCES => Ok(()),
-        _ => Err("would be too large"),
+        _ => Err(Drawback::Size),
     }
 }
 
-/// The run's step, whose kernel reduces the new values as it stores them.
-pub fn with_reduction(ir: &mut Ir, run: &Run, steps: &[StepNests]) -> Option<Draft> {
+/// The group's step, whose kernel reduces the new values as it stores them.
+pub fn with_reduction(ir: &mut Ir, group: &Members, steps: &[StepNests]) -> Option<Draft> {
     let [Action::Step { step, selections }, Action::Reduce { reduction, selection, .. }] =
-        run.actions.as_slice()
+        group.actions.as_slice()
     else {
         return None;
     };
-    let (space, term) = (run.space?, ir.reductions[reduction.0]);
+    let (space, term) = (group.space?, ir.reductions[reduction.0]);
     let mut composer = Composer::new(ir, space, selection);
-    composer.turn(&run.actions, steps);
+    composer.iterate(&group.actions, steps);
     let term = composer.afterwards(term);
 
     let mut step = loop_nests(ir, &ir.steps[step.0], selections);
     step.name += "_reduce";
     let nest = step.nests.first_mut()?;
     nest.reduction = Some((ir.program.reductions[reduction.0].reducer, term));
-    let reads = LoopNest::query(ir, space, &[term]).reads;
+    let reads = Read::all(ir, &[term]);
     nest.reads = nest.reads.iter().copied().chain(reads).unique().collect();
-    Some(Draft { turns: 1, step, skips_temporaries: false })
+    Some(Draft { iterations: 1, step, skips_temporaries: false })
 }

@@ -93,11 +93,7 @@ impl<'a> Walls<'a> {
         for depth in 1..=distance.abs() {
             // Counted inward from the cell at the wall: the reader, and the cell that it gets.
             let reader = distance.abs() - depth;
-            let source = match rule {
-                Rule::Edge | Rule::Constant => 0,
-                Rule::Symmetric | Rule::Antisymmetric => depth - 1,
-                Rule::Reflect => depth,
-            };
+            let source = rule.mirror(0, self.axes[axis].extent).map_or(0, |sum| sum as i32 + depth);
             let mut moved = at;
             moved[axis] = outward * (reader - source);
             let mut image = self.read_along(earlier, moved);

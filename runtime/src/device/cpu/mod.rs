@@ -11,7 +11,8 @@ use std::sync::{Mutex, PoisonError};
 
 use stencilc_plan::{HostKernel, KernelId, PARTIAL_WORDS, Partial, Reducer, Region, Result};
 
-use super::{CellJob, Code, Device, Memory, Span, not_loaded, set_box};
+use super::{CellJob, Device, Memory, Span, not_loaded, set_box};
+use crate::Module;
 use pool::Pool;
 use tiles::Tiles;
 
@@ -22,7 +23,7 @@ const TOUCHES_PER_THREAD: usize = 16;
 
 thread_local! {
     /// The arguments of the call that this thread is making.
-    static WORDS: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+    static ARGUMENTS: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) struct Cpu {
@@ -71,7 +72,7 @@ impl Cpu {
 }
 
 fn with_copy(arguments: &[u64], work: impl FnOnce(&mut [u64])) {
-    WORDS.with_borrow_mut(|copy| {
+    ARGUMENTS.with_borrow_mut(|copy| {
         copy.clear();
         copy.extend_from_slice(arguments);
         work(copy);
@@ -126,7 +127,12 @@ impl Device for Cpu {
         Ok(())
     }
 
-    unsafe fn load(&mut self, code: Code, kernels: &[KernelId], unused: &[Span]) -> Result<()> {
+    unsafe fn load(
+        &mut self,
+        module: &Module,
+        kernels: &[KernelId],
+        unused: &[Span],
+    ) -> Result<()> {
         let parts = self.pool.threads() * TOUCHES_PER_THREAD;
         let touch = |share: usize, item: usize| {
             for span in unused {
@@ -135,8 +141,8 @@ impl Device for Cpu {
             }
         };
         let items = if unused.is_empty() { 0 } else { TOUCHES_PER_THREAD };
-        let entries = self.pool.run_after(|| code.source.host(kernels), |_| items, &touch)?;
-        self.kernels.resize(code.kernels.len(), None);
+        let entries = self.pool.run_after(|| module.host(kernels), |_| items, &touch)?;
+        self.kernels.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {
             self.kernels[id.0] = Some(entry);
         }

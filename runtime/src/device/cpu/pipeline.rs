@@ -10,17 +10,11 @@ use stencilc_plan::{CellBox, HostKernel, MAX_AXES, Result};
 use super::pool::{OwnLine, spin_until};
 use super::upcoming::Upcoming;
 use super::{Cpu, with_copy};
-use crate::device::skew::{Capacity, Link, Skewing, TileShape, Work};
+use crate::device::skew::{Link, Skewing, Work};
 use crate::device::{CellJob, Device, set_box};
 
 impl Skewing for Cpu {
-    fn capacity(&self) -> Capacity {
-        // SAFETY: `sysconf` only looks up a number.
-        let cache = unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) }.clamp(256 << 10, 2 << 20);
-        Capacity { threads: self.pool.threads() as i64, cache }
-    }
-
-    unsafe fn run_chain(&mut self, links: &[Link], shape: &TileShape) -> Result<()> {
+    unsafe fn run_chain(&mut self, links: &[Link], shape: &[(usize, i64)]) -> Result<()> {
         let links = links.iter().filter(|link| !link.cells.is_empty());
         let calls =
             links.map(|link| Ok((self.kernel(link.kernel)?, link))).collect::<Result<Vec<_>>>()?;

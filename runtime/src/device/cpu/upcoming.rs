@@ -11,7 +11,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{AxisMap, CellBox, Storage};
 
-use crate::boxes::{EMPTY, around, cut, hull};
+use crate::boxes::{around, cut};
 use crate::device::skew::Link;
 
 /// In bytes. Listing shorter stretches costs as much as it saves.
@@ -63,9 +63,9 @@ impl Upcoming {
                     bricks.lo[axis] = (brick(touched.lo[axis] + 1) - 1).max(0);
                     bricks.hi[axis] = brick(touched.hi[axis]);
                 }
-                let covered = covered.entry(address).or_insert(EMPTY);
+                let covered = covered.entry(address).or_insert(CellBox::EMPTY);
                 let new = around(&bricks, covered, &[]);
-                *covered = hull([*covered, bricks].into_iter());
+                *covered = CellBox::hull([*covered, bricks].into_iter());
                 let march_map = storage.axes[march];
                 fronts.extend(new.iter().map(|bricks| Front {
                     stretches: stretches(address, storage, bricks),
@@ -141,7 +141,7 @@ mod tests {
             let Some(footprint) = footprint.as_ref().filter(|_| !cells.is_empty()) else {
                 continue;
             };
-            let cells = hull([-1, 1].map(|by| cells.shifted(&diagonal(by))).into_iter());
+            let cells = CellBox::hull([-1, 1].map(|by| cells.shifted(&diagonal(by))).into_iter());
             for (cell, &(address, storage)) in
                 points(&cells).into_iter().cartesian_product(&footprint.allocations)
             {

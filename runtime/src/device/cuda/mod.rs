@@ -15,9 +15,8 @@ use std::rc::Rc;
 use cudarc::driver::sys;
 use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Result};
 
-use super::{
-    CellJob, Clock, Code, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box,
-};
+use super::{CellJob, Clock, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box};
+use crate::Module;
 pub(super) use binding::{Binding, bind};
 pub use cards::{Card, cards, driver_version, has_driver, none_shown, version_name};
 use driver::{Context, Resource};
@@ -170,15 +169,15 @@ impl Device for Cuda {
         unsafe { call!(self.context.primary => cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
     }
 
-    unsafe fn load(&mut self, code: Code, kernels: &[KernelId], _: &[Span]) -> Result<()> {
+    unsafe fn load(&mut self, module: &Module, kernels: &[KernelId], _: &[Span]) -> Result<()> {
         if kernels.is_empty() {
             return Ok(());
         }
-        let ptx = code.source.ptx(kernels, self.capability)?;
-        let wanted: Vec<_> = kernels.iter().map(|id| &code.kernels[id.0]).collect();
-        let (module, entries) = self.context.load(&ptx, &wanted)?;
-        self.modules.push(module);
-        self.entries.resize(code.kernels.len(), None);
+        let ptx = module.ptx(kernels, self.capability)?;
+        let wanted: Vec<_> = kernels.iter().map(|id| &module.plan().kernels[id.0]).collect();
+        let (loaded, entries) = self.context.load(&ptx, &wanted)?;
+        self.modules.push(loaded);
+        self.entries.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {
             self.entries[id.0] = Some(entry);
         }

@@ -1,0 +1,143 @@
+//! `stencilc explain`: what a program will compute, send and allocate, on either device.
+//!
+//! Invariant: every figure comes from the plans that a run would use. Nothing is run or allocated.
+
+mod schedules;
+mod work;
+
+use itertools::Itertools;
+use stencilc_compiler::analysis::bounds::Domain;
+use stencilc_compiler::ir::Ir;
+use stencilc_compiler::{Compiled, Options, Pipeline, Target};
+use stencilc_plan::{
+    Action, ExchangeId, Grid, KernelSource, Launch, Program, Selection, Statement, excerpt, place,
+};
+use stencilc_runtime::device::amount;
+use stencilc_runtime::{Allocations, Freight};
+use tabwriter::Alignment;
+
+use crate::{Failure, aligned};
+
+struct Explainer<'a> {
+    ir: &'a Ir,
+    program: &'a Program,
+    host: Compiled,
+    gpu: Compiled,
+}
+
+/// A title, and lines with a label each.
+type Section = (String, Vec<(&'static str, String)>);
+
+/// The targets are a CPU and a GPU.
+pub fn explain(ir: &Ir, targets: [Target; 2], strict_fp: bool) -> Result<String, Failure> {
+    let program = &ir.program;
+    let [host, gpu] = targets.map(|target| {
+        let compiled = Pipeline::default().compile(ir, &Options { target, strict_fp });
+        compiled.map_err(|fault| Failure::within(&program.sources, fault))
+    });
+    let explainer = Explainer { ir, program, host: host?, gpu: gpu? };
+    let mut sections = program.grids.iter().map(|grid| explainer.grid(grid)).collect_vec();
+    explainer.host.plan().program.walk(|it, _| sections.extend(explainer.statement(it)));
+    sections.extend((0..program.exchanges.len()).map(|id| explainer.exchange(ExchangeId(id))));
+    sections.extend(explainer.outputs());
+    let sections = sections.into_iter().unique().map(|(title, lines)| {
+        let lines = lines.iter().map(|(label, text)| format!("  {label}\t{text}")).join("\n");
+        format!("{title}\n{}", aligned(&lines, Alignment::Left))
+    });
+    let (name, ranks) = (&program.sources[0].name, counted(program.ranks as u64, "rank"));
+    let threads = counted(targets[0].cpu().map_or(0, |cpu| cpu.threads as u64), "thread");
+    let title = format!("{name} on {ranks}, each with a GPU or this CPU, {threads}");
+    Ok([title].into_iter().chain(sections).chain([explainer.memory()]).join("\n\n") + "\n")
+}
+
+impl<'a> Explainer<'a> {
+    fn grid(&self, grid: &Grid) -> Section {
+        let along = |figure: fn(&stencilc_plan::Axis) -> String| {
+            grid.axes.iter().map(|axis| format!("{}: {}", axis.name, figure(axis))).join(", ")
+        };
+        let block = along(|axis| {
+            [axis.extent / axis.blocks, axis.largest_block()].iter().dedup().join(" or ")
+        });
+        let lines = vec![
+            ("cells", along(|axis| axis.extent.to_string())),
+            ("blocks", along(|axis| axis.blocks.to_string())),
+            ("cells in a block", block),
+        ];
+        (format!("grid {}", grid.name), lines)
+    }
+
+    fn statement(&self, &Statement { span, ref action }: &Statement) -> Option<Section> {
+        let text = || excerpt(self.program, span);
+        let (span, title, lines) = match action {
+            Action::Step { step, selections } => {
+                let stencil = &self.ir.steps[step.0];
+                let title =
+                    if stencil.span == span { text() } else { format!("stencil {}", stencil.name) };
+                (
+                    stencil.span,
+                    title,
+                    [self.step(*step, selections), self.schedules(*step, selections)].concat(),
+                )
+            }
+            Action::Reduce { reduction, selection, .. } => {
+                let launch = &self.host.plan().reductions[reduction.0].launch;
+                (
+                    span,
+                    text(),
+                    self.launches(std::slice::from_ref(launch), std::slice::from_ref(selection)),
+                )
+            }
+            _ => return None,
+        };
+        Some((format!("{}: {title}", place(self.program, span)), lines))
+    }
+
+    fn exchange(&self, id: ExchangeId) -> Section {
+        let text =
+            self.freight(&Freight::declared(self.host.plan(), id)).unwrap_or("nothing".into());
+        (format!("exchange {}", self.program.exchanges[id.0].name), vec![("moves", text)])
+    }
+
+    /// Those that need ghost cells.
+    fn outputs(&self) -> impl Iterator<Item = Section> {
+        let launches = self.host.plan().views.iter().map(|view| &view.launch);
+        launches.filter(|launch| !launch.needs.is_empty()).map(|launch| {
+            ("an output of shifted cells".into(), self.launches(std::slice::from_ref(launch), &[]))
+        })
+    }
+
+    fn memory(&self) -> String {
+        let both = [&self.host, &self.gpu].map(|compiled| Allocations::of(compiled.plan()));
+        let row = |name: &str, bytes: &dyn Fn(&Allocations) -> u128| {
+            let [cpu, gpu] = both.each_ref().map(bytes);
+            (cpu + gpu > 0).then(|| format!("{}\t{}\t  {name}", size(cpu), size(gpu)))
+        };
+        let fields = self.program.fields.iter().enumerate();
+        let fields = fields.map(|(index, field)| row(&field.name, &|all| all.fields[index]));
+        let others = [
+            row("back buffers, for new values", &|all| all.back_buffers),
+            row("buffers", &|all| all.buffers),
+            row("in all", &Allocations::total),
+        ];
+        let rows = fields.chain(others).flatten();
+        let lines = ["CPU\tGPU\t".into()].into_iter().chain(rows).join("\n");
+        format!("memory on each rank\n{}", aligned(&lines, Alignment::Right))
+    }
+
+    fn domain(&self, launch: &Launch, selections: &[Selection]) -> Domain {
+        Domain::of(&self.program.grids, launch.space, selection(launch, selections))
+    }
+}
+
+/// `None` for all cells.
+fn selection<'a>(launch: &Launch, selections: &'a [Selection]) -> Option<&'a Selection> {
+    selections.get(launch.selection?)
+}
+
+fn size(bytes: u128) -> String {
+    amount(u64::try_from(bytes).unwrap_or(u64::MAX))
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,138 @@
+//! Derives from a nest's reads the ghost regions that must be fresh, and the layers to allocate.
+//!
+//! A read at `(+1, +1, 0)` needs the faces `+x` and `+y` and the edge between them, nothing else.
+
+use std::array::from_fn;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use stencilc_plan::{
+    Diagnostic, FieldId, GhostRegion, Limit, MAX_AXES, Need, Point, Program, Result, Rule,
+};
+
+use crate::ir::{LoopNest, Nests, Read};
+use crate::limits;
+
+/// Shifts of up to this many cells get all the layers between them and the block.
+const NEAR: i64 = 32;
+/// Into how many clusters the further shifts along an axis fall, at most.
+const MOST_CLUSTERS: i64 = 8;
+
+/// Ghost layers below and above a block, along each axis.
+pub type Layers = [Point; 2];
+
+pub fn widen(layers: &mut Layers, depth: &Point) {
+    for (axis, &depth) in depth.iter().enumerate() {
+        let side = &mut layers[usize::from(depth > 0)][axis];
+        *side = depth.abs().max(*side);
+    }
+}
+
+/// The reads that go through inferred ghost cells. A sweep applies the rules of its targets itself.
+pub fn inferred_reads<'a>(
+    program: &'a Program,
+    nest: &'a LoopNest,
+) -> impl Iterator<Item = &'a Read> {
+    nest.reads.iter().filter(|read| {
+        program.fields[read.field.0].manual_halo.is_none()
+            && !(nest.sweep.is_some() && nest.assigns(read.field))
+    })
+}
+
+/// How far a read can get beyond a block, signed, along each axis.
+pub fn depth(program: &Program, nest: &LoopNest, read: &Read) -> Point {
+    let axes = &program.grids[nest.space.grid.0].axes;
+    from_fn(|axis| {
+        let shift = i64::from(read.offset[axis]);
+        if shift == 0 || axes[axis].blocks > 1 {
+            return shift;
+        }
+        let cells = nest.domain(program).cells;
+        let (lo, hi) = (cells.lo[axis], cells.hi[axis]);
+        if shift < 0 { (lo + shift).min(0) } else { (hi + shift - axes[axis].extent).max(0) }
+    })
+}
+
+/// Ghost cells deeper than the grid is wide hold it many times over, and each lap is a copy to plan.
+pub fn check_laps(nests: &Nests) -> Result<()> {
+    let (program, steps) = (&nests.ir.program, nests.steps.iter().flat_map(|step| &step.nests));
+    let all = steps.chain(&nests.reductions).chain(&nests.views);
+    all.flat_map(|nest| needs(program, nest)).try_for_each(|need| laps_of(program, &need))
+}
+
+fn laps_of(program: &Program, need: &Need) -> Result<()> {
+    let field = &program.fields[need.field.0];
+    let axes =
+        program.grids[field.space.grid.0].axes.iter().zip(&field.boundary).zip(need.region.depth);
+    let laps = axes
+        .filter(|((axis, rules), _)| axis.periodic || Rule::period(**rules, axis.extent).is_some())
+        .map(|((axis, _), depth)| (depth.abs() / axis.extent).max(1));
+    if laps.fold(1, i64::saturating_mul) <= limits::LAPS {
+        return Ok(());
+    }
+    let (name, power) = (&field.name, limits::LAPS.ilog2());
+    Err(Diagnostic::error(format!(
+        "the shifts of `{name}` wrap or mirror its grid more than 2**{power} times"
+    ))
+    .at(field.span)
+    .help("shift by less; on a periodic axis, `u[x + k % n]` reads the same cells as `u[x + k]`"))
+}
+
+pub fn needs(program: &Program, nest: &LoopNest) -> Vec<Need> {
+    let (axes, domain) = (&program.grids[nest.space.grid.0].axes, nest.domain(program));
+    let [below, above] = reach(program, nest);
+    // Reads that are further apart than this leave cells between them that need not travel.
+    let gap: Point = from_fn(|axis| {
+        let block =
+            axes.get(axis).map_or(1, |it| it.largest_block().min(domain.cells.extent(axis)));
+        block.max(NEAR).max(below[axis].max(above[axis]) / MOST_CLUSTERS) + 1
+    });
+    let mut clusters = IndexMap::<_, (Point, Layers)>::new();
+    for read in inferred_reads(program, nest) {
+        let (depth, offset) = (depth(program, nest, read), read.offset.map(i64::from));
+        let has_cells = |&axis: &usize| {
+            let rule = program.fields[read.field.0].boundary[axis][usize::from(depth[axis] > 0)];
+            axes[axis].periodic || axes[axis].blocks > 1 || rule.is_some()
+        };
+        let crossed = (0..MAX_AXES).filter(|&axis| depth[axis] != 0).filter(has_cells);
+        for sides in crossed.powerset().skip(1) {
+            let leaves_block = |axis: usize| offset[axis].abs() >= axes[axis].largest_block();
+            if (0..axes.len()).any(|axis| !sides.contains(&axis) && leaves_block(axis)) {
+                continue;
+            }
+            let depth: Point = from_fn(|axis| if sides.contains(&axis) { depth[axis] } else { 0 });
+            let cluster: Point = from_fn(|axis| offset[axis] / gap[axis]);
+            let key = (read.field, read.component, depth.map(i64::signum), cluster);
+            let (deepest, [lo, hi]) = clusters.entry(key).or_insert((depth, [offset; 2]));
+            for axis in 0..MAX_AXES {
+                deepest[axis] = std::cmp::max_by_key(deepest[axis], depth[axis], |it| it.abs());
+                (lo[axis], hi[axis]) = (lo[axis].min(offset[axis]), hi[axis].max(offset[axis]));
+            }
+        }
+    }
+    let need = |((field, component, _, cluster), (depth, [lo, hi])): (
+        (FieldId, _, _, Point),
+        (Point, Layers),
+    )| {
+        // An interior takes whole sides, so that one exchange serves it and its neighbours in a loop.
+        let is_limited = |&axis: &usize| {
+            cluster[axis] != 0 || 2 * domain.cells.extent(axis) <= domain.whole.extent(axis)
+        };
+        let limit = |axis: usize| Limit {
+            axis,
+            readers: domain.cells.lo[axis]..domain.cells.hi[axis],
+            offsets: lo[axis]..hi[axis] + 1,
+        };
+        let limits = nest.space.axes().filter(is_limited).map(limit).collect();
+        Need { field, component, region: GhostRegion { depth, limits } }
+    };
+    clusters.into_iter().map(need).collect()
+}
+
+pub fn reach(program: &Program, nest: &LoopNest) -> Layers {
+    let mut reach = Layers::default();
+    for read in inferred_reads(program, nest) {
+        widen(&mut reach, &read.offset.map(i64::from));
+    }
+    reach
+}

@@ -1,0 +1,53 @@
+//! Finds the run scalars that differ from rank to rank, or from one iteration to the next.
+//!
+//! Invariant: a slot may be taken to differ when it does not, but never the other way round.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use stencilc_plan::{Action, Compute, Effects, Program, Slot, Statement};
+
+pub type Slots = FxHashSet<Slot>;
+
+pub fn per_rank(program: &Program) -> Slots {
+    let mut found = Slots::default();
+    loop {
+        let known = found.len();
+        program.entry_points().for_each(|proc| spread(program, &proc.body, false, &mut found));
+        if found.len() == known {
+            return found;
+        }
+    }
+}
+
+/// `diverged` says whether only some ranks may get here.
+fn spread(program: &Program, block: &[Statement], diverged: bool, found: &mut Slots) {
+    for Statement { action, .. } in block {
+        let differs = diverged
+            || action.uses().iter().any(|slot| found.contains(slot))
+            || action.effects().contains(Effects::BUFFERS)
+            || matches!(action, Action::Set(_, Compute::Rank))
+            || matches!(action, Action::Reduce { selection, .. } | Action::Probe { selection, .. } if selection.own);
+        found.extend(action.sets().iter().filter(|_| differs));
+        let diverged = diverged || differs && matches!(action, Action::If { .. });
+        program.blocks(action).for_each(|inner| spread(program, inner, diverged, found));
+    }
+}
+
+/// The slots that may have another value in each iteration of a loop.
+pub fn changing(program: &Program, repeated: &Statement) -> Slots {
+    let mut set = Vec::new();
+    let all = std::slice::from_ref(repeated);
+    program.walk_block(all, 0, &mut |statement, _| set.extend(statement.action.sets()));
+    let times_set = set.iter().counts();
+    let mut changing = Slots::from_iter(set.iter().copied());
+    for Statement { action, .. } in repeated.action.loop_body().unwrap_or_default() {
+        if let Action::Set(slot, _) = action
+            && action.effects().is_empty()
+            && times_set[slot] == 1
+            && !action.uses().iter().any(|used| changing.contains(used))
+        {
+            changing.remove(slot);
+        }
+    }
+    changing
+}

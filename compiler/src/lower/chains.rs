@@ -1,0 +1,315 @@
+//! The CPU's strategies for a loop: which calls form chains that run tile by tile.
+//!
+//! A loop's body is read as a ring of calls, and cut wherever a statement cannot wait:
+//!
+//! ```text
+//! repeat n { a(); s = sum(u); b(); if c { save u }; d() }     one group: b, d and the next a
+//! ```
+
+use itertools::Itertools;
+use stencilc_plan::{
+    Action, Candidate, Gathering, Group, Loop, Obstacle, Plan, SourceSpan, Space, Statement,
+    StepId, Strategy,
+};
+
+use super::Lowered;
+use crate::analysis::dependence::Dependences;
+use crate::ir::Nests;
+use crate::schedule::skew::{self, Model};
+use crate::target::{Cpu, Target};
+
+/// An inner loop of no more iterations is as good as written out in its outer one.
+const FEW_ITERATIONS: f64 = 8.0;
+/// What a loop of unknown length counts as, and how many iterations go by for one with a branch.
+const MANY_ITERATIONS: f64 = 100.0;
+
+/// What an iteration does, in order.
+#[derive(Clone)]
+enum Event {
+    Call(Call),
+    /// Trades allocations in every iteration, which may wait like a call.
+    Swap,
+    /// Needs all earlier calls done: in every iteration, or only under a condition.
+    Barrier(Obstacle, SourceSpan),
+    Interruption(SourceSpan),
+}
+
+#[derive(Clone)]
+struct Call {
+    step: StepId,
+    span: SourceSpan,
+    space: Space,
+    /// Of the grid's cells.
+    share: f64,
+    /// In each iteration, if no condition stands in the way.
+    times: f64,
+    is_conditional: bool,
+}
+
+/// An inner loop, or one way through an `if`.
+struct Inner {
+    span: SourceSpan,
+    events: Vec<Event>,
+    /// `None` for a branch.
+    iterations: Option<f64>,
+}
+
+/// Gives the plan its loops, and each step its slabs.
+pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
+    let Some(cpu) = target.cpu() else { return lowered };
+    let (plan, dependences) = (&lowered.plan, Dependences::of(nests));
+    let steps = (0..nests.steps.len()).map(StepId);
+    let slabs = steps.map(|id| dependences.deferred(id).ok().and_then(|_| skew::slabs(plan, id)));
+    let slabs = slabs.collect_vec();
+    let mut chainer = Chainer { plan, dependences, cpu, loops: Vec::new() };
+    plan.program.walk(|statement, loops| {
+        if let (Some(body), 0) = (statement.action.loop_body(), loops) {
+            let inner = chainer.inner_loop(statement, body);
+            chainer.settle(statement.span, &inner);
+        }
+    });
+    lowered.plan.loops = chainer.loops;
+    lowered.plan.steps.iter_mut().zip(slabs).for_each(|(step, slabs)| step.slabs = slabs);
+    lowered
+}
+
+struct Chainer<'a> {
+    plan: &'a Plan,
+    dependences: Dependences<'a>,
+    cpu: &'a Cpu,
+    loops: Vec<Loop>,
+}
+
+impl Chainer<'_> {
+    fn inner_loop(&mut self, Statement { span, action }: &Statement, body: &[Statement]) -> Inner {
+        let iterations = Some(action.iterations().map_or(MANY_ITERATIONS, |count| count as f64));
+        Inner { span: *span, events: self.events(*span, body), iterations }
+    }
+
+    /// Those of a block in the loop at `around`. What cannot join that loop gets its groups here.
+    fn events(&mut self, around: SourceSpan, block: &[Statement]) -> Vec<Event> {
+        let mut parts: Vec<Result<Event, Inner>> = Vec::new();
+        for statement @ &Statement { span, ref action } in block {
+            match action {
+                Action::Step { step, .. } => {
+                    parts.extend(self.call(around, *step, span).into_iter().map(Ok))
+                }
+                _ if self.dependences.waits(action) => {
+                    parts.push(Ok(Event::Barrier(Obstacle::CannotWait(span), span)));
+                }
+                Action::Swap(..) => parts.push(Ok(Event::Swap)),
+                Action::If { then, otherwise, .. } => {
+                    parts.extend([then, otherwise].map(|branch| {
+                        Err(Inner {
+                            span: around,
+                            events: self.events(around, branch),
+                            iterations: None,
+                        })
+                    }))
+                }
+                _ => parts
+                    .extend(action.loop_body().map(|body| Err(self.inner_loop(statement, body)))),
+            }
+        }
+        // A long loop would drown the others' calls in its own. As the only one, it gains from longer chains.
+        let inner = || parts.iter().filter_map(|part| part.as_ref().err());
+        let all = parts
+            .iter()
+            .flat_map(|it| it.as_ref().map_or_else(|it| &it.events[..], std::slice::from_ref));
+        let takes_long_loop =
+            inner().filter(|it| it.is_long()).count() == 1 && is_ring(&all.cloned().collect_vec());
+        let mut events = Vec::new();
+        for part in parts {
+            match part {
+                Ok(event) => events.push(event),
+                Err(inner) if self.can_join(&inner) && (takes_long_loop || !inner.is_long()) => {
+                    events.extend(inner.joined());
+                }
+                Err(inner) => {
+                    self.settle(inner.span, &inner);
+                    events.extend(inner.as_one_event());
+                }
+            }
+        }
+        events
+    }
+
+    fn call(&mut self, around: SourceSpan, step: StepId, span: SourceSpan) -> Vec<Event> {
+        let (program, nests) = (&self.plan.program, &self.dependences.nests.steps[step.0]);
+        let space = match self.dependences.tiled(step) {
+            Ok(space) => space,
+            Err(hazard) => {
+                let group = self.plain_group(vec![step], Some(Obstacle::Hazard(hazard)));
+                self.add(around, group);
+                return vec![Event::Barrier(Obstacle::CannotWait(span), span)];
+            }
+        };
+        let domains = nests.nests.iter().map(|nest| nest.domain(program));
+        let share = domains.map(|it| it.typical().cells() as f64 / it.whole.cells() as f64);
+        let share = share.fold(0.0, f64::max);
+        let call = Call { step, span, space, share, times: 1.0, is_conditional: false };
+        // A selection that turns out small is copied back, which tiles cannot do.
+        let mut ranges = nests.selections.iter().flat_map(|it| &it.ranges).filter(|it| !it.fixed);
+        let may_be_small = ranges.any(|it| it.lo.known().and(it.hi.known()).is_none())
+            && nests.double_buffered.iter().any(|it| it.rotated.is_empty());
+        [Event::Call(call)]
+            .into_iter()
+            .chain(may_be_small.then_some(Event::Interruption(span)))
+            .collect()
+    }
+
+    fn can_join(&self, inner: &Inner) -> bool {
+        is_ring(&inner.events) && !(inner.repeats() && self.streams_in_place(&inner.events))
+    }
+
+    /// Whether one such step follows itself, unless something else runs under a condition.
+    fn streams_in_place(&self, events: &[Event]) -> bool {
+        let certain = events.iter().filter(|event| match event {
+            Event::Call(call) => !call.is_conditional,
+            other => matches!(other, Event::Swap),
+        });
+        matches!(certain.exactly_one(), Ok(Event::Call(call)) if self.model(call, true).is_some())
+    }
+
+    fn model(&self, call: &Call, in_place: bool) -> Option<Model<'_>> {
+        Model::new(self.plan, call.step, self.cpu, in_place)
+    }
+
+    /// Makes the groups of a loop or branch that is no part of an outer one.
+    fn settle(&mut self, around: SourceSpan, inner: &Inner) {
+        for space in calls(&inner.events).map(|call| call.space).unique() {
+            let seen_from_space = |event: &Event| match *event {
+                Event::Call(Call { space: other, span, is_conditional, .. }) if other != space => {
+                    match is_conditional {
+                        true => Event::Interruption(span),
+                        false => Event::Barrier(Obstacle::OtherWork(span), span),
+                    }
+                }
+                _ => event.clone(),
+            };
+            let mut events = inner.events.iter().map(seen_from_space).collect_vec();
+            let is_barrier = |event: &Event| matches!(event, Event::Barrier(..));
+            let last = events.iter().rposition(is_barrier).filter(|_| inner.repeats());
+            events.rotate_left(last.map_or(0, |last| last + 1));
+            for chain in events.split_inclusive(is_barrier) {
+                let end = match chain.last() {
+                    Some(&Event::Barrier(obstacle, _)) => Some(obstacle),
+                    _ if inner.repeats() => None,
+                    _ => Some(inner.iterations.map_or(Obstacle::Conditional, |_| Obstacle::Once)),
+                };
+                self.group(chain, end).into_iter().for_each(|group| self.add(around, group));
+            }
+        }
+    }
+
+    /// `end` says why the events do not follow themselves, if they do not.
+    fn group(&self, events: &[Event], end: Option<Obstacle>) -> Option<Group> {
+        let work = |call: &Call| {
+            let bytes = self.model(call, false).map_or(0, |model| model.cell_bytes) as f64;
+            bytes * call.share * call.times
+                / if call.is_conditional { MANY_ITERATIONS } else { 1.0 }
+        };
+        let by_work =
+            calls(events).sorted_by(|a, b| work(a).total_cmp(&work(b))).rev().collect_vec();
+        let (lead, model) =
+            by_work.first().and_then(|lead| Some((lead, self.model(lead, false)?)))?;
+        let large = by_work.iter().filter(|call| call.share > 0.5 && !call.is_conditional);
+        let (fuses, repeats) = (large.count() > 1, end.is_none() || lead.times > 1.0);
+        let obstacle = match model.outgrows_caches() {
+            true => end.filter(|_| !repeats),
+            false => Some(Obstacle::FitsCaches),
+        };
+
+        let in_place = by_work.iter().find_map(|call| self.model(call, true));
+        let (skewed, in_place) =
+            (model.candidates(), in_place.map_or(Vec::new(), |it| it.candidates()));
+        let tried = match obstacle {
+            None if end.is_none() && self.streams_in_place(events) => in_place.clone(),
+            Some(obstacle) if obstacle == Obstacle::FitsCaches || !fuses => {
+                vec![Candidate::plain()]
+            }
+            _ => skewed.clone(),
+        };
+        let streams = matches!(tried[0].strategy, Strategy::InPlace(_));
+        let interruptions = events.iter().filter_map(|event| match event {
+            Event::Interruption(span) => Some(*span),
+            Event::Call(call) if streams && call.is_conditional => Some(call.span),
+            _ => None,
+        });
+        Some(Group {
+            gathering: Gathering::Calls { fuses },
+            tried: tried.len(),
+            candidates: [tried, skewed, in_place]
+                .concat()
+                .into_iter()
+                .unique_by(|it| it.name.clone())
+                .collect(),
+            interruptions: interruptions.collect(),
+            ..self.plain_group(by_work.iter().map(|call| call.step).collect(), obstacle)
+        })
+    }
+
+    fn plain_group(&self, steps: Vec<StepId>, obstacle: Option<Obstacle>) -> Group {
+        Group {
+            name: format!("{}#{}", self.plan.steps[steps[0].0].name, steps[0].0),
+            steps,
+            gathering: Gathering::Calls { fuses: false },
+            candidates: vec![Candidate::plain()],
+            tried: 1,
+            obstacle,
+            interruptions: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, span: SourceSpan, group: Group) {
+        match self.loops.last_mut().filter(|last| last.span == span) {
+            Some(last) => last.groups.push(group),
+            None => self.loops.push(Loop { span, groups: vec![group] }),
+        }
+    }
+}
+
+impl Inner {
+    fn repeats(&self) -> bool {
+        self.iterations.is_some_and(|count| count > 1.0)
+    }
+
+    /// Whether it goes over the grid more than a few times.
+    fn is_long(&self) -> bool {
+        let times = self.iterations.unwrap_or(1.0);
+        calls(&self.events).any(|call| times * call.times * call.share > FEW_ITERATIONS)
+    }
+
+    /// Its events as those of the loop around it.
+    fn joined(self) -> impl Iterator<Item = Event> {
+        let Self { events, iterations, .. } = self;
+        events.into_iter().filter_map(move |event| match (event, iterations) {
+            (Event::Call(call), Some(count)) => {
+                Some(Event::Call(Call { times: call.times * count, ..call }))
+            }
+            (Event::Call(call), None) => Some(Event::Call(Call { is_conditional: true, ..call })),
+            (Event::Swap, None) => None,
+            (event, _) => Some(event),
+        })
+    }
+
+    fn as_one_event(&self) -> Option<Event> {
+        let barrier = self.events.iter().find_map(|event| match *event {
+            Event::Barrier(obstacle, span) => Some((obstacle, span)),
+            _ => None,
+        });
+        let call = calls(&self.events).next().map(|it| (Obstacle::OtherWork(it.span), it.span));
+        let (obstacle, span) = barrier.or(call)?;
+        Some(self.iterations.map_or(Event::Interruption(span), |_| Event::Barrier(obstacle, span)))
+    }
+}
+
+fn calls(events: &[Event]) -> impl Iterator<Item = &Call> {
+    events.iter().filter_map(|event| if let Event::Call(call) = event { Some(call) } else { None })
+}
+
+/// Whether nothing cuts these events when they repeat.
+fn is_ring(events: &[Event]) -> bool {
+    !events.iter().any(|event| matches!(event, Event::Barrier(..)))
+        && calls(events).map(|call| call.space).all_equal()
+}

@@ -1,0 +1,177 @@
+//! Finds the consecutive steps and swaps in each loop that one kernel could stand for.
+//!
+//! Invariant: the steps of a group give the same result if they all wait for its last one.
+
+use itertools::Itertools;
+use stencilc_plan::{
+    Action, Effects, Obstacle, ReductionId, Selection, Slot, SourceSpan, Space, Statement, StepId,
+};
+
+use crate::analysis::dependence::Dependences;
+use crate::analysis::scalars::changing;
+use crate::ir::StepNests;
+
+/// The statements of a group, before it has candidates.
+#[derive(Clone, Default)]
+pub struct Members {
+    /// Steps and swaps; or one step and a reduction.
+    pub actions: Vec<Action>,
+    /// Those of their statements in their block.
+    pub positions: Vec<usize>,
+    /// What the steps read.
+    pub slots: Vec<Slot>,
+    /// That of all their fields; `None` for a step that must run on its own.
+    pub space: Option<Space>,
+    pub can_wait: bool,
+    /// Why iterations cannot be taken together.
+    pub obstacle: Option<Obstacle>,
+    pub interruptions: Vec<SourceSpan>,
+    /// Those of the loop, if they are known.
+    pub iterations: Option<u64>,
+}
+
+impl Members {
+    pub fn steps(&self) -> impl Iterator<Item = StepId> {
+        self.actions.iter().filter_map(Action::step)
+    }
+
+    pub fn reduction(&self) -> Option<ReductionId> {
+        match self.actions.last() {
+            Some(Action::Reduce { reduction, .. }) => Some(*reduction),
+            _ => None,
+        }
+    }
+}
+
+/// The groups of each loop that has any.
+pub fn find_groups(dependences: &Dependences) -> Vec<(SourceSpan, Vec<Members>)> {
+    let mut loops = Vec::new();
+    dependences.nests.ir.program.walk(|statement, _| {
+        let body = statement.action.loop_body();
+        loops.extend(body.map(|body| (statement.span, in_loop(dependences, statement, body))));
+    });
+    loops.retain(|(_, groups)| !groups.is_empty());
+    loops
+}
+
+fn in_loop(dependences: &Dependences, repeated: &Statement, body: &[Statement]) -> Vec<Members> {
+    let changing = changing(&dependences.nests.ir.program, repeated);
+    let work = body.iter().enumerate().filter_map(|(position, statement)| {
+        let is_conditional = matches!(statement.action, Action::If { .. });
+        Some((position, is_conditional, dependences.first_work(statement)?))
+    });
+    let (conditional, certain): (Vec<_>, Vec<_>) = work.partition(|work| work.1);
+    let mut groups = in_block(dependences, body);
+    for group in &mut groups {
+        let is_own = |position| group.positions.contains(position) && group.reduction().is_none();
+        let others = certain.iter().filter(|work| !is_own(&work.0));
+        let other = others.map(|work| work.2).min_by_key(|it| !dependences.waits(&it.action));
+        let other = other.map(|it| match dependences.waits(&it.action) {
+            true => Obstacle::CannotWait(it.span),
+            false => Obstacle::OtherWork(it.span),
+        });
+        let changes = group.slots.iter().any(|slot| changing.contains(slot));
+        group.iterations = repeated.action.iterations().map(|count| count.max(1));
+        group.obstacle = (group.obstacle.or(other))
+            .or(changes.then_some(Obstacle::ChangingScalar))
+            .or((group.iterations == Some(1)).then_some(Obstacle::Once));
+        group.interruptions = conditional.iter().map(|work| work.2.span).collect();
+    }
+    in_branches(dependences, body, &mut groups);
+    groups
+}
+
+fn in_branches(dependences: &Dependences, block: &[Statement], groups: &mut Vec<Members>) {
+    for Statement { action, .. } in block {
+        let Action::If { then, otherwise, .. } = action else { continue };
+        for branch in [then, otherwise] {
+            let found = in_block(dependences, branch).into_iter();
+            groups.extend(
+                found.update(|it| it.obstacle = it.obstacle.or(Some(Obstacle::Conditional))),
+            );
+            in_branches(dependences, branch, groups);
+        }
+    }
+}
+
+fn in_block(dependences: &Dependences, block: &[Statement]) -> Vec<Members> {
+    let fields = &dependences.nests.ir.program.fields;
+    // Each member is a group by itself at first.
+    let (mut groups, mut open): (Vec<Members>, Vec<Members>) = Default::default();
+    for (position, Statement { action, .. }) in block.iter().enumerate() {
+        let alone = || Members {
+            actions: vec![action.clone()],
+            positions: vec![position],
+            can_wait: true,
+            ..Members::default()
+        };
+        let is_read = |slot| open.iter().any(|member| member.slots.contains(slot));
+        let member = match *action {
+            Action::Step { step, .. } => {
+                let space = dependences.recomputed(step);
+                Some(Members {
+                    slots: dependences.slots(step),
+                    space: space.ok(),
+                    can_wait: dependences.counted(step).is_ok(),
+                    obstacle: space.err().map(Obstacle::Hazard),
+                    ..alone()
+                })
+            }
+            Action::Swap(a, _) if fields[a.0].manual_halo.is_none() => {
+                Some(Members { space: Some(fields[a.0].space), ..alone() })
+            }
+            Action::Reduce { reduction, ref selection, .. } => {
+                let step = open.pop_if(|last| can_reduce(dependences, last, reduction, selection));
+                groups.extend(join(&mut open));
+                open.extend(
+                    step.into_iter()
+                        .flat_map(|step| [step, Members { can_wait: false, ..alone() }]),
+                );
+                None
+            }
+            _ if action.sets().iter().any(is_read) => None,
+            _ if (Effects::BUFFERS | Effects::CHECKS).contains(action.effects()) => continue,
+            _ => None,
+        };
+        let space = member.as_ref().and_then(|member| member.space);
+        if space.is_none() || open.last().is_some_and(|last| last.space != space) {
+            groups.extend(join(&mut open));
+        }
+        open.extend(member);
+    }
+    groups.extend(join(&mut open));
+    groups
+}
+
+/// Whether a step's one kernel has at hand all the new values that the reduction reads.
+fn can_reduce(
+    dependences: &Dependences,
+    member: &Members,
+    id: ReductionId,
+    cells: &Selection,
+) -> bool {
+    let Some(step) = member.steps().next() else { return false };
+    let (ir, query) = (&dependences.nests.ir, &dependences.nests.reductions[id.0]);
+    let (lines, StepNests { selections, nests, .. }) =
+        (&ir.steps[step.0].assignments, &dependences.nests.steps[step.0]);
+    let mut of_new_values = query.reads.iter().filter(|read| {
+        lines.iter().any(|line| (line.field, line.component) == (read.field, read.component))
+    });
+    member.space == Some(query.space)
+        && nests.len() == 1
+        && lines.iter().all(|line| selections[line.selection] == *cells)
+        && of_new_values.clone().next().is_some()
+        && of_new_values.all(|read| read.offset == [0; _])
+        && dependences.is_total(ir.reductions[id.0])
+}
+
+/// Takes the members, and makes them one group if there is a step among them.
+fn join(members: &mut Vec<Members>) -> Option<Members> {
+    let group = members.drain(..).reduce(|mut group, member| {
+        group.actions.extend(member.actions);
+        group.positions.extend(member.positions);
+        group.slots = group.slots.into_iter().chain(member.slots).unique().collect();
+        Members { can_wait: group.can_wait && member.can_wait, ..group }
+    });
+    group.filter(|group| group.steps().next().is_some())
+}

@@ -1,0 +1,224 @@
+//! The model behind skewed tiles: how many iterations a chain has, and how large its tiles are.
+//!
+//! A tile is a thin slab of long rows that fits a core's own cache. The band that its skew sweeps
+//! over should fit the shared cache, which limits the iterations.
+
+use itertools::Itertools;
+use stencilc_plan::{
+    Candidate, CellBox, KernelShape, Operand, Plan, Point, Slabs, Space, Step, StepId, Storage,
+    Strategy, Tiles, Tiling,
+};
+
+use crate::target::Cpu;
+
+/// A core's own cache counts for no more than this: larger tiles leave the threads too few strips.
+const MOST_CACHE: i64 = 2 << 20;
+/// Cuts across rows keep whole vectors and cache lines together.
+const LINE: i64 = 16;
+/// How many times its own cache a thread may expect of the shared one.
+const SHARED_CACHE: i64 = 16;
+/// A tile has at least this many rows across, before rows are cut.
+const FEWEST_ROWS: i64 = 8;
+/// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
+const MOST_STREAMS: usize = 16;
+const MOST_ITERATIONS: i64 = 40;
+/// Enough work for all threads, and still in the caches when it is copied back.
+const SLAB_BYTES: i64 = 2 << 20;
+const FEWEST_SLABS: i64 = 16;
+/// In cells: slabs keep jammed rows together, and vectors aligned.
+const ROWS: i64 = 4;
+const VECTOR: i64 = 64;
+
+/// The size along each axis that is cut.
+type Shape = Vec<(usize, i64)>;
+
+fn round_up(cells: i64, unit: i64) -> i64 {
+    (cells + unit - 1) / unit * unit
+}
+
+/// What matters of a step.
+pub struct Model<'a> {
+    space: Space,
+    /// That of its first kernel.
+    tiling: &'a Tiling,
+    /// Tiles and skews are multiples of this.
+    grain: Point,
+    /// The largest block, and all blocks together.
+    block: CellBox,
+    whole: CellBox,
+    /// Over all the allocations that it touches.
+    pub cell_bytes: i64,
+    /// The components of those allocations.
+    streams: usize,
+    reach: Point,
+    threads: i64,
+    /// The bytes that each thread has to itself.
+    cache: i64,
+    in_place: bool,
+}
+
+impl<'a> Model<'a> {
+    /// `None` if the step has no such kernel.
+    pub fn new(plan: &'a Plan, id: StepId, cpu: &Cpu, in_place: bool) -> Option<Self> {
+        let (step, first) = (&plan.steps[id.0], plan.steps[id.0].launches.first()?);
+        let kernel = match in_place {
+            true => first.in_place.as_ref()?.kernels[0],
+            false => first.cached.unwrap_or(first.kernel),
+        };
+        let (KernelShape::Cells(tiling), space) = (&plan.kernels[kernel.0].shape, first.space)
+        else {
+            return None;
+        };
+        let operands = step.launches.iter().flat_map(|launch| &launch.operands).unique();
+        let fields = operands.filter_map(|operand| match operand {
+            Operand::Next(_) if in_place => None,
+            Operand::Current(field) | Operand::Next(field) => Some(&plan.program.fields[field.0]),
+            _ => None,
+        });
+        let fields = fields.filter(|field| field.space == space).collect_vec();
+        let bytes = fields.iter().map(|field| field.element.bytes() * field.component_count());
+        let mut grain = [1; _];
+        if let Some(&axis) = tiling.order.last() {
+            grain[axis] = round_up(LINE, tiling.grain[axis]);
+        }
+        let sides = || step.launches.iter().flat_map(|launch| launch.reach);
+        Some(Self {
+            space,
+            tiling,
+            grain,
+            block: space.block(&plan.program.grids, 0),
+            whole: space.whole(&plan.program.grids),
+            cell_bytes: bytes.sum::<usize>().max(1) as i64,
+            streams: fields.iter().map(|field| field.component_count()).sum(),
+            reach: std::array::from_fn(|axis| sides().map(|side| side[axis]).max().unwrap_or(0)),
+            threads: cpu.threads,
+            cache: cpu.private_cache.min(MOST_CACHE),
+            in_place,
+        })
+    }
+
+    pub fn outgrows_caches(&self) -> bool {
+        self.block.cells().saturating_mul(self.cell_bytes) > 4 * self.cache * self.threads
+    }
+
+    /// The most promising first.
+    pub fn candidates(&self) -> Vec<Candidate> {
+        let (cache, thin) = (self.cache, self.tiling.together);
+        let variants =
+            [(cache, thin, 1), (cache / 2, thin, 1), (cache, thin, 2), (cache, 2 * thin, 1)];
+        // The AA pattern is back in its even phase after every second iteration.
+        let (family, period) = if self.in_place { ("inplace", 2) } else { ("skew", 1) };
+        let shapes =
+            variants.map(|(bytes, thickness, divisor)| (self.shape(bytes, thickness), divisor));
+        let shapes = shapes.into_iter().filter(|(shape, _)| !shape.is_empty()).collect_vec();
+        let keeps_threads_busy = shapes.first().is_some_and(|(best, _)| {
+            let strips = best.iter().skip(1).map(|&(axis, size)| self.block.extent(axis) / size);
+            strips.product::<i64>() >= self.threads
+        });
+        let tiled = shapes.into_iter().map(|(shape, divisor)| {
+            let iterations = round_up((self.iterations(&shape) / divisor).max(2), period) as u64;
+            let name = format!("{family}{iterations}-{}", shape.iter().map(|cut| cut.1).join("x"));
+            Candidate { name, iterations, strategy: self.strategy(shape) }
+        });
+        let tiled = tiled.unique_by(|it| it.name.clone());
+        let untiled = match self.in_place {
+            true => Candidate {
+                name: format!("{family}-untiled"),
+                iterations: 2,
+                strategy: self.strategy(Vec::new()),
+            },
+            // The tuner times two iterations at once.
+            false => Candidate { iterations: 2, ..Candidate::plain() },
+        };
+        if keeps_threads_busy && (self.in_place || self.streams <= MOST_STREAMS) {
+            return tiled.chain([untiled]).collect();
+        }
+        // A trial that is likely to be lost should be short.
+        [untiled].into_iter().chain(tiled.min_by_key(|it| it.iterations)).collect()
+    }
+
+    fn strategy(&self, shape: Shape) -> Strategy {
+        let is_whole = |&axis: &usize| {
+            self.block.extent(axis) == self.whole.extent(axis)
+                && shape.iter().all(|cut| cut.0 != axis)
+        };
+        let order = self.tiling.order.clone();
+        let whole = order.last().copied().filter(|axis| !shape.is_empty() && is_whole(axis));
+        let tiles = Tiles { space: self.space, order, shape, grain: self.grain, whole };
+        if self.in_place { Strategy::InPlace(tiles) } else { Strategy::Skewed(tiles) }
+    }
+
+    fn shape(&self, bytes: i64, thickness: i64) -> Shape {
+        let (mut room, mut shape) = ((bytes / self.cell_bytes / thickness).max(1), Vec::new());
+        for (depth, &axis) in self.tiling.order.iter().enumerate().rev() {
+            let extent = self.block.extent(axis);
+            let share = extent / (2 * self.threads);
+            let size = match depth {
+                2.. if depth + 1 == self.tiling.order.len() && extent * FEWEST_ROWS <= room => {
+                    extent
+                }
+                _ if depth + 1 == self.tiling.order.len() => {
+                    (room / FEWEST_ROWS).min(share).max(LINE) / LINE * LINE
+                }
+                0 => thickness,
+                // The side of a strip costs more where it cuts bricks, so it takes whole ones if they are small.
+                _ if (2..=room / 4).contains(&self.tiling.grain[axis]) => {
+                    round_up(room.min(share).max(1), self.tiling.grain[axis])
+                }
+                _ => {
+                    room.min(share).max(self.tiling.together) / self.tiling.together
+                        * self.tiling.together
+                }
+            };
+            let size = round_up(size, self.grain[axis]);
+            if size < extent {
+                shape.insert(0, (axis, size));
+            }
+            room = (room / size.min(extent)).max(1);
+        }
+        shape
+    }
+
+    fn iterations(&self, shape: &Shape) -> i64 {
+        let skew = |axis: usize| round_up(self.reach[axis], self.grain[axis]);
+        // A step that streams in place finds nothing in its own cache, so it leans more on the shared one.
+        let room = SHARED_CACHE * self.cache / if self.in_place { 2 } else { 1 };
+        let fits = |&iterations: &i64| {
+            let band = self.tiling.order.iter().map(|&axis| {
+                match shape.iter().find(|cut| cut.0 == axis) {
+                    Some(&(_, size)) => size + iterations * skew(axis),
+                    None => self.block.extent(axis),
+                }
+            });
+            let bytes = band.fold(self.cell_bytes, i64::saturating_mul);
+            // The boundary regions beside changing ghost cells are as wide as the skew, and gain nothing.
+            let is_narrow =
+                |&(axis, _): &(usize, i64)| iterations * skew(axis) * 4 <= self.block.extent(axis);
+            bytes <= room && shape.iter().all(is_narrow)
+        };
+        (2..=MOST_ITERATIONS).take_while(fits).last().unwrap_or(2)
+    }
+}
+
+/// For a step that may be deferred.
+pub fn slabs(plan: &Plan, id: StepId) -> Option<Slabs> {
+    let Step { launches, double_buffered, .. } = &plan.steps[id.0];
+    let [launch] = &launches[..] else { return None };
+    if double_buffered.iter().any(|it| !it.rotated.is_empty()) {
+        return None;
+    }
+    let storages = || double_buffered.iter().map(|it| plan.storage(it.field));
+    let outermost = |it: &Storage| it.axes.iter().position_max_by_key(|map| map.tile_stride);
+    let axis = storages().map(outermost).all_equal_value().ok()??;
+    let plane = |storage: &Storage| {
+        let map = storage.axes[axis];
+        map.tile_stride / map.tile * (storage.arrays() * storage.element.bytes()) as i64
+    };
+    let tiles: i64 = storages().map(|storage| storage.axes[axis].tile).unique().product();
+    let is_row = storages().any(|storage| storage.axis_order().last() == Some(&axis));
+    let reach = launch.reach[0][axis].max(launch.reach[1][axis]);
+    let fitting = SLAB_BYTES / storages().map(plane).sum::<i64>().max(1);
+    let extent = launch.space.block(&plan.program.grids, 0).extent(axis);
+    let least = fitting.min(extent / FEWEST_SLABS).max(reach).max(1);
+    Some(Slabs { axis, thickness: round_up(least, tiles * if is_row { VECTOR } else { ROWS }) })
+}

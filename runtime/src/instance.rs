@@ -1,0 +1,251 @@
+//! A module at work on one rank's device: the [`Machine`] behind a real run.
+//!
+//! Invariant: whatever decides that ranks communicate is worked out from the plan and from global
+//! boxes alone, so all ranks decide alike without asking each other.
+
+use stencilc_plan::{
+    BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, GroupId, LoadTarget,
+    Machine, Partial, Ranks, ReductionId, Result, Scalar, StepId, ViewId,
+};
+
+use crate::comm::World;
+use crate::device::{Current, Device, Memory};
+use crate::halo::{Ghosts, Halos, Messenger};
+use crate::launch::{Dense, Launcher, Subdomain};
+use crate::memory::{Arrays, Fields, check_memory};
+use crate::step::{Routine, Stepper};
+use crate::strategy::{Admissions, Buffered, Calls, Chooser, Iterations, load_expected};
+use crate::watch::Watch;
+use crate::{Module, Traffic};
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Whether to give device memory to an MPI that says it takes it.
+    pub cuda_aware_mpi: bool,
+    /// The name or family of the schedule to use wherever it is a candidate.
+    pub schedule: Option<String>,
+    /// Whether to time the candidates and remember the best, or else to trust the model.
+    pub tune: bool,
+    /// Whether the kernels round strictly, which changes what suits them.
+    pub strict_fp: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Over all ranks: for each step, the cells of its largest selection.
+    pub cell_updates: u64,
+    /// What this rank's exchanges, inferred and declared, have sent to other ranks.
+    pub messages_sent: u64,
+    pub bytes_sent: u64,
+    pub traffic: Vec<Traffic>,
+    /// For each place that had a choice of schedules, its name and that of the best one.
+    pub schedules: Vec<(String, String)>,
+    /// The time blocks on this rank that took a schedule other than the plain one.
+    pub scheduled_blocks: u64,
+}
+
+pub struct Instance<'a> {
+    stepper: Stepper<'a>,
+    chooser: Chooser,
+    /// The work that has been put off, of which one kind is there at a time.
+    calls: Calls<'a>,
+    iterations: Iterations<'a>,
+    /// For dense data on its way between the device and the host.
+    scratch: Option<Memory>,
+}
+
+impl<'a> Instance<'a> {
+    /// Collective. Allocates all fields and buffers, and loads the kernels that are expected to run.
+    pub fn new(
+        module: &'a Module,
+        mut device: Box<dyn Device>,
+        world: &'a World,
+        mut settings: Settings,
+    ) -> Result<Self> {
+        let plan = module.plan();
+        if plan.program.ranks != world.count() {
+            let (planned, started) = (plan.program.ranks, world.count());
+            let message = format!("the program was built for {planned} ranks, not {started}");
+            return Err(
+                Diagnostic::error(message).help(format!("build it with `--ranks {started}`"))
+            );
+        }
+        let admissions = Admissions::new(plan, &mut settings.schedule);
+        let mut chooser = Chooser::new(plan, &*device, world, &settings)?;
+        let buffered = Buffered::choose(plan, &*device, world, &settings, &mut chooser)?;
+        check_memory(plan, &*device, buffered.saved_bytes(plan))?;
+
+        let ghosts = Ghosts::new(plan);
+        let fields = Fields::allocate(plan, &ghosts.counts(), &mut *device)?;
+        let arrays = Arrays::allocate(&plan.program, &mut *device)?;
+        let direct = settings.cuda_aware_mpi
+            && device.gpu_capability().is_some()
+            && world.accepts_device_memory(device.hides_gpus());
+        let mut launcher = Launcher::new(device, module)?;
+        let unused = fields.spans(plan, |storage| buffered.untouched[storage] > 0);
+        // SAFETY: the fields have just been allocated.
+        unsafe { load_expected(&mut launcher, plan, &unused)? };
+        let own = Subdomain { plan, world, rank: world.rank(), launcher, fields, arrays };
+        let stepper = Stepper::new(own, Halos::new(ghosts, Messenger::new(direct)));
+
+        let calls = Calls::new(plan, &mut chooser, buffered);
+        let iterations = Iterations::new(plan, &mut chooser, admissions);
+        chooser.tuner.check_forced()?;
+        Ok(Self { stepper, chooser, calls, iterations, scratch: None })
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let ledger = &self.stepper.halos.messenger.ledger;
+        Statistics {
+            cell_updates: self.calls.cell_updates + self.iterations.cell_updates,
+            messages_sent: ledger.messages_sent,
+            bytes_sent: ledger.traffic.iter().map(|traffic| traffic.bytes_sent).sum(),
+            traffic: ledger.traffic.clone(),
+            schedules: self.chooser.tuner.schedules(),
+            scheduled_blocks: self.chooser.scheduled_blocks,
+        }
+    }
+
+    /// Where a field's allocation or a buffer lies, if that is the host's memory. It holds the
+    /// values from one `finish` to the next step; writing there calls for [`Self::forget_copies`].
+    pub fn host_address(&self, target: LoadTarget) -> Option<*mut u8> {
+        let address = match target {
+            LoadTarget::Field(field) => self.stepper.own.fields.current(field),
+            LoadTarget::Buffer(buffer) => self.stepper.own.arrays.buffers[buffer.0].address,
+        };
+        self.device().gpu_capability().is_none().then_some(address as *mut u8)
+    }
+
+    pub fn forget_copies(&mut self) {
+        self.stepper.own.arrays.forget_all();
+    }
+
+    pub fn device(&self) -> &dyn Device {
+        &*self.stepper.own.launcher.device
+    }
+
+    pub fn current_for_mpi(&self) -> Result<Current> {
+        self.stepper.halos.messenger.current_for_mpi(self.device())
+    }
+
+    pub fn watch(&mut self, watch: Watch<'a>) {
+        self.stepper.own.launcher.watch = watch;
+    }
+
+    /// The listener hears of the first schedule that is given up, when that happens.
+    pub fn tell_of_fallback(&mut self, listener: &'a dyn Fn(&str)) {
+        self.fallback().inspect(|note| listener(note));
+        self.iterations.admissions.listener = Some(listener);
+    }
+
+    /// The first schedule that was given up, and why. It is the same on all ranks.
+    pub fn fallback(&self) -> Option<&str> {
+        self.iterations.admissions.note.as_deref()
+    }
+
+    /// Collective. Runs all that has been put off.
+    fn caught_up(&mut self) -> Result<&mut Stepper<'a>> {
+        self.calls.catch_up(&mut self.stepper, &mut self.chooser)?;
+        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        Ok(&mut self.stepper)
+    }
+
+    fn dense(&mut self) -> Dense<'_, 'a> {
+        Dense { own: &mut self.stepper.own, scratch: &mut self.scratch }
+    }
+}
+
+impl Machine for Instance<'_> {
+    fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()> {
+        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        self.calls.step(&mut self.stepper, &mut self.chooser, (step, selections), slots)
+    }
+
+    fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
+        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        self.calls.swap(&mut self.stepper, &mut self.chooser, a, b)
+    }
+
+    fn iterate(&mut self, group: GroupId, slots: &[Scalar]) -> Result<()> {
+        self.calls.catch_up(&mut self.stepper, &mut self.chooser)?;
+        self.iterations.add(&mut self.stepper, &mut self.chooser, group, slots)
+    }
+
+    fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
+        let Stepper { own, halos, .. } = self.caught_up()?;
+        halos.run_declared(own, exchange)
+    }
+
+    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
+        self.iterations
+            .reduced
+            .take()
+            .map_or_else(|| self.caught_up()?.reduce(id, cells, slots), Ok)
+    }
+
+    fn prepare_view(&mut self, view: ViewId, cells: &CellBox) -> Result<()> {
+        let prepared = self.caught_up()?.prepared(Routine::View(view), &[*cells])?;
+        self.stepper.refresh(&prepared)
+    }
+
+    fn read_view(
+        &mut self,
+        view: ViewId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        dense: &mut [u8],
+    ) -> Result<()> {
+        self.dense().read_view(view, cells, slots, dense)
+    }
+
+    fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()> {
+        self.dense().read_field(field, cells, dense)
+    }
+
+    fn write_field(&mut self, field: FieldId, cells: &CellBox, dense: &[u8]) -> Result<()> {
+        self.stepper.own.arrays.forget_storage();
+        self.dense().write_field(field, cells, dense)
+    }
+
+    fn field_written(&mut self, field: FieldId) -> Result<()> {
+        self.stepper.own.fields.ghosts_of(field).fresh.fill(false);
+        Ok(())
+    }
+
+    fn read_storage(&mut self, field: FieldId, start: usize, dense: &mut [u8]) -> Result<()> {
+        let Subdomain { plan, launcher, fields, arrays, .. } = &mut self.stepper.own;
+        arrays.read_storage(
+            &mut *launcher.device,
+            (fields.current(field), plan.storage(field)),
+            start,
+            dense,
+        )
+    }
+
+    fn read_buffer(&mut self, buffer: BufferId, start: usize, dense: &mut [u8]) -> Result<()> {
+        let Subdomain { plan, launcher, arrays, .. } = &mut self.stepper.own;
+        let from = arrays.stretch(&plan.program, buffer, start, dense.len())?;
+        arrays.read(&mut *launcher.device, &from, dense)
+    }
+
+    fn write_buffer(&mut self, buffer: BufferId, start: usize, dense: &[u8]) -> Result<()> {
+        let Subdomain { plan, launcher, arrays, .. } = &mut self.stepper.own;
+        let to = arrays.stretch(&plan.program, buffer, start, dense.len())?;
+        arrays.write(&mut *launcher.device, &to, dense)
+    }
+
+    fn collective(
+        &mut self,
+        kind: Collective,
+        send: Elements,
+        receive: Elements,
+        root: usize,
+    ) -> Result<()> {
+        let Stepper { own, halos, .. } = &mut self.stepper;
+        halos.messenger.collective(own, kind, [send, receive], root)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.caught_up()?.own.launcher.device.finish()
+    }
+}

@@ -1,0 +1,179 @@
+//! Moves cells between fields or views and the host's dense arrays, slab by slab. Kernels work on
+//! the host's array itself where they can reach it, and else on a scratch memory of one slab.
+
+use std::ops::Range;
+
+use stencilc_plan::{
+    CellBox, Diagnostic, FieldId, KernelId, Region, Result, Scalar, Space, Type, ViewId,
+};
+
+use super::subdomain::Output;
+use super::{CellCall, RegionKind, Subdomain, region};
+use crate::boxes::{cut, dense_strides, dot, extents, grown};
+use crate::device::Memory;
+
+const SLAB_BYTES: usize = 8 << 20;
+
+/// Moves cells between a subdomain and the host.
+pub struct Dense<'s, 'a> {
+    pub own: &'s mut Subdomain<'a>,
+    /// Kept from call to call.
+    pub scratch: &'s mut Option<Memory>,
+}
+
+/// What a dense array holds.
+struct Shape {
+    space: Space,
+    element: Type,
+    /// For each cell.
+    values: usize,
+    halo: i64,
+}
+
+impl Dense<'_, '_> {
+    pub fn read_view(
+        &mut self,
+        id: ViewId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        dense: &mut [u8],
+    ) -> Result<()> {
+        let (view, launch) =
+            (&self.own.plan.program.views[id.0], &self.own.plan.views[id.0].launch);
+        let values = view.shape.iter().product();
+        let shape = Shape { space: view.space, element: view.element, values, halo: 0 };
+        let origin = &view.space.block(&self.own.plan.program.grids, self.own.rank).lo;
+        let axes: Vec<_> = view.space.axes().collect();
+        self.fill_dense(&shape, cells, dense, |this, slab, address| {
+            let strides = dense_strides(&extents(slab), &axes, values as i64);
+            let output = Some(&Output { address, start: -dot(&slab.lo, &strides), strides });
+            this.own.launch(&CellCall { launch, origin, slots, output }, slab, &mut || ())
+        })?;
+        self.own.check_indices(launch)
+    }
+
+    pub fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()> {
+        let pack = self.own.plan.fields[field.0].pack_kernels.pack;
+        self.fill_dense(&self.shape_of(field), cells, dense, |this, slab, address| {
+            this.move_slab(field, pack, slab, address)
+        })
+    }
+
+    pub fn write_field(&mut self, field: FieldId, cells: &CellBox, dense: &[u8]) -> Result<()> {
+        let (shape, unpack) =
+            (self.shape_of(field), self.own.plan.fields[field.0].pack_kernels.unpack);
+        for (slab, bytes) in self.slabs(&shape, cells, dense.len())? {
+            let part = &dense[bytes];
+            let address = match self.address_of(part.as_ptr(), shape.element) {
+                Some(address) => address,
+                None => {
+                    let scratch = self.scratch(part.len())?;
+                    // SAFETY: the scratch memory has room for the part.
+                    unsafe { self.own.launcher.device.write(part, scratch)? };
+                    scratch
+                }
+            };
+            self.move_slab(field, unpack, &slab, address)?;
+        }
+        Ok(())
+    }
+
+    /// Has `produce` write each local slab's values to an address.
+    fn fill_dense(
+        &mut self,
+        shape: &Shape,
+        cells: &CellBox,
+        dense: &mut [u8],
+        produce: impl Fn(&mut Self, &CellBox, u64) -> Result<()>,
+    ) -> Result<()> {
+        for (slab, bytes) in self.slabs(shape, cells, dense.len())? {
+            let part = &mut dense[bytes];
+            if let Some(address) = self.address_of(part.as_mut_ptr(), shape.element) {
+                produce(self, &slab, address)?;
+                self.own.launcher.device.finish()?;
+            } else {
+                let scratch = self.scratch(part.len())?;
+                produce(self, &slab, scratch)?;
+                // SAFETY: the scratch memory has room for the part.
+                unsafe { self.own.launcher.device.read(scratch, part)? };
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts a global box into local ones, each with its bytes of the dense array.
+    fn slabs(
+        &self,
+        shape: &Shape,
+        cells: &CellBox,
+        len: usize,
+    ) -> Result<Vec<(CellBox, Range<usize>)>> {
+        let block = shape.space.block(&self.own.plan.program.grids, self.own.rank);
+        let cell = shape.values * shape.element.bytes();
+        let held = cells.intersect(&grown(&block, shape.space, shape.halo));
+        if len != cells.cells() as usize * cell || held.cells() != cells.cells() {
+            return Err(Diagnostic::bug("a dense copy", format!("{len} bytes for {cells:?}")));
+        }
+        let (local, axes) = (cells.relative_to(&block.lo), shape.space.axes().collect::<Vec<_>>());
+        let mut end = 0;
+        let with_bytes = |slab: CellBox| {
+            let start = end;
+            end += slab.cells() as usize * cell;
+            (slab, start..end)
+        };
+        let limit = (SLAB_BYTES / cell.max(1)) as i64;
+        Ok(cut(&local, &axes, limit)
+            .map(with_bytes)
+            .filter(|(_, bytes)| !bytes.is_empty())
+            .collect())
+    }
+
+    fn move_slab(
+        &mut self,
+        id: FieldId,
+        kernel: KernelId,
+        slab: &CellBox,
+        dense: u64,
+    ) -> Result<()> {
+        let Shape { space, element, values, .. } = self.shape_of(id);
+        let (size, axes) = (element.bytes() as i64, space.axes().collect::<Vec<_>>());
+        let other = dense_strides(&extents(slab), &axes, values as i64 * size);
+        let order = self.own.plan.storage(id).axis_order();
+        // A part's components follow each other, while its dense values are in the cache.
+        let mut regions = Vec::new();
+        for part in cut(slab, &order, self.own.launcher.device.region_cells()) {
+            let first = dot(&part.relative_to(&slab.lo).lo, &other);
+            regions.extend((0..values).map(|component| {
+                let offset = first + component as i64 * size;
+                Region { offset, other, ..region(0, component, &part) }
+            }));
+        }
+        match self.own.launcher.table(kernel, RegionKind::Linear, &regions, |_| order.clone())? {
+            // SAFETY: the slab lies in the field's block or halo, and `dense` has room for it.
+            Some(table) => unsafe { self.own.regions(&table, dense, &[id], 1) },
+            None => Ok(()),
+        }
+    }
+
+    fn shape_of(&self, field: FieldId) -> Shape {
+        let field = &self.own.plan.program.fields[field.0];
+        let (values, halo) = (field.component_count(), field.manual_halo.unwrap_or(0));
+        Shape { space: field.space, element: field.element, values, halo }
+    }
+
+    fn address_of(&self, host: *const u8, element: Type) -> Option<u64> {
+        self.own
+            .launcher
+            .device
+            .address_of(host)
+            .filter(|address| address % element.bytes() as u64 == 0)
+    }
+
+    fn scratch(&mut self, bytes: usize) -> Result<u64> {
+        let scratch = match self.scratch.take().filter(|scratch| scratch.bytes >= bytes) {
+            Some(scratch) => scratch,
+            None => self.own.launcher.device.allocate(bytes)?,
+        };
+        Ok(self.scratch.insert(scratch).address)
+    }
+}

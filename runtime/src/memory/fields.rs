@@ -1,0 +1,215 @@
+//! The allocations of the fields, which pass from name to name, and what their ghost cells hold.
+
+use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, Plan, Range, Result};
+
+use crate::device::{Device, Memory, Span};
+
+/// A selection of fewer cells than this leaves most pages of a large field alone.
+const FEW_CELLS: i64 = 1 << 12;
+
+pub struct Fields {
+    allocations: Vec<Allocation>,
+    /// By field, as indices of allocations: where its values are, and where the step under way puts
+    /// its new ones.
+    current: Vec<usize>,
+    next: Vec<usize>,
+    /// By field, how many bytes before its allocation `next` begins.
+    rewound: Vec<u64>,
+    /// By field and component, how many elements from their places the cells lie for now, if any.
+    pub offsets: Vec<Vec<i64>>,
+    /// By storage.
+    back_buffers: Vec<Vec<usize>>,
+    /// For each field, the first field that would fill an allocation's ghost cells as it does.
+    rules: Vec<usize>,
+}
+
+struct Allocation {
+    memory: Memory,
+    storage: usize,
+    ghosts: GhostState,
+}
+
+/// The lists are by the storage's ghost regions.
+pub struct GhostState {
+    /// Whose boundary rules the ghost cells follow, as in `Fields::rules`. After `swap a, b`, an
+    /// allocation that was filled for `a` is stale for `b` unless their rules are the same.
+    rules: Option<usize>,
+    /// Whether a region's cells that derive from others are up to date.
+    pub fresh: Vec<bool>,
+    /// Whether its cells beyond `constant` sides have their values.
+    pub filled: Vec<bool>,
+}
+
+impl GhostState {
+    fn adopt(&mut self, rules: usize) {
+        if self.rules != Some(rules) {
+            self.rules = Some(rules);
+            self.forget();
+        }
+    }
+
+    pub fn forget(&mut self) {
+        self.fresh.fill(false);
+        self.filled.fill(false);
+    }
+}
+
+impl Fields {
+    /// `regions` counts the ghost regions of each storage.
+    pub fn allocate(plan: &Plan, regions: &[usize], device: &mut dyn Device) -> Result<Self> {
+        let mut allocations = Vec::new();
+        let mut allocate = |storage: usize| {
+            let stale = vec![false; regions[storage]];
+            let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+            let memory = device.allocate(plan.storages[storage].bytes())?;
+            allocations.push(Allocation { memory, storage, ghosts });
+            Ok(allocations.len() - 1)
+        };
+        let current: Vec<_> =
+            plan.fields.iter().map(|field| allocate(field.storage.0)).collect::<Result<_>>()?;
+        let back_buffers = (plan.back_buffers.iter().enumerate())
+            .map(|(storage, &count)| (0..count).map(|_| allocate(storage)).collect())
+            .collect::<Result<_>>()?;
+        let rules_of = |index: usize| {
+            let field = &plan.program.fields[index];
+            (field.space, field.manual_halo, &field.boundary, plan.fields[index].boundary)
+        };
+        let rules = (0..plan.fields.len())
+            .map(|field| {
+                (0..field).find(|&other| rules_of(other) == rules_of(field)).unwrap_or(field)
+            })
+            .collect();
+        let (rewound, offsets) = (vec![0; current.len()], vec![Vec::new(); current.len()]);
+        Ok(Self {
+            allocations,
+            next: current.clone(),
+            rewound,
+            offsets,
+            current,
+            back_buffers,
+            rules,
+        })
+    }
+
+    /// The stretches of memory that a step works through from end to end. Back buffers that may
+    /// stay idle are left out: until they are written, they take no memory.
+    pub fn spans(&self, plan: &Plan, is_idle: impl Fn(usize) -> bool) -> Vec<Span> {
+        let launches = plan.steps.iter().flat_map(|step| &step.launches);
+        let streamed = launches.flat_map(|launch| &launch.in_place).flat_map(|way| &way.fields);
+        let storages = (0..self.back_buffers.len()).filter(|&storage| is_idle(storage));
+        let storages = storages.chain(streamed.map(|(field, _)| plan.fields[field.0].storage.0));
+        let idle: Vec<_> = storages.flat_map(|storage| &self.back_buffers[storage]).collect();
+        let mut spans = Vec::new();
+        if !has_large_step(plan) {
+            return spans;
+        }
+        let used = self.allocations.iter().enumerate().filter(|(index, _)| !idle.contains(&index));
+        for (_, Allocation { memory, storage, .. }) in used {
+            let storage = &plan.storages[*storage];
+            let is_planar = storage.axes.iter().all(|map| map.step() <= storage.component_stride);
+            let parts = if is_planar { storage.components.max(1) } else { 1 };
+            let bytes = memory.bytes / parts;
+            let span = |part| Span { address: memory.address + (part * bytes) as u64, bytes };
+            spans.extend((0..parts).map(span));
+        }
+        spans
+    }
+
+    pub fn current(&self, field: FieldId) -> u64 {
+        self.allocations[self.current[field.0]].memory.address
+    }
+
+    pub fn next(&self, field: FieldId) -> u64 {
+        self.allocations[self.next[field.0]].memory.address.wrapping_sub(self.rewound[field.0])
+    }
+
+    pub fn offset(&self, field: FieldId, component: usize) -> i64 {
+        self.offsets[field.0].get(component).copied().unwrap_or(0)
+    }
+
+    /// Until `release`, new values lie so many bytes before their places.
+    pub fn rewind_next(&mut self, field: FieldId, bytes: u64) {
+        self.rewound[field.0] = bytes;
+    }
+
+    /// What the ghost cells of the field's allocation hold, by the field's own rules.
+    pub fn ghosts_of(&mut self, field: FieldId) -> &mut GhostState {
+        let ghosts = &mut self.allocations[self.current[field.0]].ghosts;
+        ghosts.adopt(self.rules[field.0]);
+        ghosts
+    }
+
+    /// Fields with the same number would fill an allocation's ghost cells alike.
+    pub fn rules(&self, field: FieldId) -> usize {
+        self.rules[field.0]
+    }
+
+    /// Which allocations the fields have and which are free, for `rebind`.
+    pub fn bindings(&self) -> (Vec<usize>, Vec<Vec<usize>>) {
+        (self.current.clone(), self.back_buffers.clone())
+    }
+
+    pub fn rebind(&mut self, bindings: (Vec<usize>, Vec<Vec<usize>>)) {
+        (self.current, self.back_buffers) = bindings;
+    }
+
+    pub fn swap(&mut self, a: FieldId, b: FieldId) {
+        self.current.swap(a.0, b.0);
+    }
+
+    /// Chooses the allocation for a field's new values.
+    pub fn reserve(&mut self, plan: &Plan, buffered: &DoubleBuffered) -> Result<()> {
+        let field = buffered.field.0;
+        let next = match buffered.rotated.last() {
+            Some(oldest) if buffered.reuses_oldest => Some(self.current[oldest.0]),
+            _ => self.back_buffers[plan.fields[field].storage.0].pop(),
+        };
+        self.next[field] = next.ok_or_else(|| Diagnostic::bug("a step", "no back buffer"))?;
+        if plan.program.fields[field].manual_halo.is_some() {
+            self.allocations[self.next[field]].ghosts.adopt(self.rules[field]);
+        }
+        Ok(())
+    }
+
+    /// Lets a field's new values go to its own allocation, and gives that one's address.
+    pub fn reserve_own(&mut self, buffered: &DoubleBuffered) -> u64 {
+        self.next[buffered.field.0] = self.current[buffered.field.0];
+        self.current(buffered.field)
+    }
+
+    /// Makes the new values current, and hands the old ones down to the rotated buffers.
+    pub fn flip(&mut self, buffered: &DoubleBuffered) {
+        let mut passed = self.next[buffered.field.0];
+        self.allocations[passed].ghosts.fresh.fill(false);
+        for field in std::iter::once(&buffered.field).chain(&buffered.rotated) {
+            std::mem::swap(&mut self.current[field.0], &mut passed);
+        }
+        if passed != self.next[buffered.field.0] {
+            self.back_buffers[self.allocations[passed].storage].push(passed);
+        }
+    }
+
+    /// Gives back the back buffer of a field whose new values have been copied out of it.
+    pub fn release(&mut self, field: FieldId) {
+        self.rewound[field.0] = 0;
+        let next = self.next[field.0];
+        self.back_buffers[self.allocations[next].storage].push(next);
+    }
+}
+
+fn has_large_step(plan: &Plan) -> bool {
+    let most = |range: &Range| match range.lo.known().zip(range.hi.known()) {
+        Some((lo, hi)) => hi.saturating_sub(lo),
+        _ if range.fixed => 1,
+        _ => i64::MAX,
+    };
+    let mut found = false;
+    plan.program.walk(|statement, _| {
+        if let Action::Step { selections, .. } = &statement.action {
+            let mut sizes =
+                selections.iter().map(|it| it.ranges.iter().map(most).fold(1, i64::saturating_mul));
+            found |= sizes.any(|cells| cells >= FEW_CELLS);
+        }
+    });
+    found
+}

@@ -1,0 +1,190 @@
+//! Keeps the calls of one group waiting, and cuts them into the chains of the chosen candidate.
+
+use std::rc::Rc;
+
+use itertools::Itertools;
+use stencilc_plan::{
+    CellBox, FieldId, Gathering, Group, Operand, Plan, Result, Scalar, StepId, Strategy,
+};
+
+use super::tiles::run_chain;
+use super::{Buffered, Chooser};
+use crate::step::{Commit, Prepared, Routine, Stepper};
+use crate::tune::DecisionId;
+
+/// Several chains' worth, so that they can be cut evenly.
+const MOST_WAITING: usize = 256;
+
+pub struct Calls<'a> {
+    /// By step, if its calls wait.
+    choices: Vec<Option<Choice<'a>>>,
+    /// Calls of one group.
+    waiting: Vec<Call>,
+    group: Option<Choice<'a>>,
+    buffered: Buffered,
+    pub cell_updates: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    group: &'a Group,
+    decision: DecisionId,
+    in_place: bool,
+}
+
+pub enum Call {
+    Step(Waiting),
+    Swap(FieldId, FieldId),
+}
+
+pub struct Waiting {
+    pub step: StepId,
+    pub prepared: Rc<Prepared>,
+    /// The slots that the step reads, as they were when it was called.
+    pub slots: Vec<Scalar>,
+}
+
+impl Call {
+    fn step(&self) -> Option<StepId> {
+        if let Self::Step(waiting) = self { Some(waiting.step) } else { None }
+    }
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(plan: &'a Plan, chooser: &mut Chooser, buffered: Buffered) -> Self {
+        let mut choices = vec![None; plan.steps.len()];
+        for (_, group) in
+            plan.groups().filter(|it| matches!(it.1.gathering, Gathering::Calls { .. }))
+        {
+            let names = group.candidates.iter().map(|it| it.name.clone()).collect_vec();
+            let first = &group.candidates[chooser.tuner.forced_among(&names).unwrap_or(0)];
+            let in_place = matches!(first.strategy, Strategy::InPlace(_));
+            let count = if chooser.tuner.is_forced() { names.len() } else { group.tried };
+            // Tiles would fill the back buffers that slabs leave untouched.
+            if in_place || count > 1 && !group.steps.iter().any(|&step| buffered.has(step)) {
+                let key = format!("{}{}", group.name, if in_place { " in place" } else { "" });
+                let choice = Choice { group, decision: chooser.decision(&key, group), in_place };
+                group.steps.iter().for_each(|step| choices[step.0] = Some(choice));
+            }
+        }
+        Self { choices, waiting: Vec::new(), group: None, buffered, cell_updates: 0 }
+    }
+
+    /// Collective. Runs a step, now or later.
+    pub fn step(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        (step, selections): (StepId, &[CellBox]),
+        slots: &[Scalar],
+    ) -> Result<()> {
+        let prepared = stepper.prepared(Routine::Step(step), selections)?;
+        self.cell_updates += prepared.cell_updates;
+        let flips = || prepared.back_buffers.iter().all(|it| matches!(it.commit, Commit::Flip));
+        let Some(choice) = self.choices[step.0].filter(|_| flips()) else {
+            self.catch_up(stepper, chooser)?;
+            return self.buffered.run(stepper, chooser, step, &prepared, slots);
+        };
+        if self.waiting.len() >= MOST_WAITING
+            || self.group.is_some_and(|it| it.decision != choice.decision)
+        {
+            self.catch_up(stepper, chooser)?;
+        }
+        let operands = stepper.own.plan.steps[step.0].launches.iter().flat_map(|it| &it.operands);
+        let read = operands.map(|it| if let Operand::Scalar(slot) = it { slot.0 + 1 } else { 0 });
+        let slots = slots[..read.max().unwrap_or(0)].to_vec();
+        self.group = Some(choice);
+        self.waiting.push(Call::Step(Waiting { step, prepared, slots }));
+        Ok(())
+    }
+
+    /// Collective. Swaps two fields, after the steps that wait.
+    pub fn swap(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        a: FieldId,
+        b: FieldId,
+    ) -> Result<()> {
+        // No waiting step uses a manual field, and its `storage` is read without catching up.
+        let is_manual = stepper.own.plan.program.fields[a.0].manual_halo.is_some();
+        if stepper.copying_swap(a, b).is_some() || self.waiting.len() > 2 * MOST_WAITING {
+            self.catch_up(stepper, chooser)?;
+        } else if self.group.is_some() && !is_manual {
+            self.waiting.push(Call::Swap(a, b));
+            return Ok(());
+        }
+        stepper.swap(a, b)
+    }
+
+    /// Collective. Runs all that waits.
+    #[inline]
+    pub fn catch_up(&mut self, stepper: &mut Stepper, chooser: &mut Chooser) -> Result<()> {
+        let Some(choice) = self.group.take() else { return Ok(()) };
+        let calls = std::mem::take(&mut self.waiting);
+        // The AA pattern needs calls of one step in a row.
+        for calls in calls.chunk_by(|a, b| !choice.in_place || a.step() == b.step()) {
+            let launches = calls[0].step().map(|step| &stepper.own.plan.steps[step.0].launches);
+            let can_stream = launches.is_some_and(|it| it[0].in_place.is_some());
+            if calls.len() > 1 && (can_stream || !choice.in_place) {
+                self.run_chains(stepper, chooser, choice, calls)?;
+            } else {
+                self.run_in_order(stepper, chooser, calls)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An iteration is a call of the heaviest step, with the calls that follow it.
+    fn run_chains(
+        &self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        choice: Choice,
+        calls: &[Call],
+    ) -> Result<()> {
+        let Choice { group, decision, in_place } = choice;
+        let calls_of = |&step| calls.iter().positions(|it| it.step() == Some(step)).collect_vec();
+        let mut starts =
+            group.steps.iter().map(calls_of).find(|it| !it.is_empty()).unwrap_or(vec![0]);
+        starts[0] = 0;
+        let mut done = 0;
+        while done < starts.len() {
+            let (chosen, left) = (chooser.tuner.choose(decision), starts.len() - done);
+            let candidate = &group.candidates[chosen.candidate];
+            let most = candidate.iterations as usize;
+            let even_share = left.div_ceil(left.div_ceil(most));
+            let count = even_share.next_multiple_of(if in_place { 2 } else { 1 }).min(left);
+            let chain =
+                &calls[starts[done]..starts.get(done + count).copied().unwrap_or(calls.len())];
+            let trial = (chosen.timed && 2 * count > most.min(starts.len())).then_some(0.0);
+            let gains =
+                count > 1 || in_place || group.gathering == Gathering::Calls { fuses: true };
+            chooser.run(stepper, (decision, count as u64), trial, |stepper, chooser| {
+                match &candidate.strategy {
+                    Strategy::Skewed(tiles) | Strategy::InPlace(tiles) if gains => {
+                        chooser.scheduled_blocks += 1;
+                        run_chain(stepper, chain, tiles, in_place)
+                    }
+                    _ => self.run_in_order(stepper, chooser, chain),
+                }
+            })?;
+            done += count;
+        }
+        Ok(())
+    }
+
+    fn run_in_order(
+        &self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        calls: &[Call],
+    ) -> Result<()> {
+        calls.iter().try_for_each(|call| match *call {
+            Call::Step(Waiting { step, ref prepared, ref slots }) => {
+                self.buffered.run(stepper, chooser, step, prepared, slots)
+            }
+            Call::Swap(a, b) => stepper.swap(a, b),
+        })
+    }
+}

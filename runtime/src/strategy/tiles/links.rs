@@ -1,0 +1,226 @@
+//! Turns waiting calls into links: launches with their addresses.
+
+use std::array::from_fn;
+
+use itertools::Itertools;
+use stencilc_plan::{
+    CellBox, Diagnostic, FieldId, Launch, MAX_AXES, Operand, Point, Region, Result, Rule, Storage,
+    Tiles,
+};
+
+use super::chain::{Access, Chain};
+use super::phase::Phase;
+use crate::device::skew::{Footprint, Link, Work};
+use crate::halo::{Ghost, Halo, Halos, Job};
+use crate::launch::{CellCall, Subdomain, region};
+use crate::step::Stepper;
+use crate::strategy::calls::{Call, Waiting};
+
+/// What is left to do for a call after the tiles.
+#[derive(Default)]
+pub struct Remainder<'a> {
+    /// What an exchange must bring first.
+    pub needs: Vec<Ghost>,
+    /// How many links the call has.
+    pub links: usize,
+    pub phase: Option<Phase<'a>>,
+}
+
+struct Linker<'s, 'a> {
+    own: &'s mut Subdomain<'a>,
+    halos: &'s mut Halos<'a>,
+    chain: Chain<'a>,
+    /// This rank's, in global coordinates.
+    block: CellBox,
+    whole: Option<usize>,
+    /// The fields that get new values, and those of them whose constant ghost cells do not last, as
+    /// they trade allocations with a field of other rules.
+    changing: Vec<FieldId>,
+    refilled: Vec<FieldId>,
+}
+
+/// Collective. Also fills the ghost cells that stay as they are.
+pub fn link<'a>(
+    Stepper { own, halos, .. }: &mut Stepper<'a>,
+    calls: &[Call],
+    tiles: &Tiles,
+    in_place: bool,
+) -> Result<(Chain<'a>, Vec<Remainder<'a>>)> {
+    let (plan, mut written, mut traded) = (own.plan, Vec::new(), Vec::new());
+    for call in calls {
+        match call {
+            Call::Swap(a, b) => traded.extend([*a, *b]),
+            Call::Step(Waiting { step, .. }) => {
+                let step = &plan.steps[step.0];
+                written.extend(step.launches.iter().flat_map(|it| &it.writes).map(|it| it.0));
+                traded.extend(
+                    step.double_buffered.iter().flat_map(|it| it.rotated.iter().chain([&it.field])),
+                );
+            }
+        }
+    }
+    let traded = traded.into_iter().unique().collect_vec();
+    let is_shifted = |field: &&FieldId| {
+        let mut waiting =
+            calls.iter().filter_map(|it| if let Call::Step(it) = it { Some(it) } else { None });
+        waiting.any(|it| it.prepared.needs.iter().any(|ghost| ghost.field == **field))
+    };
+    let shifted = traded
+        .iter()
+        .filter(is_shifted)
+        .map(|&it| (it, plan.fields[it.0].storage, own.fields.rules(it)));
+    let shifted = shifted.collect_vec();
+    let refilled = shifted.iter().filter(|a| shifted.iter().any(|b| a.1 == b.1 && a.2 != b.2));
+    let mut linker = Linker {
+        block: tiles.space.block(&plan.program.grids, own.rank),
+        own,
+        halos,
+        chain: Chain { grain: tiles.grain, ..Chain::default() },
+        whole: tiles.whole,
+        refilled: refilled.map(|it| it.0).collect(),
+        changing: written.into_iter().chain(traded).unique().collect(),
+    };
+
+    // The allocations pass from name to name here only to learn their addresses.
+    let (before, mut remainders) = (linker.own.fields.bindings(), Vec::new());
+    for (iteration, call) in calls.iter().enumerate() {
+        remainders.push(match *call {
+            Call::Swap(a, b) => {
+                linker.own.fields.swap(a, b);
+                Remainder::default()
+            }
+            Call::Step(ref waiting) => {
+                let first = linker.chain.links.len();
+                let phase = Phase::of(plan, waiting.step, iteration).filter(|_| in_place);
+                let needs = linker.link_ghosts(waiting, phase)?;
+                linker.link_step(waiting, phase)?;
+                Remainder { needs, links: linker.chain.links.len() - first, phase }
+            }
+        });
+    }
+    let Linker { own, mut chain, block, .. } = linker;
+    own.fields.rebind(before);
+    chain.shrink_to_pyramid(&block, !tiles.shape.is_empty());
+    own.launcher.require(chain.links.iter().map(|link| link.kernel))?;
+    Ok((chain, remainders))
+}
+
+impl<'a> Linker<'_, 'a> {
+    /// Links the copies to the ends of whole rows, and gives the other needs that change.
+    fn link_ghosts(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<Vec<Ghost>> {
+        let Self { own, halos, chain, block, whole, changing, refilled } = self;
+        let (plan, pack_kernels) = (own.plan, own.plan.steps[waiting.step.0].pack_kernels.as_ref());
+        let (mut needs, steady): (Vec<_>, Vec<_>) =
+            waiting.prepared.needs.iter().partition(|ghost| changing.contains(&ghost.field));
+        halos.update(own, Job::ALL, &steady, pack_kernels)?;
+        halos.update(own, &[Job::FillConstants], &needs, pack_kernels)?;
+
+        let depth_of = |ghost: &Ghost| halos.ghosts.get(*ghost).region.depth;
+        let crossed = |depth: Point| (0..MAX_AXES).filter(move |&axis| depth[axis] != 0);
+        let loses_constants =
+            |field| refilled.contains(&field) || phase.is_some_and(|it| it.streams(field));
+        let is_row_end =
+            |ghost: &mut Ghost| crossed(depth_of(ghost)).all(|axis| *whole == Some(axis));
+        for ghost @ Ghost { field, .. } in needs.extract_if(.., is_row_end) {
+            let (known, address, kernels) =
+                (halos.ghosts.get(ghost), own.fields.current(field), &plan.fields[field.0]);
+            let offset = phase.map_or(0, |it| it.offset(field, known.component));
+            let offset = offset * plan.storage(field).element.bytes() as i64;
+            for piece in Halo::new(&plan.program, field, std::slice::from_ref(known.region))
+                .wanted_by(own.rank)
+            {
+                let cells = region(0, known.component, &piece.ghosts);
+                if let Some(source) = piece.source {
+                    let work = Work::Copy(
+                        Region { start: source.start, step: source.step, ..cells },
+                        piece.ghosts,
+                    );
+                    chain.add_region(kernels.pack_kernels.copy, work, &[address; 2], offset);
+                }
+                if piece.source.map_or(loses_constants(field), |source| source.is_antisymmetric) {
+                    let kernel = kernels
+                        .boundary
+                        .ok_or_else(|| Diagnostic::bug("a chain", "no boundary kernel"))?;
+                    let work = Work::Boundary(Region { other: block.lo, ..cells }, piece.ghosts);
+                    chain.add_region(kernel, work, &[address], offset);
+                }
+            }
+        }
+        for ghost in &needs {
+            chain.spare_sources(own.fields.current(ghost.field), depth_of(ghost));
+            let (field, axes) =
+                (&plan.program.fields[ghost.field.0], &plan.program.grid_of(ghost.field).axes);
+            for axis in crossed(depth_of(ghost)).filter(|&axis| *whole != Some(axis)) {
+                // A side that only supplies cells counts too: it must keep them until they are sent.
+                let at_wall = [block.lo[axis] == 0, block.hi[axis] == axes[axis].extent];
+                for (side, at_wall) in at_wall.into_iter().enumerate() {
+                    let is_steady =
+                        matches!(field.boundary[axis][side], None | Some(Rule::Constant))
+                            && phase.is_none()
+                            && !loses_constants(ghost.field);
+                    chain.live[side][axis] |= axes[axis].periodic || !at_wall || !is_steady;
+                }
+            }
+        }
+        Ok(needs)
+    }
+
+    fn link_step(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<()> {
+        let Self { own, chain, .. } = self;
+        let (plan, step) = (own.plan, &own.plan.steps[waiting.step.0]);
+        let (streamed, double_buffered) =
+            step.double_buffered.split_at(phase.map_or(0, |_| step.double_buffered.len()));
+        let streamed = streamed.iter().map(|it| own.fields.reserve_own(it)).collect_vec();
+        for (buffered, back) in double_buffered.iter().zip(&waiting.prepared.back_buffers) {
+            own.fields.reserve(plan, buffered)?;
+            let ends = [own.fields.current(buffered.field), own.fields.next(buffered.field)];
+            let kernel = plan.fields[buffered.field.0].pack_kernels.copy;
+            for &carried in &back.carried {
+                let cells = CellBox { lo: [0; _], hi: carried.extent }.shifted(&carried.start);
+                chain.add_region(kernel, Work::Copy(carried, cells), &ends, 0);
+            }
+        }
+        for (launch, place) in step.launches.iter().zip(&waiting.prepared.places) {
+            let kernel = phase.map(Phase::kernel).or(launch.cached).unwrap_or(launch.kernel);
+            let call =
+                CellCall { launch, origin: &place.block.lo, slots: &waiting.slots, output: None };
+            let arguments = own.arguments(&call)?.to_vec();
+            let (mut shifted, mut written) = (Vec::new(), Vec::new());
+            for &operand in &launch.operands {
+                match operand {
+                    Operand::Next(field) => written.push(own.fields.next(field)),
+                    Operand::Current(field) => {
+                        let is_written = launch.writes.iter().any(|write| write.0 == field)
+                            && step.double_buffered.iter().all(|it| it.field != field);
+                        written.extend(is_written.then(|| own.fields.current(field)));
+                        shifted.push(own.fields.current(field));
+                    }
+                    _ => {}
+                }
+            }
+            let work = Work::Cells(own.launcher.tiling(kernel)?);
+            let reach = from_fn(|axis| launch.reach[0][axis].max(launch.reach[1][axis]));
+            let footprint = (launch.operands.last() == Some(&Operand::Upcoming))
+                .then(|| Footprint { allocations: allocations(own, launch), reach });
+            let link =
+                Link { kernel, arguments, work, cells: place.local, skew: [0; _], footprint };
+            chain.add(
+                link,
+                Access { shifted: &shifted, reach, written: &written, streamed: &streamed },
+            );
+        }
+        double_buffered.iter().for_each(|buffered| own.fields.flip(buffered));
+        Ok(())
+    }
+}
+
+/// Those that span the launch's space. Fields on fewer axes stay in the caches.
+fn allocations<'a>(own: &Subdomain<'a>, launch: &Launch) -> Vec<(u64, &'a Storage)> {
+    let fields = launch.operands.iter().filter_map(|operand| match *operand {
+        Operand::Current(field) => Some((own.fields.current(field), field)),
+        Operand::Next(field) => Some((own.fields.next(field), field)),
+        _ => None,
+    });
+    let fields = fields.filter(|(_, field)| own.plan.program.fields[field.0].space == launch.space);
+    fields.map(|(address, field)| (address, own.plan.storage(field))).collect()
+}

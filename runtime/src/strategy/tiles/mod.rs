@@ -1,0 +1,62 @@
+//! Time blocking where caches do the work: a chain of calls runs tile by tile.
+//!
+//! The tiles first compute a pyramid: each launch keeps further from the sides of the block whose
+//! ghost cells change. The boundary regions then follow step by step, with the usual exchanges. No
+//! cell is computed twice and no ghost layer deepens, so this is legal for any rule and rank count.
+//!
+//! ```text
+//! step 3   b b b . . . . b b b      .  in tiles
+//! step 2   b b . . . . . . b b      b  afterwards
+//! step 1   b . . . . . . . . b
+//! ```
+
+mod chain;
+mod links;
+mod phase;
+
+use stencilc_plan::{Result, Tiles};
+
+use super::calls::{Call, Waiting};
+use crate::boxes::around;
+use crate::halo::Job;
+use crate::step::Stepper;
+
+/// Collective.
+pub fn run_chain(
+    stepper: &mut Stepper,
+    calls: &[Call],
+    tiles: &Tiles,
+    in_place: bool,
+) -> Result<()> {
+    let (chain, remainders) = links::link(stepper, calls, tiles, in_place)?;
+    // SAFETY: the links follow the plan's operands and reaches.
+    unsafe { stepper.own.launcher.skewing()?.run_chain(&chain.links, &tiles.shape)? };
+    let mut links = chain.links.iter().zip(&chain.boxes);
+    for (call, remainder) in calls.iter().zip(&remainders) {
+        let Waiting { step: id, prepared, .. } = match *call {
+            Call::Step(ref waiting) => waiting,
+            Call::Swap(a, b) => {
+                stepper.own.fields.swap(a, b);
+                continue;
+            }
+        };
+        let Stepper { own, halos, .. } = stepper;
+        let step = &own.plan.steps[id.0];
+        remainder.phase.inspect(|phase| phase.begin(&mut own.fields));
+        halos.update(own, Job::ALL, &remainder.needs, step.pack_kernels.as_ref())?;
+        let double_buffered = if in_place { &[] } else { &step.double_buffered[..] };
+        double_buffered.iter().try_for_each(|it| own.fields.reserve(own.plan, it))?;
+        for (link, all) in links.by_ref().take(remainder.links) {
+            for cells in around(all, &link.cells, &tiles.order) {
+                // SAFETY: as above, and the ghost cells that the region reads are fresh.
+                unsafe { own.launcher.skewing()?.run_link(link, &cells)? };
+            }
+        }
+        stepper.commit(double_buffered, prepared)?;
+        remainder.phase.inspect(|phase| phase.end(&mut stepper.own.fields));
+        let timeline = stepper.own.launcher.watch.timeline.inspect(|it| it.enter_tiles());
+        stepper.note_work(prepared, 1)?;
+        timeline.inspect(|it| it.leave_tiles(*id));
+    }
+    remainders.last().and_then(|it| it.phase).map_or(Ok(()), |last| last.settle(&mut stepper.own))
+}

@@ -1,0 +1,76 @@
+//! Chains of one step that streams in place; see `stencilc_plan::InPlace`.
+//!
+//! Invariant: fields are in their odd phase only within a chain.
+
+use stencilc_plan::{FieldId, InPlace, KernelId, Plan, Result, StepId};
+
+use crate::launch::Subdomain;
+use crate::memory::Fields;
+
+/// One iteration of such a chain.
+#[derive(Clone, Copy)]
+pub struct Phase<'a> {
+    way: &'a InPlace,
+    /// Whether it finds the fields in their odd phase.
+    is_odd: bool,
+}
+
+impl<'a> Phase<'a> {
+    pub fn of(plan: &'a Plan, step: StepId, iteration: usize) -> Option<Self> {
+        let way = plan.steps[step.0].launches.first()?.in_place.as_ref()?;
+        Some(Self { way, is_odd: iteration % 2 == 1 })
+    }
+
+    pub fn kernel(self) -> KernelId {
+        self.way.kernels[usize::from(self.is_odd)]
+    }
+
+    pub fn streams(self, field: FieldId) -> bool {
+        self.way.fields.iter().any(|streamed| streamed.0 == field)
+    }
+
+    /// How many elements from their places it finds the cells of a component.
+    pub fn offset(self, field: FieldId, component: usize) -> i64 {
+        let streamed = self.way.fields.iter().find(|it| self.is_odd && it.0 == field);
+        streamed.map_or(0, |(_, by)| by[component].distance)
+    }
+
+    /// Tells exchanges where to find the components.
+    pub fn begin(self, fields: &mut Fields) {
+        for (field, by) in self.way.fields.iter().filter(|_| self.is_odd) {
+            fields.offsets[field.0].extend(by.iter().map(|it| it.distance));
+        }
+    }
+
+    /// The iteration has written over the ghost cells, or moved their places.
+    pub fn end(self, fields: &mut Fields) {
+        for (field, _) in &self.way.fields {
+            fields.offsets[field.0].clear();
+            fields.ghosts_of(*field).forget();
+        }
+    }
+
+    /// If a chain ends with this one, lets partners trade their memory to put all cells in place.
+    pub fn settle(self, own: &mut Subdomain) -> Result<()> {
+        for (field, by) in self.way.fields.iter().filter(|_| !self.is_odd) {
+            let (program, storage) = (&own.plan.program, own.plan.storage(*field));
+            let block = program.fields[field.0].space.block(&program.grids, own.rank);
+            let corners = [[0; _], std::array::from_fn(|axis| block.extent(axis) - 1)];
+            let (base, size) = (own.fields.current(*field), storage.element.bytes());
+            for (component, to) in by.iter().enumerate().filter(|(it, to)| *it < to.partner) {
+                // The component's own places, and those that the partner's cells have taken.
+                let usual = corners.map(|cell| storage.index(component, &cell));
+                let taken = corners.map(|cell| storage.index(to.partner, &cell) - to.distance);
+                let (first, last) = (usual[0].min(taken[0]), usual[1].max(taken[1]));
+                let addresses =
+                    [first, first + to.distance].map(|at| base + at as u64 * size as u64);
+                // SAFETY: both stretches begin and end with cells that the step has written or
+                // read, each within its own component.
+                unsafe {
+                    own.launcher.skewing()?.trade(addresses, (last - first + 1) as usize * size)
+                };
+            }
+        }
+        Ok(())
+    }
+}
