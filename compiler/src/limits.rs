@@ -1,5 +1,7 @@
-//! How large a program may grow. Each limit is far above real programs, and keeps the checker's
+//! How large a program may grow. Each limit is far above real programs, and keeps the frontend's
 //! time and memory bounded.
+
+use std::cell::Cell;
 
 use stencilc_plan::{Diagnostic, Result};
 
@@ -39,21 +41,21 @@ pub const UNROLLED_FOLD: usize = 8;
 
 /// The work done so far.
 #[derive(Default)]
-pub struct Budget(usize);
+pub struct Budget(Cell<usize>);
 
 impl Budget {
     pub fn spent(&self) -> usize {
-        self.0
+        self.0.get()
     }
 
     /// Takes back, and gives, all that was spent beyond so many units.
-    pub fn refund(&mut self, kept: usize) -> usize {
-        std::mem::replace(&mut self.0, kept) - kept
+    pub fn refund(&self, kept: usize) -> usize {
+        self.0.replace(kept) - kept
     }
 
-    pub fn spend(&mut self, units: usize) -> Result<()> {
-        self.0 = self.0.saturating_add(units);
-        if self.0 <= WORK {
+    pub fn spend(&self, units: usize) -> Result<()> {
+        self.0.update(|spent| spent.saturating_add(units));
+        if self.spent() <= WORK {
             return Ok(());
         }
         Err(Diagnostic::error("the program is too large once its loops and calls are unrolled")

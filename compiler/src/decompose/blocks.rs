@@ -24,7 +24,7 @@ pub struct Problem<'a> {
 
 impl Problem<'_> {
     /// The counts that fit and cost least. Among equals, those that cut the first axes most.
-    pub fn solve(&self, cost: impl Fn(&[i64]) -> f64, budget: &mut Budget) -> Result<Vec<i64>> {
+    pub fn solve(&self, cost: impl Fn(&[i64]) -> f64, budget: &Budget) -> Result<Vec<i64>> {
         let thinnest = self.fields.iter().filter_map(|field| field.manual_halo).fold(1, i64::max);
         // A field that could have its `storage` taken needs blocks of one size.
         let prefers_even =
@@ -50,7 +50,7 @@ impl Problem<'_> {
     }
 
     /// All that respect `split`, and give blocks so many cells along each axis.
-    fn divisions(&self, thinnest: i64, budget: &mut Budget) -> Result<Vec<Vec<i64>>> {
+    fn divisions(&self, thinnest: i64, budget: &Budget) -> Result<Vec<Vec<i64>>> {
         let (ranks, axes) = (self.ranks as i64, &self.grid.axes);
         budget.spend(self.ranks.isqrt())?;
         let small = (1..=ranks.isqrt()).filter(|factor| ranks % factor == 0);

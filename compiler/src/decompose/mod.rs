@@ -22,7 +22,7 @@ use crate::limits::Budget;
 const ALIKE_SHARE: f64 = 0.01;
 
 pub fn decompose(mut ir: Ir) -> Result<Ir> {
-    let (program, budget) = (&ir.program, &mut Budget::default());
+    let (program, budget) = (&ir.program, &Budget::default());
     let work = work::estimate(&ir);
     let load = |grid: usize| work[grid].iter().map(Work::total).sum::<f64>();
     let mut fields = program.fields.iter().into_group_map_by(|field| field.space.grid.0);
@@ -64,7 +64,7 @@ pub fn declared_blocks(
     split: &Split,
     fields: &[&Field],
     ranks: usize,
-    budget: &mut Budget,
+    budget: &Budget,
 ) -> Result<Vec<i64>> {
     let (problem, work) = (Problem { grid, split, fields, ranks }, Work::whole(grid));
     problem

@@ -1,31 +1,62 @@
-//! Checks a program by evaluating all of it that is known when compiling.
+//! Turns a program's text into IR, by evaluating all of it that is known when compiling.
 //!
-//! `expressions` turns syntax into pure [`value`]s, evaluating `declarations` as they are needed.
-//! `run` turns statements and the scalars in them into the control program, and `cells` turns
-//! per-cell values into the graph. `inspect` tells an editor what they saw.
+//! Six layers do that. Each owns its state, and can call only those below it:
+//!
+//! | layer | from | to |
+//! | --- | --- | --- |
+//! | `translate` | the syntax of statements | calls of the builder |
+//! | `build` | values | statements and nodes of the IR |
+//! | `evaluate` | the syntax of expressions and declarations | values |
+//! | `algebra` | values | values, by the rules of the language's types |
+//! | `terms` | an operation and its operands | one shared value, with what is known of it |
+//! | `symbols` | a name | its declaration |
 //!
 //! Invariant: whatever the language refuses is refused here, or guarded by a `Require` or an
 //! `InRange` if it depends on the run.
 
-mod cells;
-mod declarations;
-mod demands;
-mod expressions;
+/// Lets a layer call the one below as if that were itself.
+macro_rules! layer {
+    ($upper:ident on &$field:ident: $lower:ident) => {
+        impl<'a> std::ops::Deref for $upper<'a> {
+            type Target = $lower<'a>;
+
+            fn deref(&self) -> &$lower<'a> {
+                &self.$field
+            }
+        }
+    };
+    ($upper:ident on &mut $field:ident: $lower:ident) => {
+        layer!($upper on &$field: $lower);
+
+        impl<'a> std::ops::DerefMut for $upper<'a> {
+            fn deref_mut(&mut self) -> &mut $lower<'a> {
+                &mut self.$field
+            }
+        }
+    };
+}
+
+mod algebra;
+mod build;
+mod evaluate;
 mod inspect;
-mod run;
 mod sources;
-mod value;
-mod warnings;
+mod symbols;
+mod terms;
+mod translate;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::Cell;
 
-use stencilc_grammar::{Span, syntax};
-use stencilc_plan::{Cause, Diagnostic, GridId, Program, Result, Source, SourceSpan};
+use stencilc_plan::{Diagnostic, Result, Source, SourceSpan};
 
+use self::algebra::Algebra;
 pub use self::inspect::Reference;
 pub use self::sources::{Parsed, parse};
+use self::symbols::Symbols;
+use self::terms::Terms;
+use self::translate::Translator;
 use crate::ir::Ir;
-use crate::limits;
+use crate::limits::Budget;
 
 pub struct Request {
     pub main: Source,
@@ -52,103 +83,38 @@ pub type Load<'a> = dyn FnMut(&str, &str) -> Result<Source, String> + 'a;
 /// The program as IR, with its grids still whole.
 pub fn translate(request: &Request, load: &mut Load<'_>) -> Result<Ir, Rejection> {
     let Parsed { sources, files, .. } = parse(&request.main, load)?;
-    let (mut learned, mut budget) = Default::default();
+    let reject =
+        |diagnostic, bad_define| Rejection { sources: sources.clone(), diagnostic, bad_define };
+    let symbols = Symbols::collect(request, &sources, &files).map_err(|it| reject(it, false))?;
+    let (budget, mut learned) = (Budget::default(), Default::default());
+    // What is learned late changes the meaning of earlier lines. It only grows, so this ends.
     loop {
-        let mut checker = Checker::new(request, &sources, learned, budget);
-        match checker.check_program(&files, &request.exports) {
-            // What was learned late changes the meaning of earlier lines.
-            _ if checker.learned.outdates_pass => {
-                learned = Learned { outdates_pass: false, ..checker.learned };
-                budget = checker.budget;
-            }
-            Ok(checked) => return Ok(checked),
-            Err(diagnostic) => {
-                let bad_define = checker.declared.bad_define;
-                return Err(Rejection { sources, diagnostic, bad_define });
-            }
+        let algebra = Algebra::new(Terms::new(&symbols, &budget));
+        let mut translator = Translator::new(&algebra);
+        (translator.per_rank, translator.swept) = learned;
+        let result = translator.check_program(&files);
+        if !translator.is_outdated {
+            return result.map_err(|diagnostic| reject(diagnostic, translator.bad_define));
         }
+        learned = (translator.per_rank.clone(), translator.swept.clone());
     }
 }
 
-/// What one pass over the program tells the next. It only grows.
-#[derive(Clone, Default)]
-struct Learned {
-    /// The keys of the `var`s that are given a per-rank value after their first.
-    per_rank: BTreeSet<String>,
-    /// The axes that are swept, each with the name of a stencil that does so.
-    swept: BTreeMap<(GridId, usize), SourceSpan>,
-    outdates_pass: bool,
+/// Does some work while a cell holds another value.
+fn setting<V, T>(cell: &Cell<V>, value: V, work: impl FnOnce() -> T) -> T {
+    let outer = cell.replace(value);
+    let result = work();
+    cell.set(outer);
+    result
 }
 
-struct Checker<'a> {
-    request: &'a Request,
-    sources: &'a [Source],
-    learned: Learned,
-    budget: limits::Budget,
-    terms: value::Terms,
-    declared: declarations::Declared<'a>,
-    scope: expressions::Scope<'a>,
-    run: run::Run,
-    cells: cells::Lowered,
-    program: Program,
-    watch: inspect::Watch,
-    backward_ranges: warnings::BackwardRanges,
-    lost_results: warnings::LostResults,
+/// Gives the error of a result a place, unless it has one.
+trait At {
+    fn at(self, span: SourceSpan) -> Self;
 }
 
-impl<'a> Checker<'a> {
-    fn new(
-        request: &'a Request,
-        sources: &'a [Source],
-        learned: Learned,
-        budget: limits::Budget,
-    ) -> Self {
-        Self {
-            request,
-            sources,
-            learned,
-            budget,
-            terms: Default::default(),
-            declared: Default::default(),
-            scope: Default::default(),
-            run: Default::default(),
-            cells: Default::default(),
-            watch: Default::default(),
-            backward_ranges: Default::default(),
-            lost_results: Default::default(),
-            program: Program { ranks: request.ranks, ..Default::default() },
-        }
-    }
-
-    fn check_program(&mut self, files: &'a [syntax::File], exports: &[String]) -> Result<Ir> {
-        self.collect_declarations(files)?;
-        self.check_declarations(files)?;
-        self.check_run(files)?;
-        self.check_exports(exports)?;
-        self.check_unused(files)?;
-        self.warn_of_backward_ranges();
-        self.warn_of_lost_results();
-        let splits = self.finish_grids()?;
-        if self.program.procs.is_empty() {
-            return Err(Diagnostic::error("the program has no `run` block")
-                .caused_by(Cause::NoRunBlock)
-                .at(SourceSpan::default())
-                .help("say what to do in `run { ... }`"));
-        }
-        self.program.sources = self.sources.to_vec();
-        Ok(std::mem::take(&mut self.cells).finish(std::mem::take(&mut self.program), splits))
-    }
-
-    /// A place in the file that is being evaluated.
-    fn locate(&self, span: Span) -> SourceSpan {
-        sources::locate(self.scope.file, span)
-    }
-
-    fn source_text(&self, span: Span) -> &'a str {
-        &self.sources[self.scope.file as usize].text[span.range()]
-    }
-
-    fn error(&self, span: Span, message: impl Into<String>) -> Box<Diagnostic> {
-        Diagnostic::error(message).at(self.locate(span))
+impl<T> At for Result<T> {
+    fn at(self, span: SourceSpan) -> Self {
+        self.map_err(|error| error.at(span))
     }
 }

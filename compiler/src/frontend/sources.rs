@@ -4,7 +4,8 @@ use stencilc_grammar::Span;
 use stencilc_grammar::syntax::{DeclarationKind, File};
 use stencilc_plan::{Diagnostic, Result, Source, SourceSpan};
 
-use super::{Load, Rejection, limits};
+use super::{Load, Rejection};
+use crate::limits;
 
 /// A program's files, the main one first, and each one's tree.
 pub struct Parsed {

@@ -94,3 +94,33 @@ pub struct Assignment {
     pub selection: usize,
     pub value: NodeId,
 }
+
+impl Ir {
+    pub fn drop_unused_nodes(&mut self) {
+        let mut is_used = vec![false; self.graph.nodes().len()];
+        self.roots().for_each(|root| is_used[root.index()] = true);
+        for index in (0..is_used.len()).rev() {
+            if is_used[index] {
+                self.graph[NodeId(index as u32)]
+                    .op
+                    .operands()
+                    .for_each(|it| is_used[it.index()] = true);
+            }
+        }
+        let (mut graph, mut moved) = (Graph::default(), vec![NodeId(0); is_used.len()]);
+        for (id, node) in self.graph.nodes().filter(|(id, _)| is_used[id.index()]) {
+            let op = node.op.map(|operand| moved[operand.index()], |input| input);
+            moved[id.index()] = graph.add(Node { op, ..*node });
+        }
+        self.roots().for_each(|root| *root = moved[root.index()]);
+        self.graph = graph;
+    }
+
+    /// The nodes that rules, steps, reductions and views refer to.
+    pub fn roots(&mut self) -> impl Iterator<Item = &mut NodeId> {
+        let assigned =
+            self.steps.iter_mut().flat_map(|it| &mut it.assignments).map(|it| &mut it.value);
+        let rules = self.boundaries.iter_mut().flatten().flatten().flatten();
+        assigned.chain(rules).chain(&mut self.reductions).chain(self.views.iter_mut().flatten())
+    }
+}

@@ -75,12 +75,11 @@ impl<'a> Launcher<'a> {
     #[inline]
     pub fn require(&mut self, kernels: impl IntoIterator<Item = KernelId>) -> Result<()> {
         let missing = kernels.into_iter().filter(|kernel| !self.loaded[kernel.0]).collect_vec();
-        // SAFETY: no memory is given.
         if missing.is_empty() {
-            Ok(())
-        } else {
-            unsafe { self.load(&missing.into_iter().unique().collect_vec(), &[]) }
+            return Ok(());
         }
+        // SAFETY: no memory is given.
+        unsafe { self.load(&missing.into_iter().unique().collect_vec(), &[]) }
     }
 
     /// Books the time from here to the matching [`Self::leave`]. Without a watch, that costs one test.

@@ -6,9 +6,14 @@ use itertools::Itertools;
 use stencilc_grammar::syntax::{File, Name};
 use stencilc_plan::{Buffer, Field, FieldId, Result, SourceSpan, Space, Type};
 
-use crate::frontend::declarations::{Global, Meaning};
-use crate::frontend::value::{Kind, Op, Stage, Value};
-use crate::frontend::{Checker, Parsed, Request};
+use crate::frontend::algebra::Algebra;
+use crate::frontend::symbols::Symbols;
+use crate::frontend::symbols::{Global, Meaning};
+use crate::frontend::terms::Terms;
+use crate::frontend::terms::{Kind, Op, Stage, Value};
+use crate::frontend::translate::Translator;
+use crate::frontend::{Parsed, Request};
+use crate::limits::Budget;
 
 /// The most items of a list, and the most values of one name, that are shown.
 const SHOWN: usize = 27;
@@ -23,18 +28,20 @@ impl Parsed {
             exports: Vec::new(),
             ranks,
         };
-        let mut checker =
-            Checker::new(&request, &self.sources, Default::default(), Default::default());
-        checker.watch.name = Some(name);
-        checker.tell(&self.files, name).unwrap_or_default()
+        let (symbols, budget) =
+            (Symbols::collect(&request, &self.sources, &self.files), Budget::default());
+        let Ok(symbols) = symbols else { return Vec::new() };
+        let algebra = Algebra::new(Terms::new(&symbols, &budget));
+        let mut translator = Translator::new(&algebra);
+        translator.watch.name = Some(name);
+        translator.tell(&self.files, name).unwrap_or_default()
     }
 }
 
-impl<'a> Checker<'a> {
+impl<'a> Translator<'a> {
     fn tell(&mut self, files: &'a [File], name: SourceSpan) -> Result<Vec<String>> {
-        self.collect_declarations(files)?;
         let global = self.globals().find(|global| global.span == name);
-        if self.check_declarations(files).is_ok() {
+        if self.check_all_declarations(files).is_ok() {
             let _ = self.check_run(files);
             // What `run` does not reach, or not before its error, is tried by itself.
             for global in self.globals().collect::<Vec<_>>() {
@@ -88,7 +95,7 @@ impl<'a> Checker<'a> {
             }
             Meaning::Buffer(buffer) => {
                 self.buffer_value(buffer)?;
-                let Buffer { element, shape, .. } = &self.program.buffers[buffer.0];
+                let Buffer { element, shape, .. } = &self.buffers[buffer.0];
                 format!("buffer {name}: {element}{shape:?}")
             }
         })
@@ -96,7 +103,7 @@ impl<'a> Checker<'a> {
 
     fn field_type(&mut self, field: FieldId) -> Result<String> {
         self.field_value(field)?;
-        let Field { element, components, space, manual_halo, .. } = self.program.fields[field.0];
+        let Field { element, components, space, manual_halo, .. } = self.fields[field.0];
         let components = components.map(|count| format!("[{count}]")).unwrap_or_default();
         let halo = manual_halo.map(|width| format!(" manual_halo({width})")).unwrap_or_default();
         Ok(format!("{element}{components} on {}{halo}", self.show_space(space)?))

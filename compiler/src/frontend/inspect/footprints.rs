@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use stencilc_plan::{FieldId, GridId, Result};
 
-use crate::frontend::Checker;
-use crate::frontend::value::{Op, Stage, Value};
+use crate::frontend::evaluate::Evaluator;
+use crate::frontend::terms::{Op, Stage, Value};
 use crate::ir::{Footprint, Offset, add_offsets};
 
 /// Nested shifts multiply the offsets, so only so many are followed.
@@ -14,9 +14,9 @@ const FOLLOWED_OFFSETS: usize = 1 << 20;
 
 type Cells = BTreeMap<FieldId, BTreeSet<Offset>>;
 
-impl Checker<'_> {
+impl<'a> Evaluator<'a> {
     /// A line for each field that is read.
-    pub(super) fn footprint(&mut self, values: &[Value]) -> Result<Vec<String>> {
+    pub fn footprint(&mut self, values: &[Value]) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         let grids = values.iter().filter_map(|&value| self.facts(value).grid);
         for grid in grids.unique().collect::<Vec<_>>() {
@@ -25,7 +25,7 @@ impl Checker<'_> {
             let survey = self.survey(&values, grid)?;
             let cells = self.cells_read(&values, grid)?;
             for (field, reach) in survey.reads {
-                let space = self.program.fields[field.0].space;
+                let space = self.fields[field.0].space;
                 let axes = space.axes().map(|axis| (axis, self.name_at(grid, axis))).collect();
                 let footprint = Footprint { field: self.field_name(field), axes };
                 lines.push(match cells.get(&field) {
@@ -47,7 +47,7 @@ impl Checker<'_> {
             match &self[value].op {
                 &Op::Read(field, _) | &Op::Pending(field, _) => {
                     // A read ignores the axes that its field lacks.
-                    let space = self.program.fields[field.0].space;
+                    let space = self.fields[field.0].space;
                     let own = |at: &Offset| {
                         std::array::from_fn(|axis| if space.has(axis) { at[axis] } else { 0 })
                     };

@@ -1,6 +1,8 @@
 //! Finds the definition of the name at a place.
 //!
-//! Invariant: it follows the checker's scopes, also in code that the checker never evaluates.
+//! Invariant: it follows the evaluator's scopes, also in code that is never evaluated.
+
+use crate::frontend::sources::locate;
 
 use stencilc_grammar::Span;
 use stencilc_grammar::syntax::{
@@ -9,8 +11,7 @@ use stencilc_grammar::syntax::{
 use stencilc_plan::SourceSpan;
 
 use crate::frontend::Parsed;
-use crate::frontend::declarations::{Mentions, declarations};
-use crate::frontend::sources::locate;
+use crate::frontend::symbols::{Mentions, declarations};
 
 pub struct Reference {
     pub mention: SourceSpan,

@@ -65,7 +65,7 @@ impl Upcoming {
                 }
                 let covered = covered.entry(address).or_insert(CellBox::EMPTY);
                 let new = around(&bricks, covered, &[]);
-                *covered = CellBox::hull([*covered, bricks].into_iter());
+                *covered = CellBox::hull([*covered, bricks]);
                 let march_map = storage.axes[march];
                 fronts.extend(new.iter().map(|bricks| Front {
                     stretches: stretches(address, storage, bricks),
@@ -141,7 +141,7 @@ mod tests {
             let Some(footprint) = footprint.as_ref().filter(|_| !cells.is_empty()) else {
                 continue;
             };
-            let cells = CellBox::hull([-1, 1].map(|by| cells.shifted(&diagonal(by))).into_iter());
+            let cells = CellBox::hull([-1, 1].map(|by| cells.shifted(&diagonal(by))));
             for (cell, &(address, storage)) in
                 points(&cells).into_iter().cartesian_product(&footprint.allocations)
             {

@@ -1,0 +1,182 @@
+//! `repeat`, `while` and `for`. A `for` over a constant range is tried as a loop, and unrolled if
+//! that fails for want of its variable as a constant.
+
+use itertools::izip;
+use stencilc_grammar::syntax::{Block, Expr, ForClause, Iterable};
+use stencilc_plan::{Action, Result, Statement};
+
+use super::Translator;
+use super::statements::Flow;
+use crate::frontend::At;
+use crate::frontend::build::Nested;
+use crate::frontend::evaluate::Readings;
+use crate::frontend::terms::{Held, INTEGER, LoopLevel, NO_LOOP, Op, Stage, Value};
+
+impl<'a> Translator<'a> {
+    pub fn check_repeat(&mut self, count: &'a Expr, body: &'a Block) -> Result<()> {
+        self.within("", |this| {
+            let range = [this.constant(0)?, this.bound("count", count)?];
+            this.counted_loop(range, NO_LOOP, |this, _| this.check_block(body))
+        })
+    }
+
+    pub fn check_while(&mut self, condition: &'a Expr, body: &'a Block) -> Result<()> {
+        let (statements, _) = self.loop_body(|this| {
+            let condition = this.condition(condition)?;
+            match this.as_constant(condition) {
+                Some(known) if known.is_true() => this.check_block(body),
+                Some(_) => this.emit(Action::Break).map(|()| Flow::Breaks),
+                None => {
+                    let (otherwise, ()) = this.nested(|this| this.emit(Action::Break))?;
+                    let condition = this.atom(condition)?;
+                    this.emit(Action::If { condition, then: Vec::new(), otherwise })?;
+                    this.algebra.perhaps(|| this.check_block(body))
+                }
+            }
+        })?;
+        self.emit(Action::Loop(statements))
+    }
+
+    pub fn check_for(&mut self, clause: &'a ForClause, body: &'a Block) -> Result<()> {
+        self.within("", |this| match &clause.iterable {
+            Iterable::Range { start, end } => {
+                let range = [this.bound("start", start)?, this.bound("end", end)?];
+                if let [Some(from), Some(to)] = range.map(|bound| this.as_constant(bound)) {
+                    this.note_range(
+                        this.locate(start.span.to(end.span)),
+                        from.as_i64(),
+                        to.as_i64(),
+                    );
+                }
+                this.check_range(range, clause, body)
+            }
+            Iterable::List(list) => {
+                let span = this.locate(list.span);
+                let key = this.key(&clause.variable.text, span)?;
+                let lists = this.capture_readings(&key, span, |this| {
+                    this.algebra.eval_with_plain_twins(|| {
+                        this.iterated(clause).and_then(|it| this.list(&it))
+                    })
+                })?;
+                let [items, rolled, numbered] = lists.map(|list| this.operands(list));
+                let turns = izip!(&*items, &*rolled, &*numbered);
+                this.unroll(turns, clause, body, |this, (&item, &rolled, &numbered)| {
+                    Ok([item, rolled, this.disguise_numbers(numbered, span)?])
+                })
+            }
+        })
+    }
+
+    fn bound(&mut self, name: &str, expr: &'a Expr) -> Result<Value> {
+        let key = self.key(name, self.locate(expr.span))?;
+        self.evaluate_control(expr, |this, value| {
+            let value = this.demand_integer("a loop's bound", value)?;
+            let value = this.demand_uniform("a loop's bound", value)?;
+            let value = this.settle(value)?;
+            this.capture(value, &key)
+        })
+    }
+
+    fn check_range(
+        &mut self,
+        range: [Value; 2],
+        clause: &'a ForClause,
+        body: &'a Block,
+    ) -> Result<()> {
+        let turn = |this: &mut Self, counter| {
+            this.define(&clause.variable, counter)?;
+            this.check_block(body)
+        };
+        let [Some(start), Some(end)] = range.map(|bound| self.as_constant(bound)) else {
+            // Unrolling a loop further out may yet make these bounds constants.
+            let outer = self.facts(range[0]).level.min(self.facts(range[1]).level);
+            return self.counted_loop(range, outer, turn);
+        };
+        let level = self.rolled_loops;
+        self.rolled_loops += 1;
+        let attempt = self.tentatively(|this| this.counted_loop(range, level, turn), Result::is_ok);
+        self.rolled_loops -= 1;
+        if attempt.is_ok() || self.wanted_loop.get() != level {
+            return attempt;
+        }
+        self.wanted_loop.set(NO_LOOP);
+        let turns = self
+            .count_through(start.as_i64(), end.as_i64())
+            .at(self.locate(clause.span))
+            .map_err(|mut error| {
+            let needs = attempt.err().and_then(|needs| needs.labels.first().map(|label| label.0));
+            error
+                .labels
+                .extend(needs.map(|span| (span, "this needs the variable as a constant".into())));
+            error
+        })?;
+        self.unroll(turns, clause, body, |this, turn| {
+            let counter = this.disguise(turn, this.locate(clause.span), turn)?;
+            Ok([turn, counter, counter])
+        })
+    }
+
+    fn counted_loop(
+        &mut self,
+        range: [Value; 2],
+        level: LoopLevel,
+        body: impl FnOnce(&mut Self, Value) -> Result<Flow>,
+    ) -> Result<()> {
+        let (from, to, counter) =
+            (self.atom(range[0])?, self.atom(range[1])?, self.new_slot(INTEGER));
+        let known = range.map(|bound| self.as_constant(bound).map(|it| it.as_i64()));
+        let surely_turns =
+            range.iter().all(|&it| self.stage(it) == Stage::Constant) && known[0] < known[1];
+        let key = self.key("counter", self.statement)?;
+        let (body, _) = self.loop_body(|this| {
+            this.is_conditional.update(|it| it || !surely_turns);
+            this.live.push((key, counter));
+            let held = Held { slot: counter, changes: false, per_rank: false, level };
+            this.make(Op::Slot(held), &[], INTEGER).and_then(|counter| body(this, counter))
+        })?;
+        self.emit(Action::For { counter, from, to, body })
+    }
+
+    fn unroll<T>(
+        &mut self,
+        turns: impl IntoIterator<Item = T>,
+        clause: &'a ForClause,
+        body: &'a Block,
+        variable: impl Fn(&mut Self, T) -> Result<Readings>,
+    ) -> Result<()> {
+        let span = self.locate(clause.span);
+        let position = self.line_and_column(span);
+        let (mut statements, breaks) = self.loop_body(|this| {
+            for (index, turn) in turns.into_iter().enumerate() {
+                let flow = this.within(&format!("turn {index}@{position}/"), |this| {
+                    let readings = variable(this, turn)?;
+                    this.define_readings(&clause.variable, readings)?;
+                    this.check_block(body)
+                })?;
+                if flow == Flow::Breaks {
+                    break;
+                }
+            }
+            Ok(Flow::Continues)
+        })?;
+        if !breaks {
+            return self.splice(statements);
+        }
+        // A loop of one turn gives `break` something to leave.
+        statements.push(Statement { span, action: Action::Break });
+        self.emit(Action::Loop(statements))
+    }
+
+    /// The statements of a loop, and whether a `break` is among them.
+    fn loop_body(
+        &mut self,
+        check: impl FnOnce(&mut Self) -> Result<Flow>,
+    ) -> Result<(Vec<Statement>, bool)> {
+        let outer = (self.breaks.replace(0), self.is_conditional.get());
+        let body = self.within("", |this| this.nested(check));
+        let breaks = self.breaks != Some(0);
+        self.breaks = outer.0;
+        self.is_conditional.set(outer.1);
+        Ok((body?.0, breaks))
+    }
+}

@@ -1,0 +1,272 @@
+//! Statements that show or store something: `print`, `assert`, `save`, `append`, `load` and
+//! `checkpoint`. The rules of a file format are applied here if the path's ending is a constant.
+
+use itertools::Itertools;
+use stencilc_grammar::syntax::{Argument, BinaryOperator, Expr, ExprKind, Name, UnaryOperator};
+use stencilc_plan::{
+    Action, Array, Atom, Binary, Compute, Diagnostic, Labelled, LoadTarget, Result, Slot, Type,
+};
+
+use super::Translator;
+use crate::frontend::At;
+use crate::frontend::algebra::Part;
+use crate::frontend::build::Nested;
+use crate::frontend::terms::{Flags, Kind, Op, Stage, Value};
+use crate::wording::counted;
+
+impl<'a> Translator<'a> {
+    pub fn eval_text(&mut self, expr: &'a Expr) -> Result<Value> {
+        self.evaluate(expr, |this, value| match this.kind(value) {
+            Kind::Text => Ok(value),
+            _ => Err(this
+                .mismatch("a string", value)
+                .help("put values in braces inside a string: \"t = {t}\"")),
+        })
+    }
+
+    pub fn check_print(&mut self, each: bool, message: &'a Expr) -> Result<()> {
+        let value = self.eval_text(message)?;
+        self.sees_ranks |= each;
+        if !each {
+            self.demand_uniform("what a plain `print` shows", value)
+                .map_err(|error| error.help("show every rank's value with `print each`"))
+                .at(self.locate(message.span))?;
+        }
+        let text = self.text(value)?;
+        self.emit(Action::Print { text, each })
+    }
+
+    pub fn check_assert(&mut self, condition: &'a Expr, message: Option<&'a Expr>) -> Result<()> {
+        let value = self.evaluate(condition, |this, value| {
+            this.demand_scalar("what is asserted", this.demand_truth(value)?)
+        })?;
+        let (per_rank, holds) = (self.has(value, Flags::PER_RANK), self.atom(value)?);
+        let (prepare, message) = self.algebra.perhaps(|| {
+            self.nested(|this| {
+                let detail = match message {
+                    Some(message) => {
+                        this.eval_text(message).and_then(|it| this.sentence(": ", it, ""))?
+                    }
+                    None => this.algebra.owing(|| this.operands_shown(condition))?.0,
+                };
+                let message = this.sentence("assertion failed", detail, "")?;
+                this.text(message)
+            })
+        })?;
+        self.emit(Action::Assert { condition: holds, per_rank, prepare, message })
+    }
+
+    /// The values of the operands that a condition has compared, each as ``; `a` is 1``.
+    fn operands_shown(&mut self, condition: &'a Expr) -> Result<Value> {
+        let (first, rest) = match &condition.kind {
+            ExprKind::Unary { operator: UnaryOperator::Not, operand } => {
+                return self.operands_shown(operand);
+            }
+            ExprKind::Call(call) if call.callee.text == "isfinite" && call.arguments.len() == 1 => {
+                return self.operand_shown(&call.arguments[0].value);
+            }
+            ExprKind::Binary { first, rest } => (first, rest),
+            _ => return self.literal(""),
+        };
+        let operator = rest[0].operator;
+        if !matches!(operator, BinaryOperator::And | BinaryOperator::Or) {
+            let shown = [self.operand_shown(first)?, self.operand_shown(&rest[0].operand)?];
+            return self.concat(&shown);
+        }
+        let (mut shown, mut so_far) = (vec![self.operands_shown(first)?], self.eval(first)?);
+        for operation in rest {
+            let op = if operator == BinaryOperator::And { Binary::And } else { Binary::Or };
+            shown.push(self.algebra.either(so_far, |holds| {
+                match holds == (op == Binary::And) {
+                    true => self.operands_shown(&operation.operand),
+                    false => self.literal(""),
+                }
+            })?);
+            so_far = self.algebra.logical(op, so_far, || self.eval(&operation.operand))?;
+        }
+        self.concat(&shown)
+    }
+
+    fn operand_shown(&mut self, operand: &'a Expr) -> Result<Value> {
+        const LONGEST: usize = 60;
+        let value = self.eval(operand)?;
+        let is_literal = matches!(
+            operand.kind,
+            ExprKind::Integer(_) | ExprKind::Real(_) | ExprKind::Truth(_) | ExprKind::String(_)
+        );
+        if is_literal || self.stage(value) == Stage::Cell || self.kind(value) == Kind::List {
+            return self.literal("");
+        }
+        let source = self.source_text(operand.span).split_whitespace().join(" ");
+        let clipped: String = source.chars().take(LONGEST).collect();
+        let dots = if clipped.len() < source.len() { "..." } else { "" };
+        let span = self.locate(operand.span);
+        let value = self.showable(value, span)?;
+        self.sentence(&format!("; `{clipped}{dots}` is "), value, "")
+    }
+
+    pub fn check_load(&mut self, target: &'a Name, path: &'a Expr) -> Result<()> {
+        if let Some(local) = self.local(&target.text).filter(|local| local.variable.is_some())
+            && let Op::Slot(held) = self[local.value].op
+            && let Some(ty) = self.kind(local.value).machine()
+        {
+            return self.load_variable(held.slot, ty, path);
+        }
+        let span = self.locate(target.span);
+        let value = self.target_named(target)?;
+        let is_whole = |part: &Part| *part.shape == *self.buffers[part.buffer.0].shape;
+        let target = match (self.as_buffer(value).filter(is_whole), self.as_field(value)) {
+            (Some(part), _) => LoadTarget::Buffer(part.buffer),
+            (_, Some(field)) => LoadTarget::Field(field),
+            _ => {
+                self.blame_loops(value);
+                let is_scalar = self.kind(value).machine().is_some();
+                if is_scalar && let Some(error) = self.copy_error(&target.text, value, "load", span)
+                {
+                    return Err(error);
+                }
+                return Err(self
+                    .mismatch("a whole field or buffer, or a `var` of a number", value)
+                    .at(span));
+            }
+        };
+        let path = self.input_path(path)?;
+        self.emit(Action::Load { target, path })
+    }
+
+    /// All ranks read the same file, so the variable does not become per rank.
+    fn load_variable(&mut self, slot: Slot, ty: Type, path: &'a Expr) -> Result<()> {
+        let element = if ty == Type::Bool { Type::I64 } else { ty };
+        let (path, staged) = (self.input_path(path)?, self.scalar_buffer(element));
+        self.emit(Action::Load { target: LoadTarget::Buffer(staged.buffer), path })?;
+        let loaded = self.new_slot(Kind::Typed(element));
+        self.emit(Action::Set(
+            loaded,
+            Compute::Element(Array::Buffer(staged.buffer), staged.start),
+        ))?;
+        let (loaded, zero) = (Atom::Slot(loaded), Atom::Constant(0.into()));
+        self.emit(Action::Set(
+            slot,
+            match ty {
+                Type::Bool => Compute::Binary(Binary::NotEqual, loaded, zero),
+                _ => Compute::Cast(loaded),
+            },
+        ))
+    }
+
+    pub fn check_checkpoint(&mut self, path: &'a Expr) -> Result<()> {
+        let ((path, _), place) = (self.path(path)?, self.key("checkpoint", self.statement)?);
+        self.budget.spend(self.live.iter().map(|(key, _)| 4 + key.len() / 8).sum())?;
+        let live = self.live.clone();
+        self.emit(Action::Checkpoint { path, place, live })
+    }
+
+    pub fn check_save(
+        &mut self,
+        outputs: &'a [Argument],
+        path: &'a Expr,
+        appends: bool,
+    ) -> Result<()> {
+        let (text, ending) = if appends { self.path(path)? } else { self.series_path(path)? };
+        let (known, refusal) = match appends {
+            true => (&["npy", "csv"][..], ("append to", "end the name in .npy or .csv")),
+            false => (
+                &["npy", "vti", "png"][..],
+                ("save", "end the name in .npy, .vti or .png; `append` writes .csv"),
+            ),
+        };
+        if ending.as_deref().is_some_and(|ending| !known.contains(&ending)) {
+            return Err(self
+                .error(path.span, format!("cannot tell how to {} this file", refusal.0))
+                .help(refusal.1));
+        }
+        let ending = ending.unwrap_or_default();
+        if let ("npy" | "png", Some(second)) = (ending.as_str(), outputs.get(1)) {
+            return Err(self
+                .error(
+                    second.span,
+                    format!("a .{ending} file takes one item, not {}", outputs.len()),
+                )
+                .help("give each item a file of its own"));
+        }
+        let mut items: Vec<Labelled> = Vec::new();
+        for output in outputs {
+            let label =
+                output.name.as_ref().map_or(self.source_text(output.value.span), |name| &name.text);
+            let span = self.locate(output.value.span);
+            let item = self.evaluate(&output.value, |this, value| {
+                let value = this.showable(value, span)?;
+                this.check_item(value, &ending)?;
+                this.item(value)
+            })?;
+            self.budget.spend(items.len() / 8)?;
+            if ending == "vti" && items.iter().any(|earlier| earlier.label == label) {
+                return Err(self
+                    .error(output.span, format!("two items are called `{label}`"))
+                    .help("label them, as in `speed = e`"));
+            }
+            items.push(Labelled { label: label.into(), item });
+        }
+        self.emit(if appends {
+            Action::Append { items, path: text }
+        } else {
+            Action::Save { items, path: text }
+        })
+    }
+
+    fn check_item(&mut self, value: Value, ending: &str) -> Result<()> {
+        let refuse = |message: String, help: &str| Err(Diagnostic::error(message).help(help));
+        let (axes, components) = match self[value].op {
+            Op::Cells(cells) if cells.own => {
+                return refuse(
+                    "a file is the same for all ranks, so it cannot hold `own`".into(),
+                    "save the whole field",
+                );
+            }
+            Op::Cells(cells) => {
+                let leaves = self.flatten(self.operand(value, 0))?.map_or(1, |it| it.1.len());
+                ((!cells.fixed).count_ones() as usize, leaves)
+            }
+            _ if self.kind(value) == Kind::Text && matches!(ending, "" | "csv") => return Ok(()),
+            _ => match self.as_array(value) {
+                Some((_, shape, _)) => (shape.len(), 1),
+                None => match self.flatten(value)? {
+                    Some((shape, leaves))
+                        if leaves.iter().all(|&it| self.kind(it).machine().is_some()) =>
+                    {
+                        (shape.len(), 1)
+                    }
+                    _ if matches!(ending, "" | "csv") && !self.has(value, Flags::OUTPUT) => {
+                        return Ok(());
+                    }
+                    _ => {
+                        let message = format!(
+                            "a file's item is an array of numbers, but this is {}",
+                            self.describe(value)
+                        );
+                        return refuse(
+                            message,
+                            "save selections as separate items, and append strings to a .csv file",
+                        );
+                    }
+                },
+            },
+        };
+        let has = format!("but this has {}", counted(axes, "axis", "axes"));
+        match ending {
+            "png" if axes != 2 => refuse(
+                format!("a .png file shows 2 axes, {has}"),
+                "select a plane, as in `u[z = 0]`",
+            ),
+            "png" if components != 1 => refuse(
+                format!("a .png file shows one number per cell, not {components}"),
+                "pick a component, as in `f[0]`",
+            ),
+            "vti" if axes > 3 => refuse(
+                format!("a .vti file holds at most 3 axes, {has}"),
+                "fix axes, as in `u[t = 0]`, or save to .npy",
+            ),
+            _ => Ok(()),
+        }
+    }
+}
