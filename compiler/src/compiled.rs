@@ -9,7 +9,7 @@ use crate::ir::Ir;
 use crate::kernel::{KernelBody, Nest, Schedule};
 use crate::lower::Lowered;
 use crate::lower::work::{CellWork, stream_obstacle};
-use crate::target::Target;
+use crate::target::{Target, host, nvptx};
 
 pub struct Compiled {
     target: Target,
@@ -60,13 +60,13 @@ impl Compiled {
 
     /// All kernels of a host plan.
     pub fn host_assembly(&self) -> Result<String> {
-        self.emitter(&self.all_kernels(), Backend::host()?).assembly()
+        self.emitter(&self.all_kernels(), Backend::new(host::isa())?).assembly()
     }
 
     fn gpu(&self, kernels: &[KernelId], capability: u32) -> Result<Backend> {
         let arguments =
             kernels.iter().map(|id| self.lowered.bodies[id.0].address_arguments().len());
-        Backend::gpu(capability, arguments.max().unwrap_or(0))
+        Backend::new(nvptx::isa(capability, arguments.max().unwrap_or(0))?)
     }
 
     fn all_kernels(&self) -> Vec<KernelId> {
@@ -88,7 +88,7 @@ impl KernelSource for Compiled {
     }
 
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {
-        let (loaded, entries) = self.emitter(kernels, Backend::host()?).load()?;
+        let (loaded, entries) = self.emitter(kernels, Backend::new(host::isa())?).load()?;
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner).push(loaded);
         Ok(entries)
     }

@@ -1,4 +1,4 @@
-//! The checker accepts every sample program, and refuses each program in `tests/errors`.
+//! The frontend accepts every sample program, and refuses each program in `tests/errors`.
 //!
 //! Such a program carries `# error: text` on the line at fault, where `text` is part of the message.
 //! `# help: text` anywhere asks the same of the help, and `# ranks: 4` sets the rank count.

@@ -1,4 +1,4 @@
-//! Source text: the parser, the formatter and the checker, and then the rest of the compiler.
+//! Source text: the parser, the formatter and the frontend, and then the rest of the compiler.
 
 use stencilc::Failure;
 use stencilc_compiler::frontend::Request;
@@ -6,7 +6,7 @@ use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{KernelId, KernelSource, Result, Source};
 
-/// LLVM takes a hundred times as long as the checker, so it sees few inputs, and only small ones.
+/// LLVM takes a hundred times as long as the frontend, so it sees few inputs, and only small ones.
 const SHARE_FOR_LLVM: u32 = 16;
 const MOST_NODES_FOR_LLVM: usize = 400;
 

@@ -1,7 +1,7 @@
 //! The operations on values, for constants, run scalars and the reference interpreter.
 //!
 //! Every operation is total, as it is in a cell. Where scalars must fail instead (a division by
-//! zero, say), the checker puts a `Require` in front. Both operands have the same type.
+//! zero, say), the frontend puts a `Require` in front. Both operands have the same type.
 
 use serde::{Deserialize, Serialize};
 

@@ -24,6 +24,21 @@ impl Type {
         }
     }
 
+    /// The type in which arithmetic on stored values of this one is done.
+    pub fn computed(self) -> Self {
+        if let Self::Bool | Self::U8 = self { Self::I32 } else { self }
+    }
+
+    /// The type that holds a value of this one in memory.
+    pub fn stored(self) -> Self {
+        if self == Self::Bool { Self::U8 } else { self }
+    }
+
+    /// The type in which two values meet: a real before an integer, and then the wider.
+    pub fn promoted(self, other: Self) -> Self {
+        std::cmp::max_by_key(self.computed(), other.computed(), |ty| (ty.is_real(), ty.bytes()))
+    }
+
     /// This type, and those that differ from it only in width.
     pub fn widths(self) -> &'static [Self] {
         match self {

@@ -25,7 +25,7 @@ pub struct Sketch {
 #[derive(Clone, Debug)]
 struct Loop {
     seed: u64,
-    turns: u32,
+    iterations: u32,
     statements: Vec<Statement>,
 }
 
@@ -65,7 +65,7 @@ fn at_most(size: Size) -> impl Strategy<Value = Sketch> {
     let statement = (seed(), vec(line(), 0..=2), vec(line(), 1..=size.lines))
         .prop_map(|(seed, lets, lines)| Statement { seed, lets, lines });
     let one_loop = (seed(), vec(statement, 1..=size.statements), 1..=11u32)
-        .prop_map(|(seed, statements, turns)| Loop { seed, turns, statements });
+        .prop_map(|(seed, statements, iterations)| Loop { seed, iterations, statements });
     (seed(), vec(one_loop, 1..=size.loops), 1..=size.fields, vec(line(), 1..=4)).prop_map(
         |(seed, loops, field_count, special)| Sketch { seed, field_count, loops, special },
     )
@@ -111,7 +111,7 @@ impl Sketch {
 }
 
 impl Loop {
-    /// For a large grid: enough turns for a deep pass, but little work for the interpreter in each.
+    /// For a large grid: enough iterations for a deep pass, but little work for the interpreter in each.
     fn lightened(&self) -> Self {
         let shallow = |lines: &[Line], count| {
             lines
@@ -123,7 +123,11 @@ impl Loop {
         let statements = self.statements.iter().take(2).map(|Statement { seed, lets, lines }| {
             Statement { seed: *seed, lets: shallow(lets, 1), lines: shallow(lines, 1) }
         });
-        Self { seed: self.seed, turns: self.turns.clamp(4, 9), statements: statements.collect() }
+        Self {
+            seed: self.seed,
+            iterations: self.iterations.clamp(4, 9),
+            statements: statements.collect(),
+        }
     }
 }
 
@@ -153,8 +157,8 @@ impl Writer<'_> {
         format!("start_{}()", setting.grid)
     }
 
-    /// The variable `i` counts the turns.
-    fn one_loop(&mut self, Loop { seed, turns, statements }: &Loop) -> String {
+    /// The variable `i` counts the iterations.
+    fn one_loop(&mut self, Loop { seed, iterations, statements }: &Loop) -> String {
         let (dice, setting) = (&Dice::new(*seed), &self.settings[0]);
         let mut body = statements.iter().flat_map(|one| self.statement(one)).collect_vec();
         let restless = if setting.regular { 12 } else { 50 };
@@ -169,11 +173,11 @@ impl Writer<'_> {
             body.insert(at, format!("if i == {} {{ break }}", dice.below(9)));
         }
         let head = match dice.below(4) {
-            0 => format!("while i < {turns}"),
-            1 => format!("repeat {turns}"),
-            _ => format!("for turn in 0..{turns}"),
+            0 => format!("while i < {iterations}"),
+            1 => format!("repeat {iterations}"),
+            _ => format!("for iteration in 0..{iterations}"),
         };
-        body.push(if head.starts_with("for") { "i = turn + 1" } else { "i += 1" }.into());
+        body.push(if head.starts_with("for") { "i = iteration + 1" } else { "i += 1" }.into());
         let inner = format!("i = 0\n{}", block(&head, body));
         match dice.percent(10) {
             true => block("repeat 2", vec![inner, reduction(dice, setting)]),

@@ -79,11 +79,11 @@ impl State {
 
     fn time_left(&self, iterations: Iterations, now: Instant) -> Option<Duration> {
         let (then, first) = self.first?;
-        let per_turn = (now - then).as_secs_f64() / (iterations.done - first.done);
-        let seconds = per_turn * (iterations.total? as f64 - iterations.done);
+        let per_iteration = (now - then).as_secs_f64() / (iterations.done - first.done);
+        let seconds = per_iteration * (iterations.total? as f64 - iterations.done);
         Duration::try_from_secs_f64(seconds.min(f64::from(u32::MAX)))
             .ok()
-            .filter(|_| per_turn.is_finite())
+            .filter(|_| per_iteration.is_finite())
     }
 }
 

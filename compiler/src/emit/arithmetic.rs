@@ -150,7 +150,7 @@ impl<'c> Code<'_, 'c> {
             self.compare_reals(Reals::UNO, value, value),
         );
         let fit = self.select(unfit, self.like(value, 0), value);
-        let whole = self.resize(self.convert(I::FPToSI, fit, to.max(Type::I32)), to);
+        let whole = self.resize(self.convert(I::FPToSI, fit, to.computed()), to);
         self.select(
             below,
             self.constant(least, lanes),

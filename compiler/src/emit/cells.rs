@@ -140,7 +140,7 @@ impl<'c> Cells<'_, 'c> {
                 code.clamp(index, code.like(index, 0), code.like(index, len - 1))
             }
             Op::Element(Source::Parameter(array), index) => {
-                let stored = ty.max(Type::U8);
+                let stored = ty.stored();
                 let address = code.element(self.frame.arguments[array], stored, operand(index));
                 code.cast(self.gather(address, stored, true), stored, ty)
             }
@@ -332,7 +332,7 @@ impl<'c> Cells<'_, 'c> {
                 );
                 code.op(Add, index, along)
             });
-            let (ty, stored) = (body.graph[value].ty, body.graph[value].ty.max(Type::U8));
+            let (ty, stored) = (body.graph[value].ty, body.graph[value].ty.stored());
             (code.cast(self.value(value, at), ty, stored), stored, index)
         };
         (0..).zip(values).map(output).collect()

@@ -1,5 +1,5 @@
 //! Rolls the same work on many components into a loop around the loops over cells:
-//! `f[0] += 3*u; f[1] += 5*u; ...` becomes `for turn { for cells { f[a[turn]] += b[turn]*u } }`.
+//! `f[0] += 3*u; f[1] += 5*u; ...` becomes `for iteration { for cells { f[a[iteration]] += b[iteration]*u } }`.
 //!
 //! Invariant: each cell gets the same operations on the same values as without the loop.
 
@@ -18,11 +18,11 @@ use crate::limits::MANY_COMPONENTS;
 
 /// Each loop has its own copy of the loops over cells.
 const MOST_LOOPS: usize = 12;
-/// The shared work that each turn may repeat, as it waits for memory anyway.
+/// The shared work that each iteration may repeat, as it waits for memory anyway.
 const SPARE_WORK: usize = 32;
 
-/// Calls `emit` with arguments and a body: those given, or once inside each loop those of a turn.
-/// On the CPU the arguments lie in an `array`, from which each turn can take run scalars of its own.
+/// Calls `emit` with arguments and a body: those given, or once inside each loop those of an iteration.
+/// On the CPU the arguments lie in an `array`, from which each iteration can take run scalars of its own.
 pub fn emit_rolled<'c>(
     code: &Code<'_, 'c>,
     (arguments, array): (&[Value<'c>], Option<Value<'c>>),
@@ -31,27 +31,29 @@ pub fn emit_rolled<'c>(
     emit: impl Fn(&[Value<'c>], &Body),
 ) {
     let source = Original { body, picks_scalars: array.is_some() };
-    let loops = can_roll(body, schedule, storages).then(|| alike_turns(source)).flatten();
+    let loops = can_roll(body, schedule, storages).then(|| alike_iterations(source)).flatten();
     let Some(loops) = loops else { return emit(arguments, body) };
     let first_parameter = arguments.len() - body.parameters.len();
     let output_start = body.parameters.iter().position(|&it| it == Parameter::OutputStart);
-    for turns in loops {
-        let columns = 0..turns[0].numbers.len();
-        let varies = |column: usize| !turns.iter().map(|turn| turn.numbers[column]).all_equal();
+    for iterations in loops {
+        let columns = 0..iterations[0].numbers.len();
+        let varies = |column: usize| {
+            !iterations.iter().map(|iteration| iteration.numbers[column]).all_equal()
+        };
         let varying = columns.map(varies).collect_vec();
-        let template = Template::of(source, &turns[0].effects, Some(&varying));
-        let range = [0, turns.len() as i64].map(|end| code.constant(end, 1));
-        code.count(range, false, |turn| {
-            let of_turn = |number: &dyn Fn(&Turn) -> u64| {
-                code.look_up(&turns.iter().map(number).collect_vec(), turn)
+        let template = Template::of(source, &iterations[0].effects, Some(&varying));
+        let range = [0, iterations.len() as i64].map(|end| code.constant(end, 1));
+        code.count(range, false, |iteration| {
+            let of_iteration = |number: &dyn Fn(&Iteration) -> u64| {
+                code.look_up(&iterations.iter().map(number).collect_vec(), iteration)
             };
             let mut arguments = arguments.to_vec();
             if let Some(position) = output_start.map(|position| first_parameter + position) {
                 arguments[position] =
-                    code.op(Add, arguments[position], of_turn(&|it| it.position as u64));
+                    code.op(Add, arguments[position], of_iteration(&|it| it.position as u64));
             }
             for (column, hole) in template.holes.iter().enumerate() {
-                let number = |factor| of_turn(&|it| it.numbers[column] * factor);
+                let number = |factor| of_iteration(&|it| it.numbers[column] * factor);
                 arguments.push(match (hole.filling, array) {
                     (Filling::Component { field, storage }, _) => {
                         let Storage { element, component_stride, .. } = storages[storage.0];
@@ -78,7 +80,7 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
         Nest::Host(nest) => nest.window.is_none() && (!is_view || schedule.lanes == 1),
         nest => matches!(nest, Nest::Gpu(_)),
     };
-    // Each turn would fetch all of an interleaved field. A view takes only a slab at a time.
+    // Each iteration would fetch all of an interleaved field. A view takes only a slab at a time.
     let is_interleaved = |id: StorageId| storages[id.0].arrays() < storages[id.0].components;
     body.effects.len() >= MANY_COMPONENTS
         && suits_nest
@@ -88,7 +90,7 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
 }
 
 /// One value of a view, the stores to one component, or all index checks.
-struct Turn {
+struct Iteration {
     effects: Vec<Effect>,
     /// Among a view's values.
     position: usize,
@@ -96,8 +98,8 @@ struct Turn {
     numbers: Vec<u64>,
 }
 
-/// The turns of each loop, unless they depend on each other, or share much work, or are too unlike.
-fn alike_turns(source: Original) -> Option<Vec<Vec<Turn>>> {
+/// The iterations of each loop, unless they depend on each other, or share much work, or are too unlike.
+fn alike_iterations(source: Original) -> Option<Vec<Vec<Iteration>>> {
     let body = source.body;
     // The checks come first, as they read the values from before all stores.
     let (mut parts, mut outputs) = (BTreeMap::<Option<usize>, Vec<Effect>>::new(), 0..);
@@ -110,10 +112,10 @@ fn alike_turns(source: Original) -> Option<Vec<Vec<Turn>>> {
         parts.entry(part).or_default().push(effect);
     }
     let mut allowed = 2 * work(&body.graph) + SPARE_WORK * parts.len();
-    let mut loops = IndexMap::<_, Vec<Turn>>::new();
+    let mut loops = IndexMap::<_, Vec<Iteration>>::new();
     for (part, effects) in parts {
         let Template { body: shape, holes, .. } = Template::of(source, &effects, None);
-        let is_of_other_turn = |hole: &Hole| {
+        let is_of_other_iteration = |hole: &Hole| {
             let Filling::Component { field, .. } = hole.filling else { return false };
             matches!(body.parameters[field], Parameter::Field { written: true, .. })
                 && part.is_some_and(|own| own as u64 != hole.number)
@@ -121,12 +123,12 @@ fn alike_turns(source: Original) -> Option<Vec<Vec<Turn>>> {
         allowed = allowed.checked_sub(work(&shape.graph))?;
         let numbers = holes.iter().map(|hole| hole.number).collect();
         let fillings = holes.iter().map(|hole| hole.filling).collect_vec();
-        loops.entry((shape, fillings)).or_default().push(Turn {
+        loops.entry((shape, fillings)).or_default().push(Iteration {
             effects,
             position: part.unwrap_or(0),
             numbers,
         });
-        if loops.len() > MOST_LOOPS || holes.iter().any(is_of_other_turn) {
+        if loops.len() > MOST_LOOPS || holes.iter().any(is_of_other_iteration) {
             return None;
         }
     }
@@ -146,11 +148,11 @@ fn work(graph: &Graph<Source>) -> usize {
 #[derive(Clone, Copy)]
 struct Original<'a> {
     body: &'a Body,
-    /// Whether turns may differ in their run scalars.
+    /// Whether iterations may differ in their run scalars.
     picks_scalars: bool,
 }
 
-/// Some effects of a body, with a further parameter, or hole, for all in which turns may differ.
+/// Some effects of a body, with a further parameter, or hole, for all in which iterations may differ.
 struct Template<'a> {
     source: Original<'a>,
     body: Body,

@@ -135,7 +135,7 @@ impl<'c> Loops<'_, 'c> {
         }
         code.when(active, || match march {
             Some((axis, range)) => self.march(position, axis, range),
-            None => self.turn(&mut self.frame.at(&position), &[]),
+            None => self.iteration(&mut self.frame.at(&position), &[]),
         });
     }
 
@@ -155,15 +155,15 @@ impl<'c> Loops<'_, 'c> {
             cells.values.extend(
                 kept.iter().zip(&registers).map(|(&value, &register)| (value, code.get(register))),
             );
-            self.turn(&mut cells, &ahead);
+            self.iteration(&mut cells, &ahead);
             for (&register, &(id, at)) in registers.iter().zip(&ahead) {
                 code.set(register, cells.value(id, at));
             }
         });
     }
 
-    /// Computes the thread's cells, and the values `ahead` for its next turn.
-    fn turn(&self, cells: &mut Cells<'_, 'c>, ahead: &[Instance]) {
+    /// Computes the thread's cells, and the values `ahead` for its next iteration.
+    fn iteration(&self, cells: &mut Cells<'_, 'c>, ahead: &[Instance]) {
         let frame = self.frame;
         let wanted = [&frame.body.roots(self.cells), ahead].concat();
         self.load_wide(cells, &wanted);

@@ -45,10 +45,6 @@ pub fn emit<'c>(
         let partial = total.finish(code, |op, value| code.across_lanes(op, value));
         code.store(frame.argument(Parameter::Output), code.vector(&partial), 8, false);
     }
-    if nest.streaming {
-        // Streaming stores are not ordered with the store that tells other threads of them.
-        code.intrinsic("llvm.x86.sse.sfence", &[], &[]);
-    }
 }
 
 struct Loops<'a, 'c> {

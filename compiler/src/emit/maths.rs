@@ -14,8 +14,8 @@ use inkwell::types::BasicType;
 use itertools::{Itertools, iproduct};
 use stencilc_plan::{Function, Result, Type};
 
+use super::backend::{Backend, llvm_bug};
 use super::code::{Code, Value, lanes_of};
-use super::target::{Backend, llvm_bug};
 
 /// Inlines the scalar function into a loop over the lanes, and vectorises that loop.
 const WIDEN: &str = "always-inline,function(sroa,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -60,8 +60,8 @@ pub fn link<'c>(context: &'c Context, module: &Module<'c>, backend: &Backend) ->
         linked.set_linkage(Linkage::Internal);
         functions.push(linked);
     }
-    if backend.is_gpu() && !functions.is_empty() {
-        inlining::choose(context, module, &functions, backend)?;
+    if let Some(budget) = backend.isa.inlining_budget.filter(|_| !functions.is_empty()) {
+        inlining::choose(context, module, &functions, backend, budget)?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 mod address;
 mod arithmetic;
+mod backend;
 mod cells;
 mod code;
 mod components;
@@ -14,7 +15,6 @@ mod prefetch;
 mod reduce;
 mod regions;
 mod stream;
-mod target;
 mod window;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -24,20 +24,20 @@ use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 use inkwell::{AddressSpace, OptimizationLevel};
 use stencilc_plan::{HostKernel, Kernel, KernelId, Plan, Result, Type};
-pub use target::Backend;
 
+pub use self::backend::Backend;
+use self::backend::llvm_bug;
 use self::code::{Code, Value};
 use self::components::emit_rolled;
 use self::regions::Regions;
-use self::target::llvm_bug;
 use crate::kernel::{KernelBody, Nest};
+use crate::target::Entry;
 
 /// The emitter vectorises, unrolls and shares work itself, so a short pipeline is enough.
 const PASSES: &str = "always-inline,function(lower-expect,sroa,early-cse,\
     instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse<memssa>,\
     instcombine<no-verify-fixpoint>,simplifycfg,adce),globaldce";
 const PTX_KERNEL_CONVENTION: u32 = 71;
-const GLOBAL_MEMORY: u16 = 1;
 
 /// Some kernels of a plan, for one back end.
 pub struct Emitter<'a> {
@@ -104,9 +104,8 @@ impl Emitter<'_> {
         kernel: &Kernel,
         body: &KernelBody,
     ) -> Result<()> {
-        let (on_gpu, addresses) = (self.backend.is_gpu(), body.address_arguments());
-        let memory =
-            if on_gpu { AddressSpace::from(GLOBAL_MEMORY) } else { AddressSpace::default() };
+        let (isa, addresses) = (&self.backend.isa, body.address_arguments());
+        let (on_gpu, memory) = (isa.entry == Entry::Grid, AddressSpace::from(isa.memory));
         let (pointer, word) = (context.ptr_type(memory).into(), context.i64_type().into());
         let parameters = match on_gpu {
             true => addresses
@@ -120,19 +119,18 @@ impl Emitter<'_> {
             context.void_type().fn_type(&parameters, false),
             None,
         );
-        let never_unwinds =
-            context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
-        function.add_attribute(AttributeLoc::Function, never_unwinds);
+        let aligned = isa.stack_alignment.map(|bytes| ("alignstack", bytes));
+        for (name, value) in aligned.into_iter().chain([("nounwind", 0)]) {
+            let kind = Attribute::get_named_enum_kind_id(name);
+            function
+                .add_attribute(AttributeLoc::Function, context.create_enum_attribute(kind, value));
+        }
         let code = Code::new(context, module, function, memory);
         let mut arguments: Vec<Value> = function.get_params();
         let array = (!on_gpu).then(|| arguments[0]);
         if on_gpu {
             mark_as_kernel(context, module, function, kernel.threads)?;
         } else {
-            // Spilled vectors would otherwise straddle cache lines.
-            let aligned =
-                context.create_enum_attribute(Attribute::get_named_enum_kind_id("alignstack"), 64);
-            function.add_attribute(AttributeLoc::Function, aligned);
             let load = |(position, &is_address): (i64, &bool)| {
                 let ty = if is_address {
                     context.ptr_type(memory).into()
@@ -159,7 +157,13 @@ impl Emitter<'_> {
                     (&arguments, array),
                     storages,
                     (body, schedule),
-                    |arguments, body| host::emit(&code, arguments, storages, body, schedule, nest),
+                    |arguments, body| {
+                        host::emit(&code, arguments, storages, body, schedule, nest);
+                        // Other threads must find the streaming stores done when told so.
+                        if let Some(fence) = isa.store_fence.filter(|_| nest.streaming) {
+                            code.intrinsic(fence, &[], &[]);
+                        }
+                    },
                 ),
                 Nest::Gpu(nest) if on_gpu => emit_rolled(
                     &code,

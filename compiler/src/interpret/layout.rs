@@ -36,8 +36,8 @@ impl Interpreter<'_> {
 
 fn unflatten(mut index: i64, extents: &[i64], order: Order) -> Vec<i64> {
     let mut point = vec![0; extents.len()];
-    for turn in 0..extents.len() {
-        let axis = if order == Order::Left { turn } else { extents.len() - 1 - turn };
+    for iteration in 0..extents.len() {
+        let axis = if order == Order::Left { iteration } else { extents.len() - 1 - iteration };
         point[axis] = index % extents[axis];
         index /= extents[axis];
     }

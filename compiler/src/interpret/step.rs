@@ -70,8 +70,9 @@ impl Interpreter<'_> {
         let Some(all) = groups.iter().map(|group| group.cells).reduce(bounding_box) else {
             return Ok(());
         };
-        for turn in 0..all.extent(axis) {
-            let plane = if backward { all.hi[axis] - 1 - turn } else { all.lo[axis] + turn };
+        for iteration in 0..all.extent(axis) {
+            let plane =
+                if backward { all.hi[axis] - 1 - iteration } else { all.lo[axis] + iteration };
             self.assign(groups, |mut cells| {
                 cells.lo[axis] = cells.lo[axis].max(plane);
                 cells.hi[axis] = cells.hi[axis].min(plane + 1);

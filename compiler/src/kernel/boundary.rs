@@ -131,7 +131,7 @@ impl<'a> Outside<'a> {
             let Some(&expression) = expressions.get(component) else { return value };
             let mut outside = self.substitute(graph, expression, crossing);
             if field.boundary[crossing.axis][crossing.side] == Some(Rule::Antisymmetric) {
-                let computed = field.element.max(Type::I32);
+                let computed = field.element.computed();
                 let [twice, mirrored] =
                     [outside, value].map(|id| graph.exact(Op::Cast(id), computed));
                 let difference = graph.binary(Binary::Sub, twice, mirrored);

@@ -217,7 +217,7 @@ pub struct GpuNest {
     pub threads: Point,
     /// The axis along which a thread loops over its share of the tile.
     pub march: Option<usize>,
-    /// Whether values stay in registers from one turn of that loop to the next.
+    /// Whether values stay in registers from one iteration of that loop to the next.
     pub carry: bool,
     /// Whether every index provably fits 32 bits.
     pub narrow: bool,

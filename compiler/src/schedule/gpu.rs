@@ -112,7 +112,7 @@ impl Scheduler<'_> {
 }
 
 /// The values that a thread, computing `cells` and then marching on along `axis`, has from its
-/// previous turn: there each was the same node one cell further on.
+/// previous iteration: there each was the same node one cell further on.
 pub fn carried(body: &Body, cells: &[Offset], axis: usize) -> Vec<Instance> {
     let reads_cells = body.graph.uses(|op| matches!(op, Op::Input(Source::Cell { .. })));
     let used: FxHashSet<_> = body.instances(cells).into_iter().collect();

@@ -25,7 +25,7 @@ const COLD_SHARE: i64 = 10;
 const MOST_UPCOMING_LINES: i64 = 8;
 
 impl Scheduler<'_> {
-    /// For one pass over all cells.
+    /// For one sweep over all cells.
     pub fn for_host(&self, host: &Cpu) -> Schedule {
         let only_written =
             |parameter: &Parameter| matches!(parameter, Parameter::Field { read: false, .. });

@@ -9,7 +9,7 @@ mod stream;
 mod window;
 
 pub use gpu::carried;
-pub use shortlist::Candidate;
+pub use shortlist::PricedSchedule;
 use stencilc_plan::{Point, Storage};
 
 use crate::ir::{Instance, Offset, Op};

@@ -15,7 +15,7 @@ const PLAIN_WORDS: usize = 128;
 const MODEL_ERROR: f64 = 1.5;
 
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub struct PricedSchedule {
     pub name: String,
     pub schedule: Schedule,
     /// Modelled seconds for each cell of a launch that fills the card. Comparable across bodies.
@@ -26,8 +26,8 @@ pub struct Candidate {
 
 impl Scheduler<'_> {
     /// The best first. Empty for a deep body that no nest can take.
-    pub fn gpu_shortlist(&self) -> Vec<Candidate> {
-        let by_cost = |a: &Candidate, b: &Candidate| a.cost.total_cmp(&b.cost);
+    pub fn gpu_shortlist(&self) -> Vec<PricedSchedule> {
+        let by_cost = |a: &PricedSchedule, b: &PricedSchedule| a.cost.total_cmp(&b.cost);
         let streams = self.stream_candidates().into_iter().sorted_by(by_cost).collect_vec();
         varied(&streams).into_iter().chain(self.plain_candidate()).sorted_by(by_cost).collect()
     }
@@ -41,7 +41,7 @@ impl Scheduler<'_> {
         bytes.sum::<usize>() as f64
     }
 
-    fn plain_candidate(&self) -> Option<Candidate> {
+    fn plain_candidate(&self) -> Option<PricedSchedule> {
         let (instances, graph) = (self.few_instances()?, &self.body.graph);
         let bytes = |source| match source {
             Source::Cell { field, .. } => self.storage(field).element.bytes() as f64,
@@ -70,7 +70,7 @@ impl Scheduler<'_> {
             instructions: computed + loads.len() as f64 + 20.0 / f64::from(schedule.lanes),
             latency: 0.0,
         };
-        Some(Candidate { name: "plain".into(), schedule, cost: work.seconds(), warps: 0 })
+        Some(PricedSchedule { name: "plain".into(), schedule, cost: work.seconds(), warps: 0 })
     }
 
     /// One cell's instances, unless recomputing every shifted intermediate makes them too many.
@@ -91,30 +91,32 @@ impl Scheduler<'_> {
 
 /// The first of the ranked streams, and the first that differs from it in each way that the model
 /// may misjudge. Its runners-up would be much like it, and so would their times.
-fn varied(ranked: &[Candidate]) -> Vec<Candidate> {
+fn varied(ranked: &[PricedSchedule]) -> Vec<PricedSchedule> {
     let Some(best) = ranked.first() else { return Vec::new() };
-    let is_close =
-        |it: &Candidate| it.has_ring() == best.has_ring() && it.cost <= MODEL_ERROR * best.cost;
-    let prefetches = |it: &Candidate| it.stream().is_some_and(|nest| nest.flow.prefetch > 0);
-    let row_cells = |it: &Candidate| {
+    let is_close = |it: &PricedSchedule| {
+        it.has_ring() == best.has_ring() && it.cost <= MODEL_ERROR * best.cost
+    };
+    let prefetches = |it: &PricedSchedule| it.stream().is_some_and(|nest| nest.flow.prefetch > 0);
+    let row_cells = |it: &PricedSchedule| {
         it.stream().map(|nest| nest.threads[nest.flow.lane_axis] * i64::from(nest.patch.lanes))
     };
-    let other_loads = |it: &Candidate| if best.has_ring() { prefetches(it) } else { it.has_ring() };
-    let other_occupancy = |it: &Candidate| {
+    let other_loads =
+        |it: &PricedSchedule| if best.has_ring() { prefetches(it) } else { it.has_ring() };
+    let other_occupancy = |it: &PricedSchedule| {
         is_close(it) && 2 * it.warps.max(best.warps) >= 3 * it.warps.min(best.warps)
     };
-    let other_tile = |it: &Candidate| is_close(it) && row_cells(it) != row_cells(best);
-    let ways: [&dyn Fn(&Candidate) -> bool; _] = [&other_loads, &other_occupancy, &other_tile];
+    let other_tile = |it: &PricedSchedule| is_close(it) && row_cells(it) != row_cells(best);
+    let ways: [&dyn Fn(&PricedSchedule) -> bool; _] = [&other_loads, &other_occupancy, &other_tile];
     let mut chosen = vec![best.clone()];
     for differs in ways {
-        let is_new = |it: &&Candidate| chosen.iter().all(|taken| taken.name != it.name);
+        let is_new = |it: &&PricedSchedule| chosen.iter().all(|taken| taken.name != it.name);
         let other = ranked.iter().filter(is_new).find(|it| differs(it)).cloned();
         chosen.extend(other);
     }
     chosen
 }
 
-impl Candidate {
+impl PricedSchedule {
     pub fn has_ring(&self) -> bool {
         self.stream().is_some_and(|nest| nest.ring_depth > 0)
     }

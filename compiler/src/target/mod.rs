@@ -1,4 +1,41 @@
-//! Descriptions of the processors that programs are scheduled for.
+//! Descriptions of the processors that programs are scheduled and compiled for.
+//!
+//! A kind of CPU is one file here, with the same items as the others.
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86.rs")]
+pub mod host;
+pub mod nvptx;
+
+/// Makes the back ends known to LLVM.
+pub(crate) fn register() {
+    [host::REGISTER, nvptx::REGISTER].iter().for_each(|register| register(&Default::default()));
+}
+
+/// What code generation needs to know of an instruction set.
+pub struct Isa {
+    pub triple: &'static str,
+    pub processor: String,
+    pub features: String,
+    pub entry: Entry,
+    /// LLVM's address space of fields and buffers.
+    pub memory: u16,
+    /// The intrinsic that orders streaming stores, if a release store does not.
+    pub store_fence: Option<&'static str>,
+    /// In bytes, so that spilled vectors straddle no cache lines.
+    pub stack_alignment: Option<u64>,
+    /// The LLVM instructions that inlined maths functions may add to a kernel, if not left to LLVM.
+    pub inlining_budget: Option<usize>,
+}
+
+/// How a kernel is called.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// For a box of cells, with the address of its arguments.
+    Function,
+    /// For a grid of thread blocks, with each argument as a parameter.
+    Grid,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -39,13 +76,13 @@ impl Cpu {
     pub fn detect(threads: usize) -> Self {
         // SAFETY: `sysconf` only looks up a number.
         let size = |name| unsafe { libc::sysconf(name) };
-        let private_cache = size(libc::_SC_LEVEL2_CACHE_SIZE).max(256 << 10);
-        let wide = if is_x86_feature_detected!("avx") { 32 } else { 16 };
+        let private_cache = size(libc::_SC_LEVEL2_CACHE_SIZE).max(host::LEAST_CACHES[0]);
+        let shared_cache = size(libc::_SC_LEVEL3_CACHE_SIZE).max(host::LEAST_CACHES[1]);
         Self {
-            vector_bytes: if is_x86_feature_detected!("avx512f") { 64 } else { wide },
+            vector_bytes: host::vector_bytes(),
             private_cache,
             // Some report the sum of all the caches of a package, of which a core reaches one.
-            shared_cache: size(libc::_SC_LEVEL3_CACHE_SIZE).clamp(private_cache, 32 << 20),
+            shared_cache: shared_cache.min(32 << 20).max(private_cache),
             few_cells: 1 << 12,
             threads: threads as i64,
         }

@@ -1,4 +1,4 @@
-//! Builds declarations and their clauses, keeping repeated ones for the checker to report.
+//! Builds declarations and their clauses, keeping repeated ones for the frontend to report.
 
 use super::expressions::{expression, expressions, items};
 use super::statements::{binding, block};

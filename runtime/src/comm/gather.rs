@@ -8,7 +8,7 @@ use stencilc_plan::{PARTIAL_WORDS, Result};
 
 use super::{Channel, Message, World};
 
-/// Up to this many bytes travel with their length, so that a reduction takes one pass.
+/// Up to this many bytes travel with their length, so that a reduction takes one round.
 const INLINE: usize = 8 * PARTIAL_WORDS;
 const HEADER: usize = 8;
 

@@ -17,7 +17,7 @@ enum Kind {
     Float,
 }
 
-/// The codes and names of C's types, as NumPy has them on x86-64 Linux.
+/// The codes and names of C's types, as NumPy has them on 64-bit Linux.
 const ALIASES: [(&[&str], Kind, usize); 13] = [
     (&["?", "bool", "bool_", "bool8"], Kind::Bool, 1),
     (&["b", "byte"], Kind::Int, 1),
@@ -114,7 +114,8 @@ impl Dtype {
             (_, 2) => from!(half),
             (_, 4) => from!(f32::from_le_bytes),
             (_, 8) => from!(f64::from_le_bytes),
-            _ => from!(extended),
+            _ if cfg!(target_arch = "x86_64") => from!(extended),
+            _ => from!(quadruple),
         }
     }
 
@@ -157,14 +158,41 @@ fn half(bytes: [u8; 2]) -> f64 {
 /// The `long double` of x86-64: 80 bits, with an explicit leading one, and padding.
 fn extended(bytes: [u8; 16]) -> f64 {
     let bits = u128::from_le_bytes(bytes);
-    let size = match ((bits >> 64 & 0x7fff) as i64, bits as u64) {
-        (0x7fff, mantissa) if mantissa << 1 == 0 => f64::INFINITY,
-        (0x7fff, _) => f64::NAN,
-        (biased, mantissa) => {
+    long_double(bits >> 79 & 1 == 1, (bits >> 64 & 0x7fff) as i64, bits as u64)
+}
+
+/// IEEE 754's binary128, the `long double` of Arm.
+fn quadruple(bytes: [u8; 16]) -> f64 {
+    let bits = u128::from_le_bytes(bytes);
+    // The last bit stands for all that are cut off, so that the value is rounded only once.
+    let mantissa = 1 << 63 | (bits >> 49) as u64 | u64::from(bits << 79 != 0);
+    long_double(bits >> 127 == 1, (bits >> 112 & 0x7fff) as i64, mantissa)
+}
+
+fn long_double(is_negative: bool, biased: i64, mantissa: u64) -> f64 {
+    let size = match biased {
+        0x7fff if mantissa << 1 == 0 => f64::INFINITY,
+        0x7fff => f64::NAN,
+        _ => {
             // Two factors, as one could be out of range.
             let unit = (biased - 16383 - 63).clamp(-2000, 2000);
             mantissa as f64 * power_of_two(unit / 2) * power_of_two(unit - unit / 2)
         }
     };
-    if bits >> 79 & 1 == 1 { -size } else { size }
+    if is_negative { -size } else { size }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quadruple_precision_is_rounded_to_the_nearest() {
+        let value = |bits: u128| super::quadruple(bits.to_le_bytes());
+        assert_eq!(value(0xc000_4000 << 96), -2.5);
+        assert_eq!(value(0x3ffd_5555_5555_5555_5555_5555_5555_5555), 1.0 / 3.0);
+        // Half a unit in the last place, and then a trace more.
+        assert_eq!(value(0x3fff << 112 | 1 << 59), 1.0);
+        assert_eq!(value(0x3fff << 112 | 1 << 59 | 1), 1.0 + f64::EPSILON);
+        assert_eq!([value(0), value(0x7fff << 112)], [0.0, f64::INFINITY]);
+        assert!(value(0x7fff << 112 | 1).is_nan());
+    }
 }

@@ -1,37 +1,37 @@
 //! Decides from times which of a decision's candidates is best: each in turn challenges the leader.
 //!
-//! Invariant: a challenger takes the lead only after two passes that both beat every pass of the
-//! leader, one of which ran between them. So one disturbed pass never displaces the leader.
+//! Invariant: a challenger takes the lead only after two trials that both beat every trial of the
+//! leader, one of which ran between them. So one disturbed trial never displaces the leader.
 
 use serde::{Deserialize, Serialize};
 
 /// A challenger must take less than this share of the leader's time.
 const MARGIN: f64 = 0.97;
-/// One that takes more than this share gets no second pass.
+/// One that takes more than this share gets no second trial.
 const HOPELESS: f64 = 1.25;
-const MOST_PASSES: usize = 3;
+const MOST_TRIALS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Contest {
-    candidates: Vec<Candidate>,
+    candidates: Vec<Contestant>,
     leader: usize,
-    /// All candidates before this one have had their turn.
+    /// All candidates before this one have had their iteration.
     challenger: usize,
     /// Whether the leader has run since the challenger last did.
     has_replied: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Candidate {
+struct Contestant {
     name: String,
-    /// Those of its fastest passes, in rising order.
+    /// Those of its fastest trials, in rising order.
     seconds_per_iteration: Vec<f64>,
 }
 
 impl Contest {
     pub fn new(names: &[String]) -> Self {
         let untried =
-            |name: &String| Candidate { name: name.clone(), seconds_per_iteration: vec![] };
+            |name: &String| Contestant { name: name.clone(), seconds_per_iteration: vec![] };
         let candidates = names.iter().map(untried).collect();
         Self { candidates, leader: 0, challenger: 1, has_replied: false }
     }
@@ -68,18 +68,18 @@ impl Contest {
         let times = &mut self.candidates[candidate].seconds_per_iteration;
         times.push(seconds_per_iteration);
         times.sort_by(f64::total_cmp);
-        times.truncate(MOST_PASSES);
+        times.truncate(MOST_TRIALS);
         self.has_replied = candidate == self.leader;
 
         let times = &self.candidates[self.challenger].seconds_per_iteration;
         let wins = times.iter().filter(|&&time| self.is_beaten_by(time)).count();
         let is_hopeless =
             times.first().is_some_and(|&best| best > HOPELESS * self.best(self.leader));
-        let passes_left = MOST_PASSES.saturating_sub(times.len());
+        let trials_left = MOST_TRIALS.saturating_sub(times.len());
         if wins >= 2 {
             self.leader = self.challenger;
             self.challenger += 1;
-        } else if is_hopeless || wins + passes_left < 2 {
+        } else if is_hopeless || wins + trials_left < 2 {
             self.challenger += 1;
         }
     }

@@ -47,7 +47,7 @@ pub struct DecisionId(usize);
 pub struct Choice {
     /// A position among the decision's names.
     pub candidate: usize,
-    /// Whether the tuner asks for this pass to be timed and reported.
+    /// Whether the tuner asks for this trial to be timed and reported.
     pub timed: bool,
 }
 
@@ -139,7 +139,7 @@ impl Tuner {
             .help(format!("it has {}", names.join(", "))))
     }
 
-    /// The candidate for the next pass. All ranks call this together.
+    /// The candidate for the next trial. All ranks call this together.
     pub fn choose(&mut self, decision: DecisionId) -> Choice {
         let decision = &mut self.decisions[decision.0];
         decision.is_used = true;
@@ -155,28 +155,28 @@ impl Tuner {
         }
     }
 
-    /// Collective. Takes the time of the pass that `choose` last asked for. A pass that is not
+    /// Collective. Takes the time of the trial that `choose` last asked for. A trial that is not
     /// typical, such as a short one at the end of a loop, may go unreported if it does on all ranks.
-    pub fn report(&mut self, decision: DecisionId, pass: Trial, ranks: &dyn Ranks) -> Result<()> {
-        let pass = pass.slowest(ranks)?;
+    pub fn report(&mut self, decision: DecisionId, trial: Trial, ranks: &dyn Ranks) -> Result<()> {
+        let trial = trial.slowest(ranks)?;
         let decision = &mut self.decisions[decision.0];
-        let Some(trials) = decision.trials.as_mut().filter(|_| pass.iterations > 0) else {
+        let Some(trials) = decision.trials.as_mut().filter(|_| trial.iterations > 0) else {
             return Ok(());
         };
         let Some(candidate) = trials.due(decision.leader) else { return Ok(()) };
         let is_worth_keeping =
             candidate != decision.leader || self.records.contains_key(&decision.key);
 
-        trials.credit += TRIAL_SHARE * pass.seconds;
+        trials.credit += TRIAL_SHARE * trial.seconds;
         if candidate != decision.leader {
             trials.loaded = Some(candidate);
-            let usual = trials.contest.best(decision.leader) * pass.iterations as f64;
-            trials.credit -= pass.preparation + (pass.seconds - usual).max(0.0);
+            let usual = trials.contest.best(decision.leader) * trial.iterations as f64;
+            trials.credit -= trial.preparation + (trial.seconds - usual).max(0.0);
         }
-        trials.contest.enter(candidate, pass.seconds / pass.iterations as f64);
+        trials.contest.enter(candidate, trial.seconds / trial.iterations as f64);
         decision.leader = trials.contest.leader();
         if candidate == decision.leader {
-            trials.pace = Some(pass.seconds);
+            trials.pace = Some(trial.seconds);
         }
 
         if let Policy::Measure(cache) = &self.policy
@@ -230,8 +230,8 @@ impl Tuner {
 }
 
 impl Trials {
-    /// The candidate to time now, if any. A run's first pass meets cold caches and an idle
-    /// processor, so it is the leader's, which a slow pass cannot harm.
+    /// The candidate to time now, if any. A run's first trial meets cold caches and an idle
+    /// processor, so it is the leader's, which a slow trial cannot harm.
     fn due(&self, leader: usize) -> Option<usize> {
         if self.pace.is_none() {
             return Some(leader);

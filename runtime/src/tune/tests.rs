@@ -20,44 +20,44 @@ fn alone() -> World {
     World::in_process(1).remove(0)
 }
 
-struct Run {
+struct Outcome {
     choices: Vec<Choice>,
     seconds: f64,
     best: String,
 }
 
-/// Passes of one turn. `time` is given the candidate and the number of the pass.
+/// Trials of one iteration. `time` is given the candidate and the number of the trial.
 fn run_on(
     world: &World,
     policy: Policy,
-    passes: usize,
+    trials: usize,
     loading: f64,
     time: impl Fn(usize, usize) -> f64,
-) -> Run {
+) -> Outcome {
     let mut tuner = Tuner::new(policy, world).unwrap();
     let decision = tuner.decision("loop", &names());
     let (mut choices, mut total) = (Vec::<Choice>::new(), 0.0);
-    for pass in 0..passes {
+    for trial in 0..trials {
         let choice = tuner.choose(decision);
-        let is_loaded = pass == 0 || choices.iter().any(|old| old.candidate == choice.candidate);
+        let is_loaded = trial == 0 || choices.iter().any(|old| old.candidate == choice.candidate);
         let (seconds, preparation) =
-            (time(choice.candidate, pass), if is_loaded { 0.0 } else { loading });
+            (time(choice.candidate, trial), if is_loaded { 0.0 } else { loading });
         if choice.timed {
             tuner.report(decision, Trial { seconds, iterations: 1, preparation }, world).unwrap();
         }
         total += seconds + preparation;
         choices.push(choice);
     }
-    Run { choices, seconds: total, best: tuner.schedules().remove(0).1 }
+    Outcome { choices, seconds: total, best: tuner.schedules().remove(0).1 }
 }
 
-fn run(folder: &Path, passes: usize, times: [f64; 5]) -> Run {
-    run_on(&alone(), measuring(folder), passes, 0.0, |candidate, _| times[candidate])
+fn run(folder: &Path, trials: usize, times: [f64; 5]) -> Outcome {
+    run_on(&alone(), measuring(folder), trials, 0.0, |candidate, _| times[candidate])
 }
 
 const TIMES: [f64; 5] = [0.10, 0.11, 0.08, 0.15, 0.2];
 
-fn is_settled_on(run: &Run, candidate: usize) -> bool {
+fn is_settled_on(run: &Outcome, candidate: usize) -> bool {
     run.choices.iter().all(|&choice| choice == Choice { candidate, timed: false })
 }
 
@@ -73,12 +73,12 @@ fn three_short_runs_settle_on_the_fastest() {
 
 #[test]
 fn trials_cost_a_tenth_and_one_more_trial() {
-    for (passes, loading) in [(20, 0.0), (20, 0.3), (60, 0.3), (400, 1.0)] {
+    for (trials, loading) in [(20, 0.0), (20, 0.3), (60, 0.3), (400, 1.0)] {
         let folder = tempfile::tempdir().unwrap();
         let time = |candidate, _| if candidate == 0 { 0.1 } else { 0.3 };
-        let run = run_on(&alone(), measuring(folder.path()), passes, loading, time);
-        let lost = run.seconds - 0.1 * passes as f64;
-        assert!(lost > 0.1 && lost <= 0.1 * run.seconds + 0.2 + loading, "{lost} in {passes}");
+        let run = run_on(&alone(), measuring(folder.path()), trials, loading, time);
+        let lost = run.seconds - 0.1 * trials as f64;
+        assert!(lost > 0.1 && lost <= 0.1 * run.seconds + 0.2 + loading, "{lost} in {trials}");
     }
 }
 
@@ -100,17 +100,17 @@ fn a_clearly_slower_candidate_runs_once() {
 }
 
 #[test]
-fn no_disturbed_pass_or_slow_start_displaces_the_model() {
+fn no_disturbed_trial_or_slow_start_displaces_the_model() {
     for disturbed in 0..20 {
         for (factor, from) in [(3.0, disturbed), (0.5, disturbed), (2.0, disturbed.max(1) - 1)] {
             let folder = tempfile::tempdir().unwrap();
-            let time = |candidate: usize, pass: usize| {
-                let jitter = 1.0 + 0.01 * ((pass * 7 % 5) as f64 - 2.0);
-                let disturbance = if (from..=disturbed).contains(&pass) { factor } else { 1.0 };
+            let time = |candidate: usize, trial: usize| {
+                let jitter = 1.0 + 0.01 * ((trial * 7 % 5) as f64 - 2.0);
+                let disturbance = if (from..=disturbed).contains(&trial) { factor } else { 1.0 };
                 (0.1 + 0.001 * candidate as f64) * jitter * disturbance
             };
             let run = run_on(&alone(), measuring(folder.path()), 100, 0.0, time);
-            assert_eq!(run.best, "time8", "passes {from} to {disturbed} times {factor}");
+            assert_eq!(run.best, "time8", "trials {from} to {disturbed} times {factor}");
             assert!(!run.choices[99].timed);
         }
     }
@@ -224,12 +224,12 @@ fn any_candidates_may_be_withdrawn_and_the_fastest_of_the_rest_wins() {
             let decision = tuner.decision("loop", &names());
             for _ in 0..400 {
                 let Choice { candidate, timed } = tuner.choose(decision);
-                let pass = Trial { seconds: TIMES[candidate], iterations: 1, preparation: 0.0 };
+                let trial = Trial { seconds: TIMES[candidate], iterations: 1, preparation: 0.0 };
                 if broken.contains(&candidate) {
                     met.push(candidate);
                     tuner.withdraw(decision, candidate, &world);
                 } else if timed {
-                    tuner.report(decision, pass, &world).unwrap();
+                    tuner.report(decision, trial, &world).unwrap();
                 }
             }
             assert!(met.iter().all_unique(), "{broken:?}: {met:?}");

@@ -26,7 +26,7 @@ run {
 }";
 
 /// Rows are cut among ranks, at no multiple of a wide load. `w` changes in place while it is sent.
-const RIMS: &str = "
+const BOUNDARY_REGIONS: &str = "
 grid g [x: 13, y: 45] periodic(x) split(x: ranks // 2, y: 2)
 field u, v: f32 on g boundary(antisymmetric(1))
 field w: f32[2] on g boundary(reflect)
@@ -72,8 +72,8 @@ fn a_graph_that_cannot_be_made_leaves_single_launches_and_one_note() {
 }
 
 #[test]
-fn rims_beside_the_interior_give_the_same_bits() {
-    let (_folder, command) = validated(RIMS);
+fn boundary_regions_beside_the_interior_give_the_same_bits() {
+    let (_folder, command) = validated(BOUNDARY_REGIONS);
     for ranks in [2, 4] {
         command.clone().on_gpu().ranks(ranks).succeed();
     }

@@ -1,4 +1,4 @@
-//! Past a limit, the command ends with status 1 and a few lines. The checker's other limits are in
+//! Past a limit, the command ends with status 1 and a few lines. The frontend's other limits are in
 //! `tests/errors`.
 
 use itertools::Itertools;

@@ -64,7 +64,7 @@ fn rows_that_are_cut() {
 }
 
 #[test]
-fn fields_that_share_spares_but_not_rules() {
+fn fields_that_share_back_buffers_but_not_rules() {
     let text = "grid g [x: 30, y: 64]
         field u: f64 on g boundary(constant(1))
         field v: f64 on g boundary(constant(2))

@@ -104,7 +104,7 @@ fn a_tile_that_the_model_does_not_offer_gives_way_to_one_that_it_does() {
 }
 
 #[test]
-fn streams_give_the_same_bits_on_the_rims_of_several_ranks() {
+fn streams_give_the_same_bits_on_the_boundary_regions_of_several_ranks() {
     for (name, schedule) in [("wide", "time4"), ("planes", "stream"), ("residual", "stream")] {
         let command = Command::run(repository(&format!("tests/streams/{name}.stn")));
         let streamed = command.clone().on_gpu().ranks(3).args(["--schedule", schedule]);

@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use itertools::Itertools;
+use stencilc_compiler::target::host;
+
 use super::Finding;
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
@@ -11,27 +14,20 @@ pub(super) fn examine() -> Vec<Finding> {
     let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     let model = model.map_or("unknown model", |(_, model)| model.trim());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let features = [
-        ("AVX", is_x86_feature_detected!("avx")),
-        ("AVX2", is_x86_feature_detected!("avx2")),
-        ("FMA", is_x86_feature_detected!("fma")),
-        ("AVX-512", is_x86_feature_detected!("avx512f")),
-    ];
-    let features: Vec<_> =
-        features.into_iter().filter_map(|(name, has)| has.then_some(name)).collect();
     vec![
         Finding::ok("CPU", format!("{model}; usable cores: {cores}")),
-        vectors(&features),
+        vectors(&host::extensions()),
         huge_pages(&fs::read_to_string(HUGE_PAGES).unwrap_or_default()),
     ]
 }
 
-fn vectors(features: &[&str]) -> Finding {
-    let listed = [&["SSE2"], features].concat().join(", ");
-    if ["AVX2", "FMA"].iter().all(|wanted| features.contains(wanted)) {
+fn vectors(extensions: &[(&str, bool, bool)]) -> Finding {
+    let listed = extensions.iter().filter(|it| it.1).map(|it| it.0).join(", ");
+    let missed = extensions.iter().filter(|it| !it.1 && it.2).map(|it| it.0).join(" and ");
+    if missed.is_empty() {
         return Finding::ok("vectors", listed);
     }
-    Finding::ok("vectors", format!("{listed}; without AVX2 and FMA, CPU runs are slow"))
+    Finding::ok("vectors", format!("{listed}; without {missed}, CPU runs are slow"))
         .note("in a virtual machine, pass the host's CPU model through")
 }
 
@@ -62,7 +58,10 @@ mod tests {
 
     #[test]
     fn an_old_processor_gets_a_note() {
-        assert_eq!(vectors(&["AVX", "FMA"]).verdict, Verdict::Note);
-        assert_eq!(vectors(&["AVX", "AVX2", "FMA"]).verdict, Verdict::Ok);
+        assert_eq!(vectors(&[("AVX2", false, true), ("FMA", true, true)]).verdict, Verdict::Note);
+        assert_eq!(
+            vectors(&[("AVX2", true, true), ("AVX-512", false, false)]).verdict,
+            Verdict::Ok
+        );
     }
 }

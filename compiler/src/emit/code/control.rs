@@ -91,9 +91,9 @@ impl<'c> Code<'_, 'c> {
         self.repeat_while(
             || self.compare(IntPredicate::SLT, self.get(counter), end),
             || {
-                let turn = self.get(counter);
-                body(turn);
-                self.set(counter, self.op(InstructionOpcode::Add, turn, step));
+                let iteration = self.get(counter);
+                body(iteration);
+                self.set(counter, self.op(InstructionOpcode::Add, iteration, step));
             },
         );
     }
@@ -102,8 +102,8 @@ impl<'c> Code<'_, 'c> {
     pub fn count(&self, [from, to]: [Value<'c>; 2], backward: bool, body: impl FnOnce(Value<'c>)) {
         use InstructionOpcode::{Add, Sub};
         let ends = self.with(Sub, self.op(Add, from, to), 1);
-        self.advance(self.variable(from), to, self.like(from, 1), |turn| {
-            body(if backward { self.op(Sub, ends, turn) } else { turn });
+        self.advance(self.variable(from), to, self.like(from, 1), |iteration| {
+            body(if backward { self.op(Sub, ends, iteration) } else { iteration });
         });
     }
 }

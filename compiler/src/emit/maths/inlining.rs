@@ -12,10 +12,8 @@ use itertools::Itertools;
 use stencilc_plan::Result;
 
 use super::attribute;
-use crate::emit::target::Backend;
+use crate::emit::backend::Backend;
 
-/// The LLVM instructions that inlining may add to a kernel. One call adds up to about 350.
-const BUDGET: usize = 3000;
 /// With these LLVM merges equal calls and lifts them out of loops. `memory` with a zero is `memory(none)`.
 const PURE: [&str; 5] = ["memory", "nounwind", "willreturn", "nosync", "speculatable"];
 
@@ -25,6 +23,7 @@ pub fn choose<'c>(
     module: &Module<'c>,
     functions: &[FunctionValue<'c>],
     backend: &Backend,
+    budget: usize,
 ) -> Result<()> {
     for (function, name) in functions.iter().cartesian_product(PURE) {
         function.add_attribute(AttributeLoc::Function, attribute(context, name));
@@ -37,7 +36,7 @@ pub fn choose<'c>(
     for kernel in module.get_functions().filter(|function| !functions.contains(function)) {
         let calls = instructions(kernel).filter_map(|call| CallSiteValue::try_from(call).ok());
         let mut calls = calls.into_group_map_by(|call| call.get_called_fn_value());
-        let mut left = BUDGET;
+        let mut left = budget;
         for &(function, size) in &sizes {
             let calls = calls.remove(&Some(function)).unwrap_or_default();
             let Some(rest) = left.checked_sub(size * calls.len()) else { continue };

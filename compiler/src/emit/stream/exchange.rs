@@ -8,13 +8,13 @@ use crate::emit::cells::Cells;
 use crate::emit::code::{Code, Value, Variable};
 use crate::emit::gpu::{WARP, barrier, special_register};
 use crate::kernel::Body;
-use crate::kernel::stream::{StreamNest, Turn};
+use crate::kernel::stream::{Iteration, StreamNest};
 
 const WIDEST_ACCESS: usize = 16;
 
 /// The type in which a value travels: whole words.
 fn travelling(ty: Type) -> Type {
-    ty.max(Type::I32)
+    ty.computed()
 }
 
 /// The value that the thread so many further on in the warp has.
@@ -40,39 +40,39 @@ pub fn shuffle<'c>(code: &Code<'_, 'c>, value: Value<'c>, ty: Type, threads: i32
 
 /// A slot for each published row. In a slot the threads lie side by side, so no banks conflict.
 ///
-/// Each turn writes the rows that the next one reads, after a barrier with which that begins.
+/// Each iteration writes the rows that the next one reads, after a barrier with which that begins.
 pub struct SharedRows<'a, 'c> {
     code: &'a Code<'a, 'c>,
     nest: &'a StreamNest,
-    turn: &'a Turn,
+    iteration: &'a Iteration,
     memory: Value<'c>,
     /// Each slot's type, and where it begins in a buffer.
     slots: Vec<(Type, i64)>,
     /// From the first buffer to the second; 0 if there is only one.
     distance: i64,
-    /// Where the buffer begins that this turn reads.
+    /// Where the buffer begins that this iteration reads.
     buffer: Variable<'c>,
 }
 
 impl<'a, 'c> SharedRows<'a, 'c> {
-    /// Publishes zeroes for the first turn. `None` if rows exchange nothing.
+    /// Publishes zeroes for the first iteration. `None` if rows exchange nothing.
     pub fn new(
         code: &'a Code<'a, 'c>,
         body: &Body,
         nest: &'a StreamNest,
-        turn: &'a Turn,
+        iteration: &'a Iteration,
         memory: Value<'c>,
     ) -> Option<Self> {
         let cells = nest.all_threads() * i64::from(nest.patch.lanes);
         let (mut slots, mut buffer_bytes) = (Vec::new(), 0);
-        for &(id, _) in &turn.published {
+        for &(id, _) in &iteration.published {
             slots.push((body.graph[id].ty, buffer_bytes));
             buffer_bytes += cells * travelling(body.graph[id].ty).bytes() as i64;
         }
         (buffer_bytes > 0).then(|| {
             let distance = if nest.shared.is_double_buffered { buffer_bytes } else { 0 };
             let buffer = code.variable(code.number(0));
-            let rows = Self { code, nest, turn, memory, slots, distance, buffer };
+            let rows = Self { code, nest, iteration, memory, slots, distance, buffer };
             for (slot, &(ty, _)) in rows.slots.iter().enumerate() {
                 let zeroes = code.ty(travelling(ty), nest.patch.lanes as u32).const_zero();
                 let (address, alignment) = rows.place(code.get(buffer), slot, 0);
@@ -82,10 +82,10 @@ impl<'a, 'c> SharedRows<'a, 'c> {
         })
     }
 
-    /// Writes this thread's row of a slot for the next turn, if all its lanes have been made.
+    /// Writes this thread's row of a slot for the next iteration, if all its lanes have been made.
     pub fn try_publish(&self, slot: usize, cells: &Cells<'_, 'c>) -> bool {
         let (code, ty) = (self.code, self.slots[slot].0);
-        let lanes = self.turn.lanes(self.turn.successor(self.turn.published[slot]));
+        let lanes = self.iteration.lanes(self.iteration.successor(self.iteration.published[slot]));
         let lanes: Option<Vec<_>> = lanes.map(|lane| cells.values.get(&lane).copied()).collect();
         let Some(lanes) = lanes else { return false };
         let lanes: Vec<_> = lanes.iter().map(|&lane| code.cast(lane, ty, travelling(ty))).collect();
@@ -94,14 +94,14 @@ impl<'a, 'c> SharedRows<'a, 'c> {
         true
     }
 
-    pub fn end_turn(&self, unpublished: &[usize], cells: &Cells<'_, 'c>) {
-        // Slower threads may still be reading this turn's rows.
+    pub fn end_iteration(&self, unpublished: &[usize], cells: &Cells<'_, 'c>) {
+        // Slower threads may still be reading this iteration's rows.
         if !self.nest.shared.is_double_buffered {
             barrier(self.code);
         }
         for &slot in unpublished {
             let is_published = self.try_publish(slot, cells);
-            assert!(is_published, "a turn makes all that it carries on");
+            assert!(is_published, "an iteration makes all that it carries on");
         }
         self.code.set(self.buffer, self.next_buffer());
     }

@@ -1,7 +1,7 @@
 //! Brings a stream's cells from global memory into its threads' registers, without a branch.
 //!
 //! A thread whose cell the block does not need loads another in its place, and discards it.
-//! With a ring, `cp.async` copies each row to shared memory some turns before it is due:
+//! With a ring, `cp.async` copies each row to shared memory some iterations before it is due:
 //!
 //! ```text
 //! wait until plane t has arrived; read it from its slot; copy plane t + depth into that slot
@@ -20,15 +20,15 @@ use crate::emit::gpu::special_register;
 use crate::ir::Instance;
 use crate::kernel::stream::{Load, stored_range};
 
-/// The part of shared memory into which cells are copied ahead of their turn.
+/// The part of shared memory into which cells are copied ahead of their iteration.
 pub struct Ring<'c> {
     memory: Value<'c>,
-    /// Where the slot of this turn's plane begins.
+    /// Where the slot of this iteration's plane begins.
     slot: Variable<'c>,
 }
 
 impl<'c> Tile<'_, 'c> {
-    /// Starts the copies for the first turns. `position` is that of the very first.
+    /// Starts the copies for the first iterations. `position` is that of the very first.
     pub(super) fn fill_ring(&self, memory: Value<'c>, position: &[Value<'c>]) -> Ring<'c> {
         let code = self.code;
         let ring = Ring { memory, slot: code.variable(code.number(0)) };
@@ -39,7 +39,7 @@ impl<'c> Tile<'_, 'c> {
         ring
     }
 
-    /// The cells that the turn at this position takes in. Starts the copies for a later turn.
+    /// The cells that the iteration at this position takes in. Starts the copies for a later iteration.
     pub(super) fn take_cells(
         &self,
         ring: Option<&Ring<'c>>,
@@ -55,16 +55,17 @@ impl<'c> Tile<'_, 'c> {
                 Some((ring, place)) => code.load(ring.part(code, place, bytes), ty, bytes, false),
                 None => code.load(self.source(load, row, position), ty, bytes, !written),
             };
-            let first = self.turn.first_lane(&self.stages.list[load.stage], row);
-            cells.extend(self.turn.lanes(first).zip((0..).map(|lane| code.lane(run, lane))));
+            let first = self.iteration.first_lane(&self.stages.list[load.stage], row);
+            cells.extend(self.iteration.lanes(first).zip((0..).map(|lane| code.lane(run, lane))));
         }
         ring.inspect(|ring| self.refill(ring, position, code.like(position[0], depth.into())));
         cells
     }
 
-    /// Copies the plane so many turns ahead into the current slot, and moves on to the next slot.
+    /// Copies the plane so many iterations ahead into the current slot, and moves on to the next slot.
     fn refill(&self, ring: &Ring<'c>, position: &[Value<'c>], planes: Value<'c>) {
-        let (code, axis, mut position) = (self.code, self.turn.flow.march_axis, position.to_vec());
+        let (code, axis, mut position) =
+            (self.code, self.iteration.flow.march_axis, position.to_vec());
         position[axis] = code.op(Add, position[axis], planes);
         for (load, row, place) in self.rows_loaded() {
             let Some(place) = place else { continue };
@@ -76,7 +77,7 @@ impl<'c> Tile<'_, 'c> {
         }
         code.intrinsic("llvm.nvvm.cp.async.commit.group", &[], &[]);
 
-        let slot_bytes = self.turn.copied_bytes() * self.nest.all_threads();
+        let slot_bytes = self.iteration.copied_bytes() * self.nest.all_threads();
         let next = code.with(Add, code.get(ring.slot), slot_bytes);
         let end = code.like(next, slot_bytes * i64::from(self.nest.ring_depth));
         code.set(ring.slot, code.select(code.compare(EQ, next, end), code.number(0), next));
@@ -85,11 +86,12 @@ impl<'c> Tile<'_, 'c> {
     /// Each row of each load, with its place in a slot of the ring, if it can be copied there.
     fn rows_loaded(&self) -> Vec<(Load, i32, Option<i64>)> {
         let mut taken = 0;
-        let placed = iproduct!(&self.turn.loads, 0..self.turn.patch.rows).map(|(&load, row)| {
-            let place = load.can_be_copied.then_some(taken);
-            taken += place.map_or(0, |_| load.bytes as i64 * self.nest.all_threads());
-            (load, row, place)
-        });
+        let placed =
+            iproduct!(&self.iteration.loads, 0..self.iteration.patch.rows).map(|(&load, row)| {
+                let place = load.can_be_copied.then_some(taken);
+                taken += place.map_or(0, |_| load.bytes as i64 * self.nest.all_threads());
+                (load, row, place)
+            });
         placed.collect_vec()
     }
 
@@ -97,7 +99,7 @@ impl<'c> Tile<'_, 'c> {
     fn source(&self, load: Load, row: i32, position: &[Value<'c>]) -> Value<'c> {
         let (code, stage) = (self.code, &self.stages.list[load.stage]);
         let ((storage, _, written), (_, at)) =
-            (self.frame.field(load.field), self.turn.first_lane(stage, row));
+            (self.frame.field(load.field), self.iteration.first_lane(stage, row));
         let needed = storage.axis_order().into_iter().map(|axis| {
             let end = |side: usize| {
                 let distance = stage.base[axis] + stage.need[side][axis];
@@ -130,7 +132,7 @@ impl<'c> Tile<'_, 'c> {
     ) -> Value<'c> {
         let code = self.code;
         let stored = stored_range(storage, axis, self.frame.body.domain.extents[axis]);
-        let lanes = if axis == self.frame.axis { self.turn.patch.lanes } else { 1 };
+        let lanes = if axis == self.frame.axis { self.iteration.patch.lanes } else { 1 };
         let [first, last] = [lo, code.with(Add, hi, -1)].map(|end| {
             let end = code.clamp(end, code.like(end, stored[0]), code.like(end, stored[1] - 1));
             code.with(And, end, (-lanes).into())

@@ -1,6 +1,6 @@
 //! The loops of the GPU's streaming nest, which `lower::stream` describes.
 //!
-//! Invariant: all threads of a block take every turn, so that none misses a shuffle or a barrier.
+//! Invariant: all threads of a block take every iteration, so that none misses a shuffle or a barrier.
 //! Only addresses and effects depend on where a thread is.
 
 mod exchange;
@@ -22,7 +22,7 @@ use super::gpu::{
 };
 use super::reduce::Accumulator;
 use crate::ir::{Instance, Offset};
-use crate::kernel::stream::{Interior, Stages, Step, StreamNest, Turn};
+use crate::kernel::stream::{Interior, Iteration, Stages, Step, StreamNest};
 use crate::kernel::{Body, Effect, Schedule};
 
 pub fn emit<'c>(
@@ -33,8 +33,8 @@ pub fn emit<'c>(
     schedule: &Schedule,
     nest: &StreamNest,
 ) {
-    let (stages, turn) = nest.unfold(body, storages);
-    let interior = Interior::of(body, &turn);
+    let (stages, iteration) = nest.unfold(body, storages);
+    let interior = Interior::of(body, &iteration);
     // Threads in the overlap lie outside the grid, where periodic coordinates must still wrap.
     let reach = stages.footprint().into_iter().flatten().map(i32::abs).max().unwrap_or(0);
     let mut body = body.clone();
@@ -47,7 +47,7 @@ pub fn emit<'c>(
         true => dynamic_shared_memory(code),
         false => shared_memory(code, "rows", nest.shared.bytes()),
     };
-    let shared = SharedRows::new(code, &body, nest, &turn, memory);
+    let shared = SharedRows::new(code, &body, nest, &iteration, memory);
     let ring_memory = code.element(memory, Type::U8, code.constant(nest.shared.rows_bytes, 1));
     let thread = code.resize(special_register(code, "tid"), index);
     for_each_tile(&frame, schedule, nest.all_threads(), |number, total| {
@@ -65,8 +65,8 @@ pub fn emit<'c>(
             position[axis] = code.op(Add, corner[axis], within);
             thread = code.with(UDiv, thread, threads);
         }
-        let (frame, stages, turn, shared) = (&frame, &stages, &turn, shared.as_ref());
-        let tile = Tile { code, frame, nest, stages, turn, shared, total, bounds };
+        let (frame, stages, iteration, shared) = (&frame, &stages, &iteration, shared.as_ref());
+        let tile = Tile { code, frame, nest, stages, iteration, shared, total, bounds };
         let ring = (nest.ring_depth > 0).then(|| tile.fill_ring(ring_memory, &position));
         tile.march(&position, &corner, &interior, ring.as_ref());
         // The block's next tile fills the same ring.
@@ -80,7 +80,7 @@ struct Tile<'a, 'c> {
     frame: &'a Frame<'a, 'c>,
     nest: &'a StreamNest,
     stages: &'a Stages,
-    turn: &'a Turn,
+    iteration: &'a Iteration,
     shared: Option<&'a SharedRows<'a, 'c>>,
     total: Option<&'a Accumulator<'c>>,
     /// The cells that the block delivers: its tile's part of the box.
@@ -88,8 +88,8 @@ struct Tile<'a, 'c> {
 }
 
 impl<'c> Tile<'_, 'c> {
-    /// `position` is that of this thread's patch in the first turn, and `corner` the first thread's.
-    /// Turns past the last plane, which fill up a round of the loop, deliver nothing.
+    /// `position` is that of this thread's patch in the first iteration, and `corner` the first thread's.
+    /// Iterations past the last plane, which fill up a round of the loop, deliver nothing.
     fn march(
         &self,
         position: &[Value<'c>],
@@ -97,18 +97,19 @@ impl<'c> Tile<'_, 'c> {
         interior: &Interior,
         ring: Option<&Ring<'c>>,
     ) {
-        let (code, axis) = (self.code, self.turn.flow.march_axis);
+        let (code, axis) = (self.code, self.iteration.flow.march_axis);
         let zero = |&(id, _): &Instance| code.ty(self.frame.body.graph[id].ty, 1).const_zero();
-        let queues = self.turn.carried.iter().map(|value| code.variable(zero(value))).collect_vec();
+        let queues =
+            self.iteration.carried.iter().map(|value| code.variable(zero(value))).collect_vec();
         let plane = code.variable(position[axis]);
         let in_plane = |position: &[Value<'c>]| {
             let mut position = position.to_vec();
             position[axis] = code.get(plane);
             position
         };
-        let round = |turns, known: &[(Instance, bool)]| {
-            for _ in 0..turns {
-                self.take_turn(&in_plane(position), &queues, known, ring);
+        let round = |iterations, known: &[(Instance, bool)]| {
+            for _ in 0..iterations {
+                self.take_iteration(&in_plane(position), &queues, known, ring);
                 code.set(plane, code.with(Add, code.get(plane), 1));
             }
         };
@@ -142,40 +143,42 @@ impl<'c> Tile<'_, 'c> {
     }
 
     /// `known` are conditions that need no computing.
-    fn take_turn(
+    fn take_iteration(
         &self,
         position: &[Value<'c>],
         queues: &[Variable<'c>],
         known: &[(Instance, bool)],
         ring: Option<&Ring<'c>>,
     ) {
-        let (code, turn, mut cells) = (self.code, self.turn, self.frame.at(position));
+        let (code, iteration, mut cells) = (self.code, self.iteration, self.frame.at(position));
         cells.values.extend(known.iter().map(|&(test, value)| (test, code.constant(value, 1))));
-        cells.values.extend(turn.carried.iter().copied().zip(queues.iter().map(|&q| code.get(q))));
-        // The loads are under way while the block waits for the rows of the turn before.
+        cells
+            .values
+            .extend(iteration.carried.iter().copied().zip(queues.iter().map(|&q| code.get(q))));
+        // The loads are under way while the block waits for the rows of the iteration before.
         cells.values.extend(self.take_cells(ring, position));
         self.shared.inspect(|_| barrier(code));
 
         // With a second buffer, each row goes out as soon as it is made, beside the arithmetic. But
         // one that comes straight from global memory is given all the time to arrive.
-        let mut unpublished = (0..turn.published.len()).collect_vec();
+        let mut unpublished = (0..iteration.published.len()).collect_vec();
         let early = self.shared.filter(|_| self.nest.shared.is_double_buffered);
         let can_go_early =
-            |slot: usize| ring.is_some() || !turn.publishes_a_load(self.stages, slot);
-        for &step in &turn.steps {
+            |slot: usize| ring.is_some() || !iteration.publishes_a_load(self.stages, slot);
+        for &step in &iteration.steps {
             self.take_step(&mut cells, position, step);
             let Some(shared) = early else { continue };
             unpublished.retain(|&slot| !(can_go_early(slot) && shared.try_publish(slot, &cells)));
         }
         self.store_patch(&mut cells, position);
-        self.shared.inspect(|shared| shared.end_turn(&unpublished, &cells));
-        for (&queue, &value) in queues.iter().zip(&turn.carried) {
-            code.set(queue, cells.values[&turn.successor(value)]);
+        self.shared.inspect(|shared| shared.end_iteration(&unpublished, &cells));
+        for (&queue, &value) in queues.iter().zip(&iteration.carried) {
+            code.set(queue, cells.values[&iteration.successor(value)]);
         }
     }
 
     fn take_step(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>], step: Step) {
-        let (code, turn, body) = (self.code, self.turn, self.frame.body);
+        let (code, iteration, body) = (self.code, self.iteration, self.frame.body);
         match step {
             Step::Compute((id, at)) => {
                 cells.value(id, at);
@@ -186,11 +189,11 @@ impl<'c> Tile<'_, 'c> {
             }
             Step::Receive { first, slot, threads } => {
                 let shared = self.shared.expect("what is received was published");
-                cells.values.extend(turn.lanes(first).zip(shared.receive(slot, threads)));
+                cells.values.extend(iteration.lanes(first).zip(shared.receive(slot, threads)));
             }
             Step::Deliver { row } => {
-                // Later rows and turns may use these values too, so no branch may hold them.
-                let offsets = turn.cells(row);
+                // Later rows and iterations may use these values too, so no branch may hold them.
+                let offsets = iteration.cells(row);
                 for (id, at) in body.roots(&offsets) {
                     cells.value(id, at);
                 }
@@ -204,12 +207,12 @@ impl<'c> Tile<'_, 'c> {
 
     fn address(&self, field: usize, component: usize, cell: &[Value<'c>]) -> Value<'c> {
         let (base, (storage, ..)) = (self.frame.arguments[field], self.frame.field(field));
-        self.code.marching_cell(base, storage, component, cell, self.turn.flow.march_axis)
+        self.code.marching_cell(base, storage, component, cell, self.iteration.flow.march_axis)
     }
 
     /// Whether a row of the patch has a cell of the tile.
     fn delivers(&self, position: &[Value<'c>], row: i32) -> Value<'c> {
-        let flow = self.turn.flow;
+        let flow = self.iteration.flow;
         self.touches(position, flow.rows(row), flow.axes().map(|axis| (axis, self.bounds[axis])))
     }
 
@@ -222,9 +225,9 @@ impl<'c> Tile<'_, 'c> {
     ) -> Value<'c> {
         let code = self.code;
         // The march comes last, so that the rest can leave the loop.
-        let ranges = ranges.sorted_by_key(|&(axis, _)| axis == self.turn.flow.march_axis);
+        let ranges = ranges.sorted_by_key(|&(axis, _)| axis == self.iteration.flow.march_axis);
         ranges.fold(code.constant(true, 1), |touches, (axis, [lo, hi])| {
-            let width = if axis == self.frame.axis { self.turn.patch.lanes } else { 1 };
+            let width = if axis == self.frame.axis { self.iteration.patch.lanes } else { 1 };
             let [first, last] =
                 [0, width - 1].map(|lane| code.with(Add, position[axis], (at[axis] + lane).into()));
             let within = code.op(And, code.compare(SGE, last, lo), code.compare(SLT, first, hi));

@@ -1,4 +1,4 @@
-//! Stores a turn's results under predicates. A branch around each store would keep the assembler
+//! Stores an iteration's results under predicates. A branch around each store would keep the assembler
 //! from overlapping the work of one row with that of the next.
 
 use inkwell::values::InstructionOpcode::{And, Xor};
@@ -11,7 +11,7 @@ use crate::emit::code::{Code, Value};
 use crate::kernel::Effect;
 
 /// A row of the patch, for one component of a target.
-struct Run<'c> {
+struct StoredRun<'c> {
     is_delivered: Value<'c>,
     address: Value<'c>,
     ty: Type,
@@ -20,14 +20,14 @@ struct Run<'c> {
 
 impl<'c> Tile<'_, 'c> {
     pub(super) fn store_patch(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>]) {
-        let (code, turn, frame) = (self.code, self.turn, self.frame);
+        let (code, iteration, frame) = (self.code, self.iteration, self.frame);
         let mut runs = Vec::new();
-        for (row, effect) in iproduct!(0..turn.patch.rows, &frame.body.effects) {
+        for (row, effect) in iproduct!(0..iteration.patch.rows, &frame.body.effects) {
             let Effect::Store { field, component, value } = *effect else { continue };
-            let (offsets, (storage, ..)) = (turn.cells(row), frame.field(field));
-            let row_step = turn.flow.row_axis.map_or(0, |axis| storage.axes[axis].step());
+            let (offsets, (storage, ..)) = (iteration.cells(row), frame.field(field));
+            let row_step = iteration.flow.row_axis.map_or(0, |axis| storage.axes[axis].step());
             let first_row = self.address(field, component, position);
-            runs.push(Run {
+            runs.push(StoredRun {
                 is_delivered: self.delivers(position, row),
                 address: code.element(
                     first_row,
@@ -42,12 +42,12 @@ impl<'c> Tile<'_, 'c> {
             runs.iter()
                 .for_each(|run| store_if(code, run.is_delivered, run.address, run.ty, &run.lanes))
         };
-        if runs.is_empty() || turn.patch.lanes == 1 {
+        if runs.is_empty() || iteration.patch.lanes == 1 {
             return whole();
         }
 
         // Tiles end between runs of lanes, but the box may cut one.
-        let inside = turn.cells(0).into_iter().map(|at| cells.inside(at)).collect_vec();
+        let inside = iteration.cells(0).into_iter().map(|at| cells.inside(at)).collect_vec();
         let lane_by_lane = || {
             for (run, (lane, &inside)) in iproduct!(&runs, inside.iter().enumerate()) {
                 let address = code.element(run.address, run.ty, code.constant(lane as i64, 1));

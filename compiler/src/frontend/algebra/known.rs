@@ -22,7 +22,7 @@ impl<'a> Algebra<'a> {
         }
     }
 
-    /// The number or truth value that a run scalar is bound to have in this turn.
+    /// The number or truth value that a run scalar is bound to have in this iteration.
     pub fn known_constant(&self, value: Value) -> Result<Option<Value>> {
         if !self.has(value, Flags::KNOWN) || self.stage(value) == Stage::Cell {
             return Ok(None);

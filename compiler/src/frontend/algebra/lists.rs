@@ -138,7 +138,7 @@ impl<'a> Algebra<'a> {
     pub fn index(&self, list: Value, index: Value, span: SourceSpan) -> Result<Value> {
         let length = self.length(list).ok_or_else(|| self.mismatch("a list", list))? as i64;
         let (check, index) = (Check::Index(length), self.demand_integer("an index", index)?);
-        // The loop's variable then stays a run scalar elsewhere, so that its turns share a kernel.
+        // The loop's variable then stays a run scalar elsewhere, so that its iterations share a kernel.
         let is_many = !self.takes_any_index(list) && length >= limits::MANY_COMPONENTS as i64;
         let index = if is_many { self.constant_if_known(index)? } else { index };
         let is_list = self[list].op == Op::List;
@@ -278,10 +278,10 @@ impl<'a> Algebra<'a> {
         if count > limits::ITEMS as i64 {
             let limit = limits::ITEMS;
             return Err(Diagnostic::error(format!(
-                "this range of {count} turns is too long to unroll: the limit is {limit}"
+                "this range of {count} iterations is too long to unroll: the limit is {limit}"
             )));
         }
-        (start..end).map(|turn| self.constant(turn)).collect()
+        (start..end).map(|iteration| self.constant(iteration)).collect()
     }
 
     /// The value for each component of a field, or for the one that is assigned.

@@ -16,9 +16,9 @@ const MULTIPLIED_OUT: u64 = 8;
 /// The kind in which two numbers meet.
 fn common(a: Kind, b: Kind) -> Kind {
     match (a, b) {
-        (Kind::Typed(a), Kind::Typed(b)) => Kind::Typed(a.max(b).max(Type::I32)),
+        (Kind::Typed(a), Kind::Typed(b)) => Kind::Typed(a.promoted(b)),
         (Kind::Typed(ty), plain) | (plain, Kind::Typed(ty)) if ty.is_real() || plain == INTEGER => {
-            Kind::Typed(ty.max(Type::I32))
+            Kind::Typed(ty.computed())
         }
         (INTEGER, INTEGER) => INTEGER,
         _ => REAL,

@@ -111,8 +111,11 @@ impl<'a> Builder<'a> {
             Some(_) => format!("{}[{}]", field.name, written.component),
             None => field.name.clone(),
         };
-        let remark =
-            if written.span == self.statement { "in an earlier turn of the loop" } else { "here" };
+        let remark = if written.span == self.statement {
+            "in an earlier iteration of the loop"
+        } else {
+            "here"
+        };
         let how = if is_direct { "" } else { ", by a shift that the grid's side leads back" };
         Diagnostic::error(format!("`{name}` is read after an earlier line of the stencil assigns it{how}"))
             .label(self.statement, "this would see the value from before the stencil")

@@ -167,9 +167,9 @@ impl<'a> Evaluator<'a> {
             items.push(self.eval_in(&generator.element, place)?);
             return limits::check_items(items.len());
         };
-        for turn in self.iterated(clause)? {
+        for iteration in self.iterated(clause)? {
             self.in_block(|this| {
-                this.define(&clause.variable, turn)?;
+                this.define(&clause.variable, iteration)?;
                 this.generate(generator, at + 1, place, items)
             })?;
         }

@@ -47,13 +47,8 @@ impl<'a> Evaluator<'a> {
             this.eval_as(&binding.value, |this, value| {
                 if !this.is_known(value) {
                     let what = format!("the value of `{}`", binding.name.text);
-                    let error = this.not_constant(&what, value);
                     let help = "name any other expression with `let`";
-                    return Err(if error.message.starts_with(&what) {
-                        error.help(help)
-                    } else {
-                        error
-                    });
+                    return Err(this.not_constant_with(&what, value, help));
                 }
                 if is_param && (this.kind(value) == Kind::List || this.as_axis(value).is_some()) {
                     let error = this.mismatch("a number, truth value, string or type", value);

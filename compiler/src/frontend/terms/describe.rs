@@ -69,6 +69,11 @@ impl<'a> Terms<'a> {
     }
 
     pub fn not_constant(&self, what: &str, value: Value) -> Box<Diagnostic> {
+        let help = "constants are made of literals, params, consts and unrolled loops' variables";
+        self.not_constant_with(what, value, help)
+    }
+
+    pub fn not_constant_with(&self, what: &str, value: Value, help: &str) -> Box<Diagnostic> {
         self.blame_loops(value);
         let culprit = self.culprit(value, |operand| self.stage(operand) > Stage::Constant);
         let cause = match self[culprit].op {
@@ -80,8 +85,7 @@ impl<'a> Terms<'a> {
             _ if self.stage(value) == Stage::Cell => "differs from cell to cell",
             _ => "is known only at run time",
         };
-        Diagnostic::error(format!("{what} must be a constant, but this {cause}"))
-            .help("constants are made of literals, params, consts and unrolled loops' variables")
+        Diagnostic::error(format!("{what} must be a constant, but this {cause}")).help(help)
     }
 
     pub fn needs_grid(&self, value: Value) -> Box<Diagnostic> {

@@ -95,7 +95,7 @@ pub enum Op {
     /// A scalar argument, the last operand, that a `let` or `var` sees otherwise: as the first of
     /// two operands, or else cast to its plain kind.
     Uncast,
-    /// A run scalar whose value is the operand, a constant of this turn of an unrolled loop. The
+    /// A run scalar whose value is the operand, a constant of this iteration of an unrolled loop. The
     /// place and the expression that it comes from tell it from others of that value.
     Known(SourceSpan, Value),
 

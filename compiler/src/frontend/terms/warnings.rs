@@ -157,7 +157,7 @@ impl<'a> Terms<'a> {
         }
     }
 
-    /// A range such as `i+2..n` may well be backward in some turns of an outer loop.
+    /// A range such as `i+2..n` may well be backward in some iterations of an outer loop.
     pub fn note_range(&self, span: SourceSpan, start: i64, end: i64) {
         let mut warnings = self.warnings.borrow_mut();
         let first = warnings.backward_ranges.entry(span).or_insert(Some([start, end]));

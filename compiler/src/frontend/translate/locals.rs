@@ -7,7 +7,7 @@ use crate::frontend::evaluate::Scoped;
 use crate::frontend::terms::{Flags, Held, Kind, Op, Stage, Value};
 
 impl<'a> Translator<'a> {
-    /// Runs `check` one call or turn further in, whose variables end with it.
+    /// Runs `check` one call or iteration further in, whose variables end with it.
     pub fn within<T>(
         &mut self,
         step: &str,

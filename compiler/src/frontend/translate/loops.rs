@@ -59,8 +59,8 @@ impl<'a> Translator<'a> {
                     })
                 })?;
                 let [items, rolled, numbered] = lists.map(|list| this.operands(list));
-                let turns = izip!(&*items, &*rolled, &*numbered);
-                this.unroll(turns, clause, body, |this, (&item, &rolled, &numbered)| {
+                let iterations = izip!(&*items, &*rolled, &*numbered);
+                this.unroll(iterations, clause, body, |this, (&item, &rolled, &numbered)| {
                     Ok([item, rolled, this.disguise_numbers(numbered, span)?])
                 })
             }
@@ -83,36 +83,38 @@ impl<'a> Translator<'a> {
         clause: &'a ForClause,
         body: &'a Block,
     ) -> Result<()> {
-        let turn = |this: &mut Self, counter| {
+        let iteration = |this: &mut Self, counter| {
             this.define(&clause.variable, counter)?;
             this.check_block(body)
         };
         let [Some(start), Some(end)] = range.map(|bound| self.as_constant(bound)) else {
             // Unrolling a loop further out may yet make these bounds constants.
             let outer = self.facts(range[0]).level.min(self.facts(range[1]).level);
-            return self.counted_loop(range, outer, turn);
+            return self.counted_loop(range, outer, iteration);
         };
         let level = self.rolled_loops;
         self.rolled_loops += 1;
-        let attempt = self.tentatively(|this| this.counted_loop(range, level, turn), Result::is_ok);
+        let attempt =
+            self.tentatively(|this| this.counted_loop(range, level, iteration), Result::is_ok);
         self.rolled_loops -= 1;
         if attempt.is_ok() || self.wanted_loop.get() != level {
             return attempt;
         }
         self.wanted_loop.set(NO_LOOP);
-        let turns = self
+        let iterations = self
             .count_through(start.as_i64(), end.as_i64())
             .at(self.locate(clause.span))
             .map_err(|mut error| {
-            let needs = attempt.err().and_then(|needs| needs.labels.first().map(|label| label.0));
-            error
-                .labels
-                .extend(needs.map(|span| (span, "this needs the variable as a constant".into())));
-            error
-        })?;
-        self.unroll(turns, clause, body, |this, turn| {
-            let counter = this.disguise(turn, this.locate(clause.span), turn)?;
-            Ok([turn, counter, counter])
+                let needs =
+                    attempt.err().and_then(|needs| needs.labels.first().map(|label| label.0));
+                error.labels.extend(
+                    needs.map(|span| (span, "this needs the variable as a constant".into())),
+                );
+                error
+            })?;
+        self.unroll(iterations, clause, body, |this, iteration| {
+            let counter = this.disguise(iteration, this.locate(clause.span), iteration)?;
+            Ok([iteration, counter, counter])
         })
     }
 
@@ -125,11 +127,11 @@ impl<'a> Translator<'a> {
         let (from, to, counter) =
             (self.atom(range[0])?, self.atom(range[1])?, self.new_slot(INTEGER));
         let known = range.map(|bound| self.as_constant(bound).map(|it| it.as_i64()));
-        let surely_turns =
+        let surely_iterations =
             range.iter().all(|&it| self.stage(it) == Stage::Constant) && known[0] < known[1];
         let key = self.key("counter", self.statement)?;
         let (body, _) = self.loop_body(|this| {
-            this.is_conditional.update(|it| it || !surely_turns);
+            this.is_conditional.update(|it| it || !surely_iterations);
             this.live.push((key, counter));
             let held = Held { slot: counter, changes: false, per_rank: false, level };
             this.make(Op::Slot(held), &[], INTEGER).and_then(|counter| body(this, counter))
@@ -139,7 +141,7 @@ impl<'a> Translator<'a> {
 
     fn unroll<T>(
         &mut self,
-        turns: impl IntoIterator<Item = T>,
+        iterations: impl IntoIterator<Item = T>,
         clause: &'a ForClause,
         body: &'a Block,
         variable: impl Fn(&mut Self, T) -> Result<Readings>,
@@ -147,9 +149,10 @@ impl<'a> Translator<'a> {
         let span = self.locate(clause.span);
         let position = self.line_and_column(span);
         let (mut statements, breaks) = self.loop_body(|this| {
-            for (index, turn) in turns.into_iter().enumerate() {
+            for (index, iteration) in iterations.into_iter().enumerate() {
+                // Checkpoints store this word.
                 let flow = this.within(&format!("turn {index}@{position}/"), |this| {
-                    let readings = variable(this, turn)?;
+                    let readings = variable(this, iteration)?;
                     this.define_readings(&clause.variable, readings)?;
                     this.check_block(body)
                 })?;
@@ -162,7 +165,7 @@ impl<'a> Translator<'a> {
         if !breaks {
             return self.splice(statements);
         }
-        // A loop of one turn gives `break` something to leave.
+        // A loop of one iteration gives `break` something to leave.
         statements.push(Statement { span, action: Action::Break });
         self.emit(Action::Loop(statements))
     }

@@ -92,9 +92,9 @@ impl<'a> Translator<'a> {
                 self.add_line(step, (target, place), *operator, value)
             }
             StatementKind::For { clause, body } => {
-                self.paying(|this| this.iterated(clause))?.into_iter().try_for_each(|turn| {
+                self.paying(|this| this.iterated(clause))?.into_iter().try_for_each(|iteration| {
                     self.in_block(|this| {
-                        this.define(&clause.variable, turn)?;
+                        this.define(&clause.variable, iteration)?;
                         this.in_block(|this| this.stencil_block(body, step))
                     })
                 })

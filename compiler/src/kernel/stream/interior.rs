@@ -1,11 +1,11 @@
-//! Finds where a turn's tests for the grid's walls all come out as they do in its middle.
+//! Finds where an iteration's tests for the grid's walls all come out as they do in its middle.
 //!
-//! Boundary rules between time steps cost about as much as a small stencil. Turns that stay within
+//! Boundary rules between time steps cost about as much as a small stencil. Iterations that stay within
 //! the interior run a copy of the code without them.
 
 use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
 
-use super::Turn;
+use super::Iteration;
 use crate::ir::{Graph, Instance, NodeId, Op};
 use crate::kernel::{Body, Source};
 
@@ -15,7 +15,7 @@ const LONG_AXIS: i64 = 1024;
 pub struct Interior {
     /// For each node, its value there if it is a condition with only one.
     pub truth: Vec<Option<bool>>,
-    /// The turn's tests, with their values.
+    /// The iteration's tests, with their values.
     pub tests: Vec<(Instance, bool)>,
     /// Along each axis that is tested, the least and greatest global coordinate of a patch.
     pub range: [Option<[i64; 2]>; MAX_AXES],
@@ -31,9 +31,10 @@ struct Test {
 }
 
 impl Interior {
-    pub fn of(body: &Body, turn: &Turn) -> Self {
+    pub fn of(body: &Body, iteration: &Iteration) -> Self {
         let graph = &body.graph;
-        let is_long = |axis| axis == turn.flow.march_axis || body.domain.extents[axis] >= LONG_AXIS;
+        let is_long =
+            |axis| axis == iteration.flow.march_axis || body.domain.extents[axis] >= LONG_AXIS;
         let test = |id| test(body, id).filter(|test| is_long(test.axis));
         let mut truth = Vec::<Option<bool>>::new();
         for (id, node) in graph.nodes() {
@@ -48,7 +49,7 @@ impl Interior {
             });
         }
         let mut interior = Self { truth, tests: Vec::new(), range: [None; _] };
-        for instance @ (id, at) in graph.instances_until(&turn.load_free, |_| false) {
+        for instance @ (id, at) in graph.instances_until(&iteration.load_free, |_| false) {
             let Some(Test { axis, distance, range, value }) = test(id) else { continue };
             let [lo, hi] = range.map(|end| end - distance - i64::from(at[axis]));
             let known = interior.range[axis].get_or_insert([lo, hi]);

@@ -1,4 +1,4 @@
-//! The GPU's streaming nest: a block marches a tile along an outer axis, one plane in each turn.
+//! The GPU's streaming nest: a block marches a tile along an outer axis, one plane in each iteration.
 //!
 //! Each thread owns a patch of the plane: a few rows of a few lanes. Intermediates that neighbours
 //! share are *stages*, computed once for each cell, some planes ahead of their users:
@@ -13,13 +13,13 @@
 //! there from cells that nobody loaded is wrong, and is never used for a cell of the tile.
 
 mod interior;
+mod iteration;
 mod stages;
-mod turn;
 
 pub use interior::Interior;
+pub use iteration::{Iteration, Load, Step};
 pub use stages::{Keep, Stage, Stages};
 use stencilc_plan::{Point, Storage};
-pub use turn::{Load, Step, Turn};
 
 use super::Body;
 use crate::ir::{Instance, Offset, add_offsets, along};
@@ -32,7 +32,7 @@ pub struct StreamNest {
     pub threads: Point,
     /// How far before its tile a block begins, along each axis.
     pub overlap: Offset,
-    /// The turns in one round of the loop, so that queues advance by renaming and not by moves.
+    /// The iterations in one round of the loop, so that queues advance by renaming and not by moves.
     pub unroll: i32,
     /// How many planes `cp.async` has under way to shared memory; 0 if cells go straight to registers.
     pub ring_depth: i32,
@@ -46,7 +46,7 @@ pub struct StreamNest {
 pub struct SharedMemory {
     pub rows_bytes: i64,
     pub ring_bytes: i64,
-    /// Whether turns alternate between two halves of the rows' bytes, which saves a barrier in each.
+    /// Whether iterations alternate between two halves of the rows' bytes, which saves a barrier in each.
     pub is_double_buffered: bool,
     /// Whether the launch gives its size, which may then pass 48 KiB.
     pub is_dynamic: bool,
@@ -65,7 +65,7 @@ pub struct Flow {
     pub row_axis: Option<usize>,
     pub lane_axis: usize,
     pub keep: Keep,
-    /// How many turns before its first use a cell is loaded into a register.
+    /// How many iterations before its first use a cell is loaded into a register.
     pub prefetch: i32,
 }
 
@@ -106,11 +106,11 @@ impl StreamNest {
         }
     }
 
-    /// The stages and the turn, which the scheduler has made before.
-    pub fn unfold(&self, body: &Body, storages: &[Storage]) -> (Stages, Turn) {
+    /// The stages and the iteration, which the scheduler has made before.
+    pub fn unfold(&self, body: &Body, storages: &[Storage]) -> (Stages, Iteration) {
         let stages = Stages::of(body, self.flow).expect("the scheduler found these stages");
-        let turn = Turn::of(body, storages, &stages, self.patch);
-        (stages, turn)
+        let iteration = Iteration::of(body, storages, &stages, self.patch);
+        (stages, iteration)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Chooses the nodes that a stream keeps, how far ahead each runs, and where its values matter.
 //!
 //! Invariant: a stage runs at least as far ahead as any use of it, and one plane further if the use
-//! is in another row. So all that rows exchange is at hand when a turn begins.
+//! is in another row. So all that rows exchange is at hand when an iteration begins.
 
 use std::array::from_fn;
 

@@ -21,7 +21,7 @@ struct Sketch<'a> {
     /// A position among the outline's drafts.
     draft: Option<usize>,
     /// That of the slowest launch, which the others follow. `None` leaves the steps as they are.
-    schedule: Option<&'a schedule::Candidate>,
+    schedule: Option<&'a schedule::PricedSchedule>,
     seconds_per_iteration: f64,
 }
 
@@ -111,14 +111,14 @@ impl Lowering<'_> {
         &mut self,
         step: &StepNests,
         priced: &Priced,
-        schedule: Option<&schedule::Candidate>,
+        schedule: Option<&schedule::PricedSchedule>,
         plain: Option<&Step>,
         expected: bool,
     ) -> Step {
         let mut launches = Vec::new();
         for (index, (nest, offer)) in step.nests.iter().zip(&priced.0).enumerate() {
             let scheduled =
-                offer.following(schedule).map(|schedule::Candidate { schedule, .. }| {
+                offer.following(schedule).map(|schedule::PricedSchedule { schedule, .. }| {
                     self.launch_as(
                         &step.name,
                         nest,

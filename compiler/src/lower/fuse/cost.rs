@@ -26,7 +26,7 @@ pub struct Priced(pub Vec<Offer>);
 
 pub struct Offer {
     pub built: Built,
-    shortlist: Vec<schedule::Candidate>,
+    shortlist: Vec<schedule::PricedSchedule>,
     cells: f64,
     overhead: f64,
 }
@@ -53,13 +53,13 @@ impl Priced {
     }
 
     /// The schedules for the slowest launch, the best first.
-    pub fn schedules(&self) -> impl Iterator<Item = &schedule::Candidate> {
+    pub fn schedules(&self) -> impl Iterator<Item = &schedule::PricedSchedule> {
         let slowest = self.0.iter().max_by(|a, b| a.least_seconds().total_cmp(&b.least_seconds()));
         slowest.into_iter().flat_map(|offer| &offer.shortlist)
     }
 
     /// If all launches follow this schedule, or else take the plain one.
-    pub fn seconds(&self, lead: Option<&schedule::Candidate>) -> f64 {
+    pub fn seconds(&self, lead: Option<&schedule::PricedSchedule>) -> f64 {
         self.0.iter().map(|offer| offer.seconds(offer.following(lead))).sum()
     }
 
@@ -90,8 +90,11 @@ impl Offer {
 
     /// The lead if it is this launch's own, and else the best that does not load in another way.
     /// Without a lead, the plain schedule.
-    pub fn following(&self, lead: Option<&schedule::Candidate>) -> Option<&schedule::Candidate> {
-        let suits = |option: &&schedule::Candidate| {
+    pub fn following(
+        &self,
+        lead: Option<&schedule::PricedSchedule>,
+    ) -> Option<&schedule::PricedSchedule> {
+        let suits = |option: &&schedule::PricedSchedule| {
             option.name == Candidate::PLAIN
                 || lead.is_some_and(|lead| lead.has_ring() == option.has_ring())
         };
@@ -102,7 +105,7 @@ impl Offer {
         own.or_else(|| self.shortlist.iter().find(suits))
     }
 
-    fn seconds(&self, option: Option<&schedule::Candidate>) -> f64 {
+    fn seconds(&self, option: Option<&schedule::PricedSchedule>) -> f64 {
         self.overhead + self.cells * option.map_or(UNPRICED_SECONDS, |option| option.cost)
     }
 

@@ -11,7 +11,7 @@ use crate::ir::{Assignment, Ir, Nests, NodeId, Read, Stencil, StepNests};
 use crate::passes::nests::loop_nests;
 
 /// The most nodes in a time block, each counted once for every offset at which a cell uses it. That
-/// count is cubic in the depth on three axes, and the time to lower the pass follows it.
+/// count is cubic in the depth on three axes, and the time to lower the kernel follows it.
 const MOST_INSTANCES: usize = 60_000;
 /// The most ghost layers for a time block.
 const MOST_REACH: i32 = 64;

@@ -120,7 +120,7 @@ impl<'a> Walls<'a> {
     }
 
     fn subtract(&mut self, a: NodeId, b: NodeId) -> NodeId {
-        let (stored, computed) = (self.field.element, self.field.element.max(Type::I32));
+        let (stored, computed) = (self.field.element, self.field.element.computed());
         let [a, b] = [a, b].map(|id| self.graph.exact(Op::Cast(id), computed));
         let difference = self.graph.binary(Binary::Sub, a, b);
         self.graph.exact(Op::Cast(difference), stored)

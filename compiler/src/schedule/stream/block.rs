@@ -1,13 +1,13 @@
-//! Fits a block of threads around a turn: its tile, its length of march, and its modelled cost.
+//! Fits a block of threads around an iteration: its tile, its length of march, and its modelled cost.
 
 use itertools::{Itertools, iproduct};
 use stencilc_plan::{MAX_AXES, Point, Reducer};
 
 use super::tally::Tally;
-use crate::kernel::stream::{SharedMemory, Stages, StreamNest, Turn};
+use crate::kernel::stream::{Iteration, SharedMemory, Stages, StreamNest};
 use crate::kernel::{Nest, Schedule};
 use crate::schedule::card::{self, MULTIPROCESSORS, SECTOR, WARP, Work};
-use crate::schedule::{Candidate, Scheduler};
+use crate::schedule::{PricedSchedule, Scheduler};
 
 /// A march is at least so many times as long as its warm-up, and so many planes.
 const WARM_UPS: i64 = 5;
@@ -21,13 +21,13 @@ const REDUCTION_BYTES: i64 = 256;
 const BYTES_UNDER_WAY: i64 = 32 << 10;
 const RING_DEPTHS: [i64; 2] = [2, 4];
 /// The assembler counts loads to registers on few scoreboards, so a wait for the oldest also waits
-/// for newer ones. However early they begin, they gain about this share of a turn.
-const PREFETCHED_TURNS: f64 = 0.5;
+/// for newer ones. However early they begin, they gain about this share of an iteration.
+const PREFETCHED_ITERATIONS: f64 = 0.5;
 /// The cycles from one instruction of a warp to its next, if nothing else is in the way.
 const ISSUE_CYCLES: f64 = 2.0;
 /// Up to so many threads, each may have all the registers that an instruction can name.
 const UNCAPPED_THREADS: i64 = 256;
-const MOST_UNROLLED_TURNS: i32 = 5;
+const MOST_UNROLLED_ITERATIONS: i32 = 5;
 const MOST_UNROLLED_INSTRUCTIONS: f64 = 2400.0;
 /// The share of a tile's overlap that the neighbouring blocks have not left in the cache.
 const OVERLAP_MISSES: f64 = 0.3;
@@ -35,7 +35,7 @@ const OVERLAP_MISSES: f64 = 0.3;
 pub struct Design<'a> {
     pub scheduler: &'a Scheduler<'a>,
     pub stages: &'a Stages,
-    pub turn: &'a Turn,
+    pub iteration: &'a Iteration,
     pub tally: &'a Tally,
     pub uses_ring: bool,
 }
@@ -43,8 +43,8 @@ pub struct Design<'a> {
 impl Design<'_> {
     /// The schedule with so many threads along a row and in all, if it fits, and how much it uses
     /// of the sectors that it loads.
-    pub fn candidate(&self, row_threads: i64, all_threads: i64) -> Option<(Candidate, f64)> {
-        let (flow, patch, scheduler) = (self.turn.flow, self.turn.patch, self.scheduler);
+    pub fn candidate(&self, row_threads: i64, all_threads: i64) -> Option<(PricedSchedule, f64)> {
+        let (flow, patch, scheduler) = (self.iteration.flow, self.iteration.patch, self.scheduler);
         let (lanes, [lo, hi]) = (i64::from(patch.lanes), self.stages.footprint());
         let (mut threads, mut tile) = ([1; MAX_AXES], [1; MAX_AXES]);
         let mut overlap = lo.map(|distance| -distance);
@@ -66,7 +66,7 @@ impl Design<'_> {
         }
         if !self.uses_ring
             && card::copies_asynchronously(scheduler.target)
-            && self.turn.copied_bytes() > 0
+            && self.iteration.copied_bytes() > 0
         {
             name += "-registers";
         }
@@ -83,7 +83,7 @@ impl Design<'_> {
         let schedule =
             Schedule { order, lanes: lanes as u32, tile, nest: Nest::Stream(nest.into()) };
         let warps = resident * all_threads / WARP;
-        Some((Candidate { name, schedule, cost, warps }, used / fetched))
+        Some((PricedSchedule { name, schedule, cost, warps }, used / fetched))
     }
 
     /// The resident blocks, their shared memory and the depth of their ring. A barrier less
@@ -94,7 +94,7 @@ impl Design<'_> {
         let (target, registers) = (self.scheduler.target, self.tally.registers + margin);
         let reserved = if self.scheduler.body.reducer().is_some() { REDUCTION_BYTES } else { 0 };
         let (rows, slot) =
-            (self.tally.published as i64 * threads, self.turn.copied_bytes() * threads);
+            (self.tally.published as i64 * threads, self.iteration.copied_bytes() * threads);
         let depths = if self.uses_ring {
             let wanted =
                 parts(BYTES_UNDER_WAY, slot * card::resident_blocks(threads, registers, 0)?);
@@ -118,11 +118,11 @@ impl Design<'_> {
         })
     }
 
-    /// The cycles that a block needs for a turn on its own, if its loads do not arrive in time.
+    /// The cycles that a block needs for an iteration on its own, if its loads do not arrive in time.
     fn exposed_latency(&self, nest: &StreamNest) -> f64 {
         let lead = match (nest.ring_depth, nest.flow.prefetch) {
             (0, 0) => 0.0,
-            (0, _) => PREFETCHED_TURNS,
+            (0, _) => PREFETCHED_ITERATIONS,
             (depth, _) => f64::from(depth),
         };
         let sharing_a_scheduler = (nest.all_threads() / WARP) as f64 / card::SCHEDULERS as f64;
@@ -137,16 +137,16 @@ impl Design<'_> {
     }
 
     fn warm_up(&self) -> i64 {
-        (-self.stages.footprint()[0][self.turn.flow.march_axis]).into()
+        (-self.stages.footprint()[0][self.iteration.flow.march_axis]).into()
     }
 
     /// Long marches waste less on warming up, and on the planes that a ring copies past their end.
     /// Short ones fill the card's last wave of blocks better.
     fn march(&self, cross_section: &Point, resident: i64, ring_depth: i32) -> i64 {
-        let (extents, axis) = (self.scheduler.extents, self.turn.flow.march_axis);
+        let (extents, axis) = (self.scheduler.extents, self.iteration.flow.march_axis);
         let others = (0..MAX_AXES).filter(|&other| other != axis);
         let columns = others.map(|a| parts(extents[a], cross_section[a]) as f64).product::<f64>();
-        let (extent, patch) = (extents[axis], self.turn.patch);
+        let (extent, patch) = (extents[axis], self.iteration.patch);
         let wasted = self.warm_up() + i64::from(ring_depth);
         let longest = match self.scheduler.body.reducer() {
             Some(_) => MOST_TERMS / i64::from(patch.rows * patch.lanes),
@@ -164,11 +164,11 @@ impl Design<'_> {
         lengths.filter(|&planes| planes >= shortest).dedup().min_by_key(time).unwrap_or(shortest)
     }
 
-    /// The turns through which the longest-lived value keeps its register.
+    /// The iterations through which the longest-lived value keeps its register.
     fn lifetime(&self) -> i32 {
-        let axis = self.turn.flow.march_axis;
+        let axis = self.iteration.flow.march_axis;
         let age = |&value| Some(self.stages.holding(value)?.base[axis] - value.1[axis]);
-        self.turn.carried.iter().filter_map(age).max().unwrap_or(0) + 1
+        self.iteration.carried.iter().filter_map(age).max().unwrap_or(0) + 1
     }
 
     fn unroll(&self) -> i32 {
@@ -177,7 +177,7 @@ impl Design<'_> {
             return 1;
         }
         let affordable = (MOST_UNROLLED_INSTRUCTIONS / self.tally.instructions) as i32;
-        self.lifetime().min(MOST_UNROLLED_TURNS).min(affordable).max(1)
+        self.lifetime().min(MOST_UNROLLED_ITERATIONS).min(affordable).max(1)
     }
 
     fn work(&self, nest: &StreamNest, tile: &Point, resident: i64) -> Work {
@@ -185,9 +185,9 @@ impl Design<'_> {
         let filled: [f64; MAX_AXES] = std::array::from_fn(|axis| {
             scheduler.extents[axis] as f64 / parts(scheduler.extents[axis], tile[axis]) as f64
         });
-        let turns_per_cell = (round_up(tile[flow.march_axis] + self.warm_up(), nest.unroll.into())
-            as f64)
-            / filled.iter().product::<f64>();
+        let iterations_per_cell =
+            (round_up(tile[flow.march_axis] + self.warm_up(), nest.unroll.into()) as f64)
+                / filled.iter().product::<f64>();
         let threads = nest.all_threads();
 
         let fetched = self.loaded_bytes(&filled, SECTOR / scheduler.element_bytes());
@@ -205,21 +205,21 @@ impl Design<'_> {
         let waiting = barriers * card::BARRIER_INSTRUCTIONS / resident as f64;
         // Few warps leave gaps between instructions that depend on each other.
         let gaps = 1.0 + 2.0 / (resident * threads / WARP) as f64;
-        let from_ring = if self.uses_ring { self.turn.copied_bytes() } else { 0 };
+        let from_ring = if self.uses_ring { self.iteration.copied_bytes() } else { 0 };
         let exchanged = (tally.exchanged as i64 + from_ring) * threads;
         Work {
             memory: stored + streamed + (fetched - streamed) * OVERLAP_MISSES,
             run: filled[flow.lane_axis] * scheduler.element_bytes() as f64,
             cache: stored + fetched,
-            local: stored + fetched + exchanged as f64 * turns_per_cell,
-            instructions: (instructions * threads as f64 * gaps + waiting) * turns_per_cell,
-            latency: self.exposed_latency(nest) * turns_per_cell / resident as f64,
+            local: stored + fetched + exchanged as f64 * iterations_per_cell,
+            instructions: (instructions * threads as f64 * gaps + waiting) * iterations_per_cell,
+            latency: self.exposed_latency(nest) * iterations_per_cell / resident as f64,
         }
     }
 
     /// What is loaded for each cell of a tile, with rows widened to whole runs of so many cells.
     fn loaded_bytes(&self, tile: &[f64; MAX_AXES], run: i64) -> f64 {
-        let (flow, scheduler) = (self.turn.flow, self.scheduler);
+        let (flow, scheduler) = (self.iteration.flow, self.scheduler);
         let loads = scheduler.loaded(self.stages).map(|(stage, field, _)| {
             let share = |axis: usize| {
                 let unit = if axis == flow.lane_axis { run as f64 } else { 1.0 };

@@ -8,9 +8,9 @@ use itertools::{Itertools, iproduct};
 use self::block::Design;
 use self::tally::Tally;
 use super::card::{self, MOST_REGISTERS};
-use super::{Candidate, Scheduler};
+use super::{PricedSchedule, Scheduler};
 use crate::ir::Op;
-use crate::kernel::stream::{Flow, Keep, Patch, Stage, Stages, Turn};
+use crate::kernel::stream::{Flow, Iteration, Keep, Patch, Stage, Stages};
 use crate::kernel::{Effect, Source};
 use crate::memory::is_aligned;
 
@@ -18,13 +18,13 @@ const WIDEST_ACCESS: i64 = 16;
 /// Of equal candidates the first is taken.
 const BLOCK_THREADS: [i64; 6] = [128, 256, 384, 512, 64, 32];
 const ROW_THREADS: [i64; 3] = [32, 16, 8];
-/// A longer turn would not stay in the instruction cache.
+/// A longer iteration would not stay in the instruction cache.
 const MOST_INSTRUCTIONS: f64 = 6000.0;
 /// Narrow tiles that use less of the sectors which they load are a last resort.
 const LEAST_SECTOR_USE: f64 = 0.91;
 
 impl Scheduler<'_> {
-    pub(super) fn stream_candidates(&self) -> Vec<Candidate> {
+    pub(super) fn stream_candidates(&self) -> Vec<PricedSchedule> {
         let mut candidates = Vec::new();
         for flow in self.flows().unwrap_or_default() {
             let Some(stages) = Stages::of(self.body, flow) else { continue };
@@ -32,18 +32,18 @@ impl Scheduler<'_> {
                 continue;
             }
             for patch in self.patches(flow) {
-                let turn = Turn::of(self.body, self.storages, &stages, patch);
-                let tally = Tally::of(self.body, &stages, &turn);
+                let iteration = Iteration::of(self.body, self.storages, &stages, patch);
+                let tally = Tally::of(self.body, &stages, &iteration);
                 if tally.registers > MOST_REGISTERS || tally.instructions > MOST_INSTRUCTIONS {
                     continue;
                 }
                 // A ring does the prefetching itself.
                 let can_have_ring = card::copies_asynchronously(self.target)
                     && flow.prefetch == 0
-                    && turn.copied_bytes() > 0;
+                    && iteration.copied_bytes() > 0;
                 for uses_ring in [true, false].into_iter().filter(|&ring| can_have_ring || !ring) {
-                    let (stages, turn, tally) = (&stages, &turn, &tally);
-                    let design = Design { scheduler: self, stages, turn, tally, uses_ring };
+                    let (stages, iteration, tally) = (&stages, &iteration, &tally);
+                    let design = Design { scheduler: self, stages, iteration, tally, uses_ring };
                     let blocks = iproduct!(ROW_THREADS, BLOCK_THREADS);
                     candidates.extend(blocks.filter_map(|(row, all)| design.candidate(row, all)));
                 }
@@ -92,7 +92,7 @@ impl Scheduler<'_> {
             return Err("the layout of a field breaks up its rows");
         }
         let flow = |(keep, prefetch)| Flow { march_axis, row_axis, lane_axis, keep, prefetch };
-        // Several rows to a thread keep enough loads under way with one turn's lead.
+        // Several rows to a thread keep enough loads under way with one iteration's lead.
         let earliest = if row_axis.is_some() { 1 } else { 2 };
         Ok(iproduct!([Keep::Costly, Keep::All], 0..=earliest).map(flow).collect())
     }

@@ -1,4 +1,4 @@
-//! Counts what one thread does, and keeps, in one turn of a stream through the interior.
+//! Counts what one thread does, and keeps, in one iteration of a stream through the interior.
 
 use std::array::from_fn;
 
@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use stencilc_plan::Reducer;
 
 use crate::ir::{Instance, Op};
-use crate::kernel::stream::{Interior, Stages, Step, Turn};
+use crate::kernel::stream::{Interior, Iteration, Stages, Step};
 use crate::kernel::{Body, Effect, Parameter};
 use crate::schedule::card::{instructions, words};
 
@@ -30,25 +30,26 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(body: &Body, stages: &Stages, turn: &Turn) -> Self {
-        let (graph, lanes) = (&body.graph, turn.patch.lanes as usize);
+    pub fn of(body: &Body, stages: &Stages, iteration: &Iteration) -> Self {
+        let (graph, lanes) = (&body.graph, iteration.patch.lanes as usize);
         let size = |(id, _): Instance| words(graph[id].ty);
-        let truth = Interior::of(body, turn).truth;
-        let published = turn.published.iter().map(|&first| 4 * lanes * size(first)).sum();
-        let rows_loaded = turn.loads.len() as f64 * f64::from(turn.patch.rows);
+        let truth = Interior::of(body, iteration).truth;
+        let published = iteration.published.iter().map(|&first| 4 * lanes * size(first)).sum();
+        let rows_loaded = iteration.loads.len() as f64 * f64::from(iteration.patch.rows);
         let mut tally = Self {
             instructions: LOOP_INSTRUCTIONS
-                + turn.published.len() as f64
+                + iteration.published.len() as f64
                 + rows_loaded * ACCESS_INSTRUCTIONS,
             exchanged: published,
             published,
             registers: 0,
-            carried_registers: turn.carried.iter().map(|&value| size(value)).sum(),
+            carried_registers: iteration.carried.iter().map(|&value| size(value)).sum(),
         };
         // Going backward, a value is live from its last use until the step that makes it.
-        let mut live: FxHashSet<_> = turn.carried.iter().map(|&v| turn.successor(v)).collect();
+        let mut live: FxHashSet<_> =
+            iteration.carried.iter().map(|&v| iteration.successor(v)).collect();
         let mut held = tally.carried_registers;
-        for &step in turn.steps.iter().rev() {
+        for &step in iteration.steps.iter().rev() {
             let (made, used): (Vec<_>, Vec<_>) = match step {
                 Step::Compute(value @ (id, at)) => {
                     if !matches!(graph[id].op, Op::Select(test, ..) if truth[test.index()].is_some())
@@ -65,7 +66,7 @@ impl Tally {
                 Step::Receive { first, .. } => {
                     tally.instructions += 1.0;
                     tally.exchanged += 4 * lanes * size(first);
-                    (turn.lanes(first).collect(), Vec::new())
+                    (iteration.lanes(first).collect(), Vec::new())
                 }
                 Step::Deliver { row } => {
                     let effects = body.effects.iter().map(|effect| match effect {
@@ -73,7 +74,7 @@ impl Tally {
                         _ => ACCESS_INSTRUCTIONS,
                     });
                     tally.instructions += effects.sum::<f64>();
-                    (Vec::new(), body.roots(&turn.cells(row)))
+                    (Vec::new(), body.roots(&iteration.cells(row)))
                 }
             };
             held -= made.into_iter().filter(|value| live.remove(value)).map(size).sum::<usize>();
@@ -84,16 +85,16 @@ impl Tally {
             }
             tally.registers = tally.registers.max(held);
         }
-        tally.add_load_free(body, turn, &truth);
-        tally.registers += overhead(body, turn) + queue_heads(body, turn);
+        tally.add_load_free(body, iteration, &truth);
+        tally.registers += overhead(body, iteration) + queue_heads(body, iteration);
         tally
     }
 
     /// What reads no cell is computed once for all offsets that make no difference to it. What does
     /// not change along the march leaves the loop, and takes a register.
-    fn add_load_free(&mut self, body: &Body, turn: &Turn, truth: &[Option<bool>]) {
+    fn add_load_free(&mut self, body: &Body, iteration: &Iteration, truth: &[Option<bool>]) {
         let (graph, march, mut pending) =
-            (&body.graph, turn.flow.march_axis, turn.load_free.clone());
+            (&body.graph, iteration.flow.march_axis, iteration.load_free.clone());
         let mut axes = Vec::<u8>::new();
         for (id, node) in graph.nodes() {
             let own = match node.op {
@@ -123,18 +124,20 @@ impl Tally {
 
 /// The assembler avoids moves by giving a queue's newest value a register of its own, in which it
 /// mostly stays, even where the oldest value of another queue has just freed one.
-fn queue_heads(body: &Body, turn: &Turn) -> usize {
-    let heads =
-        turn.carried.iter().filter(|&&value| !turn.carried.contains(&turn.successor(value)));
+fn queue_heads(body: &Body, iteration: &Iteration) -> usize {
+    let heads = iteration
+        .carried
+        .iter()
+        .filter(|&&value| !iteration.carried.contains(&iteration.successor(value)));
     let computed =
         heads.map(|&(id, _)| body.graph[id]).filter(|node| !matches!(node.op, Op::Input(_)));
     computed.map(|node| words(node.ty)).sum::<usize>() * 3 / 4
 }
 
-fn overhead(body: &Body, turn: &Turn) -> usize {
+fn overhead(body: &Body, iteration: &Iteration) -> usize {
     let is_involved = |(id, _)| instructions(&body.graph, id) >= 10.0;
     let scratch = usize::from(body.graph.nodes().any(is_involved))
         + usize::from(body.reducer() == Some(Reducer::RealSum));
     let fields = body.parameters.iter().filter(|p| matches!(p, Parameter::Field { .. })).count();
-    SPARE_REGISTERS + scratch * SCRATCH_REGISTERS + 2 * fields + 2 * turn.patch.rows as usize
+    SPARE_REGISTERS + scratch * SCRATCH_REGISTERS + 2 * fields + 2 * iteration.patch.rows as usize
 }

@@ -38,18 +38,18 @@ impl Skewing for Cpu {
                 rest /= cut.count;
             }
             let mut upcoming = Upcoming::new(calls.iter().map(|call| call.1), &tile, march.axis);
-            for turn in 0..march.count {
+            for iteration in 0..march.count {
                 while !spin_until(|| {
-                    strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > turn
+                    strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > iteration
                 }) {}
-                march.select(&mut tile, turn);
+                march.select(&mut tile, iteration);
                 let list = upcoming.between(tile.hi[march.axis], tile.hi[march.axis] + march.size);
                 for &(kernel, link) in &calls {
                     let cells = tile.relative_to(&link.skew).intersect(&link.cells);
                     // SAFETY: the caller vouches for the link, and all tiles before this are done.
                     unsafe { call(kernel, link, &cells, list) };
                 }
-                progress[strip].0.store(turn + 1, Ordering::Release);
+                progress[strip].0.store(iteration + 1, Ordering::Release);
             }
         };
         let take_strips = |_, _| {

@@ -197,8 +197,9 @@ mod tests {
 
     #[test]
     fn a_batch_outlasts_interruptions_and_other_loops() {
-        let stretch =
-            |turn: usize| (turn..turn + 1001).map(|i| [0, 1 + turn % 2, 3][i % 3]).collect();
+        let stretch = |iteration: usize| {
+            (iteration..iteration + 1001).map(|i| [0, 1 + iteration % 2, 3][i % 3]).collect()
+        };
         let log = run(&(0..20).map(stretch).collect::<Vec<_>>());
         assert_eq!(log.batches.get(), 2);
         assert!(log.calls.get() < 1500, "{} calls", log.calls.get());
@@ -218,8 +219,9 @@ mod tests {
 
     #[test]
     fn loops_that_share_launches_and_break_off_anywhere_keep_their_order() {
-        let turns = |seed: usize| (0..seed * 37 % 400).map(move |index| index % (1 + seed % 5));
-        let stretch = |first: usize| (first..first + 30).flat_map(turns).collect();
+        let iterations =
+            |seed: usize| (0..seed * 37 % 400).map(move |index| index % (1 + seed % 5));
+        let stretch = |first: usize| (first..first + 30).flat_map(iterations).collect();
         assert!(run(&(0..40).map(stretch).collect::<Vec<_>>()).batches.get() > 3);
     }
 }

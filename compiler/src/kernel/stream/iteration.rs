@@ -1,6 +1,6 @@
-//! One turn of a stream as straight-line steps, which the model counts and the emitter follows.
+//! One iteration of a stream as straight-line steps, which the model counts and the emitter follows.
 //!
-//! Offsets count from the first cell of a thread's patch, in the plane that the turn delivers.
+//! Offsets count from the first cell of a thread's patch, in the plane that the iteration delivers.
 //! Values that read no cell have no steps: they are computed where they are used.
 
 use indexmap::IndexSet;
@@ -11,7 +11,7 @@ use super::{Flow, Patch, Stage, Stages, moved};
 use crate::ir::{Instance, Offset, Op, add_offsets, along};
 use crate::kernel::{Body, Source};
 
-/// A stage whose values are cells of a field. Each turn begins by taking in a patch of them.
+/// A stage whose values are cells of a field. Each iteration begins by taking in a patch of them.
 #[derive(Clone, Copy)]
 pub struct Load {
     /// The position in the list of stages.
@@ -40,16 +40,16 @@ pub enum Step {
         slot: usize,
         threads: i32,
     },
-    /// Completes the effects' values for one row of the patch. Stores wait for the turn's end.
+    /// Completes the effects' values for one row of the patch. Stores wait for the iteration's end.
     Deliver {
         row: i32,
     },
 }
 
-pub struct Turn {
+pub struct Iteration {
     pub flow: Flow,
     pub patch: Patch,
-    /// The values at hand when a turn begins. In the turn before, each lay one plane further on.
+    /// The values at hand when an iteration begins. In the iteration before, each lay one plane further on.
     pub carried: IndexSet<Instance, FxBuildHasher>,
     /// By slot, the first lanes of the carried rows that go to shared memory.
     pub published: IndexSet<Instance, FxBuildHasher>,
@@ -59,7 +59,7 @@ pub struct Turn {
     pub load_free: Vec<Instance>,
 }
 
-impl Turn {
+impl Iteration {
     pub fn of(body: &Body, storages: &[Storage], stages: &Stages, patch: Patch) -> Self {
         let (flow, carried, published) = (stages.flow, IndexSet::default(), IndexSet::default());
         let load = |(position, stage): (usize, &Stage)| {
@@ -75,28 +75,28 @@ impl Turn {
         };
         let loads = stages.list.iter().enumerate().filter_map(load).collect();
         let (steps, load_free) = (Vec::new(), Vec::new());
-        let turn = Self { flow, patch, carried, published, loads, steps, load_free };
-        let mut builder = Builder { body, stages, turn, known: FxHashSet::default() };
+        let iteration = Self { flow, patch, carried, published, loads, steps, load_free };
+        let mut builder = Builder { body, stages, iteration, known: FxHashSet::default() };
         let is_load = |stage: &Stage| matches!(body.graph[stage.node].op, Op::Input(_));
         for stage in stages.list.iter().filter(|stage| !is_load(stage)) {
             for row in 0..patch.rows {
-                for (id, at) in builder.turn.lanes(builder.turn.first_lane(stage, row)) {
+                for (id, at) in builder.iteration.lanes(builder.iteration.first_lane(stage, row)) {
                     let operands = body.graph[id].op.operands();
                     builder.supply(operands.map(|id| body.graph.resolve(id, at)).collect());
-                    builder.turn.steps.push(Step::Compute((id, at)));
+                    builder.iteration.steps.push(Step::Compute((id, at)));
                 }
             }
         }
         for row in 0..patch.rows {
-            for cell in builder.turn.cells(row) {
+            for cell in builder.iteration.cells(row) {
                 builder.supply(body.roots(&[cell]));
             }
-            builder.turn.steps.push(Step::Deliver { row });
+            builder.iteration.steps.push(Step::Deliver { row });
         }
-        builder.turn
+        builder.iteration
     }
 
-    /// What a stage makes in each turn for the first cell of a row of the patch.
+    /// What a stage makes in each iteration for the first cell of a row of the patch.
     pub fn first_lane(&self, stage: &Stage, row: i32) -> Instance {
         (stage.node, add_offsets(stage.base, self.flow.rows(row)))
     }
@@ -112,7 +112,7 @@ impl Turn {
         (0..self.patch.lanes).map(|at| add_offsets(self.flow.rows(row), lane(at))).collect()
     }
 
-    /// What a thread takes from a ring in each turn.
+    /// What a thread takes from a ring in each iteration.
     pub fn copied_bytes(&self) -> i64 {
         let copied = self.loads.iter().filter(|load| load.can_be_copied);
         copied.map(|load| load.bytes as i64).sum::<i64>() * i64::from(self.patch.rows)
@@ -122,7 +122,7 @@ impl Turn {
         self.loads.iter().any(|load| stages.list[load.stage].node == self.published[slot].0)
     }
 
-    /// What becomes the carried value in the next turn.
+    /// What becomes the carried value in the next iteration.
     pub fn successor(&self, carried: Instance) -> Instance {
         moved(carried, self.flow.march_axis, 1)
     }
@@ -131,7 +131,7 @@ impl Turn {
 struct Builder<'a> {
     body: &'a Body,
     stages: &'a Stages,
-    turn: Turn,
+    iteration: Iteration,
     known: FxHashSet<Instance>,
 }
 
@@ -141,14 +141,14 @@ impl Builder<'_> {
         let (body, stages) = (self.body, self.stages);
         let missing = body.graph.instances_until(&values, |value| {
             if !stages.reads_cells[value.0.index()] {
-                self.turn.load_free.push(value);
+                self.iteration.load_free.push(value);
                 return true;
             }
             let stage = stages.holding(value);
             stage.inspect(|stage| self.fetch(stage, value));
             stage.is_some() || !self.known.insert(value)
         });
-        self.turn.steps.extend(missing.into_iter().map(Step::Compute));
+        self.iteration.steps.extend(missing.into_iter().map(Step::Compute));
     }
 
     /// Gets a stage's value from the thread that owns its cell. For a corner, that takes two hops.
@@ -156,23 +156,26 @@ impl Builder<'_> {
         if self.known.contains(&value) {
             return;
         }
-        let (flow, Patch { rows, lanes }, (id, at)) = (self.turn.flow, self.turn.patch, value);
+        let (flow, Patch { rows, lanes }, (id, at)) =
+            (self.iteration.flow, self.iteration.patch, value);
         let sideways = at[flow.lane_axis].div_euclid(lanes);
         let across = (flow.row_of(at) - flow.row_of(stage.base)).div_euclid(rows);
         if sideways != 0 {
             let from = moved(value, flow.lane_axis, -sideways * lanes);
             self.fetch(stage, from);
-            self.turn.steps.push(Step::Shuffle { to: value, from, threads: sideways });
+            self.iteration.steps.push(Step::Shuffle { to: value, from, threads: sideways });
         } else if across != 0 {
             let first = moved(value, flow.lane_axis, -at[flow.lane_axis]);
             let own = (id, add_offsets(first.1, flow.rows(-across * rows)));
-            self.turn.lanes(own).for_each(|lane| self.fetch(stage, lane));
-            let slot = self.turn.published.insert_full(own).0;
-            self.turn.steps.push(Step::Receive { first, slot, threads: across });
-            self.known.extend(self.turn.lanes(first));
+            self.iteration.lanes(own).for_each(|lane| self.fetch(stage, lane));
+            let slot = self.iteration.published.insert_full(own).0;
+            self.iteration.steps.push(Step::Receive { first, slot, threads: across });
+            self.known.extend(self.iteration.lanes(first));
         } else {
             let age = stage.base[flow.march_axis] - at[flow.march_axis];
-            self.turn.carried.extend((0..age).map(|planes| moved(value, flow.march_axis, planes)));
+            self.iteration
+                .carried
+                .extend((0..age).map(|planes| moved(value, flow.march_axis, planes)));
         }
         self.known.insert(value);
     }

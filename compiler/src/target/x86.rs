@@ -1,0 +1,39 @@
+//! x86-64, with all the extensions of the very processor that this runs on.
+
+use inkwell::targets::{InitializationConfig, Target, TargetMachine};
+
+use super::{Entry, Isa};
+
+/// The private and the shared cache, where the system reports less or nothing.
+pub const LEAST_CACHES: [i64; 2] = [256 << 10; 2];
+
+pub const REGISTER: fn(&InitializationConfig) = Target::initialize_x86;
+
+pub fn isa() -> Isa {
+    Isa {
+        triple: "x86_64-pc-linux-gnu",
+        processor: TargetMachine::get_host_cpu_name().to_string(),
+        features: TargetMachine::get_host_cpu_features().to_string(),
+        entry: Entry::Function,
+        memory: 0,
+        store_fence: Some("llvm.x86.sse.sfence"),
+        stack_alignment: Some(64),
+        inlining_budget: None,
+    }
+}
+
+pub fn vector_bytes() -> i64 {
+    let wide = if is_x86_feature_detected!("avx") { 32 } else { 16 };
+    if is_x86_feature_detected!("avx512f") { 64 } else { wide }
+}
+
+/// Each vector extension, whether the processor has it, and whether runs are slow without it.
+pub fn extensions() -> Vec<(&'static str, bool, bool)> {
+    vec![
+        ("SSE2", true, true),
+        ("AVX", is_x86_feature_detected!("avx"), false),
+        ("AVX2", is_x86_feature_detected!("avx2"), true),
+        ("FMA", is_x86_feature_detected!("fma"), true),
+        ("AVX-512", is_x86_feature_detected!("avx512f"), false),
+    ]
+}
