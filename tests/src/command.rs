@@ -151,10 +151,12 @@ impl Command {
         command.current_dir(self.folder.as_deref().unwrap_or(scratch.path()));
         let output = command.output().expect("the command starts");
         let text = |bytes| String::from_utf8(bytes).expect("it prints UTF-8");
+        // The launcher's event loop sometimes remarks on a rank that has just ended.
+        let is_ours = |line: &&str| !line.starts_with("[warn] Epoll ");
         Exit {
             status: output.status.code(),
             stdout: text(output.stdout),
-            stderr: text(output.stderr),
+            stderr: text(output.stderr).split_inclusive('\n').filter(is_ours).collect(),
         }
     }
 

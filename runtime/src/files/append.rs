@@ -32,9 +32,9 @@ pub struct Appended {
     form: Form,
     rows: usize,
     bytes: u64,
-    /// The CRC-32 of the file from the end of a .npy header up to `ir`, which is its end.
+    /// The CRC-32 of the file from the end of a .npy header up to `checked`, which is its end.
     checksum: u32,
-    ir: u64,
+    checked: u64,
     /// Whether this run began the file, and not the one that left a checkpoint.
     #[serde(skip)]
     is_new: bool,
@@ -100,7 +100,7 @@ impl Appended {
         let checksum = draft.write(context, &sections, care)?.finalize();
         draft.publish(context)?;
         let bytes = sections.iter().map(Section::bytes).sum();
-        Ok(Self { form, rows: 1, bytes, checksum, ir: bytes, is_new: true })
+        Ok(Self { form, rows: 1, bytes, checksum, checked: bytes, is_new: true })
     }
 
     /// Collective.
@@ -140,7 +140,7 @@ impl Appended {
         sum.combine(&outcome?);
         self.rows += 1;
         self.bytes += section[0].bytes();
-        (self.checksum, self.ir) = (sum.finalize(), self.bytes);
+        (self.checksum, self.checked) = (sum.finalize(), self.bytes);
         Ok(())
     }
 
