@@ -6,6 +6,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use stencilc_compiler::analysis::precision::single_precision;
 use stencilc_compiler::interpret::Interpreter;
 use stencilc_compiler::ir::Ir;
 use stencilc_plan::{
@@ -21,7 +22,7 @@ const DIFFERENCES_SHOWN: usize = 10;
 pub enum Tolerance {
     /// The same bits, which only `--strict-fp` promises.
     Exact,
-    /// A fraction of the largest value of the field or buffer; `None` chooses it by the type.
+    /// A fraction of the largest value of the field or buffer; `None` chooses it by the precision.
     Relative(Option<f64>),
 }
 
@@ -48,25 +49,32 @@ pub fn validate(
             .insert_str(0, "the reference interpreter stopped where the device went on: ");
         failure
     })?;
-    compare(program, [&mut expected, actual], ranks, tolerance)
+    compare(ir, [&mut expected, actual], ranks, tolerance)
 }
 
 /// Collective. Compares every field, manual ghost cells included, and every buffer.
 fn compare(
-    program: &Program,
+    ir: &Ir,
     mut machines: [&mut dyn Machine; 2],
     ranks: &dyn Ranks,
     tolerance: Tolerance,
 ) -> Result<()> {
+    let (program, is_single) = (&ir.program, single_precision(ir));
     let mut comparison = Comparison { ranks, tolerance, found: Differences::default() };
-    for (index, field) in program.fields.iter().enumerate() {
+    for (index, field) in program.fields.iter().enumerate().filter(|it| !it.1.is_temporary()) {
         let cells = cells_held(program, field, ranks.rank());
         let count = cells.cells() as usize * field.component_count();
         let read = |machine: &mut dyn Machine, dense: &mut [u8]| {
             machine.read_field(FieldId(index), &cells, dense)
         };
         let name = |element| cell_name(program, field, &cells, element);
-        comparison.add(&mut machines, (field.element, count), read, name, Some(field.span))?;
+        comparison.add(
+            &mut machines,
+            (field.element, count, is_single[index]),
+            read,
+            name,
+            Some(field.span),
+        )?;
     }
     for (index, buffer) in program.buffers.iter().enumerate().filter(|(_, b)| !b.name.is_empty()) {
         let read = |machine: &mut dyn Machine, dense: &mut [u8]| {
@@ -77,7 +85,7 @@ fn compare(
         };
         comparison.add(
             &mut machines,
-            (buffer.element, buffer.element_count()),
+            (buffer.element, buffer.element_count(), buffer.element == Type::F32),
             read,
             name,
             None,
@@ -103,7 +111,7 @@ impl Comparison<'_> {
     fn add(
         &mut self,
         machines: &mut [&mut dyn Machine; 2],
-        (ty, count): (Type, usize),
+        (ty, count, is_single): (Type, usize, bool),
         read: impl Fn(&mut dyn Machine, &mut [u8]) -> Result<()>,
         name: impl Fn(usize) -> String,
         span: Option<SourceSpan>,
@@ -115,7 +123,7 @@ impl Comparison<'_> {
         let [expected, actual] = [0, 1].map(|side| {
             dense[side].chunks_exact(ty.bytes()).map(move |bytes| Scalar::read(ty, bytes))
         });
-        let allowed = self.allowed_error(ty, expected.clone())?;
+        let allowed = self.allowed_error(ty, is_single, expected.clone())?;
         for (element, (expected, actual)) in expected.zip(actual).enumerate() {
             let (a, b) = (expected.as_f64(), actual.as_f64());
             let close = allowed.is_some_and(|allowed| (a - b).abs() <= allowed);
@@ -132,10 +140,16 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    fn allowed_error(&self, ty: Type, values: impl Iterator<Item = Scalar>) -> Result<Option<f64>> {
-        let fraction = match (self.tolerance, ty) {
-            (Tolerance::Relative(fraction), Type::F32) => fraction.unwrap_or(1e-4),
-            (Tolerance::Relative(fraction), Type::F64) => fraction.unwrap_or(1e-10),
+    fn allowed_error(
+        &self,
+        ty: Type,
+        is_single: bool,
+        values: impl Iterator<Item = Scalar>,
+    ) -> Result<Option<f64>> {
+        let fraction = match self.tolerance {
+            Tolerance::Relative(fraction) if ty.is_real() => {
+                fraction.unwrap_or(if is_single { 1e-4 } else { 1e-10 })
+            }
             _ => return Ok(None),
         };
         let sizes = values.map(|value| value.as_f64().abs()).filter(|size| size.is_finite());

@@ -24,6 +24,10 @@ pub const CALL_WORK: usize = 8;
 pub const FORMAT_WORK: usize = 8;
 /// The operations of a stencil or query, each counted once for every offset at which it is used.
 pub const INSTANCES: usize = 1 << 20;
+/// The operations that the places of one statement take, counted anew for each read.
+pub const PLACE_WORK: usize = 1 << 22;
+/// The turns of a `for` among the declarations.
+pub const LEVELS: i64 = 256;
 pub const FILES: usize = 1_000;
 /// The cells that a read may be shifted along an axis, and the width of a halo or tile.
 pub const SHIFT: i64 = 1 << 20;
@@ -69,6 +73,11 @@ pub fn check_items(count: usize) -> Result<()> {
     }
     Err(Diagnostic::error(format!("this list or text is too long: the limit is {ITEMS} items"))
         .help("keep large tables in a buffer or a field"))
+}
+
+pub fn too_many_places() -> Box<Diagnostic> {
+    Diagnostic::error("this is too large once its places and their boundary rules are spelt out")
+        .help("keep an intermediate result in a field, and read that in a later step")
 }
 
 pub fn too_deep(what: &str, limit: usize) -> Box<Diagnostic> {

@@ -62,6 +62,8 @@ pub enum DeclarationKind {
     Param(Binding),
     Const(Binding),
     Let(Binding),
+    Var(Binding),
+    Levels(Levels),
     Function(Function),
     Grid(Grid),
     Layout(Layout),
@@ -72,6 +74,13 @@ pub enum DeclarationKind {
     Buffer(Buffer),
     Proc(Proc),
     Run(Block),
+}
+
+/// `for l in 0..depth { ... }`, around grids, fields, consts, regions and `let`s.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Levels {
+    pub clause: ForClause,
+    pub declarations: Vec<Declaration>,
 }
 
 /// `name = value`
@@ -172,12 +181,21 @@ pub enum FieldClause {
     ManualHalo(Expr),
 }
 
-/// `edge`, `z: symmetric` or `y.lo: constant(1)`
+/// `edge`, `y.lo: constant(1)` or `z: [symmetric, antisymmetric(0)]`
 #[derive(Clone, Debug, PartialEq)]
 pub struct BoundaryRule {
     pub axis: Option<Name>,
     /// Only ever present with an axis.
     pub side: Option<Side>,
+    /// Exactly one, unless they stand in brackets.
+    pub paddings: Vec<Padding>,
+    pub is_list: bool,
+    pub span: Span,
+}
+
+/// `edge` or `constant(1)`
+#[derive(Clone, Debug, PartialEq)]
+pub struct Padding {
     /// Any word.
     pub rule: Name,
     pub argument: Option<Expr>,
@@ -284,7 +302,9 @@ pub enum StatementKind {
     },
     /// `stage(dt/2)`
     Call(Call),
-    Swap(Name, Name),
+    /// Both are like an assignment's target.
+    Swap(Expr, Expr),
+    Return(Expr),
     Repeat {
         count: Expr,
         body: Block,
@@ -312,8 +332,9 @@ pub enum StatementKind {
         message: Option<Expr>,
     },
     Load {
-        target: Name,
+        target: Expr,
         path: Expr,
+        options: Vec<Argument>,
     },
     Save {
         outputs: Vec<Argument>,
@@ -443,6 +464,8 @@ pub enum ItemKind {
     Plain(Expr),
     /// `axis = value`
     At { axis: Name, value: Expr },
+    /// `axis ~ value`
+    Between { axis: Name, value: Expr },
     /// `axis in start..end`
     In { axis: Name, start: Expr, end: Expr },
 }
@@ -464,7 +487,12 @@ pub struct ForClause {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Iterable {
-    Range { start: Expr, end: Expr },
+    /// `start..end`, or `start..end by stride`
+    Range {
+        start: Expr,
+        end: Expr,
+        stride: Option<Box<Expr>>,
+    },
     List(Expr),
 }
 

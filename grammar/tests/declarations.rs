@@ -93,8 +93,8 @@ fn fields() {
             (
                 rule.axis.as_ref().map(|axis| &*axis.text),
                 rule.side,
-                &*rule.rule.text,
-                rule.argument.is_some(),
+                &*rule.paddings[0].rule.text,
+                rule.paddings[0].argument.is_some(),
             )
         })
         .collect();
@@ -117,6 +117,10 @@ fn a_clause_continues_a_declaration_only_before_a_parenthesis() {
     );
 }
 
+fn is_name(expr: &Expr, wanted: &str) -> bool {
+    matches!(&expr.kind, ExprKind::Name(name) if name.text == wanted)
+}
+
 #[test]
 fn every_statement() {
     use StatementKind::*;
@@ -125,13 +129,17 @@ fn every_statement() {
     assert_parses!(run "u /= 2" => Assign { operator: Some(BinaryOperator::Divide), .. });
     assert_parses!(run "u-=-2" => Assign { operator: Some(BinaryOperator::Subtract), .. });
     assert_parses!(run "stage(dt/2)" => Call(call) if call.arguments.len() == 1);
-    assert_parses!(run "swap u, v" => Swap(u, v) if u.text == "u" && v.text == "v");
+    assert_parses!(run "swap u, v" => Swap(u, v) if is_name(u, "u") && is_name(v, "v"));
+    assert_parses!(run "swap u[l], v[l + 1]" => Swap(u, _) if matches!(u.kind, ExprKind::Index { .. }));
+    assert_parses!(run "return [a, b]" => Return(_));
+    assert_parses!(run "return = 1" => Assign { .. });
+    assert_parses!(run "load u[z = 0] from path, row = i" => Load { options, .. } if options.len() == 1);
     assert_parses!(run "for i in 1..n { break }" => For { body, .. } if body.statements[0].kind == Break);
     assert_parses!(run "while c {;}" => While { .. });
     assert_parses!(run "if a {}\nelse if b {} else\n{}" => If { branches, otherwise: Some(_) } if branches.len() == 2);
     assert_parses!(run r#"print each "a""# => Print { each: true, .. });
     assert_parses!(run "assert c,\n \"why\"" => Assert { message: Some(_), .. });
-    assert_parses!(run "load from from path" => Load { target, .. } if target.text == "from");
+    assert_parses!(run "load from from path" => Load { target, .. } if is_name(target, "from"));
     assert_parses!(run "save to, s = e\n to \"a\"" => Save { outputs, .. } if outputs[1].name.is_some());
     assert_parses!(run r#"append u[y = 2] to "a""# => Append { outputs, .. } if outputs[0].name.is_none());
     assert_parses!(run r#"checkpoint "a""# => Checkpoint { .. });

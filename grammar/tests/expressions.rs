@@ -45,6 +45,7 @@ fn show(expr: &Expr) -> String {
             let item = |item: &Item| match &item.kind {
                 ItemKind::Plain(value) => show(value),
                 ItemKind::At { axis, value } => format!("{} at {}", axis.text, show(value)),
+                ItemKind::Between { axis, value } => format!("{} near {}", axis.text, show(value)),
                 ItemKind::In { axis, start, end } => {
                     format!("{} from {} to {}", axis.text, show(start), show(end))
                 }
@@ -63,8 +64,9 @@ fn show(expr: &Expr) -> String {
 
 fn show_generator(generator: &Generator) -> String {
     let clause = |clause: &ForClause| match &clause.iterable {
-        Iterable::Range { start, end } => {
-            format!("{} from {} to {}", clause.variable.text, show(start), show(end))
+        Iterable::Range { start, end, stride } => {
+            let stride = stride.as_ref().map_or(String::new(), |it| format!(" by {}", show(it)));
+            format!("{} from {} to {}{stride}", clause.variable.text, show(start), show(end))
         }
         Iterable::List(list) => format!("{} of {}", clause.variable.text, show(list)),
     };

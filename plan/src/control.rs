@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binary, BufferId, CellBox, ExchangeId, FieldId, GroupId, ProcId, ReductionId, Scalar, Slot,
-    SourceSpan, StepId, TableId, Unary, ViewId,
+    Binary, BufferId, CellBox, ExchangeId, FieldId, GroupId, ProcId, ReductionId, Scalar,
+    ScatterId, Slot, SourceSpan, StepId, TableId, Unary, ViewId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -79,6 +79,19 @@ pub enum Action {
         reduction: ReductionId,
         selection: Selection,
     },
+    /// Gives a temporary field, on some of the reduction's axes, the results along the others.
+    ReduceAlong {
+        target: FieldId,
+        reduction: ReductionId,
+        selection: Selection,
+    },
+    /// Computes a scatter's places and values for these source cells.
+    Collect {
+        scatter: ScatterId,
+        selection: Selection,
+    },
+    /// Writes what has been collected.
+    Scatter(ScatterId),
     /// Reads the one selected cell of a view into `targets`, on every rank.
     Probe {
         targets: Vec<Slot>,
@@ -112,7 +125,11 @@ pub enum Action {
 
     Load {
         target: LoadTarget,
+        /// Without it, all of the target.
+        part: Option<FieldPart>,
         path: Text,
+        /// Picks along the file's first axis.
+        row: Option<Atom>,
     },
     Save {
         items: Vec<Labelled>,
@@ -238,6 +255,13 @@ pub struct Labelled {
 pub enum LoadTarget {
     Field(FieldId),
     Buffer(BufferId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldPart {
+    /// Without it, all components.
+    pub component: Option<usize>,
+    pub selection: Selection,
 }
 
 impl Atom {

@@ -48,6 +48,7 @@ impl Action {
             Self::Print { .. } | Self::Save { .. } | Self::Append { .. } => joint | Effects::IO,
             Self::Step { .. } | Self::Swap(..) | Self::Iterate(..) => joint | Effects::STEPS,
             Self::Exchange(_) | Self::Reduce { .. } | Self::Probe { .. } => waits,
+            Self::ReduceAlong { .. } | Self::Collect { .. } | Self::Scatter(_) => waits,
             Self::Fill { .. } | Self::Write { .. } | Self::Copy { .. } => Effects::empty(),
             Self::Collective { .. } => joint,
         };
@@ -104,8 +105,11 @@ impl Action {
             }
             Self::SetText(_, text)
             | Self::Print { text, .. }
-            | Self::Load { path: text, .. }
             | Self::Checkpoint { path: text, .. } => return in_text(text, visit),
+            Self::Load { part, path, row, .. } => {
+                in_text(path, visit);
+                (part.iter().flat_map(|it| it.selection.bounds()).chain(*row).collect(), vec![])
+            }
             Self::Save { items, path } | Self::Append { items, path } => {
                 items.iter().for_each(|Labelled { item, .. }| in_item(item, visit));
                 return in_text(path, visit);
@@ -113,9 +117,10 @@ impl Action {
             Self::Step { selections, .. } => {
                 (selections.iter().flat_map(|it| it.bounds()).collect(), vec![])
             }
-            Self::Reduce { selection, .. } | Self::Probe { selection, .. } => {
-                (selection.bounds().collect(), vec![])
-            }
+            Self::Reduce { selection, .. }
+            | Self::ReduceAlong { selection, .. }
+            | Self::Collect { selection, .. }
+            | Self::Probe { selection, .. } => (selection.bounds().collect(), vec![]),
             Self::Fill { to, value } => (vec![*value], slice(to).into()),
             Self::Write { to, values } => (values.clone(), slice(to).into()),
             Self::Copy { to, start, .. } => (vec![*start], slice(to).into()),
@@ -123,7 +128,7 @@ impl Action {
                 (vec![*root], [slice(send), slice(receive)].concat())
             }
             Self::Loop(_) | Self::Break | Self::Call(_) => return,
-            Self::Swap(..) | Self::Iterate(..) | Self::Exchange(_) => return,
+            Self::Swap(..) | Self::Iterate(..) | Self::Exchange(_) | Self::Scatter(_) => return,
         };
         atoms.into_iter().map(Operand::Atom).chain(others).for_each(visit);
     }

@@ -23,6 +23,8 @@ ids! {
     ReductionId,
     /// A per-cell expression that is printed, saved or probed.
     ViewId,
+    ScatterId,
+    WindowId,
     /// A variable of the control program. It holds a scalar of one type, or a text.
     Slot,
     KernelId,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CellBox, KernelId, MAX_AXES, Plan, Point, Result};
 
 /// Goes up with every change to the plan or to how kernels are called, so that built programs recompile.
-pub const CALLING_CONVENTION: u32 = 4;
+pub const CALLING_CONVENTION: u32 = 5;
 
 pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 
@@ -99,6 +99,16 @@ impl Tiling {
 /// | unpack | `cell = combine(cell, linear[offset + other · i])` | strides in bytes |
 /// | copy | `to[other + i] = cell`; each field has two arguments, `from` and `to` | a local start |
 /// | boundary | applies the rules to the ghost `cell` | the block's first global cell |
+///
+/// The list kernels have two fields, `from` and `to`, which are flat arrays, and their linear memory
+/// is a list of `i64` indices. For `i` in `0..extent[0]` and within that `j` in `0..extent[1]`:
+///
+/// | kernel | does | with |
+/// | --- | --- | --- |
+/// | move | `to[list[2k + 1] + j] = from[list[2k] + j]` | `k = offset + i` |
+/// | scatter | `to[list[k]] = operator(to[list[k]], from[k])`, in order | `k = offset + i + j * extent[0]` |
+///
+/// A GPU scatters with an `extent[0]` of 1, and equal indices must be neighbours in one region.
 ///
 /// No two regions of a launch write the same cell, and none reads what another writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,6 +4,7 @@
 //! control program drives a [`Machine`], which is either a device or the reference interpreter.
 
 mod arithmetic;
+mod checks;
 mod control;
 mod diagnostic;
 mod effects;
@@ -14,6 +15,7 @@ mod kernel;
 mod loops;
 mod machine;
 mod naming;
+mod places;
 mod program;
 mod reduction;
 mod scalar;
@@ -23,6 +25,7 @@ mod storage;
 mod verify;
 
 pub use arithmetic::*;
+pub use checks::*;
 pub use control::*;
 pub use diagnostic::*;
 pub use effects::*;
@@ -32,6 +35,7 @@ pub use kernel::*;
 pub use loops::*;
 pub use machine::*;
 pub use naming::*;
+pub use places::*;
 pub use program::*;
 pub use reduction::*;
 pub use scalar::*;

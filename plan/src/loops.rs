@@ -122,6 +122,8 @@ pub enum Hazard {
     ManualHalo,
     #[error("reads a buffer")]
     Buffer,
+    #[error("reads at a place")]
+    Place,
     #[error("computes an index that may be out of range")]
     CheckedIndex,
     #[error("assigns fields with different axes")]

@@ -2,7 +2,7 @@
 
 use crate::{
     BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, GroupId, Partial, ReductionId,
-    Result, Scalar, StepId, Type, ViewId,
+    Result, Scalar, ScatterId, StepId, Type, ViewId,
 };
 
 /// One rank's fields and buffers, and the per-cell work on them.
@@ -23,8 +23,20 @@ pub trait Machine {
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()>;
     /// Collective. Reduces the part of `cells` that lies in this rank's block.
     fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial>;
+    /// Collective. See [`crate::Action::ReduceAlong`].
+    fn reduce_along(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        target: FieldId,
+    ) -> Result<()>;
+    /// Collective.
+    fn collect(&mut self, id: ScatterId, cells: &CellBox, slots: &[Scalar]) -> Result<()>;
+    /// Collective.
+    fn scatter(&mut self, id: ScatterId) -> Result<()>;
     /// Collective. Gets ready for `read_view` on any part of `cells`.
-    fn prepare_view(&mut self, view: ViewId, cells: &CellBox) -> Result<()>;
+    fn prepare_view(&mut self, view: ViewId, cells: &CellBox, slots: &[Scalar]) -> Result<()>;
     /// `cells` lie in this rank's block.
     fn read_view(
         &mut self,

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, FieldId, Grid, Point, ProcId, Reducer, Scalar, Slot, Source, SourceSpan, Space,
-    Statement, Type,
+    Action, Binary, FieldId, Grid, Point, ProcId, Reducer, Scalar, Slot, Source, SourceSpan, Space,
+    Statement, Type, ViewId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Program {
     pub exchanges: Vec<Exchange>,
     pub reductions: Vec<Reduction>,
     pub views: Vec<View>,
+    pub scatters: Vec<Scatter>,
+    pub variables: Vec<Variable>,
     /// The type of each slot, which starts as zero; `None` for a text, which starts empty.
     pub slots: Vec<Option<Type>>,
     /// A proc comes after those that it calls.
@@ -110,8 +112,25 @@ pub struct Param {
     pub span: SourceSpan,
 }
 
+/// A `var` among the declarations. It keeps its value from one execution to the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub slot: Slot,
+    pub start: Start,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Start {
+    Scalar(Scalar),
+    Text(String),
+}
+
+/// For each axis of a grid, the rules of its low and high side; none on a periodic axis.
+pub type Rules = Vec<[Option<Rule>; 2]>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
+    /// Empty for a temporary of the compiler's, which holds nothing between the program's statements.
     pub name: String,
     pub span: SourceSpan,
     pub space: Space,
@@ -121,11 +140,44 @@ pub struct Field {
     /// `None` leaves the layout to the compiler.
     pub layout: Option<Layout>,
     pub manual_halo: Option<i64>,
-    /// For each axis of the grid, the rules of its low and high side; none on a periodic axis.
-    pub boundary: Vec<[Option<Rule>; 2]>,
+    /// For each component, or once for all. A side has a rule for all components or for none.
+    pub boundary: Vec<Rules>,
 }
 
 impl Field {
+    /// A temporary.
+    pub fn nameless(span: SourceSpan, space: Space, element: Type, axes: usize) -> Self {
+        let (name, boundary) = (String::new(), vec![vec![[None; 2]; axes]]);
+        Self {
+            name,
+            span,
+            space,
+            element,
+            components: None,
+            layout: None,
+            manual_halo: None,
+            boundary,
+        }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.name.is_empty()
+    }
+
+    /// For people.
+    pub fn title(&self) -> &str {
+        if self.is_temporary() { "a temporary" } else { &self.name }
+    }
+
+    pub fn rules(&self, component: usize) -> &Rules {
+        self.boundary.get(component).unwrap_or(&self.boundary[0])
+    }
+
+    /// Those of all sides and components.
+    pub fn all_rules(&self) -> impl Iterator<Item = Rule> {
+        self.boundary.iter().flatten().flatten().flatten().copied()
+    }
+
     pub fn component_count(&self) -> usize {
         self.components.unwrap_or(1)
     }
@@ -151,15 +203,35 @@ pub enum Rule {
     Symmetric,
     Reflect,
     Antisymmetric,
+    Antireflect,
 }
 
 impl Rule {
+    /// Whether a ghost cell is twice the rule's value less its mirror image.
+    pub fn is_odd(self) -> bool {
+        matches!(self, Self::Antisymmetric | Self::Antireflect)
+    }
+
+    pub fn has_value(self) -> bool {
+        self == Self::Constant || self.is_odd()
+    }
+
+    /// The rule without a value that looks at the same cells, or at the nearest.
+    pub fn even(self) -> Self {
+        match self {
+            Self::Constant => Self::Edge,
+            Self::Antisymmetric => Self::Symmetric,
+            Self::Antireflect => Self::Reflect,
+            _ => self,
+        }
+    }
+
     /// What a coordinate beyond the low (0) or high (1) side and its mirror image add up to. `None`
     /// if the rule stops at the wall.
     pub fn mirror(self, side: usize, extent: i64) -> Option<i64> {
         let (wall, outward) = [(0, -1), (extent - 1, 1)][side];
         match self {
-            Self::Reflect if extent > 1 => Some(2 * wall),
+            Self::Reflect | Self::Antireflect if extent > 1 => Some(2 * wall),
             Self::Symmetric | Self::Antisymmetric => Some(2 * wall + outward),
             _ => None,
         }
@@ -251,4 +323,26 @@ pub struct View {
     pub element: Type,
     /// The shape of one cell's value: empty for a scalar, `[3]` for a list of three.
     pub shape: Vec<usize>,
+}
+
+impl View {
+    /// For each cell.
+    pub fn values(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
+/// One line that writes at places. Both views are on the space of the source cells.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scatter {
+    pub field: FieldId,
+    pub components: std::ops::Range<usize>,
+    /// It is applied in the type of the values. `None` replaces.
+    pub operator: Option<Binary>,
+    /// For each corner, a coordinate for each axis of the field. They may lie outside the grid.
+    pub places: ViewId,
+    /// For each corner, a value for each of the components.
+    pub values: ViewId,
+    /// Of the target.
+    pub span: SourceSpan,
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, CellBox, FieldId, Kernel, KernelId, Loop, Need, Point, Program, Slot, SourceSpan, Space,
-    Storage, StorageId,
+    Access, Array, CellBox, CellCheck, FieldId, Kernel, KernelId, Loop, Need, Point, Program,
+    ScatterPlan, Slot, Sources, Space, Storage, StorageId, Type, WindowId, WindowPlan, Word,
 };
 
 /// The lists are indexed by the ids of the program.
@@ -21,6 +21,8 @@ pub struct Plan {
     pub loops: Vec<Loop>,
     pub reductions: Vec<Query>,
     pub views: Vec<Query>,
+    pub windows: Vec<WindowPlan>,
+    pub scatters: Vec<ScatterPlan>,
     /// Their fields are the exchange's lines, one for one. The unpack kernel combines as the line
     /// says; the copy kernel always copies.
     pub exchanges: Vec<PackKernels>,
@@ -40,12 +42,12 @@ pub struct FieldPlan {
     pub storage: StorageId,
     /// Moves this field alone.
     pub pack_kernels: PackKernels,
-    /// Present if the field has ghost layers and a `constant` or `antisymmetric` rule.
+    /// Present if the field has ghost layers and a rule with a value.
     ///
     /// Every ghost cell derives from at most one cell of the grid: wrap or mirror each coordinate,
     /// again and again if need be, until it is inside or meets a `constant` side. Once that cell
     /// has been copied into the ghost cell, this region kernel finishes a ghost cell that met an
-    /// `antisymmetric` side, and must run on it exactly once. For one that met a `constant` side
+    /// odd mirror, and must run on it exactly once. For one that met a `constant` side
     /// nothing need be copied, and the kernel writes the same value every time. Fields with the
     /// same kernel have the same such values.
     pub boundary: Option<KernelId>,
@@ -72,6 +74,14 @@ pub struct Step {
     /// For the CPU: how the step can run where its back buffers do not fit in memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slabs: Option<Slabs>,
+}
+
+impl Step {
+    /// The fields that it changes, some more than once.
+    pub fn targets(&self) -> impl Iterator<Item = FieldId> {
+        let written = self.launches.iter().flat_map(|launch| &launch.writes).map(|it| it.0);
+        written.chain(self.double_buffered.iter().flat_map(|it| &it.rotated).copied())
+    }
 }
 
 /// The step works slab by slab. A slab's new values wait at the start of the back buffer until the
@@ -114,6 +124,17 @@ impl DoubleBuffered {
 pub struct Query {
     pub launch: Launch,
     pub pack_kernels: Option<PackKernels>,
+    pub along: Option<Along>,
+}
+
+/// How a reduction along axes cuts up its terms. Along those axes, its kernel's box counts slices.
+/// It writes a partial for each slice of each result, as a view writes values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Along {
+    /// The cells of a slice along each reduced axis, and else 0.
+    pub slices: Point,
+    /// If one slice holds all terms, the kernel writes the results themselves, in this type.
+    pub result: Option<Type>,
 }
 
 /// A cell kernel on this rank's part of a selection.
@@ -130,6 +151,7 @@ pub struct Launch {
     pub selection: Option<usize>,
     /// `with ghosts`: the box grows by this much on every side.
     pub margin: i64,
+    pub sweep: Option<Sweep>,
     pub operands: Vec<Operand>,
     /// Positions among the operands, each with the component that the kernel takes for that field's
     /// first, and so gets the address of.
@@ -140,8 +162,28 @@ pub struct Launch {
     pub reach: [Point; 2],
     /// Fields and components.
     pub writes: Vec<(FieldId, usize)>,
-    /// The indices that the kernel checks, if it has a `Status` operand.
-    pub checks: Vec<IndexCheck>,
+    /// What the kernel checks, if it has a `Status` operand.
+    pub checks: Vec<CellCheck>,
+    /// Checks that have passed hold for as long as these stay the same.
+    pub checked: Option<Sources>,
+    pub accesses: Vec<Access>,
+    /// The ghost cells that it reads at places, from whichever box. They come before the launches.
+    pub placed_needs: Vec<Need>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Sweep {
+    pub axis: usize,
+    pub backward: bool,
+}
+
+impl Launch {
+    pub fn windows(&self) -> impl Iterator<Item = WindowId> {
+        self.operands.iter().filter_map(|operand| match *operand {
+            Operand::Window(window) => Some(window),
+            _ => None,
+        })
+    }
 }
 
 /// A way to run a launch without second allocations, if it reads each component of the double-buffered
@@ -173,8 +215,14 @@ pub enum Operand {
     Next(FieldId),
     /// The address of the array's first element.
     Array(Array),
+    /// The same as `Current`, for reads at a place. Nothing writes there meanwhile.
+    Memory(FieldId),
+    Window(WindowId),
+    Word(Word),
     Scalar(Slot),
-    /// The address of a word that is 0 until an index is out of range; see [`IndexCheck::decode`].
+    /// For a reduction along axes, whose box counts slices there: the local `lo` or `hi` of its cells.
+    Bound(usize, usize),
+    /// The address of a word that is 0 until a check fails; see [`CellCheck::decode`].
     Status,
     /// The address of a reduction's partials, or of a view's dense data.
     Output,
@@ -184,29 +232,4 @@ pub enum Operand {
     /// For the CPU: the address of a list like [`crate::NOTHING_UPCOMING`]. It comes last, as only
     /// the `cached` kernel takes it.
     Upcoming,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct IndexCheck {
-    pub span: SourceSpan,
-    pub len: i64,
-}
-
-impl IndexCheck {
-    /// A status holds the check's number, from 1, above this many bits of biased, clamped index.
-    pub const INDEX_BITS: u32 = 44;
-    pub const BIAS: i64 = 1 << (Self::INDEX_BITS - 1);
-
-    /// The position in `Launch::checks` and the index at fault.
-    pub fn decode(status: u64) -> Option<(usize, i64)> {
-        let check = (status >> Self::INDEX_BITS).checked_sub(1)?;
-        Some((check as usize, (status & ((1 << Self::INDEX_BITS) - 1)) as i64 - Self::BIAS))
-    }
-
-    pub fn failure(&self, index: i64) -> Box<crate::Diagnostic> {
-        let message = format!("index {index} is outside a list of {} items", self.len);
-        crate::Diagnostic::error(message)
-            .label(self.span, "a cell computes this index")
-            .help("clamp it with `min` and `max`; a per-cell `if` evaluates both of its branches")
-    }
 }

@@ -73,8 +73,11 @@ pub struct Axis {
     pub extent: i64,
     pub periodic: bool,
     pub spacing: f64,
-    /// How many blocks the axis is divided into. Over a grid their product is the rank count.
+    /// How many blocks the axis is divided into. If their product over the grid is less than the
+    /// rank count, several ranks hold copies of each block.
     pub blocks: i64,
+    /// How many ranks on the next block is. So each axis is one digit of a rank's number.
+    pub pitch: i64,
 }
 
 impl Axis {
@@ -89,6 +92,10 @@ impl Axis {
         if cell < larger * (size + 1) { cell / (size + 1) } else { (cell - larger) / size }
     }
 
+    pub fn block_of_rank(&self, rank: usize) -> i64 {
+        rank as i64 / self.pitch % self.blocks
+    }
+
     pub fn largest_block(&self) -> i64 {
         self.block_start(1)
     }
@@ -97,16 +104,27 @@ impl Axis {
 impl Grid {
     /// Which block a rank has along each axis.
     pub fn position(&self, rank: usize) -> Point {
-        let (mut position, mut rest) = ([0; MAX_AXES], rank as i64);
-        for (index, axis) in self.axes.iter().enumerate().rev() {
-            position[index] = rest % axis.blocks;
-            rest /= axis.blocks;
-        }
-        position
+        std::array::from_fn(|axis| self.axes.get(axis).map_or(0, |it| it.block_of_rank(rank)))
     }
 
-    pub fn rank_at(&self, position: &Point) -> usize {
-        self.axes.iter().zip(position).fold(0, |rank, (axis, at)| rank * axis.blocks + at) as usize
+    /// The rank with the block at `position`, in the same copy of the grid as `beside`.
+    pub fn rank_at(&self, position: &Point, beside: usize) -> usize {
+        let moves = self.axes.iter().zip(position);
+        let moves = moves.map(|(axis, at)| (at - axis.block_of_rank(beside)) * axis.pitch);
+        (beside as i64 + moves.sum::<i64>()) as usize
+    }
+
+    pub fn block_count(&self) -> i64 {
+        self.axes.iter().map(|axis| axis.blocks).fold(1, i64::saturating_mul)
+    }
+
+    /// Divides it so that ranks number the blocks row-major, in each copy.
+    pub fn divide(&mut self, blocks: &[i64]) {
+        let mut pitch = 1;
+        for (axis, &count) in self.axes.iter_mut().zip(blocks).rev() {
+            (axis.blocks, axis.pitch) = (count, pitch);
+            pitch *= count;
+        }
     }
 }
 
@@ -146,9 +164,19 @@ impl Space {
         cells
     }
 
-    /// Whether this rank is the first of those that hold its block, and so speaks for it.
+    /// The first of the ranks that hold the same block as this one. It numbers the block.
+    pub fn primary(self, grids: &[Grid], rank: usize) -> usize {
+        let axes = self.axes().map(|axis| &grids[self.grid.0].axes[axis]);
+        axes.map(|axis| axis.block_of_rank(rank) * axis.pitch).sum::<i64>() as usize
+    }
+
+    /// Whether this rank speaks for its block.
     pub fn is_primary(self, grids: &[Grid], rank: usize) -> bool {
-        let position = grids[self.grid.0].position(rank);
-        (0..MAX_AXES).all(|axis| self.has(axis) || position[axis] == 0)
+        self.primary(grids, rank) == rank
+    }
+
+    /// Of the ranks that hold the same block as `primary`, the one in the same copy as `beside`.
+    pub fn holder(self, grids: &[Grid], primary: usize, beside: usize) -> usize {
+        primary + beside - self.primary(grids, beside)
     }
 }

@@ -1,7 +1,7 @@
 //! Checks what the runtime takes for granted of a program and a plan:
 //!
 //! - Every id is in its table, and a selection has a range for each axis of its grid.
-//! - The blocks of each grid multiply to the rank count, and none is empty.
+//! - The axes of each grid are distinct digits of a rank's number, and no block is empty.
 //! - A called proc has one call, from a later proc. `Break` stands in a loop of its own proc.
 //! - A launch has a kernel for cells, and needs only ghost cells that its step can move and that
 //!   the field's storage has. A step finds its back buffers.
@@ -28,7 +28,8 @@ macro_rules! ensure {
 impl Program {
     pub fn verify(&self) -> Result<(), Broken> {
         for Grid { name, axes } in &self.grids {
-            let fits = axes.iter().all(|axis| (1..=axis.extent).contains(&axis.blocks));
+            let fits =
+                axes.iter().all(|axis| (1..=axis.extent).contains(&axis.blocks) && axis.pitch > 0);
             ensure!(fits, "the grid `{name}` has a block without cells");
         }
         let spaces = self.fields.iter().map(|field| field.space);
@@ -74,7 +75,17 @@ impl Program {
                 Action::Exchange(id) => {
                     ensure!(id.0 < self.exchanges.len(), "an exchange is missing")
                 }
-                Action::Reduce { reduction, selection, .. } => {
+                Action::Collect { scatter, selection } => {
+                    let places =
+                        self.scatters.get(scatter.0).and_then(|it| self.views.get(it.places.0));
+                    ensure!(
+                        fits(places.map(|it| it.space), selection),
+                        "a scatter does not fit its selection"
+                    );
+                }
+                Action::Scatter(id) => ensure!(id.0 < self.scatters.len(), "a scatter is missing"),
+                Action::Reduce { reduction, selection, .. }
+                | Action::ReduceAlong { reduction, selection, .. } => {
                     let space = self.reductions.get(reduction.0).map(|it| it.space);
                     ensure!(fits(space, selection), "a reduction does not fit its selection");
                 }
@@ -94,8 +105,18 @@ impl Program {
     /// What holds once the grids are divided.
     pub fn verify_blocks(&self) -> Result<(), Broken> {
         for Grid { name, axes } in &self.grids {
-            let blocks = axes.iter().map(|axis| axis.blocks).fold(1, i64::saturating_mul);
-            ensure!(blocks == self.ranks as i64, "the grid `{name}` has {blocks} blocks");
+            let mut digits = Vec::from_iter(axes.iter().map(|axis| (axis.pitch, axis.blocks)));
+            digits.sort();
+            let mut below = 1;
+            for (pitch, blocks) in
+                digits.into_iter().filter(|it| it.1 > 1).chain([(self.ranks as i64, 1)])
+            {
+                ensure!(
+                    pitch > 0 && pitch % below == 0,
+                    "the blocks of `{name}` do not fit the ranks"
+                );
+                below = pitch.saturating_mul(blocks);
+            }
         }
         Ok(())
     }
@@ -106,13 +127,19 @@ impl Plan {
         let program = &self.program;
         program.verify()?;
         program.verify_blocks()?;
-        let planned =
-            [self.fields.len(), self.reductions.len(), self.views.len(), self.exchanges.len()];
+        let planned = [
+            self.fields.len(),
+            self.reductions.len(),
+            self.views.len(),
+            self.exchanges.len(),
+            self.scatters.len(),
+        ];
         let declared = [
             program.fields.len(),
             program.reductions.len(),
             program.views.len(),
             program.exchanges.len(),
+            program.scatters.len(),
         ];
         ensure!(planned == declared, "the plan's tables do not match the program's");
         ensure!(self.back_buffers.len() == self.storages.len(), "back buffers lack a storage");
@@ -183,13 +210,16 @@ impl Plan {
         let mut kernels = in_place.chain(launch.cached).chain([launch.kernel]);
         ensure!(kernels.all(|id| self.has_kernel(id, false)), "a launch has no kernel for cells");
         let is_there = |operand: &Operand| match *operand {
-            Operand::Current(field) | Operand::Next(field) => field.0 < self.fields.len(),
+            Operand::Current(field) | Operand::Next(field) | Operand::Memory(field) => {
+                field.0 < self.fields.len()
+            }
+            Operand::Window(window) => window.0 < self.windows.len(),
             Operand::Scalar(slot) => slot.0 < self.program.slots.len(),
             _ => true,
         };
         ensure!(launch.operands.iter().all(is_there), "an operand is missing");
         packs.map_or(Ok(()), |packs| self.verify_pack_kernels(packs))?;
-        for need in &launch.needs {
+        for need in launch.needs.iter().chain(&launch.placed_needs) {
             let is_moved = packs.is_some_and(|packs| packs.fields.contains(&need.field));
             ensure!(is_moved, "no kernel moves the ghost cells that a launch needs");
             let storage = self.storage(need.field);

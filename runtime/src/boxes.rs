@@ -13,6 +13,12 @@ pub fn grown(cells: &CellBox, space: Space, margin: i64) -> CellBox {
     CellBox { lo: from_fn(|a| cells.lo[a] - margin(a)), hi: from_fn(|a| cells.hi[a] + margin(a)) }
 }
 
+/// Only the first cell along each axis whose bit in `varying` is not set.
+pub fn flattened(cells: &CellBox, varying: u8) -> CellBox {
+    let end = |axis: usize| if varying >> axis & 1 == 1 { i64::MAX } else { cells.lo[axis] + 1 };
+    CellBox { lo: cells.lo, hi: from_fn(|axis| cells.hi[axis].min(end(axis))) }
+}
+
 /// The cells of `outer` that are not in `hole`, as disjoint boxes. Those across the first axes of
 /// `order` are the largest, which keeps rows whole.
 pub fn around(outer: &CellBox, hole: &CellBox, order: &[usize]) -> Vec<CellBox> {

@@ -4,16 +4,16 @@
 //! boxes alone, so all ranks decide alike without asking each other.
 
 use stencilc_plan::{
-    BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, GroupId, LoadTarget,
-    Machine, Partial, Ranks, ReductionId, Result, Scalar, StepId, ViewId,
+    BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, Gathering, GroupId,
+    LoadTarget, Machine, Partial, Ranks, ReductionId, Result, Scalar, ScatterId, StepId, ViewId,
 };
 
 use crate::comm::World;
-use crate::device::{Current, Device, Memory};
+use crate::device::{Current, Device};
 use crate::halo::{Ghosts, Halos, Messenger};
 use crate::launch::{Dense, Launcher, Subdomain};
 use crate::memory::{Arrays, Fields, check_memory};
-use crate::step::{Routine, Stepper};
+use crate::step::Stepper;
 use crate::strategy::{Admissions, Buffered, Calls, Chooser, Iterations, load_expected};
 use crate::watch::Watch;
 use crate::{Module, Traffic};
@@ -50,8 +50,6 @@ pub struct Instance<'a> {
     /// The work that has been put off, of which one kind is there at a time.
     calls: Calls<'a>,
     iterations: Iterations<'a>,
-    /// For dense data on its way between the device and the host.
-    scratch: Option<Memory>,
 }
 
 impl<'a> Instance<'a> {
@@ -85,13 +83,13 @@ impl<'a> Instance<'a> {
         let unused = fields.spans(plan, |storage| buffered.untouched[storage] > 0);
         // SAFETY: the fields have just been allocated.
         unsafe { load_expected(&mut launcher, plan, &unused)? };
-        let own = Subdomain { plan, world, rank: world.rank(), launcher, fields, arrays };
+        let own = Subdomain::new(world, launcher, fields, arrays);
         let stepper = Stepper::new(own, Halos::new(ghosts, Messenger::new(direct)));
 
         let calls = Calls::new(plan, &mut chooser, buffered);
         let iterations = Iterations::new(plan, &mut chooser, admissions);
         chooser.tuner.check_forced()?;
-        Ok(Self { stepper, chooser, calls, iterations, scratch: None })
+        Ok(Self { stepper, chooser, calls, iterations })
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -151,24 +149,33 @@ impl<'a> Instance<'a> {
     }
 
     fn dense(&mut self) -> Dense<'_, 'a> {
-        Dense { own: &mut self.stepper.own, scratch: &mut self.scratch }
+        Dense { own: &mut self.stepper.own }
     }
 }
 
 impl Machine for Instance<'_> {
     fn step(&mut self, step: StepId, selections: &[CellBox], slots: &[Scalar]) -> Result<()> {
         self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
-        self.calls.step(&mut self.stepper, &mut self.chooser, (step, selections), slots)
+        self.calls.step(&mut self.stepper, &mut self.chooser, (step, selections), slots)?;
+        let own = &mut self.stepper.own;
+        own.versions.raise_for(&own.plan.steps[step.0]);
+        Ok(())
     }
 
     fn swap(&mut self, a: FieldId, b: FieldId) -> Result<()> {
         self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        [a, b].into_iter().for_each(|field| self.stepper.own.versions.raise(field));
         self.calls.swap(&mut self.stepper, &mut self.chooser, a, b)
     }
 
     fn iterate(&mut self, group: GroupId, slots: &[Scalar]) -> Result<()> {
         self.calls.catch_up(&mut self.stepper, &mut self.chooser)?;
-        self.iterations.add(&mut self.stepper, &mut self.chooser, group, slots)
+        self.iterations.add(&mut self.stepper, &mut self.chooser, group, slots)?;
+        let own = &mut self.stepper.own;
+        if let Gathering::Iterations { body, .. } = &own.plan.group(group).gathering {
+            own.versions.raise_for_all(own.plan, body);
+        }
+        Ok(())
     }
 
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()> {
@@ -183,9 +190,26 @@ impl Machine for Instance<'_> {
             .map_or_else(|| self.caught_up()?.reduce(id, cells, slots), Ok)
     }
 
-    fn prepare_view(&mut self, view: ViewId, cells: &CellBox) -> Result<()> {
-        let prepared = self.caught_up()?.prepared(Routine::View(view), &[*cells])?;
-        self.stepper.refresh(&prepared)
+    fn reduce_along(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        target: FieldId,
+    ) -> Result<()> {
+        self.caught_up()?.reduce_along(id, cells, slots, target)
+    }
+
+    fn collect(&mut self, id: ScatterId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {
+        self.caught_up()?.collect(id, cells, slots)
+    }
+
+    fn scatter(&mut self, id: ScatterId) -> Result<()> {
+        self.caught_up()?.scatter(id)
+    }
+
+    fn prepare_view(&mut self, view: ViewId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {
+        self.caught_up()?.prepare_view(view, cells, slots)
     }
 
     fn read_view(
@@ -208,7 +232,7 @@ impl Machine for Instance<'_> {
     }
 
     fn field_written(&mut self, field: FieldId) -> Result<()> {
-        self.stepper.own.fields.ghosts_of(field).fresh.fill(false);
+        self.stepper.own.note_change(field);
         Ok(())
     }
 

@@ -1,7 +1,8 @@
 //! Executes a plan on devices and ranks; internal to stencilc.
 //!
 //! An [`Instance`] is built in layers. Each owns its state, and is lent the one below:
-//! `strategy` (when steps run), `step` (one of them), `halo` (its ghost cells), `launch` (its
+//! `strategy` (when steps run), `step` (one of them), `places` (its windows, and scatters),
+//! `halo` (its ghost cells), `launch` (its
 //! kernels) and `memory`.
 
 mod boxes;
@@ -14,6 +15,7 @@ mod instance;
 mod launch;
 mod memory;
 mod module;
+mod places;
 mod step;
 mod strategy;
 pub mod tune;

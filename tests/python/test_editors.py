@@ -28,6 +28,8 @@ CASES = {
     "run { swap a, b; break }": "storage<run> keyword<swap> keyword<break>",
     "exchange e { add a }": "storage<exchange> entity<e> keyword<add>",
     "save u to path": "keyword<save> keyword<to>",
+    "in 9..0 by n": "keyword<in> constant<9> keyword<..> constant<0> keyword<by>",
+    "proc p { return u[x ~ by] }": "storage<proc> entity<p> keyword<return> keyword<~>",
     "load = to": "keyword<=>",
     "print[x]; repeat()": "entity<repeat>",
     "grid = field": "keyword<=>",

@@ -201,6 +201,35 @@ async def test_definitions_follow_the_scopes(client):
         assert await buffer.definition(use) == (buffer.uri, place(buffer.text, definition)), use
 
 
+LEVELS = """var t = 0.5
+for l in 0..2 {
+  grid level [x: 8 // 2**l]
+  field u: f64 on level boundary(constant(t))
+}
+proc top(k) { return max(u[k]) }
+run { u[1] = u[0][x ~ 2*x + t]; for i in 4..0 by -2 { t += top(1); t += i } }
+"""
+
+
+async def test_levels_places_and_variables_are_understood(client):
+    buffer = Buffer(client, "untitled:1", LEVELS)
+    assert await buffer.errors() == []
+    for use, definition in {
+        "2**|l": "for |l",
+        "max(|u": "field |u",
+        "constant(|t": "var |t",
+        "2*x + |t": "var |t",
+        "u[|k]": "top(|k)",
+        "+= |i": "for |i",
+    }.items():
+        assert await buffer.definition(use) == (buffer.uri, place(LEVELS, definition)), use
+    assert await buffer.hover("constant(|t") == ["var t: real"]
+    assert await buffer.hover("= |u[0]") == [
+        "field u[0]: f64 on level[0] [x: 8]",
+        "field u[1]: f64 on level[1] [x: 4]",
+    ]
+
+
 async def test_formatting_replaces_the_text_unless_it_is_broken(client):
     buffer = Buffer(client, "untitled:1", 'run{\nprint"😀"}')
     [edit] = await buffer.format()

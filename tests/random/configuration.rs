@@ -114,7 +114,9 @@ impl Configuration {
             None => ("GPU", [Target::this_cpu(1), target]),
         };
         let report = explain(&ir, targets, self.strict_fp).map_err(|it| it.render(false))?;
-        let confirmed = compare_verdicts(&report, device, &ending.activities)?;
+        // `explain` cannot know whether a `while` runs long enough for a time block.
+        let confirmed =
+            compare_verdicts(&report, device, &ending.activities, !text.contains("while "))?;
         Ok(if confirmed > 0 { "explained-blocks" } else { "explained-plain" }.into())
     }
 

@@ -39,6 +39,10 @@ pub struct Scope<'a> {
     pub may_shift: bool,
     /// Whether `q` runs through many components.
     pub has_component: bool,
+    /// How many more reads at a place or reductions may stand in one another.
+    pub nesting: u32,
+    /// Whether it stands in one of those.
+    pub is_nested: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -54,6 +58,8 @@ impl<'a> Scope<'a> {
             shifted: 0,
             may_shift: true,
             has_component: false,
+            nesting: if setting.placed { 2 } else { 0 },
+            is_nested: false,
         }
     }
 
@@ -144,6 +150,10 @@ impl<'a> Scope<'a> {
         let axis = self.setting.axes[axis.unwrap_or_else(|| dice.pick(&self.axes))].name;
         let reach = if self.setting.exact { 1 } else { dice.pick(&[1, 1, 2]) };
         let inner = Self { shifted: self.shifted + reach, ..self.clone() }.real(depth / 2);
+        let half = if self.setting.placed { dice.pick(&["", " + 1/2", " - 1/2"]) } else { "" };
+        if !half.is_empty() {
+            return format!("0.125 * diff({inner}, {axis}{half}, 1, {})", 2 * reach);
+        }
         format!("0.125 * diff({inner}, {axis}, {}, {})", dice.word("1 2"), 2 * reach)
     }
 
@@ -211,11 +221,16 @@ impl<'a> Scope<'a> {
             let shifts = self.shifts((named.reach - self.shifted).min(3), !self.swept.is_empty());
             return bracketed(&named.name, shifts);
         }
+        if let Some(placed) = self.placed_leaf() {
+            return placed;
+        }
         let read = self.read(true).filter(|_| dice.percent(88));
         read.unwrap_or_else(|| match dice.below(if setting.regular { 3 } else { 6 }) {
-            0 if !setting.exact && self.is_whole() => format!("random({})", dice.word("7 k")),
+            0 if !setting.exact && self.is_whole() && !self.is_nested => {
+                format!("random({})", dice.word("7 k"))
+            }
             3 => format!("table[{} % 5]", self.integer_leaf()),
-            4 if setting.per_rank && self.is_whole() => format!("b[{} % 3]", self.integer_leaf()),
+            4 if self.may_see_ranks() => format!("b[{} % 3]", self.integer_leaf()),
             _ => format!("({} % 11 {})", self.integer_leaf(), dice.pick(&["/ 4", "* 0.5 - 2"])),
         })
     }
@@ -226,11 +241,15 @@ impl<'a> Scope<'a> {
         let cast = || Some(format!("i32(4 * {})", self.read(true)?));
         let read = self.read(false).or_else(cast).filter(|_| dice.percent(80));
         read.unwrap_or_else(|| match dice.below(4) {
-            0 if self.setting.per_rank && self.is_whole() => format!("local({axis})"),
-            1 if self.setting.per_rank && self.is_whole() => format!("({axis} + rank)"),
+            0 if self.may_see_ranks() => format!("local({axis})"),
+            1 if self.may_see_ranks() => format!("({axis} + rank)"),
             2 => format!("(len({axis}) - {axis})"),
             _ => axis.into(),
         })
+    }
+
+    fn may_see_ranks(&self) -> bool {
+        self.setting.per_rank && self.is_whole() && !self.is_nested
     }
 
     fn is_whole(&self) -> bool {
@@ -247,7 +266,14 @@ impl<'a> Scope<'a> {
             });
         let shifts = self.shifts(field.reach - self.shifted, self.swept.contains(&&*field.name));
         let read = bracketed(&field.name, component.into_iter().chain(shifts).collect());
-        Some(if self.assigned.contains(&&*field.name) { format!("old({read})") } else { read })
+        Some(self.aged(field, read))
+    }
+
+    /// A read of the field, in `old` if an earlier line may have assigned what it reads.
+    pub fn aged(&self, field: &Field, read: String) -> String {
+        let is_assigned = self.assigned.contains(&&*field.name)
+            || field.has_live_rule && !self.assigned.is_empty();
+        if is_assigned { format!("old({read})") } else { read }
     }
 
     fn shifted_whole(&self, inner: impl Fn(&Self) -> String) -> String {

@@ -1,13 +1,17 @@
 //! Differential testing: random valid programs, each on a random device, schedule and rank count.
 //!
 //! `random-programs FIRST COUNT` tries those seeds, and prints a line for each. A seed fixes both
-//! program and configuration. It needs a CUDA driver, or the simulator.
+//! program and configuration. It needs a CUDA driver, or the simulator. With `SHOW` set, it prints each
+//! program before it tries it.
 
 mod comparison;
 mod configuration;
 mod dice;
 mod expression;
+mod levels;
+mod places;
 mod ranks;
+mod rules;
 mod setting;
 mod sketch;
 mod special;
@@ -50,9 +54,14 @@ fn passes(seed: u64) -> bool {
     let traits = OnceCell::new();
     let outcome = TestRunner::new_with_rng(config, generator(seed)).run(&sketches(), |sketch| {
         let (text, configuration) = trial(&sketch);
+        if std::env::var_os("SHOW").is_some() {
+            eprintln!("{configuration}\n{text}");
+        }
         let schedule = configuration.compare(&text).map_err(TestCaseError::fail)?;
         let special = if text.contains("stencil special") { " special-values" } else { "" };
-        traits.get_or_init(|| format!("{configuration} {schedule}{special}"));
+        traits.get_or_init(|| {
+            format!("{configuration} {schedule}{special}{}", places::traits(&text))
+        });
         Ok(())
     });
     match &outcome {

@@ -20,7 +20,7 @@ const LARGE_BLOCK: i64 = 1 << 18;
 pub struct Axis {
     pub name: &'static str,
     pub extent: i64,
-    periodic: bool,
+    pub periodic: bool,
     blocks: i64,
 }
 
@@ -35,6 +35,8 @@ pub struct Field {
     pub reach: i64,
     layout: Option<String>,
     boundary: Option<String>,
+    /// Whether the value of a boundary rule may come from a field.
+    pub has_live_rule: bool,
 }
 
 #[derive(Clone)]
@@ -42,7 +44,7 @@ pub struct Setting {
     pub grid: &'static str,
     pub axes: Vec<Axis>,
     pub fields: Vec<Field>,
-    /// The axis of all sweeps, which is not split.
+    /// The axis of all sweeps, which no `split` names.
     pub sweep: Option<usize>,
     /// If positive, some fields lack a boundary rule, and lines stay this far from the walls.
     pub margin: i64,
@@ -56,6 +58,10 @@ pub struct Setting {
     pub lattice: bool,
     /// Whether each rank's block is so large that time blocking engages as it does in real runs.
     pub large: bool,
+    /// Whether it has places, reductions in expressions, and boundary values that change.
+    pub placed: bool,
+    /// Then all settings of the program, without their own such lists.
+    pub all: Vec<Setting>,
     fixed_split: bool,
 }
 
@@ -72,8 +78,8 @@ impl Field {
 }
 
 impl Setting {
-    pub fn draw(dice: &Dice, field_count: usize) -> Self {
-        let large = dice.percent(2);
+    pub fn draw(dice: &Dice, field_count: usize, placed: bool) -> Self {
+        let large = dice.percent(2) && !placed;
         let regular = large || dice.percent(50);
         let count = dice.pick(match (large, regular) {
             (true, _) => &[2, 3],
@@ -83,12 +89,15 @@ impl Setting {
         let per_rank = !regular && dice.percent(40);
         let sweep = (!regular && dice.percent(30)).then(|| dice.below(count));
         let mut axes = draw_axes(dice, count);
-        let mut ranks = 1;
+        let (mut ranks, is_free) = (1, placed && !per_rank && dice.percent(50));
         for _ in 0..dice.pick(if large { &[0, 0, 0, 1] } else { &[0, 0, 1, 1, 2, 2, 3] }) {
             let (index, factor) =
                 (dice.below(count), if large { 2 } else { dice.pick(&[2, 2, 3]) });
             let axis = &mut axes[index];
-            if Some(index) != sweep && axis.blocks * factor <= axis.extent && ranks * factor <= 8 {
+            if (is_free || Some(index) != sweep)
+                && axis.blocks * factor <= axis.extent
+                && ranks * factor <= 8
+            {
                 axis.blocks *= factor;
                 ranks *= factor;
             }
@@ -107,7 +116,9 @@ impl Setting {
             regular,
             lattice: false,
             large,
-            fixed_split: per_rank || dice.percent(70),
+            placed,
+            all: Vec::new(),
+            fixed_split: !is_free && (per_rank || dice.percent(70)),
         };
         if regular && setting.margin == 0 && dice.percent(25) {
             setting.lattice = true;
@@ -128,6 +139,50 @@ impl Setting {
         }
         other.fields.push(other.draw_field(dice));
         other
+    }
+
+    /// A grid for the compiler to place, and its fields: a coarser or finer one, the same again, or a
+    /// list of points, maybe along one of this one's axes.
+    pub fn relative(&self, dice: &Dice, grid: &'static str) -> Self {
+        let mut other = Self {
+            grid,
+            lattice: false,
+            per_rank: false,
+            fixed_split: false,
+            fields: Vec::new(),
+            ..self.clone()
+        };
+        let is_small = self.axes.iter().map(|axis| 2 * axis.extent).product::<i64>() <= 1200;
+        match dice.below(6) {
+            0 | 1 => other.axes.iter_mut().for_each(|axis| axis.extent = (axis.extent + 1) / 2),
+            2 if is_small => other.axes.iter_mut().for_each(|axis| axis.extent *= 2),
+            3 => other.axes.iter_mut().for_each(|axis| axis.periodic = dice.percent(40)),
+            _ => {
+                // Whichever grid is the largest must fit the ranks.
+                let extent = if self.ranks() == 1 || self.axes.iter().any(|it| it.extent > 8) {
+                    dice.within(1..=40)
+                } else {
+                    dice.within(8..=40)
+                };
+                let shared = dice
+                    .among(&self.axes)
+                    .filter(|it| it.extent <= 30 && extent >= 8 && dice.percent(30));
+                other.axes = shared
+                    .cloned()
+                    .into_iter()
+                    .chain([Axis { name: "p", extent, periodic: dice.percent(20), blocks: 1 }])
+                    .collect();
+                other.sweep = other.sweep.map(|_| 0);
+            }
+        }
+        for _ in 0..dice.within(1..=2) {
+            other.fields.push(other.draw_field(dice));
+        }
+        other
+    }
+
+    pub fn among(&self, all: &[Self]) -> Self {
+        Self { all: all.to_vec(), ..self.clone() }
     }
 
     /// Whether the language fixes how the field is stored.
@@ -165,6 +220,7 @@ impl Setting {
             reach: UNLIMITED,
             layout: None,
             boundary: None,
+            has_live_rule: false,
         };
         if !self.fields.is_empty() && dice.percent(if self.regular { 15 } else { 35 }) {
             let kept = dice.below(self.axes.len());
@@ -188,6 +244,7 @@ impl Setting {
             (field.boundary, field.reach) = (None, self.margin);
         } else if twin.is_none() || field.reach != UNLIMITED || dice.percent(40) {
             (field.boundary, field.reach) = (self.draw_boundary(dice, &field), UNLIMITED);
+            field.has_live_rule = self.placed && self.sweep.is_none();
         }
         field
     }
@@ -201,29 +258,6 @@ impl Setting {
             boundary: field.boundary.as_ref().map(|_| constant),
             ..field
         }
-    }
-
-    fn draw_boundary(&self, dice: &Dice, field: &Field) -> Option<String> {
-        let axes = field.axes.iter().map(|&axis| &self.axes[axis]).collect_vec();
-        let value = |on_wall: bool| match (dice.below(3), field.is_real()) {
-            (0, _) => "0".into(),
-            (1, true) => format!("0.5 * {} - 1", dice.pick(&axes).name),
-            (1, false) if !on_wall => format!("{} + 3", dice.pick(&axes).name),
-            _ => dice.word("1 2 3").to_string(),
-        };
-        let rule = || match dice.below(6) {
-            0 | 1 => format!("constant({})", value(false)),
-            2 => format!("antisymmetric({})", value(true)),
-            _ => dice.word("edge symmetric reflect").into(),
-        };
-        let walled = axes.iter().filter(|axis| !axis.periodic).collect_vec();
-        let mut rules = vec![rule()];
-        for axis in &walled {
-            if dice.percent(30) {
-                rules.push(format!("{}{}: {}", axis.name, dice.pick(&["", ".lo", ".hi"]), rule()));
-            }
-        }
-        (!walled.is_empty()).then(|| rules.join(", "))
     }
 
     pub fn declarations(&self) -> Vec<String> {

@@ -8,6 +8,7 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
+use crate::levels::levels;
 use crate::setting::{Field, Setting};
 use crate::special::special_values;
 use crate::statements::{collective, feedback, prints, reduction};
@@ -74,8 +75,17 @@ fn at_most(size: Size) -> impl Strategy<Value = Sketch> {
 impl Sketch {
     /// One for each grid.
     pub fn settings(&self) -> Vec<Setting> {
-        let first = Setting::draw(&Dice::new(self.seed), self.field_count);
+        let placed = Dice::new(self.seed.wrapping_add(3)).percent(50);
+        let first = Setting::draw(&Dice::new(self.seed), self.field_count, placed);
         let dice = Dice::new(self.seed.wrapping_add(1));
+        if placed {
+            let others = ["m", "n"]
+                .into_iter()
+                .take(dice.pick(&[0, 1, 1, 2]))
+                .map(|name| first.relative(&dice, name));
+            let all = [first.clone()].into_iter().chain(others).collect_vec();
+            return all.iter().map(|setting| setting.among(&all)).collect();
+        }
         let second = (self.field_count > 2 && !first.large && dice.percent(25))
             .then(|| first.companion(&dice));
         [first].into_iter().chain(second).collect()
@@ -86,6 +96,7 @@ impl Sketch {
         let mut writer = Writer { settings, declarations };
         writer.declarations.push(FUNCTIONS.into());
         let mut run = vec!["var k = 1; var h = 0.5; var i = 0".to_string()];
+        writer.declarations.extend(settings[0].placed.then(|| "var wall = 1".into()));
         if settings[0].per_rank {
             writer.declarations.push("buffer b, sent: f64[3]".into());
             run.push("b = [rank, 0.5, -2]".into());
@@ -99,6 +110,12 @@ impl Sketch {
             }
         }
         run.extend(settings[0].per_rank.then(|| "print each \"b {b}\"".into()));
+        let dice = Dice::new(self.seed.wrapping_add(4));
+        if settings[0].placed && dice.percent(15) {
+            let (declarations, statements) = levels(&dice, settings[0].exact);
+            writer.declarations.push(declarations);
+            run.extend(statements);
+        }
         // An exact program's reference is not simplified, and keeps the NaN of `0 * inf`.
         if !settings[0].exact {
             let (declarations, statements) =
@@ -168,6 +185,9 @@ impl Writer<'_> {
         if dice.percent(restless / 2) {
             body.push(block("if i % 5 == 3", vec![reduction(dice, setting), "k += 1".into()]));
         }
+        if setting.placed && dice.percent(50) {
+            body.push("wall = (wall + 1) % 3".into());
+        }
         if dice.percent(8) {
             let at = dice.below(body.len() + 1);
             body.insert(at, format!("if i == {} {{ break }}", dice.below(9)));
@@ -175,6 +195,9 @@ impl Writer<'_> {
         let head = match dice.below(4) {
             0 => format!("while i < {iterations}"),
             1 => format!("repeat {iterations}"),
+            2 if setting.placed => {
+                format!("for iteration in {iterations}..-1 by -{}", dice.word("1 2"))
+            }
             _ => format!("for iteration in 0..{iterations}"),
         };
         body.push(if head.starts_with("for") { "i = iteration + 1" } else { "i += 1" }.into());
@@ -190,7 +213,12 @@ impl Writer<'_> {
         let setting = &self.settings[dice.below(self.settings.len())];
         let name = format!("s{}", self.declarations.len());
         let mut run = Vec::new();
-        if dice.percent(15) {
+        let scatters = setting.placed && dice.percent(20);
+        if let Some((line, _)) =
+            scatters.then(|| Scope::new(dice, setting).scatter(statement.lines[0].depth)).flatten()
+        {
+            run.push(line);
+        } else if dice.percent(15) {
             let Line { seed, depth } = statement.lines[0];
             let dice = &Dice::new(seed);
             let target = &setting.fields[dice.below(setting.fields.len())];

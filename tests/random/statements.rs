@@ -49,6 +49,8 @@ pub fn feedback(dice: &Dice, setting: &Setting) -> String {
 pub fn reduction(dice: &Dice, setting: &Setting) -> String {
     // Only one without shifts can be fused with the step before it.
     let mut scope = Scope { may_shift: dice.percent(40), ..Scope::new(dice, setting) };
+    // Another field with a place in it might decide the grid.
+    scope.nesting *= u32::from(setting.all.len() == 1);
     // Its cells go up to the walls.
     scope.readable.retain(|field| field.reach == UNLIMITED || field.manual_halo.is_some());
     let first = &setting.fields[0];

@@ -40,8 +40,21 @@ pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement
         scope.lets.push(Let { name, reach });
     }
     for (dice, target, depth) in &lines {
-        body.push(assignment(&Scope { dice, ..scope.narrowed_to(target) }, target, *depth));
+        let line = assignment(&Scope { dice, ..scope.narrowed_to(target) }, target, *depth);
+        let is_conditional = setting.placed && dice.percent(10);
+        body.push(if is_conditional {
+            format!("if len(table) < 5 {{ {} = 0 }} else {{ {line} }}", target.name)
+        } else {
+            line
+        });
         scope.assigned.push(&target.name);
+        let scatters = setting.placed && sweep.is_none() && dice.percent(15);
+        if let Some((line, target)) =
+            scatters.then(|| Scope { dice, ..scope.clone() }.scatter(*depth)).flatten()
+        {
+            body.push(line);
+            scope.assigned.push(&target.name);
+        }
         if sweep.is_none() && dice.percent(30) {
             body.extend(rotation(&mut scope, dice, target));
         }

@@ -169,7 +169,9 @@ impl Finished {
     fn add(&mut self, ir: &Ir, rank: usize, share: Share) {
         self.statistics.extend(share.statistics);
         let grids = &ir.program.grids;
-        for (field, dense) in ir.program.fields.iter().zip(share.blocks) {
+        for (field, dense) in
+            ir.program.fields.iter().zip(share.blocks).filter(|it| !it.0.is_temporary())
+        {
             let (whole, block) = (field.space.whole(grids), field.space.block(grids, rank));
             let (ty, components) = (field.element, field.component_count());
             let values = self.fields.entry(field.name.clone()).or_default();

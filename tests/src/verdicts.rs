@@ -10,6 +10,7 @@ pub fn compare_verdicts(
     report: &str,
     device: &str,
     activities: &[String],
+    loops_run_long: bool,
 ) -> Result<usize, String> {
     // For each stencil, its schedules, each with whether nothing can keep it from running.
     let mut said = BTreeMap::<String, Vec<(&str, bool)>>::new();
@@ -23,7 +24,7 @@ pub fn compare_verdicts(
             continue;
         };
         let mut remarks = lines.take_while(|line| line.starts_with("   "));
-        let is_sure = !remarks.any(|line| line.contains("may end early"));
+        let is_sure = loops_run_long && !remarks.any(|line| line.contains("may end early"));
         let schedule = verdict.split(';').next().unwrap().trim();
         let is_tiled = schedule.starts_with("skew") || schedule.starts_with("inplace");
         said.entry(name).or_default().push((if is_tiled { "tiles" } else { schedule }, is_sure));

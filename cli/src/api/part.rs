@@ -61,7 +61,9 @@ impl Located<'_> {
 
 pub(super) fn locate<'a>(part: Part<'a>, plan: &Plan, rank: usize) -> Result<Located<'a>> {
     let (Part { name, extent }, program) = (part, &plan.program);
-    if let Some((index, field)) = program.fields.iter().find_position(|it| it.name == name) {
+    if let Some((index, field)) =
+        program.fields.iter().find_position(|it| it.name == name && !it.is_temporary())
+    {
         let block = field.space.block(&program.grids, rank);
         let cells = cells_of(field, &block, extent)?;
         let storage = plan.storage(FieldId(index));

@@ -2,11 +2,13 @@
 //!
 //! Invariant: every figure comes from the plans that a run would use. Nothing is run or allocated.
 
+mod places;
 mod schedules;
 mod work;
 
 use itertools::Itertools;
 use stencilc_compiler::analysis::bounds::Domain;
+use stencilc_compiler::analysis::places::views_of;
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
@@ -16,6 +18,7 @@ use stencilc_runtime::device::amount;
 use stencilc_runtime::{Allocations, Freight};
 use tabwriter::Alignment;
 
+use self::places::Changes;
 use crate::{Failure, aligned};
 
 struct Explainer<'a> {
@@ -37,7 +40,17 @@ pub fn explain(ir: &Ir, targets: [Target; 2], strict_fp: bool) -> Result<String,
     });
     let explainer = Explainer { ir, program, host: host?, gpu: gpu? };
     let mut sections = program.grids.iter().map(|grid| explainer.grid(grid)).collect_vec();
-    explainer.host.plan().program.walk(|it, _| sections.extend(explainer.statement(it)));
+    let mut loops = Vec::new();
+    explainer.host.plan().program.walk(|statement, depth| {
+        loops.truncate(depth);
+        sections.extend(explainer.statement(statement, loops.last()));
+        loops.extend(
+            statement
+                .action
+                .loop_body()
+                .map(|body| Changes::in_loop(explainer.host.plan(), statement.action.sets(), body)),
+        );
+    });
     sections.extend((0..program.exchanges.len()).map(|id| explainer.exchange(ExchangeId(id))));
     sections.extend(explainer.outputs());
     let sections = sections.into_iter().unique().map(|(title, lines)| {
@@ -58,15 +71,21 @@ impl<'a> Explainer<'a> {
         let block = along(|axis| {
             [axis.extent / axis.blocks, axis.largest_block()].iter().dedup().join(" or ")
         });
-        let lines = vec![
+        let copies = self.program.ranks as i64 / grid.block_count();
+        let mut lines = vec![
             ("cells", along(|axis| axis.extent.to_string())),
             ("blocks", along(|axis| axis.blocks.to_string())),
             ("cells in a block", block),
         ];
+        lines.extend((copies > 1).then(|| ("copies", format!("{copies} ranks hold each block"))));
         (format!("grid {}", grid.name), lines)
     }
 
-    fn statement(&self, &Statement { span, ref action }: &Statement) -> Option<Section> {
+    fn statement(
+        &self,
+        &Statement { span, ref action }: &Statement,
+        changes: Option<&Changes>,
+    ) -> Option<Section> {
         let text = || excerpt(self.program, span);
         let (span, title, lines) = match action {
             Action::Step { step, selections } => {
@@ -76,7 +95,8 @@ impl<'a> Explainer<'a> {
                 (
                     stencil.span,
                     title,
-                    [self.step(*step, selections), self.schedules(*step, selections)].concat(),
+                    [self.step(*step, selections, changes), self.schedules(*step, selections)]
+                        .concat(),
                 )
             }
             Action::Reduce { reduction, selection, .. } => {
@@ -84,8 +104,18 @@ impl<'a> Explainer<'a> {
                 (
                     span,
                     text(),
-                    self.launches(std::slice::from_ref(launch), std::slice::from_ref(selection)),
+                    self.launches(
+                        std::slice::from_ref(launch),
+                        std::slice::from_ref(selection),
+                        changes,
+                    ),
                 )
+            }
+            &Action::ReduceAlong { target, reduction, ref selection } => {
+                (span, text(), self.along(reduction, target, selection, changes))
+            }
+            Action::Collect { scatter, selection } => {
+                (span, text(), self.scatter(*scatter, selection, changes))
             }
             _ => return None,
         };
@@ -98,12 +128,21 @@ impl<'a> Explainer<'a> {
         (format!("exchange {}", self.program.exchanges[id.0].name), vec![("moves", text)])
     }
 
-    /// Those that need ghost cells.
+    /// Those that read other cells than their own.
     fn outputs(&self) -> impl Iterator<Item = Section> {
-        let launches = self.host.plan().views.iter().map(|view| &view.launch);
-        launches.filter(|launch| !launch.needs.is_empty()).map(|launch| {
-            ("an output of shifted cells".into(), self.launches(std::slice::from_ref(launch), &[]))
-        })
+        let (plan, mut views) = (self.host.plan(), Vec::new());
+        plan.program.walk(|statement, _| views.extend(views_of(&statement.action)));
+        let launches = views.into_iter().map(|(view, _)| &plan.views[view.0].launch);
+        launches.filter(|launch| !launch.needs.is_empty() || !launch.accesses.is_empty()).map(
+            |launch| {
+                let title =
+                    if launch.accesses.is_empty() { "shifted cells" } else { "cells at places" };
+                (
+                    format!("an output of {title}"),
+                    self.launches(std::slice::from_ref(launch), &[], None),
+                )
+            },
+        )
     }
 
     fn memory(&self) -> String {
@@ -113,7 +152,7 @@ impl<'a> Explainer<'a> {
             (cpu + gpu > 0).then(|| format!("{}\t{}\t  {name}", size(cpu), size(gpu)))
         };
         let fields = self.program.fields.iter().enumerate();
-        let fields = fields.map(|(index, field)| row(&field.name, &|all| all.fields[index]));
+        let fields = fields.map(|(index, field)| row(field.title(), &|all| all.fields[index]));
         let others = [
             row("back buffers, for new values", &|all| all.back_buffers),
             row("buffers", &|all| all.buffers),

@@ -8,12 +8,18 @@ use stencilc_compiler::ir::{Footprint, Offset};
 use stencilc_plan::{FieldId, KernelSource, Launch, Plan, Selection, StepId};
 use stencilc_runtime::Freight;
 
+use super::places::Changes;
 use super::{Explainer, counted, selection, size};
 
 pub(super) type Lines = Vec<(&'static str, String)>;
 
 impl Explainer<'_> {
-    pub(super) fn step(&self, id: StepId, selections: &[Selection]) -> Lines {
+    pub(super) fn step(
+        &self,
+        id: StepId,
+        selections: &[Selection],
+        changes: Option<&Changes>,
+    ) -> Lines {
         let step = &self.host.plan().steps[id.0];
         let written = step.launches.iter().flat_map(|launch| &launch.writes);
         let written = written.map(|&(field, _)| field).unique().map(|field| {
@@ -35,10 +41,15 @@ impl Explainer<'_> {
             line.tuple_windows().map(|(from, to)| format!("{to}, by taking over the old {from}"))
         });
         let writes = written.chain(handed_on).map(|text| ("writes", text));
-        writes.chain(self.launches(&step.launches, selections)).collect()
+        writes.chain(self.launches(&step.launches, selections, changes)).collect()
     }
 
-    pub(super) fn launches(&self, launches: &[Launch], selections: &[Selection]) -> Lines {
+    pub(super) fn launches(
+        &self,
+        launches: &[Launch],
+        selections: &[Selection],
+        changes: Option<&Changes>,
+    ) -> Lines {
         let mut lines = Lines::new();
         for launch in launches {
             let CellWork { reads, flops, calls, bytes } = self.host.work(launch);
@@ -48,6 +59,13 @@ impl Explainer<'_> {
             }
             lines.extend(
                 reads.iter().map(|(&field, cells)| ("reads", self.footprint(field, cells))),
+            );
+            lines.extend(
+                launch
+                    .accesses
+                    .iter()
+                    .map(|access| ("reads", self.access(access, changes)))
+                    .unique(),
             );
             let calls = (calls > 0).then(|| counted(calls, "function call"));
             let figures = [Some(counted(flops, "flop")), calls, Some(counted(bytes, "byte"))];
@@ -74,7 +92,7 @@ impl Explainer<'_> {
         let grid = &self.program.grids[field.space.grid.0];
         let axes = field.space.axes().map(|axis| (axis, grid.axes[axis].name.as_str())).collect();
         let offsets = cells.iter().map(|&(_, offset)| offset).collect();
-        let text = Footprint { field: &field.name, axes }.of_cells(&offsets);
+        let text = Footprint { field: field.title(), axes }.of_cells(&offsets);
         match field.components {
             Some(_) => format!("{text}: {}", counted(cells.len() as u64, "value")),
             None => text,
@@ -103,7 +121,7 @@ impl Explainer<'_> {
             .then(|| format!("{names}: {}", sent.into_iter().chain(copied).join(", ")))
     }
 
-    fn name(&self, field: FieldId) -> &str {
-        &self.program.fields[field.0].name
+    pub(super) fn name(&self, field: FieldId) -> &str {
+        self.program.fields[field.0].title()
     }
 }

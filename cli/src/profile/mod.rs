@@ -187,7 +187,7 @@ pub fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
         }
         Activity::Ghosts(fields) => {
             let names =
-                fields.iter().sorted().map(|field| &program.fields[field.0].name).join(", ");
+                fields.iter().sorted().map(|field| program.fields[field.0].title()).join(", ");
             ("exchange", format!("ghost cells of {names}"))
         }
         Activity::Exchange(id) => {

@@ -49,6 +49,7 @@ impl<'a> Dependences<'a> {
             (stencil.sweep.is_some(), Hazard::Sweep),
             (targets().chain(fields_read(&operations)).any(is_manual), Hazard::ManualHalo),
             (operations.iter().any(reads_memory), Hazard::Buffer),
+            (reads_at_places(&operations), Hazard::Place),
             (checks_indices(&operations), Hazard::CheckedIndex),
         ])?;
         let mut spaces = targets().map(|field| ir.program.fields[field.0].space);
@@ -98,7 +99,8 @@ impl<'a> Dependences<'a> {
 
     /// Whether a reduction's term may be computed for cells that do not count.
     pub fn is_total(&self, term: NodeId) -> bool {
-        !checks_indices(&operations_with_rules(&self.nests.ir, [term]))
+        let operations = operations_with_rules(&self.nests.ir, [term]);
+        !checks_indices(&operations) && !reads_at_places(&operations)
     }
 
     /// The run scalars that a step and its selections read.
@@ -153,7 +155,11 @@ fn operations_with_rules(ir: &Ir, values: impl IntoIterator<Item = NodeId>) -> V
 }
 
 fn checks_indices(operations: &[Op<Input>]) -> bool {
-    operations.iter().any(|op| matches!(op, Op::InRange { .. }))
+    operations.iter().any(Op::is_check)
+}
+
+pub fn reads_at_places(operations: &[Op<Input>]) -> bool {
+    operations.iter().any(|op| matches!(op, Op::Load(..) | Op::Guard { .. }))
 }
 
 /// The length of the shift and the extent, for each axis along which a read may be mirrored.
@@ -161,7 +167,8 @@ fn mirrored(program: &Program, read: &Read) -> impl Iterator<Item = (i64, i64)> 
     let field = &program.fields[read.field.0];
     field.space.axes().filter_map(move |axis| {
         let shift = i64::from(read.offset[axis]);
-        field.boundary[axis][usize::from(shift > 0)].filter(|&rule| rule != Rule::Constant)?;
+        field.rules(read.component)[axis][usize::from(shift > 0)]
+            .filter(|&rule| rule != Rule::Constant)?;
         Some((shift.abs(), program.grids[field.space.grid.0].axes[axis].extent))
     })
 }

@@ -10,11 +10,11 @@ use stencilc_plan::{
     Diagnostic, FieldId, GhostRegion, Limit, MAX_AXES, Need, Point, Program, Result, Rule,
 };
 
-use crate::ir::{LoopNest, Nests, Read};
+use crate::ir::{LoopNest, Nests, Read, Sweep};
 use crate::limits;
 
 /// Shifts of up to this many cells get all the layers between them and the block.
-const NEAR: i64 = 32;
+pub const NEAR: i64 = 32;
 /// Into how many clusters the further shifts along an axis fall, at most.
 const MOST_CLUSTERS: i64 = 8;
 
@@ -28,14 +28,17 @@ pub fn widen(layers: &mut Layers, depth: &Point) {
     }
 }
 
-/// The reads that go through inferred ghost cells. A sweep applies the rules of its targets itself.
+/// The reads that go through inferred ghost cells. A sweep applies the rules of its targets itself,
+/// and needs theirs only from the other blocks along its axis.
 pub fn inferred_reads<'a>(
     program: &'a Program,
     nest: &'a LoopNest,
 ) -> impl Iterator<Item = &'a Read> {
-    nest.reads.iter().filter(|read| {
+    let is_whole = |sweep: Sweep| program.grids[nest.space.grid.0].axes[sweep.axis].blocks == 1;
+    let has_whole_columns = nest.sweep.is_some_and(is_whole);
+    nest.reads.iter().filter(move |read| {
         program.fields[read.field.0].manual_halo.is_none()
-            && !(nest.sweep.is_some() && nest.assigns(read.field))
+            && !(has_whole_columns && nest.assigns(read.field))
     })
 }
 
@@ -62,8 +65,11 @@ pub fn check_laps(nests: &Nests) -> Result<()> {
 
 fn laps_of(program: &Program, need: &Need) -> Result<()> {
     let field = &program.fields[need.field.0];
-    let axes =
-        program.grids[field.space.grid.0].axes.iter().zip(&field.boundary).zip(need.region.depth);
+    let axes = program.grids[field.space.grid.0]
+        .axes
+        .iter()
+        .zip(field.rules(need.component))
+        .zip(need.region.depth);
     let laps = axes
         .filter(|((axis, rules), _)| axis.periodic || Rule::period(**rules, axis.extent).is_some())
         .map(|((axis, _), depth)| (depth.abs() / axis.extent).max(1));
@@ -91,7 +97,8 @@ pub fn needs(program: &Program, nest: &LoopNest) -> Vec<Need> {
     for read in inferred_reads(program, nest) {
         let (depth, offset) = (depth(program, nest, read), read.offset.map(i64::from));
         let has_cells = |&axis: &usize| {
-            let rule = program.fields[read.field.0].boundary[axis][usize::from(depth[axis] > 0)];
+            let rule = program.fields[read.field.0].rules(read.component)[axis]
+                [usize::from(depth[axis] > 0)];
             axes[axis].periodic || axes[axis].blocks > 1 || rule.is_some()
         };
         let crossed = (0..MAX_AXES).filter(|&axis| depth[axis] != 0).filter(has_cells);

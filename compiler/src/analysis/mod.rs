@@ -3,4 +3,6 @@
 pub mod bounds;
 pub mod dependence;
 pub mod ghosts;
+pub mod places;
+pub mod precision;
 pub mod scalars;

@@ -1,6 +1,6 @@
 //! Finds the cheapest block counts for one grid.
 //!
-//! Invariant: the counts multiply to the rank count, respect `split`, leave swept axes whole, and
+//! Invariant: the counts multiply to the rank count, respect `split`, cut swept axes least, and
 //! give every block at least one cell and the widest manual halo along each axis.
 
 use itertools::Itertools;
@@ -20,6 +20,7 @@ pub struct Problem<'a> {
     pub split: &'a Split,
     pub fields: &'a [&'a Field],
     pub ranks: usize,
+    pub may_cut_sweeps: bool,
 }
 
 impl Problem<'_> {
@@ -39,7 +40,12 @@ impl Problem<'_> {
         };
         let mut fitting = self.divisions(thinnest, budget)?;
         if !fitting.is_empty() {
-            fitting.retain(|blocks| self.split.swept.iter().all(|swept| blocks[swept.axis] == 1));
+            let cuts = |blocks: &Vec<i64>| {
+                self.split.swept.iter().map(|it| blocks[it.axis]).product::<i64>()
+            };
+            let fewest =
+                fitting.iter().map(cuts).min().filter(|_| self.may_cut_sweeps).unwrap_or(1);
+            fitting.retain(|blocks| cuts(blocks) == fewest);
             return best(fitting).ok_or_else(|| self.swept_misfit());
         }
         let widest = self.fields.iter().max_by_key(|field| field.manual_halo);
@@ -104,7 +110,7 @@ impl Problem<'_> {
             self.ranks
         ))
         .at(self.split.span)
-        .help("run on fewer ranks, or leave an axis that no stencil sweeps free to be split");
+        .help("run on fewer ranks, or leave an axis that no stencil sweeps free to be split; only a grid whose blocks the program cannot see is split along a sweep");
         swept.iter().fold(error, |error, it| {
             error.label(it.span, format!("this sweeps `{}`", axes[it.axis].name))
         })

@@ -74,7 +74,12 @@ fn visit(ir: &Ir, block: &[Statement], weight: f64, boxes: &mut Boxes) {
                 }
                 continue;
             }
-            Action::Reduce { reduction, selection, .. } => {
+            Action::Collect { scatter, selection } => {
+                add(program.views[program.scatters[scatter.0].values.0].space, selection);
+                continue;
+            }
+            Action::Reduce { reduction, selection, .. }
+            | Action::ReduceAlong { reduction, selection, .. } => {
                 add(program.reductions[reduction.0].space, selection);
                 continue;
             }

@@ -3,18 +3,22 @@
 //! Each node is computed once for each offset, so cells that are evaluated together share their
 //! loads and intermediate results.
 
+use std::cell::OnceCell;
+
 use inkwell::IntPredicate::{SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Scalar, Storage, Type};
+use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
 
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
+use super::loads::Slope;
 use crate::ir::{Instance, Node, NodeId, Offset, Op, add_offsets, along};
 use crate::kernel::{Body, Effect, Parameter, Source};
 use crate::memory::is_contiguous;
 
 /// What is the same for all cells of a kernel's call.
+#[derive(Clone)]
 pub struct Frame<'a, 'c> {
     pub code: &'a Code<'a, 'c>,
     pub body: &'a Body,
@@ -28,6 +32,7 @@ pub struct Frame<'a, 'c> {
     /// The width of every value, and the axis along which its lanes lie.
     pub lanes: u32,
     pub axis: usize,
+    pub slopes: OnceCell<Vec<Option<Slope>>>,
 }
 
 impl<'a, 'c> Frame<'a, 'c> {
@@ -57,6 +62,7 @@ impl<'a, 'c> Frame<'a, 'c> {
                 .collect(),
             lanes: 1,
             axis: 0,
+            slopes: OnceCell::new(),
         }
     }
 
@@ -89,9 +95,9 @@ impl<'a, 'c> Frame<'a, 'c> {
 }
 
 pub struct Cells<'a, 'c> {
-    frame: &'a Frame<'a, 'c>,
+    pub frame: &'a Frame<'a, 'c>,
     /// The first lane's local coordinates.
-    position: Vec<Value<'c>>,
+    pub position: Vec<Value<'c>>,
     /// Axes, and numbers that are known to divide the position along them.
     pub aligned: Vec<(usize, i64)>,
     pub values: FxHashMap<Instance, Value<'c>>,
@@ -126,7 +132,6 @@ impl<'c> Cells<'_, 'c> {
             }
             Op::Coordinate(axis) => self.coordinate(axis, at, ty),
             Op::Local(axis) => self.local(axis, at, ty),
-            Op::Shift(..) => unreachable!("an instance is no shift"),
             Op::Unary(op, a) => code.unary(op, graph[a].ty, operand(a)),
             Op::Binary(op, a, b) => match graph[b].op {
                 Op::Constant(b) => code.binary_constant(op, operand(a), b),
@@ -134,6 +139,12 @@ impl<'c> Cells<'_, 'c> {
             },
             Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
             Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
+            Op::Cast(a)
+                if ty == Type::I64
+                    && matches!(graph[a].op, Op::Unary(Unary::Floor | Unary::Ceil, _)) =>
+            {
+                code.cast_small(operand(a), graph[a].ty)
+            }
             Op::Cast(a) => code.cast(operand(a), graph[a].ty, ty),
             Op::InRange { index, len, .. } => {
                 let index = operand(index);
@@ -154,6 +165,29 @@ impl<'c> Cells<'_, 'c> {
                 self.load(field, component, &position, across)
             }
             Op::Random(seed) => code.random(operand(seed), self.global_index(at)),
+            Op::Philox(seed, index) => code.random(operand(seed), operand(index)),
+            Op::Near(op, a, divisor) => {
+                code.divide_near(op, operand(a), Scalar::integer(ty, divisor))
+            }
+            Op::Load(Source::Parameter(array), index, Some(last)) => self.load_at(
+                self.frame.arguments[array],
+                ty,
+                graph.resolve(index, at),
+                graph.resolve(last, at),
+            ),
+            Op::Bounce(value, laps, walls) => {
+                let walls = graph.items(walls);
+                code.bounce(ty, operand(value), operand(laps), [0, 1].map(|it| operand(walls[it])))
+            }
+            Op::Cons(..) | Op::Nil => code.constant(0_i64, lanes),
+            Op::Shift(..)
+            | Op::Guard { .. }
+            | Op::Placed(..)
+            | Op::Gather(..)
+            | Op::Index(..)
+            | Op::Load(..) => {
+                unreachable!("an instance is no shift, and a body has its places worked out")
+            }
         }
     }
 
@@ -314,24 +348,30 @@ impl<'c> Cells<'_, 'c> {
         });
     }
 
+    /// Where in the output each lane's value with this number goes.
+    pub fn output_index(&self, number: i64, at: Offset) -> Value<'c> {
+        let Frame { code, body, lanes, .. } = *self.frame;
+        let argument = |parameter| code.splat(self.frame.argument(parameter), lanes);
+        let first = code.with(Add, argument(Parameter::OutputStart), number);
+        body.domain.axes.iter().fold(first, |index, &axis| {
+            let along = code.op(
+                Mul,
+                self.local(axis, at, Type::I64),
+                argument(Parameter::OutputStride(axis)),
+            );
+            code.op(Add, index, along)
+        })
+    }
+
     /// Each of a view's values as it is stored, with its type and its lanes' positions in the output.
     pub fn outputs(&mut self, at: Offset) -> Vec<(Value<'c>, Type, Value<'c>)> {
-        let Frame { code, body, lanes, .. } = *self.frame;
+        let Frame { code, body, .. } = *self.frame;
         let values = body.effects.iter().filter_map(|effect| match *effect {
             Effect::Output(value) => Some(value),
             _ => None,
         });
         let output = |(number, value): (i64, NodeId)| {
-            let argument = |parameter| code.splat(self.frame.argument(parameter), lanes);
-            let first = code.with(Add, argument(Parameter::OutputStart), number);
-            let index = body.domain.axes.iter().fold(first, |index, &axis| {
-                let along = code.op(
-                    Mul,
-                    self.local(axis, at, Type::I64),
-                    argument(Parameter::OutputStride(axis)),
-                );
-                code.op(Add, index, along)
-            });
+            let index = self.output_index(number, at);
             let (ty, stored) = (body.graph[value].ty, body.graph[value].ty.stored());
             (code.cast(self.value(value, at), ty, stored), stored, index)
         };

@@ -293,13 +293,8 @@ pub fn barrier(code: &Code) {
     code.intrinsic("llvm.nvvm.barrier0", &[], &[]);
 }
 
-/// Folds an `I64` over a block, whose threads must all come here, and gives each the result.
-fn across_block<'c>(
-    code: &Code<'_, 'c>,
-    op: &str,
-    mut value: Value<'c>,
-    threads: i64,
-) -> Value<'c> {
+/// Folds an `I64` over a warp, whose threads must all come here, and gives each the result.
+pub fn across_warp<'c>(code: &Code<'_, 'c>, op: &str, mut value: Value<'c>) -> Value<'c> {
     let number = |value: i64| code.number(value as i32);
     for distance in (0..WARP.ilog2()).map(|bit| 1 << bit) {
         let [low, high] = [value, code.with(LShr, value, 32)].map(|half| {
@@ -310,6 +305,12 @@ fn across_block<'c>(
         });
         value = code.fold(op, value, code.op(Or, low, code.with(Shl, high, 32)));
     }
+    value
+}
+
+/// Likewise, over a block.
+fn across_block<'c>(code: &Code<'_, 'c>, op: &str, value: Value<'c>, threads: i64) -> Value<'c> {
+    let (value, number) = (across_warp(code, op, value), |value: i64| code.number(value as i32));
     let shared = shared_memory(code, "warp_results", threads / WARP * 8);
     let slot = |warp| code.element(shared, Type::I64, warp);
     let thread = special_register(code, "tid");

@@ -239,7 +239,7 @@ impl<'c> Loops<'_, 'c> {
                 outputs.len() == rows.len() && frame.body.domain.axes.last() == Some(&frame.axis);
             for &(value, ty, index) in &outputs {
                 let index = if adjacent { code.lane(index, 0) } else { index };
-                self.write(
+                self.code.store_lanes(
                     code.element(frame.argument(Parameter::Output), ty, index),
                     value,
                     ty,
@@ -268,7 +268,7 @@ impl<'c> Loops<'_, 'c> {
         let (storage, read, _) = self.frame.field(field);
         let bytes = storage.element.bytes() * lanes as usize;
         if lanes > 1 && !is_contiguous(storage, axis, lanes) {
-            self.write(
+            self.code.store_lanes(
                 cells.addresses(field, component, position, at),
                 value,
                 storage.element,
@@ -282,30 +282,17 @@ impl<'c> Loops<'_, 'c> {
         {
             self.code.store(cells.address(field, component, at), value, bytes, true);
         } else {
-            self.write(cells.address(field, component, at), value, storage.element, mask);
+            self.code.store_lanes(
+                cells.address(field, component, at),
+                value,
+                storage.element,
+                mask,
+            );
         }
-    }
-
-    /// Stores the lanes in `mask`, from one address on or each at its own.
-    fn write(&self, address: Value<'c>, value: Value<'c>, ty: Type, mask: Option<Value<'c>>) {
-        let code = self.code;
-        let Some(mask) =
-            mask.or(address.is_vector_value().then(|| code.constant(true, self.frame.lanes)))
-        else {
-            return code.store(address, value, ty.bytes(), false);
-        };
-        let name =
-            if address.is_vector_value() { "llvm.masked.scatter" } else { "llvm.masked.store" };
-        let alignment = code.numbers([ty.bytes() as u32].into_iter());
-        code.intrinsic(
-            name,
-            &[value.get_type(), address.get_type()],
-            &[value, address, alignment, mask],
-        );
     }
 }
 
-fn moved<'c>(position: &[Value<'c>], axis: usize, coordinate: Value<'c>) -> Vec<Value<'c>> {
+pub fn moved<'c>(position: &[Value<'c>], axis: usize, coordinate: Value<'c>) -> Vec<Value<'c>> {
     let mut position = position.to_vec();
     position[axis] = coordinate;
     position

@@ -3,6 +3,7 @@
 //! Both devices share the arithmetic and the address maps. Only the loops around them differ.
 
 mod address;
+mod along;
 mod arithmetic;
 mod backend;
 mod cells;
@@ -10,6 +11,8 @@ mod code;
 mod components;
 mod gpu;
 mod host;
+mod lists;
+mod loads;
 mod maths;
 mod prefetch;
 mod reduce;
@@ -175,12 +178,19 @@ impl Emitter<'_> {
                 Nest::Stream(nest) if on_gpu => {
                     stream::emit(&code, &arguments, storages, body, schedule, nest)
                 }
+                Nest::Along(nest) if nest.team.is_some() == on_gpu => {
+                    along::emit(&code, &arguments, storages, body, schedule, nest)
+                }
                 _ => return Err(llvm_bug("the plan is for the other device")),
             },
             KernelBody::Pack(fields) => regions().pack(fields),
             KernelBody::Unpack(fields) => regions().unpack(fields),
             KernelBody::Copy(fields) => regions().copy(fields),
             KernelBody::Boundary(body) => regions().boundary(body),
+            &KernelBody::Move(element) => regions().move_runs(element),
+            &KernelBody::Scatter { element, values, operator } => {
+                regions().scatter(element, values, operator)
+            }
         }
         code.finish();
         Ok(())

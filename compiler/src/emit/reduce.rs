@@ -25,13 +25,44 @@ const EXPONENT_BIAS: i64 = 1023;
 const MANTISSA_BITS: i64 = 52;
 
 impl<'c> Accumulator<'c> {
+    /// At most how many vectors of 64-bit lanes it holds.
+    pub const VECTORS: i64 = 5;
+
     pub fn new(code: &Code<'_, 'c>, reducer: Reducer, lanes: u32) -> Self {
+        Self::with(code, reducer, lanes, |empty| code.variable(empty))
+    }
+
+    /// One that lies in a buffer from this address on. It is emptied if `is_new`.
+    pub fn at(
+        code: &Code<'_, 'c>,
+        reducer: Reducer,
+        lanes: u32,
+        address: Value<'c>,
+        is_new: bool,
+    ) -> Self {
+        let mut next = address;
+        Self::with(code, reducer, lanes, |empty| {
+            let variable = code.variable_at(next, empty.get_type());
+            next = code.element(next, Type::I64, code.constant(i64::from(lanes), 1));
+            if is_new {
+                code.set(variable, empty);
+            }
+            variable
+        })
+    }
+
+    fn with(
+        code: &Code<'_, 'c>,
+        reducer: Reducer,
+        lanes: u32,
+        mut variable: impl FnMut(Value<'c>) -> Variable<'c>,
+    ) -> Self {
         if reducer != Reducer::RealSum {
-            return Self::Key(reducer, code.variable(code.constant(reducer.neutral_key(), lanes)));
+            return Self::Key(reducer, variable(code.constant(reducer.neutral_key(), lanes)));
         }
-        let zero = || code.variable(code.constant(0.0, lanes));
-        let scale = code.variable(scale_at(code, code.constant(0i64, lanes)));
-        Self::Sum(Sum { scale, digits: [zero(), zero(), zero()], special: zero() })
+        let [high, middle, low, special] = [(); 4].map(|()| variable(code.constant(0.0, lanes)));
+        let scale = variable(scale_at(code, code.constant(0i64, lanes)));
+        Self::Sum(Sum { scale, digits: [high, middle, low], special })
     }
 
     /// Takes in the lanes of `term` that are in `mask`.
@@ -105,6 +136,73 @@ fn key<'c>(code: &Code<'_, 'c>, reducer: Reducer, term: Value<'c>) -> Value<'c> 
         code.compare_reals(Reals::UNO, term, term),
         code.like(bits, !reducer.neutral_key()),
         ordered,
+    )
+}
+
+/// As `Reducer::result`, for a partial of at most 2^20 terms.
+pub fn result<'c>(
+    code: &Code<'_, 'c>,
+    reducer: Reducer,
+    words: [Value<'c>; PARTIAL_WORDS],
+) -> Value<'c> {
+    let [level, special, key, _, middle, _, low, _] = words;
+    let real = match reducer {
+        Reducer::RealSum => {
+            let special = code.convert(I::BitCast, special, Type::F64);
+            let sum =
+                code.op(I::FDiv, rounded_sum(code, [key, middle, low]), scale_at(code, level));
+            code.select(
+                code.compare_reals(Reals::UNE, special, code.like(special, 0)),
+                special,
+                sum,
+            )
+        }
+        Reducer::RealMin | Reducer::RealMax => {
+            let is_negative = code.compare(Ints::SLT, key, code.like(key, 0));
+            code.convert(
+                I::BitCast,
+                code.select(is_negative, code.with(I::Xor, key, i64::MAX), key),
+                Type::F64,
+            )
+        }
+        _ => return code.cast(key, Type::I64, reducer.result_type()),
+    };
+    code.select(
+        code.compare_reals(Reals::UNO, real, real),
+        code.constant(f64::NAN, lanes_of(real)),
+        real,
+    )
+}
+
+/// The digits' sum in units of the top one, rounded once.
+fn rounded_sum<'c>(code: &Code<'_, 'c>, [high, middle, low]: [Value<'c>; 3]) -> Value<'c> {
+    let carried = |to, from| code.op(I::Add, to, code.with(I::AShr, from, DIGIT_BITS));
+    let middle = carried(middle, low);
+    let power = |exponent: i64| code.constant(2_f64.powi(exponent as i32), lanes_of(high));
+    let digit = |word, place: i64| {
+        let bits =
+            code.convert(I::SIToFP, code.with(I::And, word, (1 << DIGIT_BITS) - 1), Type::F64);
+        code.op(I::FMul, bits, power(-place * DIGIT_BITS))
+    };
+    let (high, middle, low) = (
+        code.convert(I::SIToFP, carried(high, middle), Type::F64),
+        digit(middle, 1),
+        digit(low, 2),
+    );
+    let rounded = code.op(I::FAdd, high, middle);
+    let error = code.op(I::FSub, middle, code.op(I::FSub, rounded, high));
+    // Beside a large error the last digit would not fit, and all that counts is whether it is 0.
+    let is_large = code.compare_reals(
+        Reals::OGE,
+        code.unary(Unary::Abs, Type::F64, error),
+        power(8 - DIGIT_BITS),
+    );
+    let is_sticky =
+        code.op(I::And, is_large, code.compare_reals(Reals::OGT, low, code.like(low, 0)));
+    code.op(
+        I::FAdd,
+        rounded,
+        code.op(I::FAdd, error, code.select(is_sticky, power(-1 - DIGIT_BITS), low)),
     )
 }
 

@@ -18,13 +18,13 @@ const LONG_ROW: i64 = 16;
 type RowWork<'a, 'c> = &'a dyn Fn(usize, &Storage, &Cell<'c>, Value<'c>);
 
 pub struct Regions<'a, 'c> {
-    code: &'a Code<'a, 'c>,
+    pub(super) code: &'a Code<'a, 'c>,
     storages: &'a [Storage],
     /// The block's size, on the GPU.
-    threads: Option<u32>,
+    pub(super) threads: Option<u32>,
     region: Value<'c>,
-    linear: Value<'c>,
-    fields: Vec<Value<'c>>,
+    pub(super) linear: Value<'c>,
+    pub(super) fields: Vec<Value<'c>>,
 }
 
 /// A cell of a region: its local coordinates, and how far it is from the region's first.
@@ -100,9 +100,8 @@ impl<'a, 'c> Regions<'a, 'c> {
         };
         let copy_row = |field, storage: &Storage, first: &Cell<'c>, cells| {
             let bytes = code.with(Mul, cells, storage.element.bytes() as i64);
-            let operands = [target(field, storage, first), source(field, storage, first), bytes];
-            let arguments = [&operands[..], &[code.constant(false, 1)]].concat();
-            code.intrinsic("llvm.memcpy", &operands.map(|value| value.get_type()), &arguments);
+            let to = target(field, storage, first);
+            code.copy_bytes(source(field, storage, first), to, bytes);
         };
         self.for_rows_or_cells(fields.iter().copied(), Some(&copy_row), copy_cell);
     }
@@ -121,6 +120,7 @@ impl<'a, 'c> Regions<'a, 'c> {
                 bounds: Vec::new(),
                 lanes: 1,
                 axis: 0,
+                slopes: Default::default(),
             };
             let mut cells = frame.at(&cell.position);
             for &effect in &body.effects {
@@ -234,7 +234,7 @@ impl<'a, 'c> Regions<'a, 'c> {
     }
 
     /// An entry of the region's member at this byte offset. LLVM moves such loads out of the loops.
-    fn word(&self, member: usize, entry: usize) -> Value<'c> {
+    pub(super) fn word(&self, member: usize, entry: usize) -> Value<'c> {
         let position = self.code.constant((member / 8 + entry) as i64, 1);
         self.load(self.code.element(self.region, Type::I64, position), Type::I64, true)
     }
@@ -243,7 +243,7 @@ impl<'a, 'c> Regions<'a, 'c> {
         (0..storage.axes.len()).map(|axis| self.word(offset_of!(Region, other), axis)).collect()
     }
 
-    fn load(&self, address: Value<'c>, ty: Type, unchanging: bool) -> Value<'c> {
+    pub(super) fn load(&self, address: Value<'c>, ty: Type, unchanging: bool) -> Value<'c> {
         self.code.load(address, self.code.ty(ty, 1), ty.bytes(), unchanging)
     }
 

@@ -11,8 +11,8 @@
 //! | `terms` | an operation and its operands | one shared value, with what is known of it |
 //! | `symbols` | a name | its declaration |
 //!
-//! Invariant: whatever the language refuses is refused here, or guarded by a `Require` or an
-//! `InRange` if it depends on the run.
+//! Invariant: whatever the language refuses is refused here, or guarded by a `Require` or a
+//! check in a cell if it depends on the run.
 
 /// Lets a layer call the one below as if that were itself.
 macro_rules! layer {
@@ -47,12 +47,15 @@ mod translate;
 
 use std::cell::Cell;
 
+use elsa::FrozenVec;
+use stencilc_grammar::syntax::DeclarationKind;
 use stencilc_plan::{Diagnostic, Result, Source, SourceSpan};
 
 use self::algebra::Algebra;
+use self::evaluate::Evaluator;
 pub use self::inspect::Reference;
 pub use self::sources::{Parsed, parse};
-use self::symbols::Symbols;
+use self::symbols::{Symbols, declarations};
 use self::terms::Terms;
 use self::translate::Translator;
 use crate::ir::Ir;
@@ -82,22 +85,48 @@ pub type Load<'a> = dyn FnMut(&str, &str) -> Result<Source, String> + 'a;
 
 /// The program as IR, with its grids still whole.
 pub fn translate(request: &Request, load: &mut Load<'_>) -> Result<Ir, Rejection> {
-    let Parsed { sources, files, .. } = parse(&request.main, load)?;
+    let (parsed, spellings) = (parse(&request.main, load)?, FrozenVec::new());
+    let Parsed { sources, files, .. } = &parsed;
     let reject =
         |diagnostic, bad_define| Rejection { sources: sources.clone(), diagnostic, bad_define };
-    let symbols = Symbols::collect(request, &sources, &files).map_err(|it| reject(it, false))?;
     let (budget, mut learned) = (Budget::default(), Default::default());
+    let symbols =
+        symbols(request, &parsed, &spellings, &budget).map_err(|it| reject(it.0, it.1))?;
     // What is learned late changes the meaning of earlier lines. It only grows, so this ends.
     loop {
         let algebra = Algebra::new(Terms::new(&symbols, &budget));
         let mut translator = Translator::new(&algebra);
         (translator.per_rank, translator.swept) = learned;
-        let result = translator.check_program(&files);
+        let result = translator.check_program(files);
         if !translator.is_outdated {
             return result.map_err(|diagnostic| reject(diagnostic, translator.bad_define));
         }
         learned = (translator.per_rank.clone(), translator.swept.clone());
     }
+}
+
+/// The names of a program. The range of each `for` among its declarations is evaluated with the
+/// names before it. An error comes with whether a `-D` is at fault.
+fn symbols<'a>(
+    request: &'a Request,
+    parsed: &'a Parsed,
+    spellings: &'a FrozenVec<String>,
+    budget: &Budget,
+) -> Result<Symbols<'a>, (Box<Diagnostic>, bool)> {
+    let collect = |counts: &[usize]| {
+        Symbols::collect(request, parsed, spellings, counts).map_err(|it| (it, false))
+    };
+    let mut counts = Vec::new();
+    for (file, declaration) in declarations(&parsed.files) {
+        if let DeclarationKind::Levels(levels) = &declaration.kind {
+            let symbols = collect(&counts)?;
+            let algebra = Algebra::new(Terms::new(&symbols, budget));
+            let mut evaluator = Evaluator::new(&algebra);
+            let count = evaluator.count_levels(file, &levels.clause);
+            counts.push(count.map_err(|it| (it, evaluator.bad_define))?);
+        }
+    }
+    collect(&counts)
 }
 
 /// Does some work while a cell holds another value.

@@ -5,13 +5,14 @@ use std::cell::RefCell;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Array, CellBox, Diagnostic, FieldId, IndexCheck, Point, Result, Scalar, Space, Type, fma,
+    Array, CellBox, CellCheck, Diagnostic, Fault, FieldId, Point, Result, Scalar, Space, Type, fma,
 };
 
 use super::Interpreter;
+use super::boundary::Reader;
 use super::patch::{Patch, each_cell};
 use super::random::random;
-use crate::ir::{Input, Ir, NodeId, Offset, Op};
+use crate::ir::{Input, Ir, NodeId, Offset, Op, Placement};
 
 /// Batches shrink for a large formula, so that its values stay in the cache.
 const VALUES_PER_BATCH: usize = 1 << 16;
@@ -23,20 +24,22 @@ pub type Pending = RefCell<FxHashMap<FieldId, Patch>>;
 /// Some expressions of one space, as a list of operations. Operands are positions in that list.
 pub struct Formula<'a> {
     space: Space,
-    slots: &'a [Scalar],
+    reader: Reader<'a>,
     /// `None` for what only a branch that is not taken uses.
-    operations: Vec<Option<Operation>>,
+    operations: Vec<Option<Operation<'a>>>,
     roots: Vec<usize>,
 }
 
-struct Operation {
+struct Operation<'a> {
     op: Op<Input>,
     ty: Type,
     offset: Offset,
+    /// Of a placement: its value, and the positions of its places.
+    placed: Option<(Formula<'a>, Vec<NodeId>)>,
 }
 
 impl<'a> Formula<'a> {
-    pub fn new(ir: &Ir, space: Space, roots: &[NodeId], slots: &'a [Scalar]) -> Self {
+    pub fn new(ir: &Ir, space: Space, roots: &[NodeId], reader: Reader<'a>) -> Self {
         let graph = &ir.graph;
         let instances = graph.instances(roots);
         let positions: FxHashMap<_, _> = instances.iter().copied().zip(0..).collect();
@@ -54,15 +57,35 @@ impl<'a> Formula<'a> {
                     && let Op::Input(Input::Slot(slot)) =
                         graph[graph.resolve(condition, offset).0].op
                 {
-                    op = Op::Cast(if slots[slot.0].is_true() { then } else { otherwise });
+                    op = Op::Cast(if reader.slots[slot.0].is_true() { then } else { otherwise });
                 }
+                let placed = if let Op::Placed(placement, places) = op {
+                    let Placement { value, space, span, .. } = ir.placements[placement.0];
+                    let places =
+                        graph.items(places).into_iter().map(|place| position(place, offset));
+                    Some((
+                        Self::new(ir, space, &[value], Reader { span: Some(span), ..reader }),
+                        places.collect(),
+                    ))
+                } else {
+                    None
+                };
                 let op = op.map(|operand| position(operand, offset), |input| input);
                 op.operands().for_each(|operand| needed[operand.0 as usize] = true);
-                Operation { op, ty: graph[id].ty, offset }
+                Operation { op, ty: graph[id].ty, offset, placed }
             }));
         }
         operations.reverse();
-        Self { space, slots, operations, roots }
+        Self { space, reader, operations, roots }
+    }
+
+    /// The values at any cells, inside the grid or not.
+    pub fn at(&self, machine: &Interpreter, cells: &[Point]) -> Result<Vec<Scalar>> {
+        let mut values = Vec::new();
+        self.visit(machine, (cells.iter().copied(), cells.len()), None, |_, _, value| {
+            values.push(value)
+        })?;
+        Ok(values)
     }
 
     /// Calls `visit` with each cell in row-major order, and for it each root's number and value.
@@ -71,14 +94,23 @@ impl<'a> Formula<'a> {
         machine: &Interpreter,
         cells: &CellBox,
         pending: Option<&Pending>,
+        visit: impl FnMut(&Point, usize, Scalar),
+    ) -> Result<()> {
+        self.visit(machine, (each_cell(cells), cells.cells() as usize), pending, visit)
+    }
+
+    fn visit(
+        &self,
+        machine: &Interpreter,
+        (mut remaining, count): (impl Iterator<Item = Point>, usize),
+        pending: Option<&Pending>,
         mut visit: impl FnMut(&Point, usize, Scalar),
     ) -> Result<()> {
         let width = (VALUES_PER_BATCH / self.operations.len().max(1))
             .min(MOST_CELLS_PER_BATCH)
-            .min(cells.cells() as usize)
+            .min(count)
             .max(1);
         let mut values = vec![Scalar::zero(Type::Bool); width * self.operations.len()];
-        let mut remaining = each_cell(cells);
         loop {
             let batch = remaining.by_ref().take(width).collect_vec();
             if batch.is_empty() {
@@ -102,15 +134,16 @@ impl<'a> Formula<'a> {
         let (machine, space) = (batch.machine, self.space);
         let grid = &machine.ir.program.grids[space.grid.0];
         let value = |id: NodeId, lane: usize| batch.earlier[id.0 as usize * batch.width + lane];
-        let along =
-            |axis: usize, lane: usize| batch.cells[lane][axis] + i64::from(operation.offset[axis]);
+        let along = |axis: usize, lane: usize| {
+            batch.cells[lane][axis].wrapping_add(operation.offset[axis].into())
+        };
         let coordinate = |axis: usize, lane: usize| match &grid.axes[axis] {
             line if line.periodic => along(axis, lane).rem_euclid(line.extent),
             _ => along(axis, lane),
         };
         match operation.op {
             Op::Constant(constant) => fill(results, |_| Ok(constant)),
-            Op::Input(Input::Slot(slot)) => fill(results, |_| Ok(self.slots[slot.0])),
+            Op::Input(Input::Slot(slot)) => fill(results, |_| Ok(self.reader.slots[slot.0])),
             Op::Input(Input::Read(field, component)) => {
                 let axes = machine.field(field).space.axes().collect_vec();
                 let mut cell = Point::default();
@@ -118,7 +151,7 @@ impl<'a> Formula<'a> {
                     for &axis in &axes {
                         cell[axis] = along(axis, lane);
                     }
-                    machine.read_cell(field, component, &cell)
+                    machine.read_cell(field, component, &cell, self.reader)
                 })
             }
             Op::Input(Input::Pending(field, component)) => {
@@ -146,7 +179,8 @@ impl<'a> Formula<'a> {
             Op::InRange { index, len, span } => {
                 fill(results, |lane| match value(index, lane).as_i64() {
                     index if (0..len).contains(&index) => Ok(index.into()),
-                    index => Err(IndexCheck { span, len }.failure(index)),
+                    index => Err(CellCheck { span, fault: Fault::Index(len) }
+                        .failure(&machine.ir.program, index)),
                 })
             }
             Op::Element(Input::Array(array), index) => {
@@ -159,9 +193,27 @@ impl<'a> Formula<'a> {
                 });
                 Ok(random(value(seed, lane).bits, index as u64).into())
             }),
-            op @ (Op::Shift(..) | Op::Element(..) | Op::Input(Input::Array(_))) => {
-                Err(bug(format!("{op:?} is no value")))
+            Op::Guard { value: guarded, holds, shown, check } => {
+                fill(results, |lane| match value(holds, lane).is_true() {
+                    true => Ok(value(guarded, lane)),
+                    false => Err(check.failure(&machine.ir.program, value(shown, lane).as_i64())),
+                })
             }
+            Op::Placed(id, _) if let Some((formula, places)) = &operation.placed => {
+                let (placement, mut cells) =
+                    (&machine.ir.placements[id.0], vec![Point::default(); results.len()]);
+                for (lane, cell) in cells.iter_mut().enumerate() {
+                    placement
+                        .placed
+                        .iter()
+                        .zip(places)
+                        .for_each(|(&(axis, _), &it)| cell[axis] = value(it, lane).as_i64());
+                    placement.matched.iter().for_each(|&(own, its)| cell[own] = along(its, lane));
+                }
+                formula.at(machine, &cells).map(|values| results.copy_from_slice(&values))
+            }
+            Op::Cons(..) | Op::Nil => Ok(()),
+            op => Err(bug(format!("{op:?} is no value"))),
         }
     }
 }

@@ -24,7 +24,7 @@ impl Interpreter<'_> {
                 let region = ghost_region(&self.block(field.space, holder), &held.cells, direction);
                 let own = &mut self.fields[line.field.0];
                 for ghost in each_cell(&region) {
-                    let Some((owner, cell)) = owner_of(grid, ghost) else { continue };
+                    let Some((owner, cell)) = owner_of(grid, ghost, me) else { continue };
                     for component in 0..field.component_count() {
                         match pull {
                             None if holder == me => {
@@ -58,7 +58,7 @@ fn ghost_region(block: &CellBox, with_ghosts: &CellBox, direction: &Point) -> Ce
 }
 
 /// The rank and cell that a ghost cell stands for; none beyond a non-periodic side.
-fn owner_of(grid: &Grid, mut cell: Point) -> Option<(usize, Point)> {
+fn owner_of(grid: &Grid, mut cell: Point, beside: usize) -> Option<(usize, Point)> {
     let mut position = Point::default();
     for (axis, line) in grid.axes.iter().enumerate() {
         if line.periodic {
@@ -68,5 +68,5 @@ fn owner_of(grid: &Grid, mut cell: Point) -> Option<(usize, Point)> {
         }
         position[axis] = line.block_of(cell[axis]);
     }
-    Some((grid.rank_at(&position), cell))
+    Some((grid.rank_at(&position, beside), cell))
 }

@@ -10,13 +10,15 @@ mod exchange;
 mod layout;
 mod patch;
 mod random;
+mod spread;
 mod step;
 
 use stencilc_plan::{
     BufferId, CellBox, Collective, Elements, ExchangeId, Field, FieldId, Machine, Partial, Ranks,
-    ReductionId, Result, Scalar, Space, StepId, ViewId,
+    ReductionId, Result, Scalar, ScatterId, Space, StepId, ViewId,
 };
 
+use self::boundary::Reader;
 use self::evaluate::Formula;
 use self::patch::{Patch, zeroed};
 use crate::ir::Ir;
@@ -26,13 +28,17 @@ pub struct Interpreter<'a> {
     ranks: &'a dyn Ranks,
     fields: Vec<Patch>,
     buffers: Vec<Vec<u8>>,
+    /// By scatter.
+    collected: Vec<spread::Collected>,
 }
 
 impl<'a> Interpreter<'a> {
     /// Fails only for lack of memory.
     pub fn new(ir: &'a Ir, ranks: &'a dyn Ranks) -> Result<Self> {
         let program = &ir.program;
-        let mut interpreter = Self { ir, ranks, fields: Vec::new(), buffers: Vec::new() };
+        let collected = vec![Vec::new(); program.scatters.len()];
+        let mut interpreter =
+            Self { ir, ranks, fields: Vec::new(), buffers: Vec::new(), collected };
         for field in &program.fields {
             let cells = interpreter.held_cells(field, ranks.rank());
             interpreter.fields.push(Patch::new(field, cells).map_err(|e| e.at(field.span))?);
@@ -103,7 +109,8 @@ impl Machine for Interpreter<'_> {
         let reduction = &self.ir.program.reductions[id.0];
         let (space, reducer) = (reduction.space, reduction.reducer);
         let cells = cells.intersect(&self.block(space, self.ranks.rank()));
-        let formula = Formula::new(self.ir, space, &[self.ir.reductions[id.0]], slots);
+        let formula =
+            Formula::new(self.ir, space, &[self.ir.reductions[id.0]], Reader { slots, span: None });
         let mut total = reducer.empty();
         formula.evaluate(self, &cells, None, |_, _, term| {
             total = reducer.merge(total, reducer.of_term(term));
@@ -111,7 +118,27 @@ impl Machine for Interpreter<'_> {
         Ok(total)
     }
 
-    fn prepare_view(&mut self, _: ViewId, _: &CellBox) -> Result<()> {
+    fn reduce_along(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        target: FieldId,
+    ) -> Result<()> {
+        self.reduce_along_axes(id, cells, slots, target)
+    }
+
+    fn collect(&mut self, id: ScatterId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {
+        self.collected[id.0] = self.collected(id, cells, slots)?;
+        Ok(())
+    }
+
+    fn scatter(&mut self, id: ScatterId) -> Result<()> {
+        self.write_collected(id);
+        Ok(())
+    }
+
+    fn prepare_view(&mut self, _: ViewId, _: &CellBox, _: &[Scalar]) -> Result<()> {
         Ok(())
     }
 
@@ -123,7 +150,8 @@ impl Machine for Interpreter<'_> {
         dense: &mut [u8],
     ) -> Result<()> {
         let view = &self.ir.program.views[id.0];
-        let formula = Formula::new(self.ir, view.space, &self.ir.views[id.0], slots);
+        let formula =
+            Formula::new(self.ir, view.space, &self.ir.views[id.0], Reader { slots, span: None });
         let mut position = 0;
         formula.evaluate(self, cells, None, |_, _, value| {
             value.write(&mut dense[position..]);

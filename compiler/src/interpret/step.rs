@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{CellBox, FieldId, Result, Scalar};
 
 use super::Interpreter;
+use super::boundary::Reader;
 use super::evaluate::Formula;
 use crate::ir::{Assignment, Stencil, Sweep};
 
@@ -56,10 +57,16 @@ impl Interpreter<'_> {
             let cells = if stencil.with_ghosts {
                 self.held_cells(field, rank)
             } else {
-                selections[first.selection].intersect(&self.block(field.space, rank))
+                let (mut own, whole) =
+                    (self.block(field.space, rank), field.space.whole(&self.ir.program.grids));
+                // Every rank sweeps whole columns, so that none waits for another.
+                if let Some(Sweep { axis, .. }) = stencil.sweep {
+                    (own.lo[axis], own.hi[axis]) = (0, whole.hi[axis]);
+                }
+                selections[first.selection].intersect(&own)
             };
             let values = assignments.iter().map(|a| a.value).collect_vec();
-            let formula = Formula::new(self.ir, field.space, &values, slots);
+            let formula = Formula::new(self.ir, field.space, &values, Reader { slots, span: None });
             groups.push(Group { assignments, cells, formula });
             rest = later;
         }

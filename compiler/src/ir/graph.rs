@@ -8,7 +8,7 @@ use std::ops::Index;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use stencilc_plan::{Binary, MAX_AXES, Scalar, SourceSpan, Type, Unary};
+use stencilc_plan::{Binary, CellCheck, MAX_AXES, Scalar, SourceSpan, Type, Unary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
@@ -74,12 +74,55 @@ pub enum Op<I> {
     /// `random(seed)` of an `I64` seed, by the cell's wrapped coordinates in the whole grid (0 for
     /// axes that the space lacks).
     Random(NodeId),
+    /// The value, which stops the run unless the condition holds. The `I64` is for the message.
+    Guard {
+        value: NodeId,
+        holds: NodeId,
+        shown: NodeId,
+        check: CellCheck,
+    },
+    /// The value of a placement at the `I64` coordinates of a list, one for each axis that it places.
+    /// The `places` pass leaves none.
+    Placed(PlacementId, NodeId),
+    /// A list: its first item and the rest. It is no value, and its type means nothing.
+    Cons(NodeId, NodeId),
+    Nil,
+
+    // Only the `places` pass makes the rest.
+    /// A component of a field, by a list: the condition under which it counts, and a global coordinate
+    /// for each axis of the field, which may lie outside the grid. Without a span it is a mere shift.
+    /// No such node outlasts the pass.
+    Gather(I, NodeId, Option<SourceSpan>),
+    /// The `I64` index in a field's storage of a component at the local coordinates of a list. With
+    /// a second operand, its address on the block of that rank.
+    Index(I, NodeId, Option<NodeId>),
+    /// An element of a field's allocation or a window, by an index, which is right for every cell
+    /// that counts. The greatest index of a field is known only in a kernel's body.
+    Load(I, NodeId, Option<NodeId>),
+    /// `Mod` or `FloorDiv` of an `I64` by a positive constant `n`, which is fastest in `-n..2n`.
+    Near(Binary, NodeId, i64),
+    /// `a - (b - value)`, so many times over, for a value, a count and the list of `a` and `b`.
+    Bounce(NodeId, NodeId, NodeId),
+    /// `random` by a seed and a cell's index.
+    Philox(NodeId, NodeId),
 }
+
+/// A position in `Ir::placements`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PlacementId(pub usize);
 
 impl<I> Op<I> {
     pub fn operands(&self) -> impl Iterator<Item = NodeId> + use<I> {
         let operands = match *self {
-            Op::Constant(_) | Op::Input(_) | Op::Coordinate(_) | Op::Local(_) => [None; 3],
+            Op::Constant(_) | Op::Input(_) | Op::Coordinate(_) | Op::Local(_) | Op::Nil => {
+                [None; 3]
+            }
+            Op::Placed(_, a) | Op::Gather(_, a, _) | Op::Near(_, a, _) => [Some(a), None, None],
+            Op::Index(_, a, b) | Op::Load(_, a, b) => [Some(a), b, None],
+            Op::Cons(a, b) | Op::Philox(a, b) => [Some(a), Some(b), None],
+            Op::Guard { value: a, holds: b, shown: c, .. } | Op::Bounce(a, b, c) => {
+                [Some(a), Some(b), Some(c)]
+            }
             Op::Shift(a, _) | Op::Unary(_, a) | Op::Cast(a) | Op::Random(a) => {
                 [Some(a), None, None]
             }
@@ -110,7 +153,27 @@ impl<I> Op<I> {
             Op::InRange { index, len, span } => Op::InRange { index: operand(index), len, span },
             Op::Element(i, index) => Op::Element(input(i), operand(index)),
             Op::Random(seed) => Op::Random(operand(seed)),
+            Op::Guard { value, holds, shown, check } => Op::Guard {
+                value: operand(value),
+                holds: operand(holds),
+                shown: operand(shown),
+                check,
+            },
+            Op::Placed(id, places) => Op::Placed(id, operand(places)),
+            Op::Cons(a, b) => Op::Cons(operand(a), operand(b)),
+            Op::Nil => Op::Nil,
+            Op::Gather(i, at, span) => Op::Gather(input(i), operand(at), span),
+            Op::Index(i, at, rank) => Op::Index(input(i), operand(at), rank.map(operand)),
+            Op::Load(i, index, last) => Op::Load(input(i), operand(index), last.map(operand)),
+            Op::Near(op, a, n) => Op::Near(op, operand(a), n),
+            Op::Bounce(a, b, c) => Op::Bounce(operand(a), operand(b), operand(c)),
+            Op::Philox(a, b) => Op::Philox(operand(a), operand(b)),
         }
+    }
+
+    /// Whether it may stop the run by itself.
+    pub fn is_check(&self) -> bool {
+        matches!(self, Op::InRange { .. } | Op::Guard { .. })
     }
 }
 
@@ -187,6 +250,36 @@ impl<I: Copy + Eq + Hash> Graph<I> {
 
     pub fn select(&mut self, condition: NodeId, then: NodeId, otherwise: NodeId) -> NodeId {
         self.exact(Op::Select(condition, then, otherwise), self[then].ty)
+    }
+
+    /// `op` with an `I64` constant on its right.
+    pub fn with(&mut self, op: Binary, a: NodeId, b: i64) -> NodeId {
+        match (op, b, self[a].op) {
+            (Binary::Add | Binary::Sub, 0, _) | (Binary::Mul | Binary::FloorDiv, 1, _) => a,
+            (.., Op::Constant(a)) => self.constant(op.apply(a, b.into())),
+            _ => {
+                let b = self.constant(b);
+                self.binary(op, a, b)
+            }
+        }
+    }
+
+    pub fn cast(&mut self, value: NodeId, ty: Type) -> NodeId {
+        if self[value].ty == ty { value } else { self.exact(Op::Cast(value), ty) }
+    }
+
+    pub fn list(&mut self, items: &[NodeId]) -> NodeId {
+        let end = self.exact(Op::Nil, Type::I64);
+        items.iter().rfold(end, |rest, &item| self.exact(Op::Cons(item, rest), Type::I64))
+    }
+
+    pub fn items(&self, mut list: NodeId) -> Vec<NodeId> {
+        let mut items = Vec::new();
+        while let Op::Cons(item, rest) = self[list].op {
+            items.push(item);
+            list = rest;
+        }
+        items
     }
 
     /// Every node that the roots use, once for each offset at which it is used, with the shifts

@@ -4,16 +4,23 @@
 mod footprint;
 mod graph;
 mod nest;
+mod outside;
 mod print;
 mod verify;
 
 pub use footprint::Footprint;
 pub use graph::{
-    Graph, Instance, Node, NodeId, Offset, Op, Rounding, add_offsets, along, repeated,
+    Graph, Instance, Node, NodeId, Offset, Op, PlacementId, Rounding, add_offsets, along, repeated,
 };
 pub use nest::{LoopNest, Nests, Read, StepNests};
+pub use outside::{Crossing, Outside};
 pub use print::write_values;
-use stencilc_plan::{Array, Diagnostic, FieldId, Program, Slot, SourceSpan};
+use rustc_hash::FxHashMap;
+pub use stencilc_plan::Sweep;
+use stencilc_plan::{
+    Access, Array, Diagnostic, FieldId, GridId, Need, Program, Slot, SourceSpan, Space, Window,
+    WindowId, Word,
+};
 
 /// Functions are inlined, and constants folded. The lists are indexed by the ids of `program`.
 #[derive(Clone, Debug, Default)]
@@ -22,10 +29,14 @@ pub struct Ir {
     /// By grid, until the grids are divided.
     pub splits: Vec<Split>,
     pub graph: Graph<Input>,
-    /// For each field, axis of its grid and side: the expression of a `constant` or `antisymmetric`
-    /// rule for each component, in the field's type, or nothing. They read no input. That of an
-    /// `antisymmetric` rule is `2e`, with the wall's coordinate already put in.
+    /// For each field, axis of its grid and side: the value of each component's rule, in the field's
+    /// type, or nothing if no rule there has one. That of an odd mirror is `2e`, with the wall's
+    /// coordinate already put in. After the `places` pass they read no input.
     pub boundaries: Vec<Vec<[Vec<NodeId>; 2]>>,
+    pub placements: Vec<Placement>,
+    /// What the `places` pass has made of those.
+    pub windows: Vec<Window>,
+    pub loads: FxHashMap<NodeId, Vec<(Access, Vec<Need>)>>,
     pub steps: Vec<Stencil>,
     /// Each reduction's term, in the reducer's result type.
     pub reductions: Vec<NodeId>,
@@ -42,14 +53,31 @@ pub struct Split {
     pub span: SourceSpan,
     /// By axis, the count of blocks unless it is the compiler's to choose.
     pub counts: Vec<Option<i64>>,
+    /// Whether the program can see the grid's blocks.
+    pub is_seen: bool,
     pub swept: Vec<SweptAxis>,
 }
 
-/// An axis that stays whole, and a stencil that sweeps it.
+/// An axis that is best left whole, and a stencil that sweeps it.
 #[derive(Clone, Debug)]
 pub struct SweptAxis {
     pub axis: usize,
     pub stencil: String,
+    pub span: SourceSpan,
+}
+
+/// A value on a grid of its own, as a cell of another grid, or of the same, reads it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Placement {
+    pub value: NodeId,
+    /// The axes along which the value varies, or is placed.
+    pub space: Space,
+    pub reader: GridId,
+    /// The axes that are given places, in the order of the list. The space's others are the reader's
+    /// of the same name.
+    /// Each comes with whether the control program has checked that it lies inside the grid.
+    pub placed: Vec<(usize, bool)>,
+    pub matched: Vec<(usize, usize)>,
     pub span: SourceSpan,
 }
 
@@ -65,6 +93,10 @@ pub enum Input {
     Pending(FieldId, usize),
     /// The subject of `Op::Element`.
     Array(Array),
+    /// The subjects of `Op::Load`.
+    Memory(FieldId),
+    Window(WindowId),
+    Word(Word),
 }
 
 /// One call of a stencil, or one assignment in `run`.
@@ -77,12 +109,6 @@ pub struct Stencil {
     /// All targets of a sweep are on one space; the frontend makes any other a loop of plain steps.
     pub sweep: Option<Sweep>,
     pub with_ghosts: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sweep {
-    pub axis: usize,
-    pub backward: bool,
 }
 
 /// `field[component, selection] = value`, on the field's space and in its type.
@@ -113,14 +139,17 @@ impl Ir {
             moved[id.index()] = graph.add(Node { op, ..*node });
         }
         self.roots().for_each(|root| *root = moved[root.index()]);
+        let loads = std::mem::take(&mut self.loads).into_iter().filter(|it| is_used[it.0.index()]);
+        self.loads = loads.map(|(node, loads)| (moved[node.index()], loads)).collect();
         self.graph = graph;
     }
 
-    /// The nodes that rules, steps, reductions and views refer to.
+    /// The nodes that rules, placements, steps, reductions and views refer to.
     pub fn roots(&mut self) -> impl Iterator<Item = &mut NodeId> {
         let assigned =
             self.steps.iter_mut().flat_map(|it| &mut it.assignments).map(|it| &mut it.value);
         let rules = self.boundaries.iter_mut().flatten().flatten().flatten();
+        let rules = rules.chain(self.placements.iter_mut().map(|it| &mut it.value));
         assigned.chain(rules).chain(&mut self.reductions).chain(self.views.iter_mut().flatten())
     }
 }

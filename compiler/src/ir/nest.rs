@@ -1,7 +1,7 @@
 //! Stencils and queries as loop nests: the form from which memory, kernels and the plan are made.
 
 use itertools::Itertools;
-use stencilc_plan::{DoubleBuffered, FieldId, Range, Reducer, Selection, Space};
+use stencilc_plan::{Access, DoubleBuffered, FieldId, Need, Range, Reducer, Selection, Space};
 
 use super::{Assignment, Input, Ir, NodeId, Offset, Op, Sweep};
 
@@ -28,6 +28,8 @@ pub struct LoopNest {
     /// A term that is reduced over the same cells, in terms of the values before the nest.
     pub reduction: Option<(Reducer, NodeId)>,
     pub reads: Vec<Read>,
+    /// Its reads at a place, each with the ghost cells that it needs.
+    pub accesses: Vec<(Access, Vec<Need>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,7 +58,12 @@ impl LoopNest {
             assignments: Vec::new(),
             reduction: None,
             reads,
+            accesses: ir.accesses(values),
         }
+    }
+
+    pub fn placed_needs(&self) -> impl Iterator<Item = &Need> {
+        self.accesses.iter().flat_map(|access| &access.1).unique()
     }
 
     pub fn writes(&self, field: FieldId, component: usize) -> bool {
@@ -69,6 +76,16 @@ impl LoopNest {
 
     pub fn range(&self, axis: usize) -> Option<Range> {
         self.selection.as_ref().map(|(_, selection)| selection.ranges[axis])
+    }
+}
+
+impl Ir {
+    pub fn accesses(&self, values: &[NodeId]) -> Vec<(Access, Vec<Need>)> {
+        if self.loads.is_empty() {
+            return Vec::new();
+        }
+        let nodes = self.graph.instances(values).into_iter().map(|(id, _)| id);
+        nodes.filter_map(|id| self.loads.get(&id)).flatten().cloned().collect()
     }
 }
 

@@ -3,7 +3,7 @@
 //! - A node's operands come before it, and have the types that its operation asks for.
 //! - An input exists, and has the type of its slot, field or array.
 //! - Each step has one statement, with the selections of its lines, and stores its fields' types.
-//! - The blocks multiply to the rank count, once the grids are divided.
+//! - The blocks fit the rank count, once the grids are divided.
 
 use itertools::Itertools;
 use stencilc_plan::{Action, Array, Broken, Type, ensure};
@@ -30,7 +30,9 @@ impl Ir {
             Action::Step { step, selections } => {
                 calls[step.0.min(self.steps.len())].push(selections)
             }
-            Action::Reduce { reduction, .. } => reduced.push(reduction),
+            Action::Reduce { reduction, .. } | Action::ReduceAlong { reduction, .. } => {
+                reduced.push(reduction)
+            }
             _ => {}
         });
         ensure!(reduced.iter().all_unique(), "a reduction has several statements");
@@ -81,7 +83,21 @@ impl Ir {
                 };
                 element == Some(ty) && of(index) == Type::I64
             }
-            Op::Input(Input::Array(_)) | Op::Element(..) => false,
+            Op::Input(Input::Word(_)) => ty == Type::I64,
+            Op::Input(_) | Op::Element(..) | Op::Gather(..) => false,
+            Op::Guard { value, holds, shown, .. } => {
+                [value, holds, shown].map(of) == [ty, Type::Bool, Type::I64]
+            }
+            Op::Placed(id, places) => self.placements.get(id.0).is_some_and(|it| {
+                let places = self.graph.items(places).into_iter().map(of);
+                of(it.value) == ty && places.eq(it.placed.iter().map(|_| Type::I64))
+            }),
+            Op::Cons(..) | Op::Nil => true,
+            Op::Index(..) => ty == Type::I64,
+            Op::Load(_, index, _) => of(index) == Type::I64,
+            Op::Philox(a, b) => [a, b].map(of) == [Type::I64; 2],
+            Op::Near(_, a, n) => (of(a), ty) == (Type::I64, Type::I64) && n > 0,
+            Op::Bounce(value, count, _) => (of(value), of(count)) == (ty, Type::I64),
             Op::Coordinate(_) | Op::Local(_) => ty == Type::I64,
             Op::InRange { index, .. } => (of(index), ty) == (Type::I64, Type::I64),
             Op::Random(seed) => of(seed) == Type::I64 && ty.is_real(),

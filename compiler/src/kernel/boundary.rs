@@ -1,12 +1,10 @@
 //! Boundary rules as arithmetic on coordinates, for boundary kernels and for sweeps.
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{
-    Array, Binary, Diagnostic, FieldId, Result, Rule, Scalar, Storage, StorageId, Type,
-};
+use stencilc_plan::{Array, Binary, Diagnostic, FieldId, Result, Scalar, Storage, StorageId, Type};
 
 use super::{Body, Domain, Effect, Parameter, Source};
-use crate::ir::{Graph, Input, Instance, Ir, Node, NodeId, Offset, Op};
+use crate::ir::{Crossing, Graph, Input, Instance, Ir, Node, NodeId, Offset, Op, Outside};
 
 /// How often one read may be mirrored back and forth between two sides.
 const MAX_REFLECTIONS: i64 = 1024;
@@ -22,15 +20,17 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
         return Ok(None);
     }
     let mut graph = Graph::default();
-    let mut outside = Outside::new(ir, field, &mut graph, [0; _]);
-    for axis in declared.space.axes().rev() {
-        let [below, above] = storage.axes[axis].ghosts;
-        outside.fold(&mut graph, axis, below.max(above))?;
-    }
     let copied = graph.exact(Op::Input(Source::Cell { field: 0, component: 0 }), declared.element);
     let number = graph.exact(Op::Input(Source::Parameter(1)), Type::I64);
-    let values: Vec<_> =
-        (0..storage.components).map(|c| outside.value(&mut graph, c, copied)).collect();
+    let mut values = Vec::new();
+    for component in 0..storage.components {
+        let mut ghost = GhostCell::new(ir, (field, component), &mut graph, [0; _]);
+        for axis in declared.space.axes().rev() {
+            let [below, above] = storage.axes[axis].ghosts;
+            ghost.fold(&mut graph, axis, below.max(above))?;
+        }
+        values.push(ghost.value(&mut graph, copied));
+    }
     let value = choose(&mut graph, &values, 0, number);
     let domain = Domain {
         extents: grid.axes.iter().map(|axis| axis.extent).collect(),
@@ -58,43 +58,38 @@ fn choose(graph: &mut Graph<Source>, items: &[NodeId], first: usize, index: Node
     graph.select(is_low, low, high)
 }
 
-/// A cell that may lie outside the grid, on its way to the cell that it derives from.
-pub struct Outside<'a> {
+/// A component of a cell that may lie outside the grid.
+pub struct GhostCell<'a> {
     ir: &'a Ir,
     field: FieldId,
-    /// By the grid's axes.
-    pub coordinates: Vec<NodeId>,
-    crossings: Vec<Crossing>,
+    component: usize,
+    pub outside: Outside,
 }
 
-struct Crossing {
-    happens: NodeId,
-    axis: usize,
-    side: usize,
-    coordinates: Vec<NodeId>,
-}
-
-impl<'a> Outside<'a> {
+impl<'a> GhostCell<'a> {
     /// The cell at this offset from the one being computed.
-    pub fn new(ir: &'a Ir, field: FieldId, graph: &mut Graph<Source>, at: Offset) -> Self {
-        let grid = &ir.program.grids[ir.program.fields[field.0].space.grid.0];
+    pub fn new(
+        ir: &'a Ir,
+        (field, component): (FieldId, usize),
+        graph: &mut Graph<Source>,
+        at: Offset,
+    ) -> Self {
         let coordinate = |axis| {
             let own = graph.exact(Op::Coordinate(axis), Type::I64);
             graph.shift(own, at)
         };
-        let coordinates = (0..grid.axes.len()).map(coordinate).collect();
-        Self { ir, field, coordinates, crossings: Vec::new() }
+        let coordinates = (0..ir.program.grid_of(field).axes.len()).map(coordinate).collect();
+        Self { ir, field, component, outside: Outside::new(coordinates) }
     }
 
-    /// Brings a coordinate inside from at most `depth` cells outside. Later axes go first, as they
-    /// pad what the earlier ones have padded.
+    /// Brings a coordinate inside from at most `depth` cells outside. Later axes go first.
     pub fn fold(&mut self, graph: &mut Graph<Source>, axis: usize, depth: i64) -> Result<()> {
         let field = &self.ir.program.fields[self.field.0];
-        let along = &self.ir.program.grids[field.space.grid.0].axes[axis];
-        let (last, rules) = (along.extent - 1, field.boundary[axis]);
+        let along = &self.ir.program.grid_of(self.field).axes[axis];
+        let (last, rules) = (along.extent - 1, field.rules(self.component)[axis]);
         if along.periodic {
-            let extent = graph.constant(along.extent);
-            self.coordinates[axis] = graph.binary(Binary::Mod, self.coordinates[axis], extent);
+            let coordinate = &mut self.outside.coordinates[axis];
+            *coordinate = graph.with(Binary::Mod, *coordinate, along.extent);
             return Ok(());
         }
         let mirrors = [0, 1].map(|side| rules[side]?.mirror(side, along.extent));
@@ -107,38 +102,24 @@ impl<'a> Outside<'a> {
                 .label(field.span, remark)
                 .help("use a shorter shift"));
         }
-        for _ in 0..folds {
-            let (before, at) = (self.coordinates.clone(), self.coordinates[axis]);
-            for (side, beyond, wall) in [(0, Binary::Less, 0), (1, Binary::Greater, last)] {
-                let wall = graph.constant(wall);
-                let happens = graph.binary(beyond, at, wall);
-                let image = mirrors[side].map_or(wall, |sum| {
-                    let sum = graph.constant(sum);
-                    graph.binary(Binary::Sub, sum, at)
-                });
-                self.coordinates[axis] = graph.select(happens, image, self.coordinates[axis]);
-                self.crossings.push(Crossing { happens, axis, side, coordinates: before.clone() });
-            }
-        }
+        (0..folds).for_each(|_| self.outside.fold(graph, (axis, along), rules, [true; 2]));
         Ok(())
     }
 
-    /// The outside cell's value, given that of the cell at `self.coordinates`.
-    pub fn value(&self, graph: &mut Graph<Source>, component: usize, inside: NodeId) -> NodeId {
-        let field = &self.ir.program.fields[self.field.0];
-        self.crossings.iter().rev().fold(inside, |value, crossing| {
-            let expressions = &self.ir.boundaries[self.field.0][crossing.axis][crossing.side];
-            let Some(&expression) = expressions.get(component) else { return value };
-            let mut outside = self.substitute(graph, expression, crossing);
-            if field.boundary[crossing.axis][crossing.side] == Some(Rule::Antisymmetric) {
-                let computed = field.element.computed();
-                let [twice, mirrored] =
-                    [outside, value].map(|id| graph.exact(Op::Cast(id), computed));
-                let difference = graph.binary(Binary::Sub, twice, mirrored);
-                outside = graph.exact(Op::Cast(difference), field.element);
-            }
-            graph.select(crossing.happens, outside, value)
-        })
+    /// The value outside, given that of the cell which it derives from.
+    pub fn value(&self, graph: &mut Graph<Source>, inside: NodeId) -> NodeId {
+        let rules = self.ir.program.fields[self.field.0].rules(self.component);
+        self.outside.crossings.iter().rev().fold(
+            inside,
+            |value, crossing @ &Crossing { axis, side, .. }| {
+                let Some(rule) = rules[axis][side].filter(|rule| rule.has_value()) else {
+                    return value;
+                };
+                let expression = self.ir.boundaries[self.field.0][axis][side][self.component];
+                let given = self.substitute(graph, expression, crossing);
+                crossing.undo(graph, rule, given, value)
+            },
+        )
     }
 
     fn substitute(

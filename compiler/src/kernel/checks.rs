@@ -1,17 +1,17 @@
-//! Makes a kernel report each bad index, unless a scalar condition keeps it from being evaluated.
+//! Makes a kernel report each bad index and place, unless a scalar condition keeps it from being evaluated.
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, IndexCheck, Type, Unary};
+use stencilc_plan::{Binary, CellCheck, Fault, Type, Unary};
 
 use super::{Effect, Source};
 use crate::ir::{Graph, Instance, NodeId, Op};
 
 /// `values` come with the condition under which each is evaluated.
-pub fn index_checks(
+pub fn cell_checks(
     graph: &mut Graph<Source>,
     values: &[(NodeId, NodeId)],
-) -> Vec<(IndexCheck, Effect)> {
-    let can_fail = graph.uses(|op| matches!(op, Op::InRange { .. }));
+) -> Vec<(CellCheck, Effect)> {
+    let can_fail = graph.uses(Op::is_check);
     let mut evaluated = Evaluated::default();
     for &(value, when) in values {
         evaluated.note(graph, graph.resolve(value, [0; _]), when);
@@ -33,7 +33,17 @@ pub fn index_checks(
                 let outside = graph.binary(Binary::NotEqual, index, clamped);
                 let failed = graph.binary(Binary::And, when, outside);
                 let code = status(graph, checks.len(), index);
-                checks.push((IndexCheck { span, len }, Effect::Check { failed, code }));
+                checks.push((
+                    CellCheck { span, fault: Fault::Index(len) },
+                    Effect::Check { failed, code },
+                ));
+            }
+            Op::Guard { holds, shown, check, .. } => {
+                let [holds, shown] = [holds, shown].map(|node| graph.shift(node, at));
+                let fails = graph.exact(Op::Unary(Unary::Not, holds), Type::Bool);
+                let failed = graph.binary(Binary::And, when, fails);
+                let code = status(graph, checks.len(), shown);
+                checks.push((check, Effect::Check { failed, code }));
             }
             _ => {}
         }
@@ -57,13 +67,13 @@ impl Evaluated {
     }
 }
 
-/// The inverse of `IndexCheck::decode`.
+/// The inverse of `CellCheck::decode`.
 fn status(graph: &mut Graph<Source>, position: usize, index: NodeId) -> NodeId {
-    let number = (position as i64 + 1) << IndexCheck::INDEX_BITS;
+    let number = (position as i64 + 1) << CellCheck::INDEX_BITS;
     let encoding = [
-        (Binary::Max, -IndexCheck::BIAS),
-        (Binary::Min, IndexCheck::BIAS - 1),
-        (Binary::Add, number + IndexCheck::BIAS),
+        (Binary::Max, -CellCheck::BIAS),
+        (Binary::Min, CellCheck::BIAS - 1),
+        (Binary::Add, number + CellCheck::BIAS),
     ];
     encoding.into_iter().fold(index, |code, (op, operand)| {
         let operand = graph.constant(operand);

@@ -4,10 +4,11 @@ pub mod body;
 pub mod boundary;
 mod checks;
 pub mod components;
+mod index;
 mod narrow;
 pub mod stream;
 
-use stencilc_plan::{Combine, Point, Reducer, StorageId, Type};
+use stencilc_plan::{Along, Binary, Combine, Point, Reducer, StorageId, Type};
 
 use self::stream::StreamNest;
 use crate::ir::{Graph, Instance, NodeId, Offset, Sweep};
@@ -20,6 +21,13 @@ pub enum KernelBody {
     Copy(Vec<StorageId>),
     /// Its parameters are the field, at the region's component, and that component's number.
     Boundary(Body),
+    Move(Type),
+    /// Values of one type are applied to elements of another.
+    Scatter {
+        element: Type,
+        values: Type,
+        operator: Option<Binary>,
+    },
 }
 
 impl KernelBody {
@@ -36,6 +44,7 @@ impl KernelBody {
             Self::Unpack(fields) => fields.len(),
             Self::Copy(fields) => 2 * fields.len(),
             Self::Boundary(_) => 1,
+            Self::Move(_) | Self::Scatter { .. } => 2,
         };
         vec![true; 2 + fields]
     }
@@ -55,7 +64,7 @@ pub struct Body {
 /// The numbers are positions in `Body::parameters`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
-    /// A scalar, or the array of an `Element`.
+    /// A scalar, or the array of an `Element` or a `Load`.
     Parameter(usize),
     /// As the subject of an `Element`, the cell at that coordinate of the sweep's axis.
     Cell { field: usize, component: usize },
@@ -66,6 +75,7 @@ pub enum Parameter {
     Field { storage: StorageId, read: bool, written: bool },
     Array,
     Scalar(Type),
+    Bound(usize, usize),
     Status,
     Output,
     OutputStart,
@@ -174,6 +184,15 @@ pub enum Nest {
     Host(HostNest),
     Gpu(GpuNest),
     Stream(Box<StreamNest>),
+    Along(AlongNest),
+}
+
+/// The loops of a reduction along axes. A *position* is one slice of one result's terms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AlongNest {
+    pub along: Along,
+    /// On a GPU, how many threads share a position: one, or a warp. A block takes a tile of them.
+    pub team: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -17,6 +17,12 @@ pub fn narrow(body: Body) -> Body {
     // For each node its copy, and for one that fits, its range and its `I32` twin.
     let (mut copies, mut twins) = (Vec::<NodeId>::new(), Vec::<Option<(Range, NodeId)>>::new());
     for (_, &Node { op, ty, .. }) in body.graph.nodes() {
+        // Its check is an effect by now.
+        if let Op::Guard { value, .. } = op {
+            copies.push(copies[value.index()]);
+            twins.push(twins[value.index()]);
+            continue;
+        }
         let range_of = |id: NodeId| twins[id.index()].map(|(range, _)| range);
         let range = match op {
             _ if ty != Type::I64 => None,
@@ -70,6 +76,9 @@ fn operation_range<I>(op: Op<I>, range_of: impl Fn(NodeId) -> Option<Range>) -> 
         Op::Shift(of, _) => range_of(of)?,
         Op::Select(_, a, b) => hull(range_of(a)?, range_of(b)?),
         Op::InRange { index, len, .. } => range_of(index).and(Some((0, len)))?,
+        Op::Near(Binary::Mod, of, extent) if extent < i64::from(i32::MAX / 2) => {
+            range_of(of).and(Some((0, extent)))?
+        }
         Op::Unary(Unary::Neg | Unary::Abs | Unary::Sign, of) => {
             let (lo, hi) = range_of(of)?;
             hull(hull((lo, hi), (-hi, -lo)), (-1, 1))

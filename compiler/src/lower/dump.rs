@@ -24,7 +24,8 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
         writeln!(
             text,
             "storage {}: {}, ghosts {ghosts:?}, strides {steps:?}",
-            field.name, field.element
+            field.title(),
+            field.element
         )?;
     }
     for step in &plan.steps {
@@ -73,7 +74,7 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
 }
 
 fn write_launch(text: &mut Formatter, plan: &Plan, launch: &Launch) -> fmt::Result {
-    let name = |field: FieldId| &plan.program.fields[field.0].name;
+    let name = |field: FieldId| plan.program.fields[field.0].title();
     let axes = plan.program.grids[launch.space.grid.0].axes.len();
     let region = |Need { region, .. }: &Need| {
         let limits = region.limits.iter().map(|Limit { axis, readers, offsets }| {
@@ -81,15 +82,19 @@ fn write_launch(text: &mut Formatter, plan: &Plan, launch: &Launch) -> fmt::Resu
         });
         format!("{:?}{}", &region.depth[..axes], limits.format(""))
     };
-    for ((field, component), needs) in
-        &launch.needs.iter().chunk_by(|need| (need.field, need.component))
+    for ((field, component), needs) in &launch
+        .needs
+        .iter()
+        .chain(&launch.placed_needs)
+        .chunk_by(|need| (need.field, need.component))
     {
         let regions = needs.map(region).join(" ");
         writeln!(text, "  need {}.{component} {regions}", name(field))?;
     }
     let mut operands = launch.operands.iter().map(|operand| match *operand {
-        Operand::Current(field) => name(field).clone(),
+        Operand::Current(field) => name(field).into(),
         Operand::Next(field) => format!("next {}", name(field)),
+        Operand::Memory(field) => format!("all of {}", name(field)),
         other => format!("{other:?}").to_lowercase(),
     });
     writeln!(text, "  launch {}({})", plan.kernels[launch.kernel.0].name, operands.join(", "))
@@ -109,6 +114,12 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
             write!(text, ", overlap {overlap:?}, prefetch {prefetch}, ring {}", nest.ring_depth)?;
             writeln!(text, ", unroll {}, shared {}", nest.unroll, nest.shared.bytes())
         }
+        Nest::Along(nest) => writeln!(
+            text,
+            ", slices {:?}, result {:?}",
+            &nest.along.slices[..axes],
+            nest.along.result
+        ),
         Nest::Gpu(nest) => {
             writeln!(text, ", threads {:?}, march {:?}", &nest.threads[..axes], nest.march)
         }

@@ -24,6 +24,9 @@ pub fn odd_phases<'a>(
     if !nest.covers_all(program) || nest.margin > 0 {
         return Err("it does not assign exactly the grid's cells".into());
     }
+    if !nest.accesses.is_empty() {
+        return Err("it reads at a place".into());
+    }
     let of_field = |buffered: &DoubleBuffered| {
         let (field, name) = (buffered.field, &program.fields[buffered.field.0].name);
         if let Some(copy) = buffered.rotated.first() {
@@ -60,8 +63,10 @@ fn of_field(
     };
     // A mirror would copy from places that the cells inside have taken over by then.
     let axes = &program.grids[declared.space.grid.0].axes;
-    let can_cross =
-        |axis: usize| axes[axis].periodic || declared.boundary[axis] == [Some(Rule::Constant); 2];
+    let can_cross = |axis: usize| {
+        axes[axis].periodic
+            || declared.boundary.iter().all(|rules| rules[axis] == [Some(Rule::Constant); 2])
+    };
     let offset = |component| {
         let reads =
             nest.reads.iter().filter(|read| (read.field, read.component) == (field, component));

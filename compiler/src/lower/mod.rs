@@ -4,22 +4,23 @@ pub mod chains;
 mod dump;
 pub mod fuse;
 mod in_place;
+mod queries;
 mod table;
 pub mod work;
 
 use itertools::Itertools;
 use stencilc_plan::{
     Action, Combine, FieldId, FieldPlan, InPlace, Launch, LoadTarget, Operand, PackKernels, Plan,
-    Program, Query, Result, Rule, Space, Step,
+    Program, Result, Rule, Space, Step,
 };
 
 use self::fuse::Fused;
 use self::table::{Expected, KernelTable};
 use crate::analysis::ghosts;
-use crate::ir::{Ir, LoopNest, Nests, NodeId, StepNests};
+use crate::ir::{Ir, LoopNest, Nests, StepNests};
 use crate::kernel::body::{BodyBuilder, Built};
 use crate::kernel::components::rebase;
-use crate::kernel::{Effect, HostNest, KernelBody, Nest, Parameter, Schedule, boundary};
+use crate::kernel::{HostNest, KernelBody, Nest, Parameter, Schedule, boundary};
 use crate::memory::{Memory, lay_out};
 use crate::schedule::Scheduler;
 use crate::target::{Cpu, Target};
@@ -28,7 +29,7 @@ use crate::target::{Cpu, Target};
 pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
     // Strides are constants in the kernels, so every read must be known before any is built.
     let memory = &lay_out(&fused.nests, &fused.drafts(), target)?;
-    let Nests { ir, steps, reductions, views, swaps, .. } = &fused.nests;
+    let Nests { ir, steps, swaps, .. } = &fused.nests;
     let (program, uses, host) = (&ir.program, Uses::of(ir), memory.target.cpu());
     let mut lowering = Lowering { ir, memory, host, table: KernelTable::new(&memory.storage_of) };
     let mut plan = Plan {
@@ -41,6 +42,8 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
         loops: Vec::new(),
         reductions: Vec::new(),
         views: Vec::new(),
+        windows: Vec::new(),
+        scatters: Vec::new(),
         exchanges: Vec::new(),
         swaps: Vec::new(),
     };
@@ -51,14 +54,7 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
     for (pair, step) in swaps {
         plan.swaps.push((*pair, lowering.step(step, true)?));
     }
-    for ((reduction, &term), nest) in program.reductions.iter().zip(&ir.reductions).zip(reductions)
-    {
-        let effect = |term| Effect::Reduce(reduction.reducer, term);
-        plan.reductions.push(lowering.query("reduce", nest, &[term], effect)?);
-    }
-    for (values, nest) in ir.views.iter().zip(views) {
-        plan.views.push(lowering.query("view", nest, values, Effect::Output)?);
-    }
+    lowering.queries(&mut plan, &fused.nests)?;
     for exchange in &program.exchanges {
         let lines = exchange.lines.iter().map(|line| (line.field, line.combine)).collect_vec();
         let expected = Expected { pack: true, unpack: true, copy: true };
@@ -115,12 +111,8 @@ impl Lowering<'_> {
     fn step(&mut self, step: &StepNests, repeated: bool) -> Result<Step> {
         let mut launches = Vec::new();
         for nest in &step.nests {
-            let builder = BodyBuilder::new(
-                self.ir,
-                &self.memory.storage_of,
-                &step.double_buffered,
-                nest.space,
-            );
+            let builder =
+                BodyBuilder::new(self.ir, self.memory.maps(), &step.double_buffered, nest.space);
             let built = rebase(builder.assignments(nest, &step.selections)?, &self.memory.storages);
             let in_place = repeated.then(|| self.in_place(step, nest, &built)).flatten();
             let launch = self.launch(&step.name, nest, built, repeated);
@@ -151,20 +143,6 @@ impl Lowering<'_> {
             self.table.add(&step.name, KernelBody::Cells(body, schedule), expected)
         });
         Some(InPlace { kernels, fields })
-    }
-
-    fn query(
-        &mut self,
-        name: &str,
-        nest: &LoopNest,
-        values: &[NodeId],
-        effect: impl Fn(NodeId) -> Effect,
-    ) -> Result<Query> {
-        let builder = BodyBuilder::new(self.ir, &self.memory.storage_of, &[], nest.space);
-        let built = rebase(builder.query(nest, values, effect)?, &self.memory.storages);
-        let launch = self.launch(name, nest, built, false);
-        let pack_kernels = self.ghost_pack_kernels(name, std::slice::from_ref(&launch));
-        Ok(Query { launch: Launch { selection: Some(0), ..launch }, pack_kernels })
     }
 
     fn launch(&mut self, name: &str, nest: &LoopNest, mut built: Built, repeated: bool) -> Launch {
@@ -217,6 +195,7 @@ impl Lowering<'_> {
             space: nest.space,
             selection: nest.selection.as_ref().map(|(index, _)| *index),
             margin: nest.margin,
+            sweep: nest.sweep,
             operands: built.operands,
             first_components: built.first_components,
             needs: ghosts::needs(program, nest),
@@ -228,12 +207,16 @@ impl Lowering<'_> {
                 .unique()
                 .collect(),
             checks: built.checks,
+            checked: built.checked,
+            accesses: nest.accesses.iter().map(|it| it.0.clone()).unique().collect(),
+            placed_needs: nest.placed_needs().cloned().collect(),
         }
     }
 
     fn ghost_pack_kernels(&mut self, name: &str, launches: &[Launch]) -> Option<PackKernels> {
         let program = &self.ir.program;
-        let needs = || launches.iter().flat_map(|launch| &launch.needs);
+        let needs =
+            || launches.iter().flat_map(|launch| launch.needs.iter().chain(&launch.placed_needs));
         let lines = needs().map(|need| (need.field, Combine::Copy)).unique().collect_vec();
         let copy = lines.iter().any(|&(field, _)| copies_own_cells(program, field));
         let expected = Expected { pack: program.ranks > 1, unpack: program.ranks > 1, copy };
@@ -253,14 +236,14 @@ impl Lowering<'_> {
                     || !(0..declared.component_count()).all(replaced))
         };
         let expected = Expected {
-            pack: uses.checkpoints,
-            unpack: uses.checkpoints || uses.loaded.contains(&field),
+            pack: uses.checkpoints && !declared.is_temporary(),
+            unpack: uses.checkpoints && !declared.is_temporary() || uses.loaded.contains(&field),
             copy: steps.iter().any(carries_cells),
         };
-        let pack_kernels =
-            self.table.pack_kernels(&declared.name, &[(field, Combine::Copy)], expected);
+        let name = if declared.is_temporary() { "temporary" } else { &declared.name };
+        let pack_kernels = self.table.pack_kernels(name, &[(field, Combine::Copy)], expected);
         let boundary = boundary::kernel(self.ir, field, storage, &self.memory.storages[storage.0])?;
-        let name = format!("{}_boundary", declared.name);
+        let name = format!("{name}_boundary");
         let boundary = boundary.map(|body| self.table.add(&name, KernelBody::Boundary(body), true));
         Ok(FieldPlan { storage, pack_kernels, boundary })
     }
@@ -271,5 +254,5 @@ fn copies_own_cells(program: &Program, field: FieldId) -> bool {
     let field = &program.fields[field.0];
     let Space { grid, .. } = field.space;
     program.grids[grid.0].axes.iter().any(|axis| axis.periodic)
-        || field.boundary.iter().flatten().flatten().any(|&rule| rule != Rule::Constant)
+        || field.all_rules().any(|rule| rule != Rule::Constant)
 }

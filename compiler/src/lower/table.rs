@@ -81,7 +81,13 @@ impl<'a> KernelTable<'a> {
 }
 
 fn ascii(letter: char) -> String {
-    if letter.is_ascii() { letter.into() } else { format!("u{:04x}", u32::from(letter)) }
+    match letter {
+        // As in `u[2]`, a level's field.
+        '[' => "_".into(),
+        ']' => String::new(),
+        _ if letter.is_ascii() => letter.into(),
+        _ => format!("u{:04x}", u32::from(letter)),
+    }
 }
 
 fn dynamic_shared_bytes(body: &KernelBody) -> u32 {
@@ -103,6 +109,9 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
         Nest::Host(_) => 1,
         Nest::Gpu(nest) => nest.threads.iter().product::<i64>() as u32,
         Nest::Stream(nest) => nest.all_threads() as u32,
+        Nest::Along(nest) => {
+            nest.team.map_or(1, |team| team * schedule.tile.iter().product::<i64>()) as u32
+        }
     };
     let tiling = Tiling {
         axes: body.domain.extents.len(),
@@ -119,7 +128,7 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
             }
             _ => 1,
         }),
-        reduces: body.reducer().is_some(),
+        reduces: body.reducer().is_some() && !matches!(schedule.nest, Nest::Along(_)),
     };
     (threads, KernelShape::Cells(tiling))
 }

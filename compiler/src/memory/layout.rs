@@ -37,6 +37,9 @@ pub fn address_maps(
             };
             ghosts::widen(&mut layers[class[read.field.0]], &depth);
         }
+        for need in nest.placed_needs() {
+            ghosts::widen(&mut layers[class[need.field.0]], &need.region.depth);
+        }
     }
     let mut storages = IndexSet::new();
     let ids = program.fields.iter().zip(class).map(|(field, class)| {

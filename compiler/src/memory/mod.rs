@@ -41,6 +41,11 @@ impl Memory {
         &self.storages[self.storage_of[field.0].0]
     }
 
+    /// The distinct address maps, and that of each field.
+    pub fn maps(&self) -> (&[Storage], &[StorageId]) {
+        (&self.storages, &self.storage_of)
+    }
+
     pub fn bytes(&self) -> f64 {
         let bytes = |storage: &Storage| storage.len as f64 * storage.element.bytes() as f64;
         let fields = self.storage_of.iter().map(|id| bytes(&self.storages[id.0]));

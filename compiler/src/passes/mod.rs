@@ -2,5 +2,6 @@
 
 pub mod inline;
 pub mod nests;
+pub mod places;
 pub mod simplify;
 pub mod trap;

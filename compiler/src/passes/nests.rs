@@ -12,7 +12,8 @@ pub fn build_nests(mut ir: Ir) -> Result<Nests> {
     let (mut selected, mut swaps) = (vec![Vec::new(); ir.steps.len()], Vec::new());
     let mut reduced = vec![None; ir.reductions.len()];
     ir.program.walk(|statement, _| match &statement.action {
-        Action::Reduce { reduction, selection, .. } => {
+        Action::Reduce { reduction, selection, .. }
+        | Action::ReduceAlong { reduction, selection, .. } => {
             reduced[reduction.0] = Some(selection.clone())
         }
         Action::Step { step, selections } => selected[step.0].clone_from(selections),
@@ -83,18 +84,20 @@ pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepN
                 assignments: vec![line],
                 reduction: None,
                 reads: Vec::new(),
+                accesses: Vec::new(),
             }),
         }
     }
     let values = |nest: &LoopNest| nest.assignments.iter().map(|line| line.value).collect_vec();
     for nest in &mut nests {
-        nest.reads = Read::all(ir, &values(nest));
+        (nest.reads, nest.accesses) = (Read::all(ir, &values(nest)), ir.accesses(&values(nest)));
     }
 
     let all_values = nests.iter().flat_map(values).collect_vec();
     let whole_reads = (ir.graph.instances(&all_values).into_iter())
         .filter_map(|(id, _)| match ir.graph[id].op {
-            Op::Element(Input::Array(Array::Storage(field)), _) => Some(field),
+            Op::Element(Input::Array(Array::Storage(field)), _)
+            | Op::Load(Input::Memory(field), ..) => Some(field),
             _ => None,
         })
         .collect_vec();
@@ -103,7 +106,9 @@ pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepN
         let rotated =
             chains.iter().find(|(first, _)| *first == field).map(|(_, rotated)| rotated.clone());
         let rotated = rotated.unwrap_or_default();
-        let reuses_oldest = rotated.last().is_some_and(|&last| can_overwrite(&nests, field, last));
+        let reuses_oldest = rotated.last().is_some_and(|&last| {
+            !whole_reads.contains(&last) && can_overwrite(&nests, field, last)
+        });
         let needed = !rotated.is_empty()
             || whole_reads.contains(&field)
             || would_see_new_values(program, &nests, field);

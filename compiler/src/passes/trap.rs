@@ -1,16 +1,17 @@
 //! Makes a program stop at the first step that stores a NaN or an infinity.
 //!
-//! After each step a reduction finds the least key of such a value among the cells assigned. The
+//! After each step a reduction finds the least key of such a value among the cells assigned,
+//! and after a scatter among all cells of its target. The
 //! key's digits are the cell's global coordinates, the component and the kind of value, so every
 //! device and rank count names the same one.
 
 use indexmap::IndexMap;
 use stencilc_plan::{
-    Action, Atom, Binary, Compute, Field, FieldId, Item, Piece, Reducer, Reduction, ReductionId,
-    Scalar, Selection, Slot, SourceSpan, Statement, Text, Type, Unary,
+    Action, Atom, Binary, Compute, Field, FieldId, Item, Piece, Range, Reducer, Reduction,
+    ReductionId, Scalar, Scatter, Selection, Slot, SourceSpan, Statement, Text, Type, Unary,
 };
 
-use crate::ir::{Input, Ir, NodeId, Op, Stencil};
+use crate::ir::{Assignment, Input, Ir, NodeId, Op, Stencil};
 
 const KINDS: [f64; 3] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
 const ALL_FINITE: i64 = i64::MAX;
@@ -35,6 +36,31 @@ fn watch_steps(ir: &mut Ir, body: Vec<Statement>) -> Vec<Statement> {
             let stencil = &ir.steps[step.0].clone();
             let mut trap = Trap { ir, stencil, span: statement.span, block: Vec::new() };
             trap.check_targets(selections);
+            checks = trap.block;
+        }
+        if let Action::Scatter(id) = statement.action {
+            let (Scatter { field, components, .. }, span) =
+                (ir.program.scatters[id.0].clone(), statement.span);
+            let (space, grids) = (ir.program.fields[field.0].space, &ir.program.grids);
+            let range = |axis: usize| Range {
+                lo: Atom::Constant(0_i64.into()),
+                hi: Atom::Constant(space.whole(grids).hi[axis].into()),
+                fixed: !space.has(axis),
+            };
+            let all = Selection {
+                ranges: (0..grids[space.grid.0].axes.len()).map(range).collect(),
+                own: false,
+            };
+            let line = |component| Assignment { field, component, selection: 0, value: NodeId(0) };
+            let stencil = &Stencil {
+                name: String::new(),
+                span,
+                assignments: components.map(line).collect(),
+                sweep: None,
+                with_ghosts: false,
+            };
+            let mut trap = Trap { ir, stencil, span, block: Vec::new() };
+            trap.check_targets(&[all]);
             checks = trap.block;
         }
         watched.push(statement);
@@ -64,7 +90,8 @@ impl Trap<'_> {
     fn check_targets(&mut self, selections: &[Selection]) {
         let mut targets = IndexMap::<_, Vec<_>>::new();
         for line in &self.stencil.assignments {
-            if self.ir.program.fields[line.field.0].element.is_real() {
+            let field = &self.ir.program.fields[line.field.0];
+            if field.element.is_real() && !field.is_temporary() {
                 targets.entry((line.field, line.selection)).or_default().push(line.component);
             }
         }

@@ -1,5 +1,6 @@
 //! Chooses the loops around a body, from its reads and the target's registers and caches.
 
+mod along;
 mod card;
 mod gpu;
 mod host;
@@ -53,6 +54,8 @@ impl Scheduler<'_> {
     fn order(&self) -> Vec<usize> {
         let domain = &self.body.domain;
         let mut order = self.lead().map_or(domain.axes.clone(), Storage::axis_order);
+        // A single cell, such as a point source, is a row of one.
+        order.extend(order.is_empty().then_some(0));
         let wide =
             |&axis: &usize| domain.extents[axis] > 1 && domain.sweep.is_none_or(|s| s.axis != axis);
         if let Some(position) = order.iter().rposition(wide) {

@@ -1,6 +1,6 @@
 //! Builds declarations and their clauses, keeping repeated ones for the frontend to report.
 
-use super::expressions::{expression, expressions, items};
+use super::expressions::{expression, expressions, for_clause, items};
 use super::statements::{binding, block};
 use super::{Built, Node, Parts, literals, name, names, parts, span};
 use crate::Rule;
@@ -17,6 +17,11 @@ pub fn declaration(node: Node) -> Built<Declaration> {
         Rule::param => DeclarationKind::Param(binding(parts)?),
         Rule::constant => DeclarationKind::Const(binding(parts)?),
         Rule::let_binding => DeclarationKind::Let(binding(parts)?),
+        Rule::var_binding => DeclarationKind::Var(binding(parts)?),
+        Rule::levels => DeclarationKind::Levels(Levels {
+            clause: for_clause(parts.required())?,
+            declarations: super::parts(parts.required()).map(declaration).collect::<Built<_>>()?,
+        }),
         Rule::function => DeclarationKind::Function(function(parts)?),
         Rule::grid => DeclarationKind::Grid(grid(parts)?),
         Rule::layout => DeclarationKind::Layout(layout(parts)?),
@@ -141,15 +146,23 @@ fn boundary_rule(node: Node) -> Built<BoundaryRule> {
     let span = span(&node);
     let mut rule = parts(node);
     let mut place = rule.optional(Rule::boundary_place).into_iter().flat_map(parts);
+    let list = rule.optional(Rule::paddings).map(parts);
     Ok(BoundaryRule {
         axis: place.next().map(name),
         side: place
             .next()
             .map(|side| if side.as_rule() == Rule::low { Side::Low } else { Side::High }),
-        rule: name(rule.required()),
-        argument: rule.next().map(only_expression).transpose()?,
+        is_list: list.is_some(),
+        paddings: list.unwrap_or(rule).map(padding).collect::<Built<_>>()?,
         span,
     })
+}
+
+fn padding(node: Node) -> Built<Padding> {
+    let span = span(&node);
+    let mut parts = parts(node);
+    let rule = name(parts.required());
+    Ok(Padding { rule, argument: parts.next().map(only_expression).transpose()?, span })
 }
 
 fn stencil(mut header: Parts) -> Built<Stencil> {

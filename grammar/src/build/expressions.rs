@@ -218,9 +218,11 @@ fn item(node: Node) -> Built<Item> {
     let span = span(&node);
     let mut parts = parts(node);
     let axis = parts.optional(Rule::name).map(name);
+    let is_between = parts.optional(Rule::between).is_some();
     let value = expression(parts.required())?;
     let kind = match (axis, parts.next()) {
         (None, _) => ItemKind::Plain(value),
+        (Some(axis), None) if is_between => ItemKind::Between { axis, value },
         (Some(axis), None) => ItemKind::At { axis, value },
         (Some(axis), Some(end)) => ItemKind::In { axis, start: value, end: expression(end)? },
     };
@@ -233,7 +235,11 @@ pub fn for_clause(node: Node) -> Built<ForClause> {
     let variable = name(parts.required());
     let first = expression(parts.required())?;
     let iterable = match parts.next() {
-        Some(end) => Iterable::Range { start: first, end: expression(end)? },
+        Some(end) => Iterable::Range {
+            start: first,
+            end: expression(end)?,
+            stride: parts.next().map(expression).transpose()?.map(Box::new),
+        },
         None => Iterable::List(first),
     };
     Ok(ForClause { variable, iterable, span })

@@ -27,7 +27,10 @@ fn statement(node: Node) -> Built<Statement> {
             value: expression(parts.required())?,
         },
         Rule::call_statement => Call(call(name(parts.required()), parts.required())?),
-        Rule::swap => Swap(name(parts.required()), name(parts.required())),
+        Rule::swap => {
+            Swap(term(parts.required(), &mut parts)?, term(parts.required(), &mut parts)?)
+        }
+        Rule::return_statement => Return(expression(parts.required())?),
         Rule::repeat => {
             Repeat { count: expression(parts.required())?, body: block(parts.required())? }
         }
@@ -50,7 +53,11 @@ fn statement(node: Node) -> Built<Statement> {
             condition: expression(parts.required())?,
             message: parts.next().map(expression).transpose()?,
         },
-        Rule::load => Load { target: name(parts.required()), path: expression(parts.required())? },
+        Rule::load => Load {
+            target: term(parts.required(), &mut parts)?,
+            path: expression(parts.required())?,
+            options: parts.repeated(Rule::argument, argument)?,
+        },
         Rule::save => {
             Save { outputs: outputs(parts.required())?, path: expression(parts.required())? }
         }

@@ -13,8 +13,8 @@ const CONDITIONAL: &str = "a conditional value has both branches: `if c then a e
 const GRID: &str = "a grid lists its axes with their extents: `grid g [x: 64, y: 64]`";
 const FIELD: &str = "a field is declared as in `field u: f64 on g`";
 const SEPARATE: &str = "separate items with `,`; between two values, write an operator such as `*`";
-pub const DECLARATIONS: &str = "a program consists of `import`, `param`, `const`, `let`, `fn`, `grid`, `layout`, \
-    `field`, `region`, `stencil`, `exchange`, `buffer`, `proc` and `run`";
+pub const DECLARATIONS: &str = "a program consists of `import`, `param`, `const`, `let`, `var`, `fn`, `grid`, `layout`, \
+    `field`, `region`, `stencil`, `exchange`, `buffer`, `proc`, a `for` over levels, and `run`";
 
 pub fn expectation(rule: Rule) -> Option<Expectation> {
     let (what, help) = match rule {
@@ -26,7 +26,7 @@ pub fn expectation(rule: Rule) -> Option<Expectation> {
         Rule::expected_block => ("`{`", "a body stands in braces, even if it is one line"),
         Rule::expected_boundary_rule => (
             "a boundary rule",
-            "the rules are `constant(e)`, `edge`, `symmetric`, `reflect` and `antisymmetric(e)`",
+            "the rules are `constant(e)`, `edge`, `symmetric`, `reflect`, `antisymmetric(e)` and `antireflect(e)`",
         ),
         Rule::expected_close_brace => ("`}`", "close the block"),
         Rule::expected_close_paren => {
@@ -79,6 +79,10 @@ pub fn expectation(rule: Rule) -> Option<Expectation> {
         Rule::expected_layout_clause => (
             "a clause of a layout",
             "a layout takes `order(...)`, `tile(...)`, `outer(...)`, `inner(...)` and `components(...)`",
+        ),
+        Rule::expected_level => (
+            "`grid`, `field`, `const`, `region` or `let`",
+            "a `for` among the declarations declares levels; statements stand in `run { ... }`",
         ),
         Rule::expected_name => ("a name", "a name starts with a letter or `_`"),
         Rule::expected_number_end => {

@@ -71,7 +71,9 @@ impl<'text> Splitter<'text> {
         use Rule::*;
         let (rule, span) = (pair.as_rule(), pair.as_span());
         self.between_children(span.start(), parent);
-        if matches!(parent, file | block | exchange_body | function_body) && rule != comment {
+        if matches!(parent, file | block | level_body | exchange_body | function_body)
+            && rule != comment
+        {
             self.starts_statement = true;
         }
         let role = match (rule, parent) {
@@ -113,7 +115,8 @@ impl<'text> Splitter<'text> {
                     continue;
                 }
                 [b'(' | b'[', ..] => {
-                    let touches = !matches!(rule, Rule::group | Rule::list | Rule::axes);
+                    let touches =
+                        !matches!(rule, Rule::group | Rule::list | Rule::axes | Rule::paddings);
                     (1, Role::Open { touches })
                 }
                 [b')' | b']', ..] => (1, Role::Close),

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 use stencilc_plan::{Collective, Diagnostic, Ranks, Result, Type};
 
 pub(crate) use collective::{Call, receives};
+pub(crate) use pairs::Parcels;
 pub(crate) use transfer::{Message, Transfer};
 
 /// How long a rank that needs no other may work on without listening for their failure.

@@ -3,9 +3,9 @@
 use std::io;
 
 use stencilc_plan::{
-    Action, Array, Atom, Cause, CellBox, Compute, Diagnostic, Elements, LoadTarget, PARTIAL_WORDS,
-    Partial, ReductionId, Result, Scalar, Selection, Slice, Slot, SourceSpan, Statement, Text,
-    ViewId, fma,
+    Action, Array, Atom, Cause, CellBox, Compute, Diagnostic, Elements, FieldPart, LoadTarget,
+    PARTIAL_WORDS, Partial, ReductionId, Result, Scalar, Selection, Slice, Slot, SourceSpan,
+    Statement, Text, ViewId, fma,
 };
 
 use super::Executor;
@@ -59,6 +59,21 @@ impl Executor<'_> {
                 let value = self.reduce(*reduction, selection)?;
                 self.set(*target, value);
             }
+            Action::ReduceAlong { target, reduction, selection } => {
+                let cells = self.cells(selection);
+                self.require_terms(*reduction, &cells)?;
+                self.context.machine.reduce_along(
+                    *reduction,
+                    &cells,
+                    &self.context.slots,
+                    *target,
+                )?;
+            }
+            Action::Collect { scatter, selection } => {
+                let cells = self.cells(selection);
+                self.context.machine.collect(*scatter, &cells, &self.context.slots)?;
+            }
+            Action::Scatter(scatter) => self.context.machine.scatter(*scatter)?,
             Action::Probe { targets, view, selection } => self.probe(targets, *view, selection)?,
             Action::Fill { to, value } => {
                 let value = self.value(*value);
@@ -73,9 +88,9 @@ impl Executor<'_> {
                     (self.elements(send), self.elements(receive), self.index(*root));
                 self.context.machine.collective(*kind, send, receive, root)?;
             }
-            Action::Load { target, path } => {
+            Action::Load { target, part, path, row } => {
                 self.context.machine.finish()?;
-                self.load(*target, path)?;
+                self.load(*target, part.as_ref(), path, *row)?;
             }
             Action::Print { .. }
             | Action::Save { .. }
@@ -146,10 +161,7 @@ impl Executor<'_> {
         let (space, reducer) = (program.reductions[id.0].space, program.reductions[id.0].reducer);
         let mine = self.context.machine.reduce(id, &cells, &self.context.slots)?;
         let own = || cells.intersect(&space.block(&program.grids, ranks.rank()));
-        if reducer.needs_cells() && if selection.own { own() } else { cells }.is_empty() {
-            return Err(Diagnostic::error("there is no least or greatest of no cells")
-                .help("the selection is empty; test its bounds with an `if` first"));
-        }
+        self.require_terms(id, &if selection.own { own() } else { cells })?;
         if selection.own || ranks.count() == 1 {
             return Ok(reducer.result(mine));
         }
@@ -164,6 +176,14 @@ impl Executor<'_> {
             }
         }
         Ok(reducer.result(total))
+    }
+
+    fn require_terms(&self, id: ReductionId, cells: &CellBox) -> Result<()> {
+        if self.context.program.reductions[id.0].reducer.needs_cells() && cells.is_empty() {
+            return Err(Diagnostic::error("there is no least or greatest of no cells")
+                .help("the selection is empty; test its bounds with an `if` first"));
+        }
+        Ok(())
     }
 
     fn probe(&mut self, targets: &[Slot], view: ViewId, selection: &Selection) -> Result<()> {
@@ -192,13 +212,25 @@ impl Executor<'_> {
         self.fill(to, |_, index| Scalar::read(element, &dense[index * element.bytes()..]))
     }
 
-    fn load(&mut self, target: LoadTarget, path: &Text) -> Result<()> {
-        if let Some(replay) = &mut self.replay {
-            return replay.load(&mut self.context, target, 0);
+    fn load(
+        &mut self,
+        target: LoadTarget,
+        part: Option<&FieldPart>,
+        path: &Text,
+        row: Option<Atom>,
+    ) -> Result<()> {
+        let mut data = Data::whole(self.context.program, target);
+        if let Some(part) = part {
+            data = data.part(part, self.cells(&part.selection));
         }
-        let name = self.render(path)?.text;
-        files::load(&mut self.context, target, &files::user_path(name)?)?;
-        self.record.as_mut().map_or(Ok(()), |record| record.keep(&mut self.context, target, 0))
+        if let Some(replay) = &mut self.replay {
+            return replay.load(&mut self.context, target, data, 0);
+        }
+        let (name, row) = (self.render(path)?.text, row.map(|row| self.value(row).as_i64()));
+        files::load(&mut self.context, (target, &data), &files::user_path(name)?, row)?;
+        self.record
+            .as_mut()
+            .map_or(Ok(()), |record| record.keep(&mut self.context, target, data, 0))
     }
 
     fn print(&mut self, text: &Text, each: bool) -> Result<()> {

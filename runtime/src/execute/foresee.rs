@@ -109,7 +109,10 @@ impl Survey<'_> {
 }
 
 fn texts_set_once(program: &Program, entry: &Proc) -> FxHashMap<Slot, Outline> {
-    let (mut settings, mut counts) = (Vec::new(), FxHashMap::<Slot, usize>::default());
+    // A variable of the program has been set before.
+    let mut counts: FxHashMap<Slot, usize> =
+        program.variables.iter().map(|it| (it.slot, 1)).collect();
+    let mut settings = Vec::new();
     program.walk_block(&entry.body, 0, &mut |statement, _| {
         if let Action::SetText(slot, text) = &statement.action {
             settings.push((*slot, text));

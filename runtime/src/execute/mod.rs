@@ -19,7 +19,7 @@ use stencilc_plan::{
     Text,
 };
 
-use crate::files::{self, Context, Files, Outline, Warning};
+use crate::files::{self, Context, Files, Outline, Rendered, Warning};
 pub use crate::files::{OwnDraft, abandon_files, user_path};
 use crate::watch::Watch;
 use code::Instruction;
@@ -71,7 +71,8 @@ impl Entry<'_> {
     }
 }
 
-/// What lasts from one execution on a machine to the next: the clock, and the files that grow.
+/// What lasts from one execution on a machine to the next: the clock, the program's variables, and the
+/// files that grow.
 #[derive(Default)]
 pub struct Session<'w> {
     watch: Watch<'w>,
@@ -79,6 +80,8 @@ pub struct Session<'w> {
     foreseen: FxHashSet<(Outline, bool)>,
     warned: FxHashSet<SourceSpan>,
     started: Option<Instant>,
+    /// None before the first execution.
+    variables: Vec<(Scalar, Rendered)>,
 }
 
 impl<'w> Session<'w> {
@@ -112,6 +115,10 @@ impl<'w> Session<'w> {
             selections: Vec::new(),
             watch: self.watch,
         };
+        let Context { slots, texts, .. } = &mut executor.context;
+        for (variable, kept) in program.variables.iter().zip(&self.variables) {
+            (slots[variable.slot.0], texts[variable.slot.0]) = kept.clone();
+        }
         let place = match (&mut executor.replay, options.resume) {
             (Some(replay), _) => replay.start(&mut executor.context)?,
             (None, Some(folder)) => Some(executor.resume(folder)?),
@@ -137,6 +144,12 @@ impl<'w> Session<'w> {
         }
         executor.run(&code, start)?;
         executor.context.machine.finish()?;
+        let Context { slots, texts, .. } = &executor.context;
+        self.variables = program
+            .variables
+            .iter()
+            .map(|it| (slots[it.slot.0], texts[it.slot.0].clone()))
+            .collect();
         self.files = executor.files;
         Ok(executor.record.unwrap_or_default())
     }

@@ -34,15 +34,17 @@ impl Record {
     pub(super) fn keep_start(&mut self, context: &mut Context, place: &str) -> Result<()> {
         let (slots, texts) = (context.slots.clone(), context.texts.clone());
         self.start = Some(Start { place: place.into(), slots, texts });
-        State::all(context.program)
-            .try_for_each(|state| self.keep(context, state.target, state.halo))
+        State::all(context.program).try_for_each(|state| {
+            self.keep(context, state.target, Data::whole(context.program, state.target), state.halo)
+        })
     }
 
-    /// Keeps this rank's values of `target`.
+    /// Keeps this rank's values of some or all of `target`.
     pub(super) fn keep(
         &mut self,
         context: &mut Context,
         target: LoadTarget,
+        data: Data,
         halo: i64,
     ) -> Result<()> {
         let file = self.spool.take().map_or_else(tempfile::tempfile, Ok).map_err(|cause| {
@@ -50,7 +52,7 @@ impl Record {
                 .help("set TMPDIR to a folder with room for it")
         })?;
         let file = self.spool.insert(file);
-        let data = own_part(context, target, halo);
+        let data = data.of_rank(context.program, context.ranks.rank(), halo);
         let place = Place { file, path: Path::new(SPOOL_NAME), offset: self.spooled };
         data.store(context, place)?;
         self.inputs.push((target, self.spooled));
@@ -77,7 +79,12 @@ impl<'a> Replay<'a> {
         context.slots.clone_from(&start.slots);
         context.texts.clone_from(&start.texts);
         for state in State::all(context.program) {
-            self.load(context, state.target, state.halo)?;
+            self.load(
+                context,
+                state.target,
+                Data::whole(context.program, state.target),
+                state.halo,
+            )?;
         }
         Ok(Some(start.place.clone()))
     }
@@ -88,18 +95,20 @@ impl<'a> Replay<'a> {
     }
 
     /// Collective.
-    pub fn load(&mut self, context: &mut Context, target: LoadTarget, halo: i64) -> Result<()> {
+    pub fn load(
+        &mut self,
+        context: &mut Context,
+        target: LoadTarget,
+        data: Data,
+        halo: i64,
+    ) -> Result<()> {
         let input = self.record.inputs.get(self.inputs).filter(|(kept, _)| *kept == target);
         let (&(_, offset), file) = input.zip(self.record.spool.as_ref()).ok_or_else(strayed)?;
         self.inputs += 1;
-        let data = own_part(context, target, halo);
+        let data = data.of_rank(context.program, context.ranks.rank(), halo);
         data.restore(context, Place { file, path: Path::new(SPOOL_NAME), offset })?;
         data.written(context)
     }
-}
-
-fn own_part(context: &Context, target: LoadTarget, halo: i64) -> Data {
-    Data::whole(context.program, target).of_rank(context.program, context.ranks.rank(), halo)
 }
 
 fn strayed() -> Box<Diagnostic> {

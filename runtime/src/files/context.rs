@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Array, Diagnostic, Machine, Program, Ranks, Result, Scalar, Type};
+use stencilc_plan::{
+    Array, Diagnostic, Machine, Program, Ranks, Result, Scalar, Start, Type, Variable,
+};
 
 pub(crate) struct Context<'a> {
     pub program: &'a Program,
@@ -33,8 +35,15 @@ pub(crate) struct Number {
 
 impl<'a> Context<'a> {
     pub fn new(program: &'a Program, machine: &'a mut dyn Machine, ranks: &'a dyn Ranks) -> Self {
-        let slots = program.slots.iter().map(|ty| Scalar::zero(ty.unwrap_or(Type::I64))).collect();
-        let texts = vec![Rendered::default(); program.slots.len()];
+        let mut slots =
+            Vec::from_iter(program.slots.iter().map(|ty| Scalar::zero(ty.unwrap_or(Type::I64))));
+        let mut texts = vec![Rendered::default(); program.slots.len()];
+        for Variable { slot, start } in &program.variables {
+            match start {
+                Start::Scalar(value) => slots[slot.0] = *value,
+                Start::Text(text) => texts[slot.0].text.clone_from(text),
+            }
+        }
         Self { program, machine, ranks, slots, texts }
     }
 

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use stencilc_plan::{
-    Array, CellBox, Diagnostic, FieldId, LoadTarget, MAX_AXES, Program, Result, Space, Type, ViewId,
+    Array, CellBox, Diagnostic, FieldId, FieldPart, LoadTarget, MAX_AXES, Program, Result, Space,
+    Type, ViewId,
 };
 
 use super::cells::{Fastest, chunks, runs};
@@ -26,6 +27,7 @@ pub(crate) struct Data {
 pub(crate) enum Holder {
     View(ViewId),
     Field(FieldId),
+    Component(FieldId, usize),
     /// From an element on.
     Array(Array, usize),
     Bytes(Vec<u8>),
@@ -75,6 +77,15 @@ impl Data {
                 }
             }
         }
+    }
+
+    /// Of a whole field, what a selection of these cells takes.
+    pub fn part(mut self, FieldPart { component, selection }: &FieldPart, cells: CellBox) -> Self {
+        self.axes.retain(|&axis| !selection.ranges[axis].fixed);
+        if let (&Holder::Field(field), &Some(component)) = (&self.holder, component) {
+            (self.holder, self.components) = (Holder::Component(field, component), Vec::new());
+        }
+        Self { cells, ..self }
     }
 
     /// What one rank holds, with `halo` ghost layers around it.
@@ -129,7 +140,7 @@ impl Data {
     pub fn prepare(&self, context: &mut Context) -> Result<()> {
         match self.holder {
             Holder::View(view) if self.bytes() > 0 => {
-                context.machine.prepare_view(view, &self.cells)
+                context.machine.prepare_view(view, &self.cells, &context.slots)
             }
             _ => Ok(()),
         }
@@ -138,7 +149,9 @@ impl Data {
     /// Collective. Follows `write`.
     pub fn written(&self, context: &mut Context) -> Result<()> {
         match self.holder {
-            Holder::Field(field) => context.machine.field_written(field),
+            Holder::Field(field) | Holder::Component(field, _) => {
+                context.machine.field_written(field)
+            }
             _ => Ok(()),
         }
     }
@@ -156,6 +169,15 @@ impl Data {
             _ if dense.is_empty() => Ok(()),
             Holder::View(view) => context.machine.read_view(*view, part, &context.slots, dense),
             Holder::Field(field) => context.machine.read_field(*field, part, dense),
+            &Holder::Component(field, component) => {
+                let (all, size) = (all_components(context, field, part)?, self.element.bytes());
+                let cells = all.chunks(all.len() / part.cells() as usize);
+                dense
+                    .chunks_mut(size)
+                    .zip(cells)
+                    .for_each(|(to, cell)| to.copy_from_slice(&cell[component * size..][..size]));
+                Ok(())
+            }
             Holder::Array(array, first) => {
                 starts.zip(dense.chunks_mut(size)).try_for_each(|(start, run)| {
                     context.read_array(*array, first + start * self.component_count(), run)
@@ -174,6 +196,14 @@ impl Data {
         match self.holder {
             _ if dense.is_empty() => Ok(()),
             Holder::Field(field) => context.machine.write_field(field, part, dense),
+            Holder::Component(field, component) => {
+                let (mut all, size) = (all_components(context, field, part)?, self.element.bytes());
+                let cell = all.len() / part.cells() as usize;
+                all.chunks_mut(cell).zip(dense.chunks(size)).for_each(|(cell, from)| {
+                    cell[component * size..][..size].copy_from_slice(from)
+                });
+                context.machine.write_field(field, part, &all)
+            }
             Holder::Array(Array::Buffer(buffer), first) => {
                 let (length, starts) = runs(&self.cells, part);
                 starts.zip(dense.chunks(length * self.cell_bytes())).try_for_each(|(start, run)| {
@@ -244,6 +274,13 @@ impl Data {
         }
         Ok(())
     }
+}
+
+fn all_components(context: &mut Context, field: FieldId, cells: &CellBox) -> Result<Vec<u8>> {
+    let mut dense = Vec::new();
+    Data::whole(context.program, LoadTarget::Field(field))
+        .read(context, cells, &mut dense)
+        .map(|()| dense)
 }
 
 /// Where a row-major array starts in a file.

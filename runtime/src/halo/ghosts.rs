@@ -33,7 +33,8 @@ impl<'a> Ghosts<'a> {
         let queries = plan.reductions.iter().chain(&plan.views).map(|query| &query.launch);
         let launches = steps.flat_map(|step| &step.launches).chain(queries);
         let mut regions: Vec<Vec<Known>> = plan.storages.iter().map(|_| Vec::new()).collect();
-        for need @ &Need { field, component, ref region } in launches.flat_map(|it| &it.needs) {
+        let needs = launches.flat_map(|it| it.needs.iter().chain(&it.placed_needs));
+        for need @ &Need { field, component, ref region } in needs {
             let regions = &mut regions[plan.fields[field.0].storage.0];
             if !regions.iter().any(|known| known.is(need)) {
                 regions.push(Known { component, region, covers: Vec::new() });
@@ -58,14 +59,16 @@ impl<'a> Ghosts<'a> {
 
     /// The regions that a launch needs, but for those that it never gets to from this global box.
     pub fn read_by(&self, launch: &Launch, cells: &CellBox) -> impl Iterator<Item = Ghost> {
-        launch.needs.iter().filter_map(move |need @ &Need { field, .. }| {
+        let placed = launch.placed_needs.iter().filter(|_| !cells.is_empty());
+        let shifted = launch.needs.iter().filter(move |need| {
             // A need can be shallower than its shift, if the selection keeps away from the wall.
             let side = need.region.side();
             let shift =
                 from_fn(|axis| side[axis] * launch.reach[usize::from(side[axis] > 0)][axis]);
-            let region = self.of(field).iter().position(|known| known.is(need))?;
-            is_read_from(self.plan.program.grid_of(field), shift, cells)
-                .then_some(Ghost { field, region })
+            is_read_from(self.plan.program.grid_of(need.field), shift, cells)
+        });
+        shifted.chain(placed).filter_map(|need @ &Need { field, .. }| {
+            Some(Ghost { field, region: self.of(field).iter().position(|known| known.is(need))? })
         })
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Invariant: no kernel reads a ghost cell that is older than the last write of its source.
 
+mod delivery;
 mod geometry;
 mod ghosts;
 mod plan;
@@ -18,6 +19,7 @@ use stencilc_plan::{
     Result, Rule,
 };
 
+pub use self::delivery::{Delivery, Stretches};
 pub use self::geometry::Halo;
 pub use self::ghosts::{Ghost, Ghosts};
 pub use self::plan::ExchangePlan;
@@ -96,8 +98,8 @@ impl<'a> Halos<'a> {
     ) -> Result<Option<Rc<ExchangePlan>>> {
         self.key.stale.clear();
         for &ghost in needs {
-            let (known, rules) =
-                (self.ghosts.get(ghost), &own.plan.program.fields[ghost.field.0].boundary);
+            let known = self.ghosts.get(ghost);
+            let rules = own.plan.program.fields[ghost.field.0].rules(known.component);
             let offset = own.fields.offset(ghost.field, known.component);
             let state = own.fields.ghosts_of(ghost.field);
             for &job in jobs {
@@ -154,6 +156,10 @@ impl<'a> Halos<'a> {
         };
         self.declared.insert(id, Rc::clone(&phases));
         own.arrays.forget_storage();
+        own.plan.program.exchanges[id.0]
+            .lines
+            .iter()
+            .for_each(|line| own.versions.raise(line.field));
         own.launcher.enter(|| Activity::Exchange(id))?;
         own.launcher.credit(|account| account.calls += 1);
         phases.iter().try_for_each(|phase| self.messenger.exchange(own, phase))?;
@@ -179,7 +185,8 @@ impl<'a> Halos<'a> {
                         planner.refresh(next, component, &[region]);
                     }
                 } else {
-                    planner.pull(next, components, regions);
+                    let regions = regions.collect_vec();
+                    components.for_each(|component| planner.pull(next, component, &regions));
                 }
                 next += 1;
             }

@@ -73,7 +73,7 @@ impl<'a, 'w> Planner<'a, 'w> {
     /// Brings owners' cells to ghost regions of the pack kernels' field at `position`.
     pub fn refresh(&mut self, position: usize, component: usize, regions: &[GhostRegion]) {
         let field = self.pack_kernels.fields[position];
-        let halo = Halo::new(&self.own.plan.program, field, regions);
+        let halo = Halo::new(&self.own.plan.program, field, component, regions);
         for (piece, Source { start, step, .. }) in with_sources(halo.supplied_by(self.own.rank)) {
             let cells = Region {
                 start,
@@ -100,7 +100,7 @@ impl<'a, 'w> Planner<'a, 'w> {
                     self.waits[usize::from(halo.side()[axis] > 0)][axis] = true;
                 }
             }
-            if source.is_antisymmetric {
+            if source.is_odd {
                 self.apply_rules(field, component, &piece.ghosts, is_remote);
             }
         }
@@ -108,7 +108,9 @@ impl<'a, 'w> Planner<'a, 'w> {
 
     pub fn fill_constants(&mut self, position: usize, component: usize, regions: &[GhostRegion]) {
         let field = self.pack_kernels.fields[position];
-        for piece in Halo::new(&self.own.plan.program, field, regions).wanted_by(self.own.rank) {
+        for piece in
+            Halo::new(&self.own.plan.program, field, component, regions).wanted_by(self.own.rank)
+        {
             if piece.source.is_none() {
                 self.apply_rules(field, component, &piece.ghosts, false);
             }
@@ -116,21 +118,14 @@ impl<'a, 'w> Planner<'a, 'w> {
     }
 
     /// Combines ghost regions into their owners' cells, one after the other where they overlap.
-    pub fn pull(
-        &mut self,
-        position: usize,
-        components: Range<usize>,
-        regions: impl Iterator<Item = GhostRegion>,
-    ) {
+    pub fn pull(&mut self, position: usize, component: usize, regions: &[GhostRegion]) {
         let field = self.pack_kernels.fields[position];
         let mut earlier: Vec<(CellBox, usize)> = Vec::new();
-        for regions in regions.map(|region| [region]) {
-            let halo = Halo::new(&self.own.plan.program, field, &regions);
+        for regions in regions.chunks(1) {
+            let halo = Halo::new(&self.own.plan.program, field, component, regions);
             for (piece, source) in with_sources(halo.wanted_by(self.own.rank)) {
-                for component in components.clone() {
-                    self.charge(field, halo.side(), &piece, source.owner);
-                    self.packs.push((source.owner, region(position, component, &piece.ghosts)));
-                }
+                self.charge(field, halo.side(), &piece, source.owner);
+                self.packs.push((source.owner, region(position, component, &piece.ghosts)));
             }
             for (piece, source) in with_sources(halo.supplied_by(self.own.rank)) {
                 let cells = piece.ghosts.relative_to(&piece.ghosts.lo).shifted(&source.start);
@@ -138,13 +133,7 @@ impl<'a, 'w> Planner<'a, 'w> {
                     earlier.iter().filter(|(other, _)| !other.intersect(&cells).is_empty());
                 let launch = overlapped.map(|(_, launch)| launch + 1).max().unwrap_or(0);
                 earlier.push((cells, launch));
-                for component in components.clone() {
-                    self.unpacks.push((
-                        piece.receiver,
-                        region(position, component, &cells),
-                        launch,
-                    ));
-                }
+                self.unpacks.push((piece.receiver, region(position, component, &cells), launch));
             }
         }
     }

@@ -27,7 +27,10 @@ impl Freight {
         let ghosts = Ghosts::new(plan);
         let merged =
             ghosts.merged(launches.iter().flat_map(|(it, cells)| ghosts.read_by(it, cells)));
-        Self::busiest(plan, merged.into_iter().map(|((field, ..), it)| (field, 1, it)).collect())
+        Self::busiest(
+            plan,
+            merged.into_iter().map(|((field, _, component), it)| (field, component, it)).collect(),
+        )
     }
 
     pub fn declared(plan: &Plan, exchange: ExchangeId) -> Self {
@@ -35,12 +38,13 @@ impl Freight {
             let components = plan.program.fields[line.field.0].component_count();
             declared_regions(&plan.program, line)
                 .unique()
-                .map(move |it| (line.field, components, vec![it]))
+                .cartesian_product(0..components)
+                .map(move |(it, component)| (line.field, component, vec![it]))
         });
         Self::busiest(plan, parts.collect())
     }
 
-    /// Each part has a count of components. Along each axis, the rank has a largest block with
+    /// Each part is of one component. Along each axis, the rank has a largest block with
     /// neighbours on both sides, or one that holds the readers of a narrow region.
     fn busiest(plan: &Plan, parts: Vec<(FieldId, usize, Vec<GhostRegion>)>) -> Self {
         let Some(grid) = parts.first().map(|part| plan.program.grid_of(part.0)) else {
@@ -54,17 +58,17 @@ impl Freight {
             [inner].into_iter().chain(ends.map(|cell| axis.block_of(cell))).unique().collect_vec()
         });
         let positions = blocks.multi_cartesian_product().take(MOST_RANKS);
-        let ranks =
-            positions.map(|at| grid.rank_at(&from_fn(|axis| at.get(axis).copied().unwrap_or(0))));
+        let ranks = positions
+            .map(|at| grid.rank_at(&from_fn(|axis| at.get(axis).copied().unwrap_or(0)), 0));
         let all = ranks.map(|rank| Self::of(plan, rank, &parts));
         all.min_by_key(|it| std::cmp::Reverse((it.bytes_sent, it.bytes_copied))).unwrap_or_default()
     }
 
     fn of(plan: &Plan, rank: usize, parts: &[(FieldId, usize, Vec<GhostRegion>)]) -> Self {
         let mut freight = Self::default();
-        for &(field, components, ref regions) in parts {
-            let cell = plan.program.fields[field.0].element.bytes() * components;
-            for piece in Halo::new(&plan.program, field, regions).wanted_by(rank) {
+        for &(field, component, ref regions) in parts {
+            let cell = plan.program.fields[field.0].element.bytes();
+            for piece in Halo::new(&plan.program, field, component, regions).wanted_by(rank) {
                 let Some(source) = piece.source else { continue };
                 let bytes = piece.ghosts.cells() as u128 * cell as u128;
                 freight.fields.insert(field);

@@ -7,7 +7,8 @@ use stencilc_plan::{FieldId, Point};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Traffic {
     pub field: FieldId,
-    /// The side of its block on which the ghost region lies: entries of -1, 0 or 1.
+    /// The side of its block on which the ghost region lies: entries of -1, 0 or 1. All are 0
+    /// for cells that are read or written at places.
     pub direction: Point,
     pub bytes_sent: u64,
     /// To itself.

@@ -22,29 +22,29 @@ pub struct Messenger {
 }
 
 /// The linear memory of all exchanges and collectives.
-struct MessageBuffer {
+pub(super) struct MessageBuffer {
     device: Memory,
     /// Its twin on the host, if MPI cannot be given the device's.
     staging: Option<Memory>,
 }
 
 impl MessageBuffer {
-    fn on_device(&self, offset: usize) -> u64 {
+    pub(super) fn on_device(&self, offset: usize) -> u64 {
         self.device.address + offset as u64
     }
 
-    fn for_mpi(&self, offset: usize) -> u64 {
+    pub(super) fn for_mpi(&self, offset: usize) -> u64 {
         self.staging.as_ref().unwrap_or(&self.device).address + offset as u64
     }
 
     /// MPI may have the buffer once the device says that this is staged.
-    fn hand_over(&self, device: &mut dyn Device, bytes: Range<usize>) -> Result<()> {
+    pub(super) fn hand_over(&self, device: &mut dyn Device, bytes: Range<usize>) -> Result<()> {
         let len = if self.staging.is_some() { bytes.len() } else { 0 };
         // SAFETY: the buffer was opened for these bytes.
         unsafe { device.stage_out(self.on_device(bytes.start), self.for_mpi(bytes.start), len) }
     }
 
-    fn take_back(&self, device: &mut dyn Device, bytes: Range<usize>) -> Result<()> {
+    pub(super) fn take_back(&self, device: &mut dyn Device, bytes: Range<usize>) -> Result<()> {
         if self.staging.is_none() || bytes.is_empty() {
             return Ok(());
         }
@@ -205,7 +205,11 @@ impl Messenger {
         Ok(())
     }
 
-    fn buffer(&mut self, device: &mut dyn Device, bytes: usize) -> Result<Rc<MessageBuffer>> {
+    pub(super) fn buffer(
+        &mut self,
+        device: &mut dyn Device,
+        bytes: usize,
+    ) -> Result<Rc<MessageBuffer>> {
         let buffer = match self.buffer.take().filter(|buffer| buffer.device.bytes >= bytes) {
             Some(buffer) => buffer,
             None => {

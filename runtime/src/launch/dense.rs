@@ -7,18 +7,14 @@ use stencilc_plan::{
     CellBox, Diagnostic, FieldId, KernelId, Region, Result, Scalar, Space, Type, ViewId,
 };
 
-use super::subdomain::Output;
-use super::{CellCall, RegionKind, Subdomain, region};
+use super::{RegionKind, Subdomain, region};
 use crate::boxes::{cut, dense_strides, dot, extents, grown};
-use crate::device::Memory;
 
 const SLAB_BYTES: usize = 8 << 20;
 
 /// Moves cells between a subdomain and the host.
 pub struct Dense<'s, 'a> {
     pub own: &'s mut Subdomain<'a>,
-    /// Kept from call to call.
-    pub scratch: &'s mut Option<Memory>,
 }
 
 /// What a dense array holds.
@@ -40,16 +36,16 @@ impl Dense<'_, '_> {
     ) -> Result<()> {
         let (view, launch) =
             (&self.own.plan.program.views[id.0], &self.own.plan.views[id.0].launch);
-        let values = view.shape.iter().product();
-        let shape = Shape { space: view.space, element: view.element, values, halo: 0 };
-        let origin = &view.space.block(&self.own.plan.program.grids, self.own.rank).lo;
-        let axes: Vec<_> = view.space.axes().collect();
+        let shape =
+            Shape { space: view.space, element: view.element, values: view.values(), halo: 0 };
         self.fill_dense(&shape, cells, dense, |this, slab, address| {
-            let strides = dense_strides(&extents(slab), &axes, values as i64);
-            let output = Some(&Output { address, start: -dot(&slab.lo, &strides), strides });
-            this.own.launch(&CellCall { launch, origin, slots, output }, slab, &mut || ())
+            this.own.write_view(id, slab, slots, address)
         })?;
-        self.own.check_indices(launch)
+        self.own.await_checks(
+            launch,
+            &cells.relative_to(&view.space.block(&self.own.plan.program.grids, self.own.rank).lo),
+            slots,
+        )
     }
 
     pub fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()> {
@@ -87,18 +83,28 @@ impl Dense<'_, '_> {
         produce: impl Fn(&mut Self, &CellBox, u64) -> Result<()>,
     ) -> Result<()> {
         for (slab, bytes) in self.slabs(shape, cells, dense.len())? {
-            let part = &mut dense[bytes];
-            if let Some(address) = self.address_of(part.as_mut_ptr(), shape.element) {
-                produce(self, &slab, address)?;
-                self.own.launcher.device.finish()?;
-            } else {
-                let scratch = self.scratch(part.len())?;
-                produce(self, &slab, scratch)?;
-                // SAFETY: the scratch memory has room for the part.
-                unsafe { self.own.launcher.device.read(scratch, part)? };
-            }
+            self.fetch(&mut dense[bytes], shape.element, |this, address| {
+                produce(this, &slab, address)
+            })?;
         }
         Ok(())
+    }
+
+    /// Has `produce` write all of `dense` to an address.
+    pub fn fetch(
+        &mut self,
+        dense: &mut [u8],
+        element: Type,
+        produce: impl FnOnce(&mut Self, u64) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(address) = self.address_of(dense.as_mut_ptr(), element) {
+            produce(self, address)?;
+            return self.own.launcher.device.finish();
+        }
+        let scratch = self.scratch(dense.len())?;
+        produce(self, scratch)?;
+        // SAFETY: the scratch memory has room for it.
+        unsafe { self.own.launcher.device.read(scratch, dense) }
     }
 
     /// Cuts a global box into local ones, each with its bytes of the dense array.
@@ -170,10 +176,6 @@ impl Dense<'_, '_> {
     }
 
     fn scratch(&mut self, bytes: usize) -> Result<u64> {
-        let scratch = match self.scratch.take().filter(|scratch| scratch.bytes >= bytes) {
-            Some(scratch) => scratch,
-            None => self.own.launcher.device.allocate(bytes)?,
-        };
-        Ok(self.scratch.insert(scratch).address)
+        self.own.launcher.room(&mut self.own.scratch, bytes)
     }
 }

@@ -1,6 +1,7 @@
 //! Launches kernels, which are fetched at their first use, and builds the tables of region kernels.
 
 mod dense;
+mod moves;
 mod subdomain;
 
 use std::array::from_fn;
@@ -9,7 +10,8 @@ use itertools::Itertools;
 use stencilc_plan::{CellBox, Diagnostic, KernelId, KernelShape, MAX_AXES, Region, Result, Tiling};
 
 pub use self::dense::Dense;
-pub use self::subdomain::{CellCall, Subdomain};
+pub use self::moves::{Moves, Run, list_region};
+pub use self::subdomain::{CellCall, Output, Subdomain};
 use crate::Module;
 use crate::boxes::{cut, dot, extents};
 use crate::device::skew::Skewing;
@@ -132,10 +134,9 @@ impl<'a> Launcher<'a> {
         regions: &[Region],
         order: impl Fn(usize) -> Vec<usize>,
     ) -> Result<Option<RegionTable>> {
-        let (mut parts, mut cells) = (Vec::new(), 0);
+        let mut parts = Vec::new();
         for region in regions {
             let all = CellBox { lo: [0; MAX_AXES], hi: region.extent };
-            cells += all.cells();
             for part in cut(&all, &order(region.field as usize), self.device.region_cells()) {
                 let start = from_fn(|axis| region.start[axis] + region.step[axis] * part.lo[axis]);
                 let mut entry = Region { start, extent: extents(&part), ..*region };
@@ -147,16 +148,34 @@ impl<'a> Launcher<'a> {
                 parts.push(entry);
             }
         }
-        if parts.is_empty() {
+        self.uncut_table(kernel, &parts)
+    }
+
+    pub fn uncut_table(
+        &mut self,
+        kernel: KernelId,
+        regions: &[Region],
+    ) -> Result<Option<RegionTable>> {
+        if regions.is_empty() {
             return Ok(None);
         }
-        let memory = self.device.allocate(size_of_val(&*parts))?;
-        // SAFETY: a region is whole words without padding, and the memory has the table's size.
-        unsafe {
-            let bytes = std::slice::from_raw_parts(parts.as_ptr().cast(), memory.bytes);
-            self.device.write(bytes, memory.address)?;
-        }
-        Ok(Some(RegionTable { kernel, memory, regions: parts.len(), cells }))
+        // SAFETY: a region is whole words without padding.
+        let bytes =
+            unsafe { std::slice::from_raw_parts(regions.as_ptr().cast(), size_of_val(regions)) };
+        let cells = regions.iter().map(|region| region.extent.iter().product::<i64>()).sum();
+        Ok(Some(RegionTable { kernel, memory: self.upload(bytes)?, regions: regions.len(), cells }))
+    }
+
+    pub fn upload(&mut self, bytes: &[u8]) -> Result<Memory> {
+        let memory = self.device.allocate(bytes.len())?;
+        // SAFETY: the memory has that size.
+        unsafe { self.device.write(bytes, memory.address).map(|()| memory) }
+    }
+
+    /// The address of a memory with at least so many bytes. One that is too small is replaced.
+    pub fn room(&mut self, memory: &mut Option<Memory>, bytes: usize) -> Result<u64> {
+        let kept = memory.take().filter(|memory| memory.bytes >= bytes);
+        Ok(memory.insert(kept.map_or_else(|| self.device.allocate(bytes), Ok)?).address)
     }
 
     /// # Safety

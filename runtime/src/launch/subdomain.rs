@@ -1,14 +1,16 @@
 //! Calls kernels on one rank's fields.
 
+use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Array, CellBox, Diagnostic, FieldId, IndexCheck, Launch, NOTHING_UPCOMING, Operand, Partial,
-    Plan, Point, Reducer, Region, Result, Scalar,
+    Array, CellBox, CellCheck, Diagnostic, FieldId, GridId, Launch, MAX_AXES, NOTHING_UPCOMING,
+    Operand, Partial, Plan, Point, Ranks, Reducer, Region, Result, Scalar, Space, ViewId, Word,
 };
 
 use super::{Launcher, RegionKind, RegionTable};
+use crate::boxes::{dense_strides, dot, extents};
 use crate::comm::World;
-use crate::device::{CellJob, Device};
-use crate::memory::{Arrays, Fields};
+use crate::device::{CellJob, Device, Memory};
+use crate::memory::{Arrays, Fields, Stamp, Versions, WindowMemory};
 
 /// One rank's part of a run: its memory, and the device that works on it.
 pub struct Subdomain<'a> {
@@ -18,6 +20,12 @@ pub struct Subdomain<'a> {
     pub launcher: Launcher<'a>,
     pub fields: Fields,
     pub arrays: Arrays,
+    pub windows: Vec<WindowMemory>,
+    pub versions: Versions,
+    /// For dense data on its way between the device and the host.
+    pub(super) scratch: Option<Memory>,
+    /// By a launch's address, for what its checks have passed.
+    passed: FxHashMap<usize, Stamp>,
 }
 
 /// A launch with the values of its operands.
@@ -29,14 +37,66 @@ pub struct CellCall<'a> {
     pub output: Option<&'a Output>,
 }
 
-/// The dense array that a view writes.
+/// The array that a view, or a reduction along axes, writes.
 pub struct Output {
     pub address: u64,
     pub start: i64,
     pub strides: Point,
+    /// The local cells along the reduced axes, and `0..1` along the others.
+    pub terms: CellBox,
 }
 
-impl Subdomain<'_> {
+impl Output {
+    /// Row-major over a local box, with so many values for each cell.
+    pub fn dense(address: u64, cells: &CellBox, values: i64) -> Self {
+        let strides = dense_strides(
+            &extents(cells),
+            &std::array::from_fn::<_, MAX_AXES, _>(|axis| axis),
+            values,
+        );
+        Self { address, start: -dot(&cells.lo, &strides), strides, terms: CellBox::UNIT }
+    }
+}
+
+impl<'a> Subdomain<'a> {
+    pub fn new(world: &'a World, launcher: Launcher<'a>, fields: Fields, arrays: Arrays) -> Self {
+        let (plan, rank, passed) = (launcher.module.plan(), world.rank(), FxHashMap::default());
+        let windows = plan.windows.iter().map(|_| WindowMemory::default()).collect();
+        Self {
+            plan,
+            world,
+            rank,
+            launcher,
+            fields,
+            arrays,
+            windows,
+            versions: Versions::new(plan),
+            scratch: None,
+            passed,
+        }
+    }
+
+    /// To be called, on all ranks, when anything but a step has changed a field.
+    pub fn note_change(&mut self, field: FieldId) {
+        self.arrays.forget_storage();
+        self.fields.ghosts_of(field).fresh.fill(false);
+        self.versions.raise(field);
+    }
+
+    /// Writes a view's values for a local box to an address, densely. It leaves the checks to the caller.
+    pub fn write_view(
+        &mut self,
+        id: ViewId,
+        cells: &CellBox,
+        slots: &[Scalar],
+        address: u64,
+    ) -> Result<()> {
+        let (program, launch) = (&self.plan.program, &self.plan.views[id.0].launch);
+        let output = Output::dense(address, cells, program.views[id.0].values() as i64);
+        let origin = &launch.space.block(&program.grids, self.rank).lo;
+        self.launch(&CellCall { launch, origin, slots, output: Some(&output) }, cells, &mut || ())
+    }
+
     /// `cells` are local.
     pub fn launch(
         &mut self,
@@ -76,8 +136,9 @@ impl Subdomain<'_> {
     ) -> Result<(&'s mut dyn Device, CellJob<'s>)> {
         let kernel = call.launch.kernel;
         self.launcher.require([kernel])?;
-        let (tiling, weight) =
-            (self.launcher.tiling(kernel)?, call.launch.writes.len().max(1) as i64);
+        let weight =
+            call.output.map_or(call.launch.writes.len() as i64, |it| it.terms.cells()).max(1);
+        let tiling = self.launcher.tiling(kernel)?;
         self.arguments(call)?;
         let Launcher { device, arguments, .. } = &mut self.launcher;
         Ok((&mut **device, CellJob { kernel, tiling, cells, arguments, weight }))
@@ -92,8 +153,23 @@ impl Subdomain<'_> {
         for &first in &call.origin[..tiling.axes] {
             arguments.extend([0, 0, first as u64]);
         }
+        let block = |grid: GridId, axis: usize| {
+            let along = &self.plan.program.grids[grid.0].axes[axis];
+            [0, 1].map(|next| along.block_start(along.block_of_rank(self.rank) + next))
+        };
         arguments.extend(call.launch.operands.iter().map(|&operand| match operand {
-            Operand::Current(field) => self.fields.current(field),
+            Operand::Current(field) | Operand::Memory(field) => self.fields.current(field),
+            Operand::Window(window) => self.windows[window.0].address(),
+            Operand::Word(Word::Window(window, measure)) => {
+                self.windows[window.0].layout.measure(measure) as u64
+            }
+            Operand::Word(Word::Origin(grid, axis)) => block(grid, axis)[0] as u64,
+            Operand::Word(Word::Extent(grid, axis)) => {
+                (block(grid, axis)[1] - block(grid, axis)[0]) as u64
+            }
+            Operand::Bound(axis, end) => {
+                call.output.map_or(0, |it| [it.terms.lo, it.terms.hi][end][axis] as u64)
+            }
             Operand::Next(field) => self.fields.next(field),
             Operand::Array(Array::Buffer(buffer)) => self.arrays.buffers[buffer.0].address,
             Operand::Array(Array::Table(table)) => self.arrays.tables[table.0].address,
@@ -146,20 +222,36 @@ impl Subdomain<'_> {
         unsafe { self.launcher.regions(table, linear, addresses) }
     }
 
-    /// Fails if the launch that has just run has met an index out of range.
-    pub fn check_indices(&mut self, launch: &Launch) -> Result<()> {
-        if launch.checks.is_empty() {
+    /// Fails if a check has failed in the launch that has just run on this local box. That waits for
+    /// the device, unless the same checks have passed before.
+    pub fn await_checks(
+        &mut self,
+        launch: &Launch,
+        cells: &CellBox,
+        slots: &[Scalar],
+    ) -> Result<()> {
+        if launch.checks.is_empty() || cells.is_empty() {
             return Ok(());
         }
-        let mut status = [0; size_of::<u64>()];
+        let (key, mut status) = (std::ptr::from_ref(launch).addr(), [0; size_of::<u64>()]);
+        let stamp = launch.checked.as_ref().map(|sources| {
+            let varying = Space { mask: sources.axes, ..launch.space }.axes();
+            self.versions
+                .stamp(sources, slots)
+                .with(varying.flat_map(|axis| [cells.lo[axis], cells.hi[axis]]))
+        });
+        if stamp.is_some() && stamp.as_ref() == self.passed.get(&key) {
+            return Ok(());
+        }
         // SAFETY: the status is one word.
         unsafe { self.launcher.device.read(self.launcher.status.address, &mut status)? };
-        let Some((check, index)) = IndexCheck::decode(u64::from_le_bytes(status)) else {
+        let Some((check, found)) = CellCheck::decode(u64::from_le_bytes(status)) else {
+            self.passed.extend(stamp.map(|stamp| (key, stamp)));
             return Ok(());
         };
         Err(match launch.checks.get(check) {
-            Some(check) => check.failure(index),
-            None => Diagnostic::bug("a launch", format!("it has no index check {check}")),
+            Some(check) => check.failure(&self.plan.program, found),
+            None => Diagnostic::bug("a launch", format!("it has no check {check}")),
         })
     }
 }

@@ -2,11 +2,15 @@
 
 mod arrays;
 mod fields;
+mod stamp;
+mod windows;
 
 use stencilc_plan::{Diagnostic, Plan, Result};
 
 pub use self::arrays::Arrays;
 pub use self::fields::Fields;
+pub use self::stamp::{Stamp, Versions};
+pub use self::windows::{WindowLayout, WindowMemory};
 use crate::device::{Device, amount};
 
 /// The bytes that each rank allocates.

@@ -1,6 +1,7 @@
 //! Runs one step or reduction, now. A step's messages travel while its first launch works on the
 //! cells that do not wait for them: pack, send, interior, unpack, boundary regions.
 
+mod along;
 mod overlap;
 mod prepare;
 
@@ -8,7 +9,7 @@ use std::rc::Rc;
 
 use stencilc_plan::{
     CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, Reducer, ReductionId, Result,
-    Scalar,
+    Scalar, ScatterId, Sweep, ViewId,
 };
 
 use self::overlap::{in_whole_groups, queue_for};
@@ -18,16 +19,21 @@ use crate::boxes::around;
 use crate::device::Queue;
 use crate::halo::{Halos, Job};
 use crate::launch::{CellCall, Subdomain};
+use crate::places::{Scatters, Windows};
 
 pub struct Stepper<'a> {
     pub own: Subdomain<'a>,
     pub halos: Halos<'a>,
+    windows: Windows,
+    scatters: Scatters,
     routines: Routines,
 }
 
 impl<'a> Stepper<'a> {
     pub fn new(own: Subdomain<'a>, halos: Halos<'a>) -> Self {
-        Self { routines: Routines::new(own.plan), own, halos }
+        let (windows, scatters) =
+            (Windows::new(own.plan.windows.len()), Scatters::new(own.plan.scatters.len()));
+        Self { routines: Routines::new(own.plan), own, halos, windows, scatters }
     }
 
     pub fn prepared(&mut self, routine: Routine, selections: &[CellBox]) -> Result<Rc<Prepared>> {
@@ -49,9 +55,15 @@ impl<'a> Stepper<'a> {
         slots: &[Scalar],
         mut reducing: Option<(Reducer, &mut Partial)>,
     ) -> Result<()> {
+        self.own.arrays.forget_storage();
+        if prepared.reads_at_places {
+            self.provide(prepared, slots)?;
+        }
+        if let Some(sweep) = prepared.divided_sweep {
+            return self.take_turns(prepared, sweep, slots);
+        }
         let Self { own, halos, .. } = self;
         let (launches, double_buffered, pack_kernels) = prepared.routine.parts(own.plan);
-        own.arrays.forget_storage();
         let exchange = halos.plan_for(own, Job::ALL, &prepared.needs, pack_kernels)?;
         let mut under_way = match &exchange {
             Some(plan) => {
@@ -91,7 +103,7 @@ impl<'a> Stepper<'a> {
                 own.launcher.select(queue);
                 halos.messenger.complete(own, plan, request)?;
                 if interior != place.local {
-                    // A sweep's axis is never divided among ranks, so no region cuts across it.
+                    // A sweep's axis is whole here, so no region cuts across it.
                     for region in around(&place.local, &interior, &tiling.order) {
                         compute(own, &region, &mut || ())?;
                     }
@@ -101,9 +113,35 @@ impl<'a> Stepper<'a> {
             } else {
                 compute(own, &place.local, &mut || ())?;
             }
-            own.check_indices(launch)?;
+            own.await_checks(launch, &place.local, slots)?;
         }
         self.commit(double_buffered, prepared)
+    }
+
+    /// Collective. The blocks along a sweep's axis follow one another, each with fresh ghost cells.
+    fn take_turns(
+        &mut self,
+        prepared: &Prepared,
+        Sweep { axis, backward }: Sweep,
+        slots: &[Scalar],
+    ) -> Result<()> {
+        let (launch, place) = (&prepared.routine.parts(self.own.plan).0[0], &prepared.places[0]);
+        let along = &self.own.plan.program.grids[launch.space.grid.0].axes[axis];
+        for turn in 0..along.blocks {
+            self.refresh(prepared)?;
+            if along.block_of_rank(self.own.rank)
+                == if backward { along.blocks - 1 - turn } else { turn }
+            {
+                self.own.launch(
+                    &CellCall { launch, origin: &place.block.lo, slots, output: None },
+                    &place.local,
+                    &mut || (),
+                )?;
+                self.own.await_checks(launch, &place.local, slots)?;
+            }
+            self.commit(&[], prepared)?;
+        }
+        Ok(())
     }
 
     /// Makes a step's results the fields' values.
@@ -156,6 +194,46 @@ impl<'a> Stepper<'a> {
         self.halos.update(&mut self.own, Job::ALL, &prepared.needs, pack_kernels)
     }
 
+    /// Collective. Like [`Self::refresh`], and then fills the routine's windows.
+    fn provide(&mut self, prepared: &Prepared, slots: &[Scalar]) -> Result<()> {
+        self.refresh(prepared)?;
+        for (launch, place) in prepared.routine.parts(self.own.plan).0.iter().zip(&prepared.places)
+        {
+            for window in launch.windows() {
+                self.windows.fill(
+                    &mut self.own,
+                    &mut self.halos.messenger,
+                    window,
+                    &place.global,
+                    slots,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Collective.
+    pub fn prepare_view(&mut self, view: ViewId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {
+        let prepared = self.prepared(Routine::View(view), std::slice::from_ref(cells))?;
+        self.provide(&prepared, slots)
+    }
+
+    /// Collective.
+    pub fn collect(&mut self, id: ScatterId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {
+        let scatter = &self.own.plan.program.scatters[id.0];
+        if self.scatters.has_new_places(&self.own, id, cells, slots) {
+            self.prepare_view(scatter.places, cells, slots)?;
+            self.scatters.route(&mut self.own, &mut self.halos.messenger, id, cells, slots)?;
+        }
+        self.prepare_view(scatter.values, cells, slots)?;
+        self.scatters.collect(&mut self.own, id, cells, slots)
+    }
+
+    /// Collective.
+    pub fn scatter(&mut self, id: ScatterId) -> Result<()> {
+        self.scatters.apply(&mut self.own, &mut self.halos.messenger, id)
+    }
+
     /// Collective.
     pub fn reduce(
         &mut self,
@@ -164,7 +242,7 @@ impl<'a> Stepper<'a> {
         slots: &[Scalar],
     ) -> Result<Partial> {
         let prepared = self.prepared(Routine::Reduction(id), std::slice::from_ref(cells))?;
-        self.refresh(&prepared)?;
+        self.provide(&prepared, slots)?;
         let (plan, place) = (self.own.plan, &prepared.places[0]);
         let launch = &plan.reductions[id.0].launch;
         let call = CellCall { launch, origin: &place.block.lo, slots, output: None };
@@ -174,7 +252,7 @@ impl<'a> Stepper<'a> {
             &place.local,
             plan.program.reductions[id.0].reducer,
         )?;
-        self.own.check_indices(launch)?;
+        self.own.await_checks(launch, &place.local, slots)?;
         self.note_work(&prepared, 1)?;
         self.own.launcher.leave().map(|()| partial)
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 use stencilc_plan::{
     CellBox, DoubleBuffered, Launch, MAX_AXES, PackKernels, Plan, Point, ReductionId, Region,
-    Result, Step, StepId, ViewId,
+    Result, Step, StepId, Sweep, ViewId,
 };
 
 use crate::boxes::{around, grown};
@@ -94,10 +94,13 @@ pub struct Prepared {
     /// The ghost regions of fields that change in place.
     pub spoilt: Vec<Ghost>,
     pub cell_updates: u64,
+    pub reads_at_places: bool,
+    /// Unless the ranks need not take turns.
+    pub divided_sweep: Option<Sweep>,
 }
 
 pub struct Place {
-    global: CellBox,
+    pub global: CellBox,
     /// This rank's part, with the margin.
     pub local: CellBox,
     pub block: CellBox,
@@ -140,7 +143,24 @@ fn prepare(
     let cell_updates = places.iter().map(|place| place.global.cells() as u64).max().unwrap_or(0);
     let [needs, spoilt] = [needs, spoilt].map(|it| it.into_iter().sorted().dedup().collect());
     let selections = selections.to_vec();
-    Ok(Prepared { routine, selections, places, needs, back_buffers, spoilt, cell_updates })
+    let reads_at_places =
+        launches.iter().any(|it| !it.placed_needs.is_empty() || it.windows().next().is_some());
+    let divided_sweep = launches.iter().find_map(|launch| {
+        launch
+            .sweep
+            .filter(|sweep| own.plan.program.grids[launch.space.grid.0].axes[sweep.axis].blocks > 1)
+    });
+    Ok(Prepared {
+        routine,
+        selections,
+        places,
+        needs,
+        back_buffers,
+        spoilt,
+        cell_updates,
+        reads_at_places,
+        divided_sweep,
+    })
 }
 
 fn back_buffer(

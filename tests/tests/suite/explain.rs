@@ -117,7 +117,7 @@ fn confirmed(program: &Path, params: &[(&str, &str)], device: &str) -> Result<us
         serde_json::from_slice(&std::fs::read(folder.path().join("trace.json")).unwrap()).unwrap();
     let slices = trace["traceEvents"].as_array().unwrap().iter();
     let names: Vec<_> = slices.map(|slice| slice["name"].as_str().unwrap().into()).collect();
-    compare_verdicts(&report.stdout, device, &names)
+    compare_verdicts(&report.stdout, device, &names, true)
         .map_err(|fault| format!("{program:?}: {fault}"))
 }
 
@@ -206,4 +206,31 @@ fn no_stream_keeps_half_a_grid_in_registers() {
         field u: f64 on g
         run { repeat 4 { u = u[x + 2**19] - u[y+1] } }";
     assert_has(&explain(text, &[]), &["too large for a block of threads"]);
+}
+
+#[test]
+fn it_tells_the_kinds_of_places_apart() {
+    let text = "grid g [x: 64, y: 64] periodic(x, y) split(x); field u, w: f32 on g; field mean: f64 on g[y]
+        grid coarse [x: 32, y: 32] periodic(x, y); field c: f32 on coarse
+        grid list [i: 2]; field at, found: f32 on list
+        run { repeat 9 {
+          c = u[x = 2*x + 2, y = 2*y]
+          found += u[x ~ at, y ~ at]
+          u[x ~ at, y = 3] += found
+          w = u[y ~ y - w]
+          u = u[x ~ x - w]
+          mean = sum(u, over = x)
+        } }";
+    assert_has(
+        &explain(text, &["--ranks", "4"]),
+        &[
+            "reads u at affine places, through its ghost cells\n",
+            "reads u at places that stay the same, from their owners, who are found once for the loop\n",
+            "scatters u at places that stay the same, whose owners and order are found once for the loop\n",
+            "reads u at places that change, within the block\n",
+            "reads u at places that change, from their owners, who are found each time\n",
+            "reduces along x, in one pass and one collective among 4 ranks\n",
+            "ranks hold each block\n",
+        ],
+    );
 }

@@ -9,6 +9,9 @@ pub fn small(name: &str) -> (&'static [(&'static str, &'static str)], bool) {
         "elastic_waves" => (&[("n", "16")], true),
         "gray_scott" => (&[("n", "48"), ("steps", "200")], true),
         "heat3d" => (&[("n", "24"), ("steps", "10")], true),
+        "migration" => (&[("nx", "120"), ("nz", "100"), ("shots", "2")], false),
+        "taylor_green" => (&[("depth", "4"), ("steps", "5")], true),
+        "two_stream" => (&[("n", "32"), ("particles", "1024")], true),
         "shallow_water" => (&[("n", "32")], true),
         "vortex_street" => (&[("diameter", "14"), ("mean", "0.07"), ("periods", "14")], false),
         "five_point" | "poisson_cg" | "sod" | "vertical_diffusion" => (&[], true),
@@ -37,10 +40,7 @@ fn examples_pass_their_own_checks_everywhere() {
                 _ => return Err(format!("{name}: {exit:?}")),
             }
         }
-        // A pull adds in an order that depends on the blocks, so only its text is the same.
-        let agree = |(text, file): &(String, Vec<u8>)| {
-            *text == results[0].0 && (name == "deposit" || *file == results[0].1)
-        };
+        let agree = |result| result == &results[0];
         if results.iter().all(agree) { Ok(()) } else { Err(format!("{name} differs between runs")) }
     });
 }

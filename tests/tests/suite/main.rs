@@ -22,6 +22,7 @@ mod in_place;
 mod known_faults;
 mod launchers;
 mod limits;
+mod places;
 mod programs;
 mod ptx;
 mod random;

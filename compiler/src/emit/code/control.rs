@@ -28,6 +28,11 @@ impl<'c> Code<'_, 'c> {
         variable
     }
 
+    /// One that lies in a buffer, and keeps what is there.
+    pub fn variable_at(&self, address: Value<'c>, ty: BasicTypeEnum<'c>) -> Variable<'c> {
+        Variable { address: address.into_pointer_value(), ty }
+    }
+
     fn allocate(&self, ty: BasicTypeEnum<'c>) -> PointerValue<'c> {
         let entry = self.function.get_first_basic_block().expect("`new` adds a block");
         let at_entry = self.context.create_builder();

@@ -3,16 +3,15 @@
 //! No instruction gets a fast-math flag, so LLVM rounds exactly as it is told to.
 
 mod control;
+mod memory;
 
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
-use inkwell::module::{Linkage, Module};
+use inkwell::module::Module;
 use inkwell::types::{BasicTypeEnum, VectorType};
-use inkwell::values::{
-    BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, InstructionValue,
-};
-use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp, FloatPredicate, IntPredicate};
+use inkwell::values::{BasicValueEnum, FunctionValue, InstructionOpcode};
+use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use stencilc_plan::{Scalar, Type};
 
 pub use self::control::Variable;
@@ -262,89 +261,5 @@ impl<'a, 'c> Code<'a, 'c> {
         } else {
             self.apply(&format!("llvm.vector.reduce.{op}"), &[value])
         }
-    }
-
-    /// The pointers whose addresses are in these words.
-    pub fn pointer(&self, word: Value<'c>) -> Value<'c> {
-        let pointer = vector_of(self.context.ptr_type(self.memory).into(), lanes_of(word));
-        built(self.builder.build_cast(InstructionOpcode::IntToPtr, word, pointer, ""))
-    }
-
-    /// The address of `base[index]`, for each lane of `index`.
-    pub fn element(&self, base: Value<'c>, ty: Type, index: Value<'c>) -> Value<'c> {
-        if index.is_vector_value() {
-            let base = self
-                .splat(self.convert(InstructionOpcode::PtrToInt, base, Type::I64), lanes_of(index));
-            let bytes =
-                self.with(InstructionOpcode::Mul, self.resize(index, Type::I64), ty.bytes() as i64);
-            return self.pointer(self.op(InstructionOpcode::Add, base, bytes));
-        }
-        let (base, index) = (base.into_pointer_value(), index.into_int_value());
-        // SAFETY: one index suits any element type.
-        built(unsafe { self.builder.build_gep(self.ty(ty, 1), base, &[index], "") }).into()
-    }
-
-    /// `words[index]`, from a table in the module unless they are all the same.
-    pub fn look_up(&self, words: &[u64], index: Value<'c>) -> Value<'c> {
-        if words.iter().all(|&word| word == words[0]) {
-            return self.constant(words[0] as i64, 1);
-        }
-        let ty = self.context.i64_type();
-        let values = words.iter().map(|&word| ty.const_int(word, false)).collect::<Vec<_>>();
-        let values = ty.const_array(&values);
-        // LLVM would tell equal names apart with a dot, which PTX does not allow.
-        let name = format!("table${}", self.module.get_globals().count());
-        let table = self.module.add_global(values.get_type(), Some(self.memory), &name);
-        table.set_linkage(Linkage::Internal);
-        table.set_initializer(&values);
-        table.set_constant(true);
-        table.set_alignment(8);
-        let address = self.element(table.as_pointer_value().into(), Type::I64, index);
-        self.load(address, ty.into(), 8, true)
-    }
-
-    /// `unchanging` promises that nothing writes there while the kernel runs.
-    pub fn load(
-        &self,
-        address: Value<'c>,
-        ty: BasicTypeEnum<'c>,
-        alignment: usize,
-        unchanging: bool,
-    ) -> Value<'c> {
-        let value = built(self.builder.build_load(ty, address.into_pointer_value(), ""));
-        if let Some(load) = value.as_instruction_value() {
-            self.annotate(load, alignment, unchanging.then_some(("invariant.load", None)));
-        }
-        value
-    }
-
-    pub fn store(&self, address: Value<'c>, value: Value<'c>, alignment: usize, streaming: bool) {
-        let store = built(self.builder.build_store(address.into_pointer_value(), value));
-        self.annotate(store, alignment, streaming.then_some(("nontemporal", Some(1))));
-    }
-
-    fn annotate(
-        &self,
-        access: InstructionValue<'c>,
-        alignment: usize,
-        tag: Option<(&str, Option<u64>)>,
-    ) {
-        access.set_alignment(alignment as u32).expect("a load or store of a power-of-two size");
-        if let Some((name, number)) = tag {
-            let number =
-                number.map(|number| self.context.i32_type().const_int(number, false).into());
-            let node = self.context.metadata_node(number.as_slice());
-            access.set_metadata(node, self.context.get_kind_id(name)).expect("a metadata node");
-        }
-    }
-
-    pub fn raise_atomically(&self, address: Value<'c>, word: Value<'c>) {
-        let (address, word) = (address.into_pointer_value(), word.into_int_value());
-        built(self.builder.build_atomicrmw(
-            AtomicRMWBinOp::UMax,
-            address,
-            word,
-            AtomicOrdering::Monotonic,
-        ));
     }
 }

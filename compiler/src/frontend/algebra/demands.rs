@@ -44,7 +44,9 @@ impl<'a> Algebra<'a> {
         let found = self.describe(value);
         let help = match self.kind(value) {
             Kind::Truth => "reduce it with `any(...)` or `all(...)`",
-            _ => "reduce it, as in `max(u)`, or fix every axis, as in `u[x = 0, y = 0]`",
+            _ => {
+                "reduce it, as in `max(u)`, or fix every axis, as in `u[x = 0, y = 0]` or `u[x ~ 0.5, y ~ 2.5]`"
+            }
         };
         Err(Diagnostic::error(format!("{what} must be a scalar, but this is {found}")).help(help))
     }
@@ -87,10 +89,12 @@ impl<'a> Algebra<'a> {
     }
 
     pub fn demand_cell(&self, value: Value) -> Result<Value> {
-        let is_between = self.as_constant(value).is_some_and(|it| it.as_f64().fract().abs() > 0.0);
-        self.demand_integer("a selection", value).map_err(|error| match is_between {
+        let is_whole = self.as_constant(value).is_some_and(|it| it.as_f64().fract() == 0.0);
+        let is_between = self.kind(value).is_real() && !is_whole;
+        let what = if self.stage(value) == Stage::Cell { "a place" } else { "a selection" };
+        self.demand_integer(what, value).map_err(|error| match is_between {
             true => error.help(
-                "this lies between two cells: `//` drops the fraction and gives the lower one; for a value between them, average the two",
+                "a real may lie between two cells: `//` drops the fraction and gives the lower one, and `~` interpolates, as in `u[x ~ 2.5]`",
             ),
             false => error,
         })

@@ -6,6 +6,7 @@ use num_traits::{One, ToPrimitive, Zero};
 use stencilc_plan::{Binary, Diagnostic, Result, Scalar, Type};
 
 use super::Algebra;
+use crate::frontend::symbols::AxisName;
 use crate::frontend::terms::{Kind, Op, Place, Value};
 use crate::limits;
 use crate::wording::counted;
@@ -36,6 +37,28 @@ impl<'a> Algebra<'a> {
         let result =
             (0..power).try_fold(wide, |so_far, _| self.binary(Binary::Div, so_far, spacing))?;
         self.cast(result, kind)
+    }
+
+    /// The axis of a `diff`, and how far along it the derivative is taken.
+    pub fn demand_centre(&self, value: Value) -> Result<(AxisName, f64)> {
+        let Some((axis, steps)) = self.as_shift(value).filter(|it| !it.1.is_empty()) else {
+            return Ok((self.demand_axis(value)?, 0.0));
+        };
+        let mut centre = 0.0;
+        for (op, step) in steps {
+            let step = self.demand_constant_number("the distance of a derivative", step)?.as_f64();
+            centre += if op == Binary::Add { step } else { -step };
+        }
+        if centre.abs() == 0.5 {
+            return Ok((axis, centre));
+        }
+        let name = self.axis_name(axis);
+        Err(Diagnostic::error(format!(
+            "a derivative is taken at `{name}`, `{name} + 1/2` or `{name} - 1/2`"
+        ))
+        .help(format!(
+            "shift the result for whole cells, as in `diff(...)[{name}+1]`, or use `weights`"
+        )))
     }
 
     pub fn demand_derivative(&self, value: Value) -> Result<usize> {

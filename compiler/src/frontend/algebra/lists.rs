@@ -38,7 +38,7 @@ impl<'a> Algebra<'a> {
         if self[value].op == Op::List {
             return Ok(Some(self[value].operands.to_vec()));
         }
-        let indices = self.count_through(0, length as i64)?;
+        let indices = self.count_through(0, length as i64, 1)?;
         indices.into_iter().map(|index| self.part(value, index)).collect::<Result<_>>().map(Some)
     }
 
@@ -147,7 +147,7 @@ impl<'a> Algebra<'a> {
                 return Ok(self.operand(list, known as usize));
             }
             if !self.takes_any_index(list) || length == 0 {
-                return Err(check.failure(known));
+                return Err(check.failure(self, known));
             }
         } else if !self.takes_any_index(list) {
             return Err(self.not_constant("the index of a list of per-cell values", index));
@@ -160,7 +160,7 @@ impl<'a> Algebra<'a> {
         }
         let items = self.operands(list);
         self.choose(checked, &items).map_err(|error| match self.as_constant(index) {
-            Some(known) => check.failure(known.as_i64()),
+            Some(known) => check.failure(self, known.as_i64()),
             None => {
                 self.blame_loops(index);
                 error
@@ -273,15 +273,16 @@ impl<'a> Algebra<'a> {
         })
     }
 
-    pub fn count_through(&self, start: i64, end: i64) -> Result<Vec<Value>> {
-        let count = end.saturating_sub(start);
-        if count > limits::ITEMS as i64 {
+    pub fn count_through(&self, start: i64, end: i64, stride: i64) -> Result<Vec<Value>> {
+        let (distance, step) = (i128::from(end) - i128::from(start), i128::from(stride));
+        let count = (distance + step - step.signum()) / step;
+        if count > limits::ITEMS as i128 {
             let limit = limits::ITEMS;
             return Err(Diagnostic::error(format!(
                 "this range of {count} iterations is too long to unroll: the limit is {limit}"
             )));
         }
-        (start..end).map(|iteration| self.constant(iteration)).collect()
+        (0..count).map(|turn| self.constant((i128::from(start) + turn * step) as i64)).collect()
     }
 
     /// The value for each component of a field, or for the one that is assigned.

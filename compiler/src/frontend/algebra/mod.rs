@@ -5,11 +5,13 @@ mod differences;
 mod known;
 mod lists;
 mod numbers;
+mod places;
 mod plain;
 mod shifts;
 mod text;
 
 pub use self::lists::Part;
+pub use self::places::Spot;
 
 use std::cell::{Cell, RefCell};
 
@@ -47,7 +49,7 @@ pub struct Context {
     pub in_stencil: bool,
     /// Within what a `let` or `var` of the run block is given.
     pub is_plain: bool,
-    /// Within an `antisymmetric` rule: its axis and the wall's coordinate.
+    /// Within the rule of an odd mirror: its axis and the wall's coordinate.
     pub wall: Option<(AxisName, Scalar)>,
 }
 

@@ -218,7 +218,7 @@ impl<'a> Algebra<'a> {
         let known = self.constant_if_known(value)?;
         match self.as_constant(known).map(Scalar::as_i64) {
             Some(known) if !check.passes(known) && !self.is_conditional.get() => {
-                Err(check.failure(known).at(span))
+                Err(check.failure(self, known).at(span))
             }
             _ => self.make(Op::Checked(check, span), &[value], self.kind(value)),
         }
@@ -255,7 +255,8 @@ impl<'a> Algebra<'a> {
     fn checks_cells(&self, value: Value) -> Result<bool> {
         let per_cell = |part| self.stage(part) == Stage::Cell;
         let mut parts = self.parts(value, per_cell)?.into_iter();
-        Ok(parts.any(|part| per_cell(part) && matches!(self[part].op, Op::Checked(..))))
+        Ok(parts
+            .any(|part| per_cell(part) && matches!(self[part].op, Op::Checked(..) | Op::At(..))))
     }
 
     fn equal(&self, op: Binary, a: Value, b: Value) -> Result<Value> {

@@ -5,12 +5,14 @@ use stencilc_plan::{Binary, Result, Scalar};
 
 use super::Algebra;
 use crate::frontend::symbols::AxisName;
-use crate::frontend::terms::{Flags, INTEGER, Kind, Op, REAL, Stage, Value};
+use crate::frontend::terms::{Flags, INTEGER, Kind, Op, Stage, Value};
 
 impl<'a> Algebra<'a> {
     pub fn coordinate(&self, axis: AxisName) -> Result<Value> {
         match self.context.get().wall {
-            Some((wall, at)) if wall == axis => self.make(Op::Wall(axis, at), &[], REAL),
+            Some((wall, at)) if wall == axis => {
+                self.make(Op::Wall(axis, at), &[], Kind::Plain(at.ty))
+            }
             _ => self.make(Op::Coordinate(axis), &[], INTEGER),
         }
     }
@@ -43,6 +45,7 @@ impl<'a> Algebra<'a> {
             if self.stage(leaf) < Stage::Cell {
                 return Ok(leaf);
             }
+            self.refuse_reduced(leaf, "shifted")?;
             let leaf = self.move_wall(leaf, &by, &mut FxHashMap::default())?;
             self.make(Op::Shift(by.as_slice().into()), &[leaf], self.kind(leaf))
         })
@@ -63,7 +66,8 @@ impl<'a> Algebra<'a> {
         }
         let result = if let Op::Wall(axis, at) = self[value].op {
             let distance = by.iter().find(|shift| shift.0 == axis).map_or(0, |shift| shift.1);
-            self.make(Op::Wall(axis, Scalar::from(at.as_f64() + f64::from(distance))), &[], REAL)
+            let at = Binary::Add.apply(at, Scalar::integer(at.ty, distance.into()));
+            self.make(Op::Wall(axis, at), &[], self.kind(value))
         } else {
             self.rebuild(value, |operand| self.move_wall(operand, by, moved))
         }?;
@@ -76,11 +80,32 @@ impl<'a> Algebra<'a> {
         for field in self.storages_in(value)? {
             self.storage_as_of.borrow_mut().push((field, assignments));
         }
+        let queries = if self.context.get().in_stencil { Flags::COLLECTIVE } else { Flags::READS };
+        let value = self.per_cell(value)?;
         match self.kind(value) {
-            _ if !self.has(value, Flags::READS) => Ok(value),
+            _ if !self.has(value, Flags::READS | queries) => Ok(value),
             Kind::List => self.map_leaves(value, &mut |leaf| self.as_of(leaf, assignments)),
             Kind::Selection => Err(self.mismatch("a per-cell value", value)),
+            Kind::Region | Kind::Text => Ok(value),
             kind => self.make(Op::AsOf(assignments), &[value], kind),
         }
+    }
+
+    /// An argument of a stencil, whose reductions and single cells are no reads of the stencil's.
+    pub fn beforehand(&self, value: Value, marked: &mut FxHashMap<Value, Value>) -> Result<Value> {
+        if !self.has(value, Flags::COLLECTIVE) {
+            return Ok(value);
+        }
+        if let Some(&known) = marked.get(&value) {
+            return Ok(known);
+        }
+        let result = match self[value].op {
+            Op::Reduce(_) | Op::Over(..) | Op::Probe => {
+                self.make(Op::Beforehand, &[value], self.kind(value))
+            }
+            _ => self.rebuild(value, |operand| self.beforehand(operand, marked)),
+        }?;
+        marked.insert(value, result);
+        Ok(result)
     }
 }

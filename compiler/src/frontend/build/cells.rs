@@ -2,15 +2,15 @@
 
 use indexmap::IndexMap;
 use stencilc_plan::{
-    Action, Array, Atom, Binary, Diagnostic, GridId, Range, Result, Selection, StepId, Table,
-    TableId,
+    Action, Array, Atom, Binary, CellCheck, Diagnostic, Fault, GridId, Range, Result, Selection,
+    StepId, Table, TableId, Type, Unary,
 };
 
 use super::Builder;
 use crate::frontend::evaluate::Bounds;
 use crate::frontend::symbols::AxisName;
-use crate::frontend::terms::{Check, Kind, Op, Store, Term, Value};
-use crate::ir::{self, Input, Node, NodeId, Rounding, Stencil};
+use crate::frontend::terms::{Check, Flags, Kind, Op, Placed, Store, Term, Value};
+use crate::ir::{self, Input, Node, NodeId, Placement, PlacementId, Rounding, Stencil};
 use crate::limits;
 
 impl<'a> Builder<'a> {
@@ -19,18 +19,33 @@ impl<'a> Builder<'a> {
             return Ok(known);
         }
         let Term { op, operands, kind } = self[value].clone();
-        if let Op::After | Op::AsOf(_) = op {
+        if let Op::After | Op::AsOf(_) | Op::Beforehand = op {
             return self.lower(operands[operands.len() - 1], grid);
         }
         self.budget.spend(2)?;
-        let nodes: Vec<_> =
-            operands.iter().map(|&operand| self.lower(operand, grid)).collect::<Result<_>>()?;
+        let mut nodes = Vec::new();
+        for (index, &operand) in operands.iter().enumerate() {
+            let own =
+                if let (0, Op::Placed(placed)) = (index, &op) { placed.space.grid } else { grid };
+            nodes.push(self.lower(operand, own)?);
+        }
+        if self.has(value, Flags::PER_RANK | Flags::LOCAL) {
+            self.seen.insert(grid);
+        }
         let rounding = if let Op::Chained(_) = op { Rounding::Chained } else { rounding_of(kind) };
         let op = match op {
             Op::Constant(scalar) => ir::Op::Constant(scalar),
             Op::Slot(held) => ir::Op::Input(Input::Slot(held.slot)),
             Op::Read(field, component) => ir::Op::Input(Input::Read(field, component)),
             Op::Pending(field, component) => ir::Op::Input(Input::Pending(field, component)),
+            Op::Temporary(field, _) => ir::Op::Input(Input::Read(field, 0)),
+            Op::Placed(placed) => ir::Op::Placed(
+                self.placement(&placed, nodes[0], grid)?,
+                self.ir.graph.list(&nodes[1..]),
+            ),
+            Op::Finite(field, span) => {
+                self.finite(nodes[0], CellCheck { span, fault: Fault::NotFinite(field) })
+            }
             Op::Coordinate(axis) => ir::Op::Coordinate(self.position(grid, axis)?),
             Op::Local(axis) => ir::Op::Local(self.position(grid, axis)?),
             Op::Random => ir::Op::Random(nodes[0]),
@@ -55,6 +70,28 @@ impl<'a> Builder<'a> {
         let node = self.add_node(op, kind, rounding)?;
         self.nodes.insert((value, grid), node);
         Ok(node)
+    }
+
+    fn placement(&mut self, placed: &Placed, value: NodeId, reader: GridId) -> Result<PlacementId> {
+        let (space, mut matched) = (placed.matched(), Vec::new());
+        for (axis, name) in space.axes().zip(self.names_in(space)) {
+            matched.push((axis, self.position(reader, name)?));
+        }
+        let Placed { space, span, axes } = placed;
+        let placement =
+            Placement { value, space: *space, reader, placed: axes.to_vec(), matched, span: *span };
+        let (id, is_new) = self.placements.insert_full(placement);
+        if is_new {
+            self.limit_instances([value])?;
+        }
+        Ok(PlacementId(id))
+    }
+
+    fn finite(&mut self, value: NodeId, check: CellCheck) -> ir::Op<Input> {
+        let graph = &mut self.ir.graph;
+        let holds = graph.exact(ir::Op::Unary(Unary::IsFinite, value), Type::Bool);
+        let sign = graph.exact(ir::Op::Unary(Unary::Sign, value), graph[value].ty);
+        ir::Op::Guard { value, holds, shown: graph.cast(sign, Type::I64), check }
     }
 
     /// Shifts of shifts are cheap to check, but later stages spell them out.

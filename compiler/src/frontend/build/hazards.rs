@@ -3,13 +3,13 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
-use stencilc_plan::{Diagnostic, Field, FieldId, MAX_AXES, Result, Rule, SourceSpan};
+use stencilc_plan::{Diagnostic, Field, FieldId, Result, Rule, SourceSpan};
 
 use super::Builder;
+use super::readings::Reader;
 use crate::frontend::evaluate::Bounds;
-use crate::frontend::terms::{Flags, Op, Survey, Value};
-use crate::ir::add_offsets;
+use crate::frontend::symbols::AxisName;
+use crate::frontend::terms::{Flags, Survey, Value};
 
 /// One component that a line assigns.
 #[derive(Clone)]
@@ -36,50 +36,39 @@ enum Path {
 }
 
 impl<'a> Builder<'a> {
-    /// `line` is what one line assigns, and `swept` the position of the swept axis on its grid.
+    /// `values` are what one line computes on `bounds`, and `survey` is theirs.
     pub fn check_hazards(
         &mut self,
         earlier: &[Written],
-        line: &[Written],
+        (values, bounds): (&[Value], &Bounds),
         survey: &Survey,
-        swept: Option<usize>,
+        swept: Option<AxisName>,
     ) -> Result<()> {
         self.budget.spend(earlier.len() / 16)?;
-        let Some(first) = earlier.iter().position(|it| survey.reads.contains_key(&it.field)) else {
+        let is_indirect = self.reads_indirectly(values);
+        let Some(first) =
+            earlier.iter().position(|it| is_indirect || survey.reads.contains_key(&it.field))
+        else {
             return Ok(());
         };
-        let mut pending: Vec<_> =
-            line.iter().map(|it| (it.value, [0; MAX_AXES], earlier.len())).collect();
-        let (bounds, mut seen) = (&line[0].bounds, FxHashSet::default());
-        while let Some((value, mut offset, mut visible)) = pending.pop() {
-            if visible <= first
-                || !self.has(value, Flags::READS)
-                || !seen.insert((value, offset, visible))
-            {
-                continue;
-            }
-            self.budget.spend(4)?;
-            match &self[value].op {
-                Op::Shift(by) => offset = add_offsets(offset, self.offset(by, bounds.space.grid)?),
-                &Op::AsOf(count) => visible = visible.min(count),
-                &Op::Read(field, component) => {
-                    self.budget.spend(visible / 16)?;
-                    for written in earlier[..visible]
-                        .iter()
-                        .filter(|it| (it.field, it.component) == (field, component))
-                    {
-                        if self.may_meet(bounds, offset, written, swept, Path::Any)? {
-                            let is_direct =
-                                self.may_meet(bounds, offset, written, swept, Path::Direct)?;
-                            return Err(self.hazard(written, is_direct));
-                        }
-                    }
+        for reading in self.readings(values, bounds, first + 1..earlier.len())?.cells {
+            self.budget.spend(reading.visible / 16)?;
+            let is_read =
+                |it: &&Written| (it.field, it.component) == (reading.field, reading.component);
+            for written in earlier[..reading.visible].iter().filter(is_read) {
+                if self.may_meet(&reading.reader, written, swept, Path::Any)? {
+                    let is_direct = self.may_meet(&reading.reader, written, swept, Path::Direct)?;
+                    return Err(self.hazard(written, is_direct));
                 }
-                _ => {}
             }
-            pending.extend(self[value].operands.iter().map(|&operand| (operand, offset, visible)));
         }
         Ok(())
+    }
+
+    /// Whether the values may read cells that their survey does not show.
+    pub fn reads_indirectly(&self, values: &[Value]) -> bool {
+        !self.live_rules.is_empty()
+            || values.iter().any(|&it| self.has(it, Flags::PLACED | Flags::COLLECTIVE))
     }
 
     /// Like a hazard, but programs that do this are allowed.
@@ -125,35 +114,30 @@ impl<'a> Builder<'a> {
 
     fn may_meet(
         &mut self,
-        reader: &Bounds,
-        offset: [i32; MAX_AXES],
+        reader: &Reader,
         written: &Written,
-        swept: Option<usize>,
+        swept: Option<AxisName>,
         path: Path,
     ) -> Result<bool> {
-        for axis in reader.space.axes() {
-            if self.possible_span(reader, axis)?.is_empty() {
-                return Ok(false);
-            }
-        }
         let Field { space, manual_halo, .. } = self.fields[written.field.0];
         for axis in space.axes() {
-            let (from, to) =
-                (self.possible_span(reader, axis)?, self.possible_span(&written.bounds, axis)?);
+            let (read, to) =
+                (reader.ranges[axis].clone(), self.possible_span(&written.bounds, axis)?);
             let mut line = Line {
                 extent: self.extent(space.grid, axis)?,
                 // Ghost cells of a manual halo are not their owners.
                 periodic: self.is_periodic(space.grid, axis) && manual_halo.is_none(),
-                rules: self.fields[written.field.0].boundary[axis],
+                rules: self.fields[written.field.0].rules(written.component)[axis],
             };
             if path == Path::Direct {
                 (line.periodic, line.rules) = (false, [None; 2]);
             }
-            let by = i64::from(offset[axis]);
-            self.budget.spend(1 + (by.abs() / line.extent) as usize)?;
-            let meets = if swept == Some(axis) {
+            self.budget.spend(1 + (read.start.abs().max(read.end) / line.extent) as usize)?;
+            let is_swept = swept == Some(self.axes_of(space.grid)[axis]);
+            let meets = if let Some(offset) = reader.offset.filter(|_| is_swept) {
+                let by = i64::from(offset[axis]);
                 // One step has one coordinate, and only near a side does a shift lead back to it.
-                let both = from.start.max(to.start)..from.end.min(to.end);
+                let both = (read.start - by).max(to.start)..(read.end - by).min(to.end);
                 let near = by.abs().max(1).min(line.extent);
                 self.budget.spend((near * (1 + by.abs() / line.extent)) as usize)?;
                 let mut cells =
@@ -162,7 +146,7 @@ impl<'a> Builder<'a> {
                     both.contains(&cell) && line.meets(cell + by..cell + by + 1, &(cell..cell + 1))
                 })
             } else {
-                line.meets(from.start + by..from.end + by, &to)
+                line.meets(read, &to)
             };
             if !meets {
                 return Ok(false);

@@ -5,22 +5,26 @@ mod buffers;
 mod cells;
 mod hazards;
 mod outputs;
+mod readings;
 mod reads;
+mod rules;
 mod scalars;
 mod selections;
+mod temporaries;
 
 pub use self::hazards::Written;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stencilc_plan::{
-    Action, Atom, GridId, Proc, ProcId, Program, Result, Role, Slot, SourceSpan, Statement,
+    Action, Atom, FieldId, GridId, Proc, ProcId, Program, Result, Role, Slot, SourceSpan, Statement,
 };
 
+use crate::analysis::places;
 use crate::frontend::At;
 use crate::frontend::evaluate::Evaluator;
 use crate::frontend::terms::{Flags, Held, INTEGER, Kind, Op, Value};
-use crate::ir::{Ir, NodeId};
+use crate::ir::{Ir, NodeId, Placement};
 use crate::limits;
 
 pub struct Builder<'a> {
@@ -36,6 +40,11 @@ pub struct Builder<'a> {
     nodes: FxHashMap<(Value, GridId), NodeId>,
     /// The lists behind the program's tables.
     table_lists: IndexSet<Value, FxBuildHasher>,
+    placements: IndexSet<Placement, FxBuildHasher>,
+    /// By field, axis and side.
+    live_rules: FxHashMap<(FieldId, usize, usize), rules::LiveRule>,
+    /// The temporary fields that the current statement has taken.
+    pub temporaries: Vec<FieldId>,
 }
 
 layer!(Builder on &mut evaluator: Evaluator);
@@ -80,16 +89,27 @@ pub trait Nested<'a>: Sized {
         check: impl FnOnce(&mut Self) -> T,
         keep: impl FnOnce(&T) -> bool,
     ) -> T {
-        let Builder { evaluator, ir, block, .. } = self.builder();
-        let Program { slots, tables, procs, .. } = &ir.program;
+        let Builder { evaluator, ir, block, placements, .. } = self.builder();
+        let Program { slots, tables, procs, scatters, .. } = &ir.program;
+        let (fields, scatters, placed) = (evaluator.fields.len(), scatters.len(), placements.len());
         let (slots, tables, procs, buffers) =
             (slots.len(), tables.len(), procs.len(), evaluator.buffers.len());
         let (steps, reductions, views, statements) =
             (ir.steps.len(), ir.reductions.len(), ir.views.len(), block.len());
         let result = check(self);
         if !keep(&result) {
-            let Builder { evaluator, ir, block, computed, nodes, table_lists, .. } = self.builder();
-            if table_lists.len() > tables {
+            let Builder {
+                evaluator,
+                ir,
+                block,
+                computed,
+                nodes,
+                table_lists,
+                placements,
+                temporaries,
+                ..
+            } = self.builder();
+            if table_lists.len() > tables || placements.len() > placed {
                 nodes.clear();
             }
             table_lists.truncate(tables);
@@ -102,6 +122,10 @@ pub trait Nested<'a>: Sized {
             ir.views.truncate(views);
             ir.steps.truncate(steps);
             evaluator.buffers.truncate(buffers);
+            evaluator.fields.truncate(fields);
+            temporaries.retain(|field| field.0 < fields);
+            placements.truncate(placed);
+            ir.program.scatters.truncate(scatters);
             block.truncate(statements);
             computed.clear();
         }
@@ -118,7 +142,20 @@ impl<'a> Nested<'a> for Builder<'a> {
 impl<'a> Builder<'a> {
     pub fn new(evaluator: Evaluator<'a>) -> Self {
         let (ir, statement, block, depth, computed, nodes, table_lists) = Default::default();
-        Self { evaluator, ir, statement, block, depth, computed, nodes, table_lists }
+        let (placements, live_rules, temporaries) = Default::default();
+        Self {
+            evaluator,
+            ir,
+            statement,
+            block,
+            depth,
+            computed,
+            nodes,
+            table_lists,
+            placements,
+            live_rules,
+            temporaries,
+        }
     }
 
     /// The whole program, with its grids still in one block.
@@ -135,7 +172,12 @@ impl<'a> Builder<'a> {
             grids,
             ..ir.program
         };
+        ir.placements = std::mem::take(&mut self.placements).into_iter().collect();
+        let temporaries = &ir.program.fields[ir.boundaries.len()..];
+        ir.boundaries
+            .extend(temporaries.iter().map(|it| vec![Default::default(); it.rules(0).len()]));
         ir.drop_unused_nodes();
+        places::check(&ir)?;
         Ok(Ir { splits, warnings: self.take_warnings(), ..ir })
     }
 

@@ -1,13 +1,12 @@
 //! Makes sure that no read leaves the grid by a side without a rule, or a manual halo.
 
-use stencilc_plan::{Binary, Diagnostic, Field, FieldId, Result};
+use itertools::Itertools;
+use stencilc_plan::{Binary, Diagnostic, Field, FieldId, Result, Rule, SIDES};
 
 use super::Builder;
 use crate::frontend::evaluate::Bounds;
 use crate::frontend::terms::{Reach, Survey};
 use crate::wording::counted;
-
-const SIDES: [&str; 2] = ["lo", "hi"];
 
 impl<'a> Builder<'a> {
     pub fn check_reads(&mut self, survey: &Survey, bounds: &Bounds) -> Result<()> {
@@ -17,8 +16,12 @@ impl<'a> Builder<'a> {
                 match manual_halo {
                     Some(halo) => self.check_halo(field, axis, reach, halo)?,
                     None if self.is_periodic(space.grid, axis) => {}
-                    None => (0..2)
-                        .try_for_each(|side| self.check_side(field, axis, side, reach, bounds))?,
+                    None => {
+                        let all = self.fields[field.0].boundary.iter().map(|rules| rules[axis]);
+                        for (rules, side) in all.unique().cartesian_product(0..2).collect_vec() {
+                            self.check_side((field, rules), axis, side, reach, bounds)?;
+                        }
+                    }
                 }
             }
         }
@@ -41,14 +44,14 @@ impl<'a> Builder<'a> {
 
     fn check_side(
         &mut self,
-        field: FieldId,
+        (field, rules): (FieldId, [Option<Rule>; 2]),
         axis: usize,
         side: usize,
         reach: &Reach,
         bounds: &Bounds,
     ) -> Result<()> {
-        let Field { ref name, ref boundary, space, .. } = self.fields[field.0];
-        let (name, rules, extent) = (name.clone(), boundary[axis], self.extent(space.grid, axis)?);
+        let Field { ref name, space, .. } = self.fields[field.0];
+        let (name, extent) = (name.clone(), self.extent(space.grid, axis)?);
         // How far beyond this side a read may go: a mirror sends it on towards the other side.
         let (room, bare) =
             match (rules[side].map(|rule| rule.mirrored_cells(extent)), rules[1 - side]) {

@@ -5,7 +5,8 @@
 
 use rustc_hash::FxHashSet;
 use stencilc_plan::{
-    Action, Atom, Binary, Compute, Diagnostic, Reduction, ReductionId, Result, Scalar, Slot,
+    Action, Atom, Binary, Compute, Diagnostic, FieldId, Reducer, Reduction, ReductionId, Result,
+    Scalar, Selection, Slot, Unary,
 };
 
 use super::{Builder, Nested};
@@ -70,14 +71,18 @@ impl<'a> Builder<'a> {
         let result = match (goal, &self[value].op) {
             _ if let Some(known) = known => Ok(known),
             (_, Op::Select) if self.branches(goal, value) => self.branch(goal, value),
-            (Goal::Hoist, Op::Reduce(_) | Op::Probe | Op::Clock(_) | Op::Collective(_)) => {
-                self.settle(value)
-            }
+            (
+                Goal::Hoist,
+                Op::Reduce(_) | Op::Over(..) | Op::Probe | Op::Clock(_) | Op::Collective(_),
+            ) => self.settle(value),
             (Goal::Hoist, Op::Format(_)) if self.has(self.operand(value, 0), Flags::OUTPUT) => {
                 self.settle(value)
             }
             (Goal::Hoist, _) => self.algebra.rebuild(value, |it| self.hoist(it)),
             (Goal::Settle, Op::Reduce(_) | Op::Probe) => self.read_cells(value),
+            (Goal::Settle, &Op::Over(reducer, kept)) => {
+                self.reduce_along_axes(value, reducer, kept)
+            }
             (Goal::Settle, Op::Format(_) | Op::Concat) => {
                 let slot = self.new_slot(Kind::Text);
                 self.store(slot, value).and_then(|()| self.held(slot, value))
@@ -170,12 +175,15 @@ impl<'a> Builder<'a> {
             return Ok(value);
         }
         match (&op, operands.first().map(|&first| self[first].op.clone())) {
-            (Op::After | Op::Uncast | Op::Shift(_) | Op::AsOf(_), _) => {
+            (Op::After | Op::Uncast | Op::Shift(_) | Op::AsOf(_) | Op::Beforehand, _) => {
                 return Ok(operands[operands.len() - 1]);
             }
             (Op::Select, _) => return self.settle(value),
             (Op::Cast, Some(held)) if kind.machine() == self.kind(operands[0]).machine() => {
                 return self.make(held, &[], kind);
+            }
+            (&Op::Finite(field, span), _) => {
+                return self.at_span(span, |this| this.demand_finite(operands[0], field));
             }
             (&Op::Checked(check, span), _) => {
                 return self.at_span(span, |this| this.enforce(check, operands[0]));
@@ -208,14 +216,14 @@ impl<'a> Builder<'a> {
         let passes = match check {
             Check::Divisor => compare(Binary::NotEqual, 0)?,
             Check::Exponent => compare(Binary::GreaterEqual, 0)?,
-            Check::Index(count) | Check::Root(count) => {
+            Check::Index(count) | Check::Root(count) | Check::Place(.., count) => {
                 let (low, high) =
                     (compare(Binary::GreaterEqual, 0)?, compare(Binary::Less, count)?);
                 self.connect(Binary::And, low, high)?
             }
         };
-        let (before, after, help) = check.complaint();
-        let message = self.sentence(before, value, &after)?;
+        let (before, after, help) = check.complaint(self);
+        let message = self.sentence(&before, value, &after)?;
         self.guard(passes, message, &help)?;
         if self.stage(value) > Stage::Constant {
             return Ok(value);
@@ -250,21 +258,35 @@ impl<'a> Builder<'a> {
 
     fn read_cells(&mut self, value: Value) -> Result<Value> {
         let (cells, target) = (self.operand(value, 0), self.new_slot(self.kind(value)));
-        let span = if let Op::Cells(cells) = self[cells].op { cells.span } else { self.statement };
         let action = if let Op::Reduce(reducer) = self[value].op {
-            let (term, space, selection) = self.settle_cells(cells)?;
-            let (term, reduction) =
-                (self.lower(term, space.grid)?, ReductionId(self.ir.program.reductions.len()));
-            self.limit_instances([term])?;
-            self.ir.reductions.push(term);
-            self.ir.program.reductions.push(Reduction { space, reducer });
+            let (reduction, selection) = self.reduction(cells, reducer)?;
             Action::Reduce { target, reduction, selection }
         } else {
             let (view, selection) = self.view(cells)?;
             Action::Probe { targets: vec![target], view, selection }
         };
-        self.at_span(span, |this| this.emit(action))?;
+        self.at_span(self.span_of_cells(cells), |this| this.emit(action))?;
         self.held(target, value)
+    }
+
+    pub fn reduction(
+        &mut self,
+        cells: Value,
+        reducer: Reducer,
+    ) -> Result<(ReductionId, Selection)> {
+        let (term, space, selection) = self.settle_cells(cells)?;
+        let term = self.lower(term, space.grid)?;
+        self.limit_instances([term])?;
+        self.ir.reductions.push(term);
+        self.ir.program.reductions.push(Reduction { space, reducer });
+        Ok((ReductionId(self.ir.reductions.len() - 1), selection))
+    }
+
+    fn demand_finite(&mut self, place: Value, field: Option<FieldId>) -> Result<Value> {
+        let of = field.map(|field| format!(" in `{}`", self.field_name(field))).unwrap_or_default();
+        let is_finite = self.on_reals(Op::Unary(Unary::IsFinite), &[place])?;
+        let message = self.sentence(&format!("the place{of} is "), place, "")?;
+        self.guard(is_finite, message, "the place after `~` must be finite").map(|()| place)
     }
 
     fn fold_in_loop(

@@ -1,6 +1,6 @@
 //! Keeps selections inside the grid, and computes their ranges.
 
-use stencilc_plan::{Binary, Diagnostic, Range, Result, Selection, Space};
+use stencilc_plan::{Binary, Diagnostic, Range, Result, Selection, SourceSpan, Space};
 
 use super::{Builder, Nested};
 use crate::frontend::At;
@@ -10,19 +10,30 @@ use crate::frontend::terms::{Cells, Op, Value};
 impl<'a> Builder<'a> {
     /// Checks what `Cells` select and read, and gives their value, ready to lower, and selection.
     pub fn settle_cells(&mut self, cells: Value) -> Result<(Value, Space, Selection)> {
-        let Op::Cells(Cells { space, fixed, own, span }) = self[cells].op else {
-            return Err(Diagnostic::bug("the frontend", "an output has no cells"));
-        };
-        let operands = self.operands(cells);
-        let ranges = operands[1..].chunks(2).map(|range| [range[0], range[1]]).collect();
-        let bounds = Bounds { space, fixed, own, ranges };
+        let (bounds, operands, span) =
+            (self.bounds_of(cells)?, self.operands(cells), self.span_of_cells(cells));
+        let space = bounds.space;
         self.at_span(span, |this| {
             let selection = this.settle_bounds(&bounds)?;
             let survey = this.survey(&operands[..1], space.grid)?;
             this.check_reads(&survey, &bounds)?;
+            this.prepare_rules(&operands[..1], &bounds)?;
             Ok((this.settle(operands[0])?, space, selection))
         })
         .at(span)
+    }
+
+    pub fn bounds_of(&self, cells: Value) -> Result<Bounds> {
+        let Op::Cells(Cells { space, fixed, own, .. }) = self[cells].op else {
+            return Err(Diagnostic::bug("the frontend", "an output has no cells"));
+        };
+        let ranges =
+            self[cells].operands[1..].chunks(2).map(|range| [range[0], range[1]]).collect();
+        Ok(Bounds { space, fixed, own, ranges })
+    }
+
+    pub fn span_of_cells(&self, cells: Value) -> SourceSpan {
+        if let Op::Cells(cells) = self[cells].op { cells.span } else { self.statement }
     }
 
     /// Makes sure that the selected cells are inside the grid, and computes their ranges.

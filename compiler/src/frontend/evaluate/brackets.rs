@@ -1,4 +1,4 @@
-//! What brackets after an expression do: index, shift and select, in that order.
+//! What brackets after an expression do: index, shift, place and select, in that order.
 
 use stencilc_grammar::Span;
 use stencilc_grammar::syntax::{Expr, Item, ItemKind, Name};
@@ -6,10 +6,10 @@ use stencilc_plan::{Binary, Diagnostic, GridId, Result, SourceSpan};
 
 use super::Evaluator;
 use crate::frontend::At;
+use crate::frontend::algebra::Spot;
 use crate::frontend::symbols::{AxisName, Meaning};
-use crate::frontend::terms::{Flags, INTEGER, Kind, Op, Stage, Value, too_far};
+use crate::frontend::terms::{Flags, INTEGER, Kind, Op, Place, Stage, Value, too_far};
 use crate::limits;
-use crate::wording::counted;
 
 /// What the items of brackets say about the axes.
 #[derive(Default)]
@@ -20,6 +20,29 @@ struct Along {
     selected: Vec<(AxisName, bool)>,
     bounds: Vec<Value>,
     own: bool,
+    /// The places that are per cell, or between cells.
+    spots: Vec<Spot>,
+}
+
+/// What stands on the left of an assignment.
+pub struct Target {
+    /// A field, a component or a part of a buffer, if all is well.
+    pub value: Value,
+    along: Along,
+}
+
+impl Target {
+    pub fn new(value: Value) -> Self {
+        Self { value, along: Along::default() }
+    }
+
+    pub fn spots(&self) -> &[Spot] {
+        &self.along.spots
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.along.named.is_empty() && !self.along.own
+    }
 }
 
 impl<'a> Evaluator<'a> {
@@ -30,38 +53,55 @@ impl<'a> Evaluator<'a> {
         span: Span,
     ) -> Result<Value> {
         let (mut value, mut along) = (self.eval(base)?, Along::default());
+        // An item of a list may be a selection, and stay one.
+        if self[value].op != Op::List {
+            value = self.per_cell(value)?;
+        }
         if !matches!(self.kind(value), Kind::Plain(_) | Kind::Typed(_) | Kind::Truth | Kind::List) {
             return Err(self.mismatch("a list or a per-cell value before `[`", value));
         }
         for item in items {
             value = self.apply_item(value, item, &mut along).at(self.locate(item.span))?;
         }
-        value = self.shift(value, &along.shifts)?;
-        match self.region(&along)? {
-            Some(region) => self.selection(value, region, self.locate(span)),
-            None => Ok(value),
+        if along.named.is_empty() && !along.own {
+            return Ok(value);
         }
+        value = self.shift(self.per_cell(value)?, &along.shifts)?;
+        let (mut region, span) = (self.region(&along)?, self.locate(span));
+        if !along.spots.is_empty() {
+            let fixed;
+            (fixed, region) =
+                region.map_or(Ok((Vec::new(), None)), |it| self.fixed_spots(it, |_| true))?;
+            value = self.read_at(value, &[along.spots, fixed].concat(), span)?;
+        }
+        region.map_or(Ok(value), |region| self.selection(value, region, span))
     }
 
-    /// Applies the brackets of an assignment's target, which select but never shift or probe.
-    pub fn target_brackets(&mut self, base: Value, items: &'a [Item]) -> Result<Value> {
-        let (mut value, mut along) = (base, Along::default());
-        if self[base].op == Op::Selected {
-            value = self.operand(base, 0);
-            self.add_region(self.operand(base, 1), &mut along)?;
-        }
+    /// Applies the brackets of an assignment's target, which never shift or probe.
+    pub fn target_brackets(&mut self, target: Target, items: &'a [Item]) -> Result<Target> {
+        let Target { mut value, mut along } = target;
         for item in items {
             value = self.apply_item(value, item, &mut along).at(self.locate(item.span))?;
-            if along.named.len() > along.selected.len() {
-                return Err(self
-                    .error(item.span, "an assignment's target cannot be shifted")
-                    .help("shift the reads instead, or select cells, as in `u[x in 1..n] = ...`"));
+            if !along.shifts.is_empty() {
+                return Err(self.error(item.span, "an assignment's target cannot be shifted").help(
+                    "shift the reads instead, select cells, as in `u[x in 1..n] = ...`, or give a place: `u[x = x + 1] = ...`",
+                ));
             }
         }
-        match self.region(&along)? {
-            Some(region) => self.make(Op::Selected, &[value, region], Kind::Selection),
-            None => Ok(value),
+        Ok(Target { value, along })
+    }
+
+    /// The target that a name stands for. An argument may be a selection of a field.
+    pub fn target_of(&self, value: Value) -> Result<Target> {
+        if self[value].op != Op::Selected {
+            return Ok(Target::new(value));
         }
+        let mut target = Target::new(self.operand(value, 0));
+        self.add_region(self.operand(value, 1), &mut target.along).map(|()| target)
+    }
+
+    pub fn region_of(&mut self, target: &Target) -> Result<Option<Value>> {
+        self.region(&target.along)
     }
 
     pub fn eval_region(&mut self, items: &'a [Item]) -> Result<Value> {
@@ -74,6 +114,11 @@ impl<'a> Evaluator<'a> {
                 }),
                 _ => self.select_along(item, None, &mut along).at(self.locate(item.span)),
             }?;
+            if !along.spots.is_empty() {
+                return Err(self
+                    .error(item.span, "a region selects whole cells by scalars")
+                    .help("write a place in the brackets of what is read or assigned there"));
+            }
         }
         self.region(&along)?.ok_or_else(|| Diagnostic::error("a region selects along some axis"))
     }
@@ -87,11 +132,11 @@ impl<'a> Evaluator<'a> {
     }
 
     fn apply_item(&mut self, base: Value, item: &'a Item, along: &mut Along) -> Result<Value> {
-        let grid = self.facts(base).grid.filter(|_| !self.has(base, Flags::MIXED));
+        let grid = self.sole_grid(base);
         let ItemKind::Plain(expr) = &item.kind else {
             return self.select_along(item, grid, along).map(|()| base);
         };
-        let value = self.eval(expr)?;
+        let value = self.eval_operand(expr, Place::Alone)?;
         if self.kind(value) == Kind::Region {
             return self.add_region(value, along).map(|()| base);
         }
@@ -119,7 +164,7 @@ impl<'a> Evaluator<'a> {
         Err(if is_per_cell {
             Diagnostic::error(format!("`{text}` is no shift, and {base} takes no per-cell index"))
                 .help(format!(
-                    "a shift is an axis followed by `+` or `-` constants, as in `{axis} + 1`{or_pick}"
+                    "a shift is an axis followed by `+` or `-` constants, as in `{axis} + 1`; any other place follows `=`, as in `[{axis} = {text}]`{or_pick}"
                 ))
         } else {
             Diagnostic::error(format!(
@@ -137,7 +182,7 @@ impl<'a> Evaluator<'a> {
                 return Err(Diagnostic::error(format!(
                     "a shift is a whole number of cells, but this is {part:?}"
                 ))
-                .help("for a value between cells, average, as in `(u + u[x+1]) / 2`, or keep a staggered field, whose cell `x` stands for `x + 1/2`"));
+                .help("for a value between cells, interpolate, as in `u[x ~ x + 1/2]`; `diff(u, x + 1/2, 1, 2)` is the derivative there"));
             }
             bound.push((op, step));
         }
@@ -147,7 +192,18 @@ impl<'a> Evaluator<'a> {
             if self.context.get().wall.is_some() && self.as_constant(step).is_some() {
                 step = self.cast(step, INTEGER)?;
             }
-            let step = i128::from(self.demand_constant_integer("a shift's distance", step)?);
+            let step =
+                self.demand_constant_integer("a shift's distance", step).map_err(
+                    |error| match self.stage(step) > Stage::Constant
+                        && !self.has(step, Flags::NEEDS_GRID)
+                    {
+                        true => error.help(
+                            "for a distance that changes, read at a place, as in `u[x = x + d]`",
+                        ),
+                        false => error,
+                    },
+                );
+            let step = i128::from(step?);
             total += if op == Binary::Add { step } else { -step };
         }
         if total.abs() > limits::SHIFT.into() {
@@ -188,21 +244,31 @@ impl<'a> Evaluator<'a> {
         along: &mut Along,
     ) -> Result<()> {
         let (name, start, end) = match &item.kind {
-            ItemKind::At { axis, value } => (axis, value, None),
+            ItemKind::At { axis, value } | ItemKind::Between { axis, value } => (axis, value, None),
             ItemKind::In { axis, start, end } => (axis, start, Some(end)),
             ItemKind::Plain(_) => return Ok(()),
         };
         let axis = self.axis_named(name)?;
         self.name_axis(axis, grid, along)?;
+        let (is_between, span) =
+            (matches!(item.kind, ItemKind::Between { .. }), self.locate(item.span));
         let mut bound = |expr| {
             self.eval_as(expr, |this, value| {
-                let value = this.demand_cell(value)?;
-                let value = this.constant_if_known(value)?;
-                this.demand_uniform("a selection", value)
+                let value = this.per_cell(value)?;
+                if is_between {
+                    return this.demand_number(value);
+                }
+                let value = this.constant_if_known(this.demand_cell(value)?)?;
+                let is_place = end.is_none() && this.stage(value) == Stage::Cell;
+                if is_place { Ok(value) } else { this.demand_uniform("a selection", value) }
             })
         };
         let start = bound(start)?;
         let bounds = [start, end.map_or(Ok(start), bound)?];
+        if is_between || self.stage(start) == Stage::Cell {
+            along.spots.push(Spot { axis, place: start, is_between, span });
+            return Ok(());
+        }
         if let [Some(from), Some(to)] = bounds.map(|bound| self.as_constant(bound)) {
             self.note_range(self.locate(item.span), from.as_i64(), to.as_i64());
         }
@@ -229,13 +295,6 @@ impl<'a> Evaluator<'a> {
         let fixed = axes.iter().filter(|axis| axis.1).count();
         if fixed < space.axes().count() {
             return Ok(selected);
-        }
-        if self.context.get().in_stencil {
-            let axes = counted(fixed, "axis", "axes");
-            return Err(Diagnostic::error(format!(
-                "a stencil cannot read the one cell that fixing {axes} selects"
-            ))
-            .help("read it in `run`, and pass it to the stencil as an argument"));
         }
         self.algebra.map_leaves(value, &mut |leaf| {
             if self.kind(leaf).machine().is_none() {

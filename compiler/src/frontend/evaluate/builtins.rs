@@ -5,11 +5,12 @@ use stencilc_grammar::syntax::Call;
 use stencilc_plan::{Binary, Diagnostic, Result, Scalar, SourceSpan, Type, Unary};
 
 use super::Evaluator;
+use super::reductions::over;
 use crate::frontend::symbols::AxisName;
 use crate::frontend::symbols::builtins::{
     COLLECTIVES, FUNCTIONS, LATTICES, TYPES, directions, is_builtin, maths_functions, type_named,
 };
-use crate::frontend::terms::{INTEGER, Kind, Op, Place, REAL, Stage, Value};
+use crate::frontend::terms::{INTEGER, Kind, Op, Place, REAL, Value};
 use crate::limits;
 
 impl<'a> Evaluator<'a> {
@@ -68,7 +69,9 @@ impl<'a> Evaluator<'a> {
             return Err(self.unknown_name(&call.callee));
         }
         match name {
-            "min" | "max" if call.arguments.len() > 1 => return self.call_extreme(call),
+            "min" | "max" if call.arguments.len() > 1 && over(call).is_none() => {
+                return self.call_extreme(call);
+            }
             "sum" => return self.call_fold(call, Binary::Add, span),
             "min" => return self.call_fold(call, Binary::Min, span),
             "max" => return self.call_fold(call, Binary::Max, span),
@@ -161,43 +164,6 @@ impl<'a> Evaluator<'a> {
         )
     }
 
-    fn call_fold(&mut self, call: &'a Call, op: Binary, span: SourceSpan) -> Result<Value> {
-        let expr = &self.positional(call, 1)?[0].value;
-        let mut argument = self.eval_in(expr, Place::InSum)?;
-        if self.length(argument) == Some(1) && self.stage(argument) == Stage::Cell {
-            // A lone item is the result, whose terms must not join a sum outside.
-            argument = self.eval(expr)?;
-        }
-        let (term, region) = match self.kind(argument) {
-            Kind::List => return self.fold(op, argument),
-            _ if self[argument].op == Op::Probe => {
-                let cells = self.operand(argument, 0);
-                let (reducer, term) = self.reducer(op, self.operand(cells, 0))?;
-                let operands = [&[term], &self[cells].operands[1..]].concat();
-                let cells = self.make(self[cells].op.clone(), &operands, Kind::Selection)?;
-                return self.make(Op::Reduce(reducer), &[cells], self.kind(term));
-            }
-            Kind::Selection => (self.operand(argument, 0), Some(self.operand(argument, 1))),
-            _ if self.stage(argument) == Stage::Cell => (argument, None),
-            // A single cell that is cast to its own type is still a cell.
-            _ if self.context.get().is_plain => {
-                return self.algebra.with_plain(false, || self.call_fold(call, op, span));
-            }
-            _ => return Err(self.mismatch("a list or a per-cell value", argument)),
-        };
-        self.refuse_in_stencil("a reduction")?;
-        if self.kind(term) == Kind::List {
-            return Err(Diagnostic::error(
-                "a reduction takes one value per cell, but this is a list",
-            )
-            .help("fold the list first, as in `sum(sum(f)[inner])`"));
-        }
-        let (reducer, term) = self.reducer(op, term)?;
-        let space = self.space_of(term, region)?;
-        let cells = self.cells_on(space, term, region, span)?;
-        self.make(Op::Reduce(reducer), &[cells], self.kind(term))
-    }
-
     pub fn call_weights(&mut self, call: &'a Call) -> Result<Value> {
         let arguments = self.positional(call, 2)?;
         let derivative =
@@ -214,8 +180,11 @@ impl<'a> Evaluator<'a> {
 
     pub fn call_diff(&mut self, call: &'a Call, place: Place) -> Result<Value> {
         let arguments = self.positional(call, 4)?;
-        let value = self.eval_as(&arguments[0].value, |this, value| this.demand_number(value))?;
-        let axis = self.eval_as(&arguments[1].value, |this, it| this.demand_axis(it))?;
+        let value = self.eval_as(&arguments[0].value, |this, value| {
+            this.demand_number(this.per_cell(value)?)
+        })?;
+        let (axis, centre) =
+            self.eval_as(&arguments[1].value, |this, it| this.demand_centre(it))?;
         let derivative =
             self.eval_as(&arguments[2].value, |this, it| this.demand_derivative(it))?;
         let order = self.eval_constant_integer("the order of accuracy", &arguments[3].value)?;
@@ -227,11 +196,17 @@ impl<'a> Evaluator<'a> {
                 )
                 .help("for a one-sided difference, use `weights`"));
         }
-        self.facts(value).grid.map(|grid| self.position(grid, axis)).transpose()?;
-        let reach = ((derivative as i64 + 1) / 2 - 1 + order / 2).min(limits::POINTS as i64);
-        let points: Vec<_> = (-reach..=reach).map(Scalar::from).collect();
+        self.sole_grid(value).map(|grid| self.position(grid, axis)).transpose()?;
+        let half = (order / 2).min(limits::POINTS as i64);
+        let [first, last] = match (centre, derivative as i64) {
+            (0.0, degree) => [-1, 1].map(|side| side * ((degree + 1) / 2 - 1 + half)),
+            (0.5, degree) => [1 - degree / 2 - half, degree / 2 + half],
+            (_, degree) => [-degree / 2 - half, degree / 2 + half - 1],
+        };
+        let points: Vec<_> =
+            (first..=last).map(|point| Scalar::from(point as f64 - centre)).collect();
         let mut terms = Vec::new();
-        for (weight, point) in self.weights(derivative, &points)?.into_iter().zip(-reach..) {
+        for (weight, point) in self.weights(derivative, &points)?.into_iter().zip(first..) {
             if weight != 0.0 {
                 let (weight, shifted) =
                     (self.constant(weight)?, self.shift(value, &[(axis, point as i32)])?);

@@ -22,11 +22,31 @@ impl<'a> Evaluator<'a> {
         let Some(global) = self.global(&name.text) else {
             return self.builtin_value(&name.text)?.ok_or_else(|| self.unknown_name(name));
         };
+        self.global_value(global, name)
+    }
+
+    fn global_value(&mut self, global: Global<'a>, name: &'a Name) -> Result<Value> {
         let span = self.locate(name.span);
         match global.meaning {
             Meaning::Axis(axis) => self.coordinate(axis),
             Meaning::Constant { binding, is_param } => {
                 self.constant_value(global, binding, is_param)
+            }
+            Meaning::Variable(binding) => self.variable_value(global, binding),
+            Meaning::Turn(turn) => self.constant(turn as i64),
+            Meaning::Levels(list) => {
+                let turns = self.turns[list].globals.clone().ok_or_else(|| {
+                    self.error(
+                        name.span,
+                        format!("the levels of `{}` are not counted yet", name.text),
+                    )
+                    .help(
+                        "the range of a `for` among the declarations uses only the levels above it",
+                    )
+                })?;
+                let items = turns.into_iter().map(|turn| self.global_value(turn, name));
+                let items = items.collect::<Result<Vec<_>>>()?;
+                self.list(&items)
             }
             Meaning::Field(field) => self.field_value(field),
             Meaning::Buffer(buffer) => self.buffer_value(buffer),
@@ -48,13 +68,13 @@ impl<'a> Evaluator<'a> {
         arguments: Vec<Value>,
         evaluate: impl FnOnce(&mut Self) -> Result<Value>,
     ) -> Result<Value> {
-        let key = (global.span, self.context.get(), arguments);
+        let key = (global.site(), self.context.get(), arguments);
         let (value, owed) = match self.scope.remembered.get(&key) {
-            Some(&known) if !self.scope.under_way.contains(&global.span) => known,
-            _ => {
+            Some(&known) => known,
+            None => {
                 let parameters = parameters.iter().zip(key.2.iter().map(|&it| [it; 3]));
-                let known = self.without_cycle(global.span, |this| {
-                    this.in_frame(global.span.file, parameters, |this| {
+                let known = self.without_cycle(global.site(), &key.2, |this| {
+                    this.in_frame(global.site(), parameters, |this| {
                         this.algebra.owing(|| evaluate(this))
                     })
                 })?;
@@ -105,7 +125,8 @@ impl<'a> Evaluator<'a> {
         span: SourceSpan,
     ) -> Result<Value> {
         self.refuse_generator(call)?;
-        let arguments = self.eval_arguments(call, function.parameters.len())?;
+        let arguments = self.positional(call, function.parameters.len())?.iter();
+        let arguments = arguments.map(|it| self.eval(&it.value)).collect::<Result<Vec<_>>>()?;
         arguments.iter().try_for_each(|&argument| self.owe(argument))?;
         self.apply_function(global, function, arguments)
             .map_err(|error| traced(error, span, "in this call"))
@@ -117,6 +138,7 @@ impl<'a> Evaluator<'a> {
         function: &'a Function,
         arguments: Vec<Value>,
     ) -> Result<Value> {
+        self.scope.called.insert(global.span);
         self.remember(global, &function.parameters, arguments, |this| {
             for binding in &function.lets {
                 let value = this.eval(&binding.value)?;

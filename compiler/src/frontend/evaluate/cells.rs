@@ -1,7 +1,7 @@
 //! Puts values and regions on a grid.
 
-use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Diagnostic, GridId, Result, SourceSpan, Space};
+use itertools::Itertools;
+use stencilc_plan::{Binary, Diagnostic, Result, SourceSpan, Space};
 
 use super::Evaluator;
 use crate::frontend::terms::{Cells, Flags, Kind, Op, Stage, Value};
@@ -24,45 +24,6 @@ impl Bounds {
 }
 
 impl<'a> Evaluator<'a> {
-    /// Puts in what a value leaves to its grid.
-    pub fn bind(&mut self, value: Value, grid: GridId) -> Result<Value> {
-        match self.facts(value).grid {
-            Some(other) if other != grid => Err(self.two_grids(grid, other)),
-            _ => self.bind_parts(value, grid, &mut FxHashMap::default()),
-        }
-    }
-
-    fn bind_parts(
-        &mut self,
-        value: Value,
-        grid: GridId,
-        bound: &mut FxHashMap<Value, Value>,
-    ) -> Result<Value> {
-        if !self.has(value, Flags::NEEDS_GRID) {
-            return Ok(value);
-        }
-        if let Some(&known) = bound.get(&value) {
-            return Ok(known);
-        }
-        let result = match self[value].op {
-            Op::Wall(_, at) => self.constant(at),
-            Op::Extent(axis) => {
-                self.extent(grid, self.position(grid, axis)?).and_then(|it| self.constant(it))
-            }
-            Op::Spacing(axis) => {
-                self.spacing(grid, self.position(grid, axis)?).and_then(|it| self.constant(it))
-            }
-            Op::OverSpacing(power, place) => {
-                let total = self.bind_parts(self.operand(value, 0), grid, bound)?;
-                let spacing = self.bind_parts(self.operand(value, 1), grid, bound)?;
-                self.over_spacing(total, spacing, power, place)
-            }
-            _ => self.algebra.rebuild(value, |operand| self.bind_parts(operand, grid, bound)),
-        }?;
-        bound.insert(value, result);
-        Ok(result)
-    }
-
     pub fn bounds(&mut self, space: Space, region: Option<Value>) -> Result<Bounds> {
         let (grid, zero) = (space.grid, self.constant(0)?);
         let mut bounds = Bounds { space, fixed: !space.mask, own: false, ranges: Vec::new() };
@@ -72,8 +33,9 @@ impl<'a> Evaluator<'a> {
         }
         let Some(region) = region else { return Ok(bounds) };
         let region = self.bind(region, grid)?;
-        let Op::Region { axes, own } = &self[region].op else { return Ok(bounds) };
+        let Op::Region { axes, own } = &self.algebra[region].op else { return Ok(bounds) };
         bounds.own = *own;
+        self.seen.extend(own.then_some(grid));
         for (&(name, is_fixed), range) in axes.iter().zip(self[region].operands.chunks(2)) {
             let axis = self.position(grid, name)?;
             if !space.has(axis) {
@@ -97,13 +59,19 @@ impl<'a> Evaluator<'a> {
         region: Option<Value>,
         span: SourceSpan,
     ) -> Result<Value> {
-        if self.has(value, Flags::OLD) {
+        if self.has(value, Flags::OLD) && !self.context.get().in_stencil {
             return Err(Diagnostic::error(
                 "`old` has a meaning only in a stencil or an assignment to a field",
             ));
         }
-        let Bounds { fixed, own, ranges, .. } = self.bounds(space, region)?;
-        let operands = [vec![self.bind(value, space.grid)?], ranges.concat()].concat();
+        let (bounds, value) = (self.bounds(space, region)?, self.bind(value, space.grid)?);
+        self.cells_in(&bounds, value, span)
+    }
+
+    /// The same, of a value that is bound.
+    pub fn cells_in(&self, bounds: &Bounds, value: Value, span: SourceSpan) -> Result<Value> {
+        let &Bounds { space, fixed, own, ref ranges } = bounds;
+        let operands = [vec![value], ranges.concat()].concat();
         self.make(Op::Cells(Cells { space, fixed, own, span }), &operands, Kind::Selection)
     }
 
@@ -183,8 +151,20 @@ impl<'a> Evaluator<'a> {
 
     /// Whether a list is shown cell by cell, with its items as the components.
     fn is_one_view(&mut self, list: Value) -> Result<bool> {
-        if self.stage(list) < Stage::Cell || self.has(list, Flags::MIXED) {
+        if self.stage(list) < Stage::Cell {
             return Ok(false);
+        }
+        if self.has(list, Flags::MIXED | Flags::PLACED) && !self.has(list, Flags::SELECTS) {
+            let mut grids = Vec::new();
+            for item in self.operands(list).iter().filter(|&&it| self.algebra.has(it, Flags::READS))
+            {
+                grids.push(self.space_of(*item, None).ok().map(|space| space.grid));
+            }
+            if !grids.into_iter().all_equal_value().is_ok_and(|grid| grid.is_some())
+                && self.has(list, Flags::READS)
+            {
+                return Ok(false);
+            }
         }
         let leaves = self.flatten(list)?.map(|it| it.1);
         Ok(leaves.is_some_and(|it| it.iter().all(|&leaf| self.kind(leaf).machine().is_some())))

@@ -34,6 +34,12 @@ impl<'a> Evaluator<'a> {
         value
     }
 
+    /// Evaluates what an operation works on, which is no selection.
+    pub fn eval_operand(&mut self, expr: &'a Expr, place: Place) -> Result<Value> {
+        let value = self.eval_in(expr, place)?;
+        self.algebra.about(self.locate(expr.span), || self.per_cell(value))
+    }
+
     /// Evaluates an expression and asks something of its value, at the expression's place.
     pub fn eval_as<T>(
         &mut self,
@@ -75,9 +81,15 @@ impl<'a> Evaluator<'a> {
             ExprKind::Unary { operator, operand } => self.eval_unary(*operator, operand, place),
             ExprKind::Binary { first, rest } => self.eval_operations(first, rest, place),
             ExprKind::If { condition, then, otherwise } => {
-                let condition = self.eval_as(condition, |this, value| this.demand_truth(value))?;
-                self.algebra
-                    .either(condition, |holds| self.eval(if holds { then } else { otherwise }))
+                let condition = self
+                    .eval_as(condition, |this, value| this.demand_truth(this.per_cell(value)?))?;
+                self.algebra.either(condition, |holds| {
+                    let arm = if holds { then } else { otherwise };
+                    match self.as_constant(condition) {
+                        Some(_) => self.eval(arm),
+                        None => self.eval_operand(arm, Place::Alone),
+                    }
+                })
             }
         }
     }
@@ -92,7 +104,7 @@ impl<'a> Evaluator<'a> {
             // The most negative integer has no positive twin.
             return self.wide_integer(-value);
         }
-        let value = self.eval_in(operand, place)?;
+        let value = self.eval_operand(operand, place)?;
         match operator {
             UnaryOperator::Negate => self.unary(Unary::Neg, value),
             UnaryOperator::Plus => self.promote(value),
@@ -120,7 +132,7 @@ impl<'a> Evaluator<'a> {
     ) -> Result<Value> {
         let is_sum = matches!(rest[0].operator, BinaryOperator::Add | BinaryOperator::Subtract);
         let place = if is_sum { Place::InSum } else { place };
-        let mut value = self.eval_in(first, place)?;
+        let mut value = self.eval_operand(first, place)?;
         let mut span = first.span;
         for (index, Operation { operator, operator_span, operand }) in rest.iter().enumerate() {
             if *operator == BinaryOperator::FloorDivide {
@@ -131,10 +143,11 @@ impl<'a> Evaluator<'a> {
             value = if let BinaryOperator::And | BinaryOperator::Or = operator {
                 let op = if *operator == BinaryOperator::And { Binary::And } else { Binary::Or };
                 self.demand_joinable(value).at(left)?;
-                self.algebra
-                    .logical(op, value, || self.eval_as(operand, |this, b| this.demand_joinable(b)))
+                self.algebra.logical(op, value, || {
+                    self.eval_as(operand, |this, b| this.demand_joinable(this.per_cell(b)?))
+                })
             } else {
-                let other = self.eval_in(operand, place)?;
+                let other = self.eval_operand(operand, place)?;
                 if !matches!(operator, BinaryOperator::Equal | BinaryOperator::NotEqual) {
                     self.demand_number(value).at(left)?;
                     self.demand_number(other).at(right)?;
@@ -182,13 +195,27 @@ impl<'a> Evaluator<'a> {
             Iterable::List(list) => self.eval_as(list, |this, list| {
                 this.items(list)?.ok_or_else(|| this.mismatch("a list or a range `a..b`", list))
             }),
-            Iterable::Range { start, end } => {
+            Iterable::Range { start, end, stride } => {
                 let span = self.locate(start.span.to(end.span));
                 let start = self.eval_constant_integer("this range's start", start)?;
                 let end = self.eval_constant_integer("this range's end", end)?;
-                self.note_range(span, start, end);
-                self.count_through(start, end).at(self.locate(clause.span))
+                if stride.is_none() {
+                    self.note_range(span, start, end);
+                }
+                let stride = self.eval_stride(stride.as_deref())?;
+                self.count_through(start, end, stride).at(self.locate(clause.span))
             }
+        }
+    }
+
+    /// What stands after `by`.
+    pub fn eval_stride(&mut self, stride: Option<&'a Expr>) -> Result<i64> {
+        let Some(expr) = stride else { return Ok(1) };
+        match self.eval_constant_integer("the step after `by`", expr)? {
+            0 => Err(self
+                .error(expr.span, "the step after `by` is 0")
+                .help("a range with it would never end")),
+            stride => Ok(stride),
         }
     }
 
@@ -210,8 +237,12 @@ impl<'a> Evaluator<'a> {
         Ok(&call.arguments)
     }
 
+    /// Those of a built-in function.
     pub fn eval_arguments(&mut self, call: &'a Call, count: usize) -> Result<Vec<Value>> {
-        self.positional(call, count)?.iter().map(|argument| self.eval(&argument.value)).collect()
+        self.positional(call, count)?
+            .iter()
+            .map(|argument| self.eval_operand(&argument.value, Place::Alone))
+            .collect()
     }
 
     pub fn eval_string(&mut self, parts: &'a [StringPart]) -> Result<Value> {

@@ -8,7 +8,7 @@ use stencilc_plan::{
 use super::Evaluator;
 use crate::frontend::At;
 use crate::frontend::symbols::builtins::type_named;
-use crate::frontend::symbols::{Meaning, one_of};
+use crate::frontend::symbols::{FieldSymbol, Meaning, one_of};
 use crate::frontend::terms::{Kind, Op, Store, Value};
 use crate::limits;
 use crate::wording::counted;
@@ -17,15 +17,17 @@ impl<'a> Evaluator<'a> {
     /// The field's value in a cell: the list of its components, if it has any.
     pub fn field_value(&mut self, field: FieldId) -> Result<Value> {
         self.prepare_field(field)?;
-        let Field { element, components, span, .. } = self.fields[field.0];
-        if let Some(&known) = self.constants.get(&span) {
+        let (Field { element, components, .. }, site) =
+            (&self.fields[field.0], self.field_symbols[field.0].site);
+        let (element, components) = (*element, *components);
+        if let Some(&known) = self.constants.get(&site) {
             return Ok(known);
         }
         let reads = (0..components.unwrap_or(1))
             .map(|at| self.make(Op::Read(field, at), &[], Kind::Typed(element)));
         let reads = reads.collect::<Result<Vec<_>>>()?;
         let value = if components.is_some() { self.list(&reads)? } else { reads[0] };
-        self.constants.insert(span, value);
+        self.constants.insert(site, value);
         Ok(value)
     }
 
@@ -33,7 +35,7 @@ impl<'a> Evaluator<'a> {
     pub fn as_field(&self, value: Value) -> Option<FieldId> {
         let first = if self[value].op == Op::List { *self[value].operands.first()? } else { value };
         let Op::Read(field, _) = self[first].op else { return None };
-        (self.constants.get(&self.fields[field.0].span) == Some(&value)).then_some(field)
+        (self.constants.get(&self.field_symbols[field.0].site) == Some(&value)).then_some(field)
     }
 
     pub fn demand_field(&mut self, value: Value) -> Result<FieldId> {
@@ -71,7 +73,7 @@ impl<'a> Evaluator<'a> {
 
     pub fn prepare_buffer(&mut self, buffer: BufferId) -> Result<()> {
         let (syntax::Buffer { ty, .. }, span) = self.buffer_symbols[buffer.0];
-        if self.prepared.contains(&span) {
+        if self.prepared.contains(&span.into()) {
             return Ok(());
         }
         self.in_declaration(span, |this| {
@@ -89,19 +91,17 @@ impl<'a> Evaluator<'a> {
             check_bytes(element, shape.iter().copied())?;
             let entry = &mut this.buffers[buffer.0];
             (entry.element, entry.shape) = (element, shape.iter().map(|&it| it as usize).collect());
-            this.prepared.insert(span);
+            this.prepared.insert(span.into());
             Ok(())
         })
     }
 
     pub fn prepare_field(&mut self, field: FieldId) -> Result<()> {
-        let (syntax, Field { span, space, .. }) =
-            (self.field_symbols[field.0].0, &self.fields[field.0]);
-        let (span, space) = (*span, *space);
-        if self.prepared.contains(&span) {
+        let FieldSymbol { syntax, site, space, .. } = self.field_symbols[field.0];
+        if self.prepared.contains(&site) {
             return Ok(());
         }
-        self.in_declaration(span, |this| {
+        self.in_declaration(site, |this| {
             let element = this.element_type(&syntax.ty.element)?;
             let components = match &syntax.ty.shape[..] {
                 [] => None,
@@ -133,6 +133,7 @@ impl<'a> Evaluator<'a> {
                             0..=limits::SHIFT,
                         )?);
                         this.sees_ranks = true;
+                        this.seen.insert(space.grid);
                     }
                     FieldClause::Boundary(_) => {}
                 }
@@ -147,7 +148,7 @@ impl<'a> Evaluator<'a> {
             let entry = &mut this.fields[field.0];
             (entry.element, entry.components) = (element, components.map(|count| count as usize));
             (entry.layout, entry.manual_halo) = (layout, manual_halo);
-            this.prepared.insert(span);
+            this.prepared.insert(site);
             Ok(())
         })
     }

@@ -6,7 +6,6 @@ use stencilc_grammar::syntax::{self, GridClause};
 use stencilc_plan::{Axis, Diagnostic, Grid, GridId, Result, Scalar};
 
 use super::Evaluator;
-use crate::frontend::sources;
 use crate::frontend::symbols::AxisName;
 use crate::frontend::terms::{INTEGER, Op, REAL, Value};
 use crate::ir::Split;
@@ -19,14 +18,9 @@ impl<'a> Evaluator<'a> {
             return Ok(known);
         }
         let syntax::Axis { name, extent } = &outline.syntax.axes[axis];
-        let extent =
-            self.in_declaration(sources::locate(outline.span.file, name.span), |this| {
-                this.eval_count(
-                    &format!("the extent of `{}`", name.text),
-                    extent,
-                    1..=limits::BYTES,
-                )
-            })?;
+        let extent = self.in_declaration(outline.site_of(name.span), |this| {
+            this.eval_count(&format!("the extent of `{}`", name.text), extent, 1..=limits::BYTES)
+        })?;
         self.grid_symbols[grid.0].extents[axis].set(Some(extent));
         Ok(extent)
     }
@@ -55,17 +49,18 @@ impl<'a> Evaluator<'a> {
         let (None, Some(expr)) = (self.spacings.get(&(grid, axis)), expr) else {
             return Ok(self.spacings.get(&(grid, axis)).copied().unwrap_or(1.0));
         };
-        let spacing =
-            self.in_declaration(sources::locate(outline.span.file, expr.span), |this| {
-                let spacing = this
-                    .eval_as(expr, |this, value| this.demand_constant_number("a spacing", value))?;
-                match spacing.as_f64() {
-                    spacing if spacing > 0.0 && spacing.is_finite() => Ok(spacing),
-                    _ => Err(Diagnostic::error(format!(
-                        "a spacing is positive and finite, not {spacing:?}"
-                    ))),
-                }
+        let spacing = self.in_declaration(outline.site_of(expr.span), |this| {
+            let spacing = this.eval_as(expr, |this, value| {
+                let value = this.bind_measures(value, grid)?;
+                this.demand_constant_number("a spacing", value)
             })?;
+            match spacing.as_f64() {
+                spacing if spacing > 0.0 && spacing.is_finite() => Ok(spacing),
+                _ => Err(Diagnostic::error(format!(
+                    "a spacing is positive and finite, not {spacing:?}"
+                ))),
+            }
+        })?;
         self.spacings.insert((grid, axis), spacing);
         Ok(spacing)
     }
@@ -111,7 +106,7 @@ impl<'a> Evaluator<'a> {
             return Err(Diagnostic::error(format!(
                 "the grid `{name}` is too large: it has more than 2**{limit} cells"
             ))
-            .at(self.grid_symbols[grid.0].span));
+            .at(self.grid_symbols[grid.0].site.span));
         }
         Ok(())
     }
@@ -141,6 +136,7 @@ impl<'a> Evaluator<'a> {
                 periodic,
                 spacing: 1.0,
                 blocks: 1,
+                pitch: 1,
             });
         }
         Ok(Grid { name: self.grid_name(grid).into(), axes })

@@ -12,20 +12,24 @@ mod expressions;
 mod fields;
 mod grids;
 mod params;
+mod places;
+mod reductions;
 mod scope;
 mod splits;
 
+pub use self::brackets::Target;
 pub use self::calls::traced;
 pub use self::cells::Bounds;
 pub use self::scope::{Reading, Readings, Scoped};
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_plan::{Buffer, Field, FieldId, GridId, Param, SourceSpan, Space, Type};
+use stencilc_plan::{Buffer, Field, FieldId, GridId, Param, SourceSpan, Type};
 
 use crate::frontend::algebra::Algebra;
+use crate::frontend::symbols::{FieldSymbol, Global, Site};
 use crate::frontend::terms::Value;
 
 pub struct Evaluator<'a> {
@@ -35,11 +39,15 @@ pub struct Evaluator<'a> {
     pub fields: Vec<Field>,
     pub buffers: Vec<Buffer>,
     pub params: Vec<Param>,
-    prepared: FxHashSet<SourceSpan>,
-    constants: FxHashMap<SourceSpan, Value>,
+    prepared: FxHashSet<Site>,
+    constants: FxHashMap<Site, Value>,
+    /// The program's own, which have the first slots.
+    pub variables: Vec<(Global<'a>, Value)>,
     spacings: FxHashMap<(GridId, usize), f64>,
     /// The axes that are swept, each with the name of a stencil that does so.
     pub swept: BTreeMap<(GridId, usize), SourceSpan>,
+    /// The grids whose blocks the program can see.
+    pub seen: BTreeSet<GridId>,
     /// Whether a value already depends on how the grids are split.
     pub relies_on_blocks: bool,
     pub sees_ranks: bool,
@@ -75,15 +83,9 @@ impl Watch {
 
 impl<'a> Evaluator<'a> {
     pub fn new(algebra: &'a Algebra<'a>) -> Self {
-        let field = |&(_, span, space): &(_, SourceSpan, Space)| Field {
-            name: algebra.text_at(span).into(),
-            span,
-            space,
-            element: Type::F64,
-            components: None,
-            layout: None,
-            manual_halo: None,
-            boundary: Vec::new(),
+        let field = |&FieldSymbol { name, site, space, .. }: &FieldSymbol| Field {
+            name: name.into(),
+            ..Field::nameless(site.span, space, Type::F64, algebra.axes_of(space.grid).len())
         };
         let buffer = |&(_, span): &(_, SourceSpan)| Buffer {
             name: algebra.text_at(span).into(),
@@ -99,6 +101,8 @@ impl<'a> Evaluator<'a> {
             params,
             prepared,
             constants,
+            variables: Vec::new(),
+            seen: BTreeSet::new(),
             spacings,
             swept,
             relies_on_blocks: false,

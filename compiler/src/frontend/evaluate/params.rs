@@ -40,10 +40,10 @@ impl<'a> Evaluator<'a> {
         binding: &'a Binding,
         is_param: bool,
     ) -> Result<Value> {
-        if let Some(&value) = self.constants.get(&global.span) {
+        if let Some(&value) = self.constants.get(&global.site()) {
             return Ok(value);
         }
-        let mut value = self.in_declaration(global.span, |this| {
+        let mut value = self.in_declaration(global.site(), |this| {
             this.eval_as(&binding.value, |this, value| {
                 if !this.is_known(value) {
                     let what = format!("the value of `{}`", binding.name.text);
@@ -67,7 +67,7 @@ impl<'a> Evaluator<'a> {
                 error.label(global.span, "the param is declared here")
             })?;
         }
-        self.constants.insert(global.span, value);
+        self.constants.insert(global.site(), value);
         Ok(value)
     }
 

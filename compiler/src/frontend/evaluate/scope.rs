@@ -5,12 +5,13 @@
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use stencilc_grammar::syntax::Name;
 use stencilc_plan::{Diagnostic, Result, SourceSpan};
 
 use super::Evaluator;
 use crate::frontend::algebra::Context;
+use crate::frontend::symbols::Site;
 use crate::frontend::terms::Value;
 use crate::limits;
 
@@ -24,8 +25,10 @@ pub struct Scope<'a> {
     block: usize,
     /// The value of a declaration for some arguments, and what it owes.
     pub remembered: FxHashMap<Use, (Value, Option<Value>)>,
-    /// The names that are being evaluated, outermost first.
-    pub under_way: IndexSet<SourceSpan, FxBuildHasher>,
+    /// The names that are being evaluated, outermost first, each with the constants in its arguments.
+    pub under_way: IndexSet<(Site, Vec<Value>), FxBuildHasher>,
+    /// The functions and procs that have been called.
+    pub called: FxHashSet<SourceSpan>,
     reading: Reading,
     /// For each reading, how often a local was read that has another value in it than as a constant.
     differences: [usize; 3],
@@ -49,7 +52,7 @@ pub enum Reading {
 pub type Readings = [Value; 3];
 
 /// A declaration's name, where it is used, and its arguments.
-type Use = (SourceSpan, Context, Vec<Value>);
+type Use = (Site, Context, Vec<Value>);
 
 #[derive(Clone)]
 pub struct Local<'a> {
@@ -84,16 +87,19 @@ pub trait Scoped<'a>: Sized {
         result
     }
 
-    /// Evaluates part of a declaration in `file`, which sees its parameters and no other locals.
+    /// Evaluates part of a declaration, which sees its parameters and no other locals.
     fn in_frame<T>(
         &mut self,
-        file: u32,
+        site: Site,
         parameters: impl IntoIterator<Item = (&'a Name, Readings)>,
         check: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let Evaluator { algebra, scope, .. } = self.evaluator();
-        let outer =
-            (algebra.file.replace(file), std::mem::replace(&mut scope.frame, scope.locals.len()));
+        let outer = (
+            algebra.file.replace(site.span.file),
+            algebra.level.replace(site.level),
+            std::mem::replace(&mut scope.frame, scope.locals.len()),
+        );
         let result = self.in_block(|this| {
             for (name, readings) in parameters {
                 this.evaluator().define_readings(name, readings)?.is_parameter = true;
@@ -101,19 +107,25 @@ pub trait Scoped<'a>: Sized {
             this.in_block(check)
         });
         self.evaluator().file.set(outer.0);
-        self.evaluator().scope.frame = outer.1;
+        self.evaluator().level.set(outer.1);
+        self.evaluator().scope.frame = outer.2;
         result
     }
 
+    /// A call may lead to another of the same name if that has other constants, as only those can
+    /// end the recursion.
     fn without_cycle<T>(
         &mut self,
-        name: SourceSpan,
+        name: Site,
+        arguments: &[Value],
         evaluate: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let evaluator = self.evaluator();
-        if let (first, false) = evaluator.scope.under_way.insert_full(name) {
-            return Err(evaluator
-                .cycle(&evaluator.scope.under_way.iter().skip(first).copied().collect_vec()));
+        let constants = arguments.iter().map(|&it| evaluator.constants_in(it)).try_collect()?;
+        if let (first, false) = evaluator.scope.under_way.insert_full((name, constants)) {
+            let names = evaluator.scope.under_way.iter().skip(first).map(|it| it.0.span);
+            evaluator.blame_loops(evaluator.list(arguments)?);
+            return Err(evaluator.cycle(&names.collect_vec()));
         }
         let result = evaluate(self);
         self.evaluator().scope.under_way.pop();

@@ -7,12 +7,11 @@ use stencilc_grammar::syntax::{File, Name};
 use stencilc_plan::{Buffer, Field, FieldId, Result, SourceSpan, Space, Type};
 
 use crate::frontend::algebra::Algebra;
-use crate::frontend::symbols::Symbols;
 use crate::frontend::symbols::{Global, Meaning};
 use crate::frontend::terms::Terms;
 use crate::frontend::terms::{Kind, Op, Stage, Value};
 use crate::frontend::translate::Translator;
-use crate::frontend::{Parsed, Request};
+use crate::frontend::{Parsed, Request, symbols};
 use crate::limits::Budget;
 
 /// The most items of a list, and the most values of one name, that are shown.
@@ -28,9 +27,8 @@ impl Parsed {
             exports: Vec::new(),
             ranks,
         };
-        let (symbols, budget) =
-            (Symbols::collect(&request, &self.sources, &self.files), Budget::default());
-        let Ok(symbols) = symbols else { return Vec::new() };
+        let (spellings, budget) = (Default::default(), Budget::default());
+        let Ok(symbols) = symbols(&request, self, &spellings, &budget) else { return Vec::new() };
         let algebra = Algebra::new(Terms::new(&symbols, &budget));
         let mut translator = Translator::new(&algebra);
         translator.watch.name = Some(name);
@@ -44,7 +42,7 @@ impl<'a> Translator<'a> {
         if self.check_all_declarations(files).is_ok() {
             let _ = self.check_run(files);
             // What `run` does not reach, or not before its error, is tried by itself.
-            for global in self.globals().collect::<Vec<_>>() {
+            for global in self.globals().flat_map(|it| self.each_turn(it)).collect_vec() {
                 if self.watch.values.is_empty() {
                     let _ = self.without_effect(|this| this.try_out(global));
                 }
@@ -79,6 +77,25 @@ impl<'a> Translator<'a> {
                 )
             }
             Meaning::Let(_) => format!("let {}", self.binding(name, values)),
+            Meaning::Variable(binding) => {
+                let variable = self.variable_value(global, binding)?;
+                format!("var {}", self.typed(name, &[variable]))
+            }
+            Meaning::Turn(_) => self.binding(name, values),
+            Meaning::Levels(_) => {
+                let (turns, mut lines) = (self.each_turn(global), Vec::new());
+                for &turn in turns.iter().take(SHOWN) {
+                    lines.push(self.declaration(turn, values)?);
+                }
+                let last = if let Some(Meaning::Grid(_) | Meaning::Field(_)) =
+                    turns.first().map(|it| it.meaning)
+                {
+                    0
+                } else {
+                    lines.len().saturating_sub(1)
+                };
+                lines[last..].join("\n")
+            }
             Meaning::Function(it) => format!("fn {}", self.typed(&called(&it.parameters), values)),
             Meaning::Stencil(it) => format!("stencil {}", called(&it.parameters)),
             Meaning::Proc(it) => format!("proc {}", called(&it.parameters)),
@@ -86,7 +103,9 @@ impl<'a> Translator<'a> {
             Meaning::Region(_) => format!("region {name}"),
             Meaning::Exchange(_) => format!("exchange {name}"),
             Meaning::Grid(grid) => format!("grid {}", self.show_space(self.whole_space(grid))?),
-            Meaning::Field(field) => format!("field {name}: {}", self.field_type(field)?),
+            Meaning::Field(field) => {
+                format!("field {}: {}", self.field_name(field), self.field_type(field)?)
+            }
             Meaning::Axis(axis) => {
                 let grids: Vec<_> =
                     self.grid_ids().filter(|&it| self.axes_of(it).contains(&axis)).collect();

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
+use indexmap::IndexMap;
 use stencilc_plan::{FieldId, GridId, Result};
 
 use crate::frontend::evaluate::Evaluator;
-use crate::frontend::terms::{Op, Stage, Value};
+use crate::frontend::terms::{Flags, Op, Placed, Stage, Value};
 use crate::ir::{Footprint, Offset, add_offsets};
 
 /// Nested shifts multiply the offsets, so only so many are followed.
@@ -18,10 +18,20 @@ impl<'a> Evaluator<'a> {
     /// A line for each field that is read.
     pub fn footprint(&mut self, values: &[Value]) -> Result<Vec<String>> {
         let mut lines = Vec::new();
-        let grids = values.iter().filter_map(|&value| self.facts(value).grid);
-        for grid in grids.unique().collect::<Vec<_>>() {
-            let on_grid = values.iter().copied().filter(|&it| self.facts(it).grid == Some(grid));
-            let values: Vec<_> = on_grid.collect();
+        let (mut on_grids, mut placed) = (IndexMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for &value in values.iter().filter(|&&it| self.algebra.has(it, Flags::READS)) {
+            let grid = self.space_of(value, None)?.grid;
+            let value = self.bind(value, grid)?;
+            on_grids.entry(grid).or_default().push(value);
+            for part in self.parts(value, |part| self.has(part, Flags::PLACED))? {
+                if let Op::Placed(Placed { space, .. }) = self[part].op {
+                    placed.extend(
+                        self.survey(&[self.operand(part, 0)], space.grid)?.reads.into_keys(),
+                    );
+                }
+            }
+        }
+        for (grid, values) in on_grids {
             let survey = self.survey(&values, grid)?;
             let cells = self.cells_read(&values, grid)?;
             for (field, reach) in survey.reads {
@@ -34,6 +44,9 @@ impl<'a> Evaluator<'a> {
                 });
             }
         }
+        lines.extend(
+            placed.into_iter().map(|field| format!("reads {} at a place", self.field_name(field))),
+        );
         Ok(lines)
     }
 
@@ -59,7 +72,9 @@ impl<'a> Evaluator<'a> {
                 }
                 _ => {}
             }
-            for &operand in self[value].operands.iter().filter(|&&it| self.stage(it) == Stage::Cell)
+            let skipped = usize::from(matches!(self[value].op, Op::Placed(_)));
+            for &operand in
+                self[value].operands[skipped..].iter().filter(|&&it| self.stage(it) == Stage::Cell)
             {
                 followed += offsets.len();
                 if followed > FOLLOWED_OFFSETS {

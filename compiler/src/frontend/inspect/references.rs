@@ -11,7 +11,7 @@ use stencilc_grammar::syntax::{
 use stencilc_plan::SourceSpan;
 
 use crate::frontend::Parsed;
-use crate::frontend::symbols::{Mentions, declarations};
+use crate::frontend::symbols::{Mentions, declarations, own_names};
 
 pub struct Reference {
     pub mention: SourceSpan,
@@ -33,7 +33,8 @@ impl Parsed {
                 definition: SourceSpan { file, ..SourceSpan::default() },
             });
         }
-        let mentions = mentions_in(&declaration.kind);
+        let mut mentions = Mentions::default();
+        find_mentions(&declaration.kind, &mut mentions);
         if let Some((name, local)) = mentions.locals.iter().find(|it| touches(it.0.span)) {
             return Some(Reference {
                 mention: locate(file, name.span),
@@ -51,25 +52,19 @@ impl Parsed {
 }
 
 fn declared_by(kind: &DeclarationKind) -> Vec<&Name> {
-    use DeclarationKind::*;
     match kind {
-        Import { .. } | Run(_) => Vec::new(),
-        Param(it) | Const(it) | Let(it) => vec![&it.name],
-        Function(it) => vec![&it.name],
-        Grid(it) => it.axes.iter().map(|axis| &axis.name).chain([&it.name]).collect(),
-        Layout(it) => vec![&it.name],
-        Field(it) => it.names.iter().collect(),
-        Region(it) => vec![&it.name],
-        Stencil(it) => vec![&it.name],
-        Exchange(it) => vec![&it.name],
-        Buffer(it) => it.names.iter().collect(),
-        Proc(it) => vec![&it.name],
+        DeclarationKind::Grid(it) => {
+            it.axes.iter().map(|axis| &axis.name).chain([&it.name]).collect()
+        }
+        DeclarationKind::Levels(it) => {
+            it.declarations.iter().flat_map(|it| declared_by(&it.kind)).collect()
+        }
+        _ => own_names(kind),
     }
 }
 
-fn mentions_in(kind: &DeclarationKind) -> Mentions<'_> {
+fn find_mentions<'a>(kind: &'a DeclarationKind, mentions: &mut Mentions<'a>) {
     let (mut names, mut expressions) = (Vec::new(), Vec::new());
-    let mut mentions = Mentions::default();
     let mut ty: Option<&Type> = None;
     match kind {
         DeclarationKind::Grid(grid) => {
@@ -101,7 +96,9 @@ fn mentions_in(kind: &DeclarationKind) -> Mentions<'_> {
                     FieldClause::ManualHalo(width) => expressions.push(width),
                     FieldClause::Boundary(rules) => {
                         names.extend(rules.iter().flat_map(|it| &it.axis));
-                        expressions.extend(rules.iter().flat_map(|it| &it.argument));
+                        expressions.extend(
+                            rules.iter().flat_map(|it| &it.paddings).flat_map(|it| &it.argument),
+                        );
                     }
                 }
             }
@@ -110,6 +107,10 @@ fn mentions_in(kind: &DeclarationKind) -> Mentions<'_> {
             expressions.extend(&exchange.via);
             names.extend(exchange.lines.iter().flat_map(|line| &line.fields));
         }
+        DeclarationKind::Levels(levels) => {
+            mentions.clause(&levels.clause);
+            levels.declarations.iter().for_each(|it| find_mentions(&it.kind, mentions));
+        }
         DeclarationKind::Buffer(buffer) => ty = Some(&buffer.ty),
         _ => drop(mentions.declaration(kind)),
     }
@@ -117,5 +118,4 @@ fn mentions_in(kind: &DeclarationKind) -> Mentions<'_> {
     expressions.extend(ty.iter().flat_map(|ty| &ty.shape));
     names.into_iter().for_each(|name| mentions.name(name));
     expressions.into_iter().for_each(|expression| mentions.expr(expression));
-    mentions
 }

@@ -2,21 +2,30 @@
 
 use std::cell::Cell;
 
+use stencilc_grammar::Span;
 use stencilc_grammar::syntax::{self, GridClause, Name};
-use stencilc_plan::{Diagnostic, GridId, MAX_AXES, Result, SourceSpan, Space};
+use stencilc_plan::{Diagnostic, GridId, MAX_AXES, Result, Space};
 
-use super::{AxisName, Global, Meaning, Symbols};
-use crate::frontend::At;
+use super::{AxisName, Global, Meaning, Site, Symbols};
+use crate::frontend::{At, sources};
 use crate::ir::Offset;
 use crate::wording::{counted, quoted};
 
 pub struct Outline<'a> {
     pub syntax: &'a syntax::Grid,
-    pub span: SourceSpan,
+    name: &'a str,
+    pub site: Site,
     axes: Vec<AxisName>,
     periodic: [bool; MAX_AXES],
     /// Once they are evaluated.
     pub extents: [Cell<Option<i64>>; MAX_AXES],
+}
+
+impl Outline<'_> {
+    /// That of a part of its declaration.
+    pub fn site_of(&self, span: Span) -> Site {
+        Site { span: sources::locate(self.site.span.file, span), ..self.site }
+    }
 }
 
 impl<'a> Symbols<'a> {
@@ -41,7 +50,8 @@ impl<'a> Symbols<'a> {
         }
         self.grid_symbols.push(Outline {
             syntax,
-            span: self.locate(syntax.name.span),
+            name: self.shown_name(&syntax.name),
+            site: self.site_of(syntax.name.span),
             axes,
             periodic: [false; MAX_AXES],
             extents: Default::default(),
@@ -67,7 +77,7 @@ impl<'a> Symbols<'a> {
     }
 
     pub fn grid_name(&self, grid: GridId) -> &'a str {
-        &self.grid_symbols[grid.0].syntax.name.text
+        self.grid_symbols[grid.0].name
     }
 
     pub fn axis_name(&self, axis: AxisName) -> &'a str {
@@ -89,6 +99,10 @@ impl<'a> Symbols<'a> {
 
     pub fn name_at(&self, grid: GridId, axis: usize) -> &'a str {
         self.axis_name(self.axes_of(grid)[axis])
+    }
+
+    pub fn names_in(&self, space: Space) -> impl Iterator<Item = AxisName> {
+        space.axes().map(move |axis| self.axes_of(space.grid)[axis])
     }
 
     pub fn whole_space(&self, grid: GridId) -> Space {
@@ -128,12 +142,6 @@ impl<'a> Symbols<'a> {
             positions.push(position);
         }
         Ok(positions)
-    }
-
-    pub fn two_grids(&self, a: GridId, b: GridId) -> Box<Diagnostic> {
-        let (a, b) = (self.grid_name(a), self.grid_name(b));
-        Diagnostic::error(format!("this mixes fields of two grids, `{a}` and `{b}`"))
-            .help("one expression reads fields of one grid; carry values over as scalars")
     }
 
     pub fn offset(&self, by: &[(AxisName, i32)], grid: GridId) -> Result<Offset> {

@@ -29,7 +29,8 @@ impl<'a> Mentions<'a> {
         match kind {
             DeclarationKind::Param(binding)
             | DeclarationKind::Const(binding)
-            | DeclarationKind::Let(binding) => {
+            | DeclarationKind::Let(binding)
+            | DeclarationKind::Var(binding) => {
                 self.expr(&binding.value);
                 Some(&binding.name)
             }
@@ -103,7 +104,7 @@ impl<'a> Mentions<'a> {
                 [target, value].into_iter().for_each(|it| self.expr(it))
             }
             StatementKind::Call(call) => self.call(call),
-            StatementKind::Swap(a, b) => [a, b].into_iter().for_each(|it| self.name(it)),
+            StatementKind::Swap(a, b) => [a, b].into_iter().for_each(|it| self.expr(it)),
             StatementKind::Repeat { count, body } => {
                 self.expr(count);
                 self.block(body);
@@ -125,14 +126,15 @@ impl<'a> Mentions<'a> {
                 otherwise.iter().for_each(|body| self.scoped(true, |this| this.block(body)));
             }
             StatementKind::Print { message: expr, .. }
+            | StatementKind::Return(expr)
             | StatementKind::Checkpoint { path: expr } => self.expr(expr),
             StatementKind::Assert { condition, message } => {
                 self.expr(condition);
                 message.iter().for_each(|it| self.expr(it));
             }
-            StatementKind::Load { target, path } => {
-                self.name(target);
-                self.expr(path);
+            StatementKind::Load { target, path, options } => {
+                [target, path].into_iter().for_each(|it| self.expr(it));
+                options.iter().for_each(|option| self.expr(&option.value));
             }
             StatementKind::Save { outputs, path } | StatementKind::Append { outputs, path } => {
                 outputs.iter().for_each(|output| self.expr(&output.value));
@@ -141,16 +143,19 @@ impl<'a> Mentions<'a> {
         }
     }
 
-    fn clause(&mut self, clause: &'a ForClause) {
+    pub fn clause(&mut self, clause: &'a ForClause) {
         match &clause.iterable {
-            Iterable::Range { start, end } => [start, end].into_iter().for_each(|it| self.expr(it)),
+            Iterable::Range { start, end, stride } => {
+                [start, end].into_iter().chain(stride.as_deref()).for_each(|it| self.expr(it))
+            }
             Iterable::List(list) => self.expr(list),
         }
         self.bind(&clause.variable);
     }
 
     fn call(&mut self, call: &'a Call) {
-        self.name(&call.callee);
+        // `return(a)` need not be a call.
+        self.scoped(call.callee.text == "return", |this| this.name(&call.callee));
         for Argument { value, .. } in &call.arguments {
             // A collective's operator is a word, and `prod` is no name otherwise.
             let is_operator = matches!(&value.kind, ExprKind::Name(word) if word.text == "prod");
@@ -162,7 +167,7 @@ impl<'a> Mentions<'a> {
         for item in items {
             match &item.kind {
                 ItemKind::Plain(value) => self.expr(value),
-                ItemKind::At { axis, value } => {
+                ItemKind::At { axis, value } | ItemKind::Between { axis, value } => {
                     self.name(axis);
                     self.expr(value);
                 }

@@ -2,14 +2,17 @@
 
 pub mod builtins;
 mod grids;
+mod levels;
 mod mentions;
 mod unknown;
 
+pub use self::levels::{Level, Site, own_names};
 pub use self::mentions::Mentions;
 pub use self::unknown::{nearest, one_of};
 
 use std::cell::Cell;
 
+use elsa::FrozenVec;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stencilc_grammar::Span;
@@ -18,18 +21,34 @@ use stencilc_plan::{
     BufferId, Diagnostic, ExchangeId, FieldId, GridId, Result, Source, SourceSpan, Space,
 };
 
-use crate::frontend::{Request, sources};
+use crate::frontend::{Parsed, Request, sources};
 
 pub struct Symbols<'a> {
     pub request: &'a Request,
     pub sources: &'a [Source],
     /// The one that spans of the syntax refer to.
     pub file: Cell<u32>,
+    /// The turn for which names are looked up.
+    pub level: Cell<Option<Level>>,
     pub globals: IndexMap<&'a str, Global<'a>, FxBuildHasher>,
     axis_names: Vec<&'a str>,
     pub grid_symbols: Vec<grids::Outline<'a>>,
-    pub field_symbols: Vec<(&'a syntax::Field, SourceSpan, Space)>,
+    pub field_symbols: Vec<FieldSymbol<'a>>,
     pub buffer_symbols: Vec<(&'a syntax::Buffer, SourceSpan)>,
+    /// The variable of each `for` among the declarations.
+    families: Vec<(&'a Name, SourceSpan)>,
+    pub turns: Vec<levels::Turns<'a>>,
+    /// Keeps the names that are not in the text.
+    spellings: &'a FrozenVec<String>,
+    exchanges: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct FieldSymbol<'a> {
+    pub syntax: &'a syntax::Field,
+    pub name: &'a str,
+    pub site: Site,
+    pub space: Space,
 }
 
 /// An axis's name, which several grids may share.
@@ -41,12 +60,27 @@ pub struct Global<'a> {
     pub meaning: Meaning<'a>,
     /// Its name in its declaration.
     pub span: SourceSpan,
+    pub level: Option<Level>,
+}
+
+impl Global<'_> {
+    pub fn site(self) -> Site {
+        Site { span: self.span, level: self.level }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub enum Meaning<'a> {
-    Constant { binding: &'a Binding, is_param: bool },
+    Constant {
+        binding: &'a Binding,
+        is_param: bool,
+    },
     Let(&'a Binding),
+    Variable(&'a Binding),
+    /// A position in `Symbols::turns`.
+    Levels(usize),
+    /// The variable of a `for` among the declarations.
+    Turn(usize),
     Function(&'a syntax::Function),
     Grid(GridId),
     Axis(AxisName),
@@ -65,6 +99,9 @@ impl Meaning<'_> {
             Self::Constant { is_param: true, .. } => "a param",
             Self::Constant { .. } => "a const",
             Self::Let(_) => "a `let`",
+            Self::Variable(_) => "a variable",
+            Self::Levels(_) => "a list of levels",
+            Self::Turn(_) => "a level's number",
             Self::Function(_) => "a function",
             Self::Grid(_) => "a grid",
             Self::Axis(_) => "an axis",
@@ -80,7 +117,18 @@ impl Meaning<'_> {
 
     pub fn is_value(self) -> bool {
         use Meaning::*;
-        matches!(self, Constant { .. } | Let(_) | Axis(_) | Field(_) | Region(_) | Buffer(_))
+        matches!(
+            self,
+            Constant { .. }
+                | Let(_)
+                | Axis(_)
+                | Field(_)
+                | Region(_)
+                | Buffer(_)
+                | Variable(_)
+                | Levels(_)
+                | Turn(_)
+        )
     }
 }
 
@@ -93,7 +141,13 @@ pub fn declarations(files: &[File]) -> impl Iterator<Item = (u32, &syntax::Decla
 }
 
 impl<'a> Symbols<'a> {
-    pub fn collect(request: &'a Request, sources: &'a [Source], files: &'a [File]) -> Result<Self> {
+    /// `counts` are the turns of the first so many `for`s.
+    pub fn collect(
+        request: &'a Request,
+        Parsed { sources, files, .. }: &'a Parsed,
+        spellings: &'a FrozenVec<String>,
+        counts: &[usize],
+    ) -> Result<Self> {
         let mut symbols = Self {
             request,
             sources,
@@ -103,12 +157,25 @@ impl<'a> Symbols<'a> {
             grid_symbols: Vec::new(),
             field_symbols: Vec::new(),
             buffer_symbols: Vec::new(),
+            level: Cell::new(None),
+            families: Vec::new(),
+            turns: Vec::new(),
+            spellings,
+            exchanges: 0,
         };
-        symbols.collect_declarations(files).map(|()| symbols)
+        for (file, declaration) in declarations(files) {
+            symbols.file.set(file);
+            symbols.collect_declaration(&declaration.kind, counts)?;
+        }
+        symbols.place_fields().map(|()| symbols)
     }
 
     pub fn locate(&self, span: Span) -> SourceSpan {
         sources::locate(self.file.get(), span)
+    }
+
+    pub fn site_of(&self, span: Span) -> Site {
+        Site { span: self.locate(span), level: self.level.get() }
     }
 
     pub fn source_text(&self, span: Span) -> &'a str {
@@ -120,7 +187,7 @@ impl<'a> Symbols<'a> {
     }
 
     pub fn field_name(&self, field: FieldId) -> &'a str {
-        self.text_at(self.field_symbols[field.0].1)
+        self.field_symbols[field.0].name
     }
 
     pub fn buffer_name(&self, buffer: BufferId) -> &'a str {
@@ -128,11 +195,11 @@ impl<'a> Symbols<'a> {
     }
 
     pub fn field_space(&self, field: FieldId) -> Space {
-        self.field_symbols[field.0].2
+        self.field_symbols[field.0].space
     }
 
     pub fn global(&self, name: &str) -> Option<Global<'a>> {
-        self.globals.get(name).copied()
+        self.in_turn(name).or_else(|| self.globals.get(name).copied())
     }
 
     pub fn globals(&self) -> impl Iterator<Item = Global<'a>> {
@@ -172,6 +239,12 @@ impl<'a> Symbols<'a> {
             .label(global.span, "it is declared here");
         match global.meaning {
             Meaning::Function(_) => error.help(format!("use its result, as in `a = {text}(...)`")),
+            Meaning::Proc(_) if wanted == "a function" => error.help(format!(
+                "call it on a line of its own, or as the whole right side of a `let`: `let a = {text}(...)`"
+            )),
+            Meaning::Levels(_) if wanted == "a grid" => {
+                error.help("declare fields on a level's grid inside its `for`")
+            }
             Meaning::Stencil(_) | Meaning::Proc(_) | Meaning::Exchange(_) => {
                 error.help(format!("call it on a line of its own in `run`: `{text}(...)`"))
             }
@@ -179,39 +252,41 @@ impl<'a> Symbols<'a> {
         }
     }
 
-    fn collect_declarations(&mut self, files: &'a [File]) -> Result<()> {
-        let mut exchanges = 0..;
-        for (file, declaration) in declarations(files) {
-            self.file.set(file);
-            match &declaration.kind {
-                DeclarationKind::Import { .. } | DeclarationKind::Run(_) => Ok(()),
-                DeclarationKind::Param(binding) => {
-                    self.declare(&binding.name, Meaning::Constant { binding, is_param: true })
-                }
-                DeclarationKind::Const(binding) => {
-                    self.declare(&binding.name, Meaning::Constant { binding, is_param: false })
-                }
-                DeclarationKind::Let(it) => self.declare(&it.name, Meaning::Let(it)),
-                DeclarationKind::Function(it) => self.declare(&it.name, Meaning::Function(it)),
-                DeclarationKind::Layout(it) => self.declare(&it.name, Meaning::Layout(it)),
-                DeclarationKind::Region(it) => self.declare(&it.name, Meaning::Region(it)),
-                DeclarationKind::Stencil(it) => self.declare(&it.name, Meaning::Stencil(it)),
-                DeclarationKind::Proc(it) => self.declare(&it.name, Meaning::Proc(it)),
-                DeclarationKind::Exchange(it) => {
-                    let id = ExchangeId(exchanges.next().unwrap_or_default());
-                    self.declare(&it.name, Meaning::Exchange(id))
-                }
-                DeclarationKind::Grid(grid) => self.collect_grid(grid),
-                DeclarationKind::Field(field) => self.collect_fields(field),
-                DeclarationKind::Buffer(buffer) => self.collect_buffers(buffer),
-            }?;
+    fn collect_declaration(&mut self, kind: &'a DeclarationKind, counts: &[usize]) -> Result<()> {
+        match kind {
+            DeclarationKind::Import { .. } | DeclarationKind::Run(_) => Ok(()),
+            DeclarationKind::Param(binding) => {
+                self.declare(&binding.name, Meaning::Constant { binding, is_param: true })
+            }
+            DeclarationKind::Const(binding) => {
+                self.declare(&binding.name, Meaning::Constant { binding, is_param: false })
+            }
+            DeclarationKind::Let(it) => self.declare(&it.name, Meaning::Let(it)),
+            DeclarationKind::Var(it) => self.declare(&it.name, Meaning::Variable(it)),
+            DeclarationKind::Levels(levels) => self.collect_levels(levels, counts),
+            DeclarationKind::Function(it) => self.declare(&it.name, Meaning::Function(it)),
+            DeclarationKind::Layout(it) => self.declare(&it.name, Meaning::Layout(it)),
+            DeclarationKind::Region(it) => self.declare(&it.name, Meaning::Region(it)),
+            DeclarationKind::Stencil(it) => self.declare(&it.name, Meaning::Stencil(it)),
+            DeclarationKind::Proc(it) => self.declare(&it.name, Meaning::Proc(it)),
+            DeclarationKind::Exchange(it) => {
+                self.exchanges += 1;
+                self.declare(&it.name, Meaning::Exchange(ExchangeId(self.exchanges - 1)))
+            }
+            DeclarationKind::Grid(grid) => self.collect_grid(grid),
+            DeclarationKind::Field(field) => self.collect_fields(field),
+            DeclarationKind::Buffer(buffer) => self.collect_buffers(buffer),
         }
-        self.place_fields()
     }
 
     fn declare(&mut self, name: &'a Name, meaning: Meaning<'a>) -> Result<()> {
         let span = self.locate(name.span);
-        match self.globals.insert(&name.text, Global { meaning, span }) {
+        let level = self.level.get().filter(|_| !matches!(meaning, Meaning::Axis(_)));
+        if level.is_some() {
+            self.declare_for_turn(name, Global { meaning, span, level });
+            return Ok(());
+        }
+        match self.globals.insert(&name.text, Global { meaning, span, level }) {
             None => Ok(()),
             Some(first) => Err(Diagnostic::error(format!("`{}` is declared twice", name.text))
                 .at(span)
@@ -237,11 +312,12 @@ impl<'a> Symbols<'a> {
         self.refuse_repeated_clauses(&syntax.clauses)?;
         for name in &syntax.names {
             self.declare(name, Meaning::Field(FieldId(self.field_symbols.len())))?;
-            self.field_symbols.push((
+            self.field_symbols.push(FieldSymbol {
                 syntax,
-                self.locate(name.span),
-                Space { grid: GridId(0), mask: 0 },
-            ));
+                name: self.shown_name(name),
+                site: self.site_of(name.span),
+                space: Space { grid: GridId(0), mask: 0 },
+            });
         }
         Ok(())
     }
@@ -256,8 +332,11 @@ impl<'a> Symbols<'a> {
 
     /// Gives each field its space, once all grids have their names.
     fn place_fields(&mut self) -> Result<()> {
-        for (index, (syntax, span, _)) in self.field_symbols.clone().into_iter().enumerate() {
-            self.file.set(span.file);
+        for (index, FieldSymbol { syntax, site, .. }) in
+            self.field_symbols.clone().into_iter().enumerate()
+        {
+            self.file.set(site.span.file);
+            self.level.set(site.level);
             let grid =
                 self.global_of_kind(&syntax.grid, "a grid", |global| match global.meaning {
                     Meaning::Grid(grid) => Some(grid),
@@ -276,8 +355,9 @@ impl<'a> Symbols<'a> {
                 }
                 space.mask = axes.iter().map(|axis| 1 << axis).sum();
             }
-            self.field_symbols[index].2 = space;
+            self.field_symbols[index].space = space;
         }
+        self.level.set(None);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use super::builtins::builtin_names;
 use crate::wording::quoted;
 
 /// Names from Python, NumPy and C, and what is written here instead.
-const HABITS: [(&[&str], &str); 14] = [
+const HABITS: [(&[&str], &str); 15] = [
     (&["True", "False"], "truth values are `true` and `false`"),
     (&["range", "arange"], "write a range as `0..n`"),
     (&["pow", "power"], "write a power with `**`: `a**b`"),
@@ -19,8 +19,9 @@ const HABITS: [(&[&str], &str); 14] = [
     (&["mod", "fmod"], "write `a % b`"),
     (&["minimum", "maximum", "fmin", "fmax"], "write `min(a, b)` or `max(a, b)`"),
     (&["clip", "clamp"], "write `min(max(a, low), high)`"),
-    (&["mean"], "divide a `sum` by the count, as in `sum(u) / (len(x) * len(y))`"),
+    (&["mean"], "divide a `sum` by the count, as in `sum(u, over = z) / len(z)`"),
     (&["roll"], "shift along a periodic axis, as in `u[x-1]`"),
+    (&["interp", "lerp"], "read between cells with `~`, as in `u[x ~ 2.5]`"),
     (&["rand"], "write `random(seed)`"),
     (&["isnan", "isinf"], "write `not isfinite(a)`"),
 ];

@@ -41,8 +41,8 @@ impl<'a> Terms<'a> {
                 "pick an item with `[i]`, or go over the items with `[... for a in list]`"
             }
             Kind::Selection => {
-                "a selection stands on an assignment's target, or outermost in a reduction's \
-                 argument or an output, as in `sum((a * b)[x = 0])`"
+                "a range stands on an assignment's target, or outermost in a reduction's \
+                 argument or an output, as in `sum((a * b)[x in 0..4])`"
             }
             Kind::Region => "a region selects cells, as in `u[inner]`",
             Kind::Collective => "assign it to a buffer, as in `recv = gather(send)`",
@@ -79,7 +79,7 @@ impl<'a> Terms<'a> {
         let cause = match self[culprit].op {
             Op::Checked(check, span) => {
                 let operand = self.as_constant(self.operand(culprit, 0));
-                return check.failure(operand.map_or(0, Scalar::as_i64)).at(span);
+                return check.failure(self, operand.map_or(0, Scalar::as_i64)).at(span);
             }
             Op::Extent(_) | Op::Spacing(_) => return self.needs_grid(culprit),
             _ if self.stage(value) == Stage::Cell => "differs from cell to cell",

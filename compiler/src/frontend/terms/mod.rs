@@ -10,12 +10,14 @@ mod describe;
 mod facts;
 mod survey;
 mod term;
+mod variation;
 mod warnings;
 
 pub use self::check::Check;
 pub use self::facts::{Facts, Flags, Stage};
 pub use self::survey::{Reach, Survey, too_far};
 pub use self::term::*;
+pub use self::variation::Variation;
 
 use std::cell::{Cell, RefCell};
 use std::hash::BuildHasher;

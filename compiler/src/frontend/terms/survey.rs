@@ -7,10 +7,8 @@ use rustc_hash::FxHashSet;
 use stencilc_plan::{Diagnostic, FieldId, GridId, Result, Space};
 
 use super::{Flags, Op, Stage, Store, Terms, Value};
-use crate::frontend::symbols::AxisName;
 use crate::ir::{Offset, add_offsets};
 use crate::limits;
-use crate::wording::quoted;
 
 /// The least and greatest offset along each axis.
 #[derive(Clone, Copy, Default)]
@@ -51,7 +49,8 @@ impl<'a> Terms<'a> {
         Ok(parts)
     }
 
-    /// Visits each part once, after all its users, however many offsets it is used at.
+    /// Of values that are bound to the grid, without what they read at places. It visits each part
+    /// once, after all its users, however many offsets it is used at.
     pub fn survey(&self, values: &[Value], grid: GridId) -> Result<Survey> {
         let mut survey = Survey::default();
         let mut pending: BTreeMap<_, _> =
@@ -63,15 +62,17 @@ impl<'a> Terms<'a> {
             }
             match &self[value].op {
                 &Op::Read(field, _) | &Op::Pending(field, _) => {
-                    let other = self.field_space(field);
-                    if other.grid != grid {
-                        return Err(self.two_grids(grid, other.grid));
-                    }
-                    survey.varies |= other.mask;
+                    survey.varies |= self.field_space(field).mask;
                     survey.reads.entry(field).or_insert(reach).join(reach);
                 }
                 &Op::Coordinate(axis) | &Op::Local(axis) => {
                     survey.varies |= 1 << self.position(grid, axis)?
+                }
+                Op::Over(_, space) => survey.varies |= space.mask,
+                Op::Placed(placed) => {
+                    for axis in self.names_in(placed.matched()) {
+                        survey.varies |= 1 << self.position(grid, axis)?;
+                    }
                 }
                 Op::Shift(by) => {
                     let by = self.offset(by, grid)?;
@@ -90,60 +91,12 @@ impl<'a> Terms<'a> {
                 }
                 _ => {}
             }
-            for &operand in self[value].operands.iter() {
+            let skipped = usize::from(matches!(self[value].op, Op::Placed(_)));
+            for &operand in &self[value].operands[skipped..] {
                 pending.entry(operand).or_insert(reach).join(reach);
             }
         }
         Ok(survey)
-    }
-
-    /// The cells over which a value is reduced or shown.
-    pub fn space_of(&self, value: Value, region: Option<Value>) -> Result<Space> {
-        let selected: Vec<_> = match region.map(|region| &self[region].op) {
-            Some(Op::Region { axes, .. }) => axes.iter().map(|axis| axis.0).collect(),
-            _ => Vec::new(),
-        };
-        let Some(grid) = self.facts(value).grid else {
-            return self.only_grid(value, selected).map(|grid| self.whole_space(grid));
-        };
-        let mut mask = self.survey(&[value], grid)?.varies;
-        for axis in selected {
-            mask |= 1 << self.position(grid, axis)?;
-        }
-        Ok(Space { grid, mask })
-    }
-
-    /// The one grid with these axes and all that a value names.
-    fn only_grid(&self, value: Value, mut axes: Vec<AxisName>) -> Result<GridId> {
-        let is_open = |part| self.stage(part) == Stage::Cell || self.has(part, Flags::NEEDS_GRID);
-        for part in self.parts(value, is_open)? {
-            match &self[part].op {
-                Op::Coordinate(axis) | Op::Local(axis) | Op::Extent(axis) | Op::Spacing(axis) => {
-                    axes.push(*axis)
-                }
-                Op::Shift(by) => axes.extend(by.iter().map(|shift| shift.0)),
-                _ => {}
-            }
-        }
-        let axes: Vec<_> = axes.into_iter().sorted().dedup().collect();
-        let has_axes = |grid: &GridId| axes.iter().all(|axis| self.axes_of(*grid).contains(axis));
-        match self.grid_ids().filter(has_axes).collect::<Vec<_>>()[..] {
-            [grid] => Ok(grid),
-            [] if axes.is_empty() => {
-                Err(Diagnostic::error("this needs a grid, but the program has none"))
-            }
-            [] => {
-                let axes = quoted(axes.iter().map(|&axis| self.axis_name(axis)));
-                Err(Diagnostic::error(format!("no grid has all of the axes {axes}")))
-            }
-            ref grids => {
-                let grids = quoted(grids.iter().map(|&grid| self.grid_name(grid)));
-                Err(Diagnostic::error(format!(
-                    "this reads no field, so it could be on any of the grids {grids}"
-                ))
-                .help("assign it to a field first, or let it read one"))
-            }
-        }
     }
 
     /// Refuses to give a field on fewer axes a value that its copies would disagree on.
@@ -154,7 +107,7 @@ impl<'a> Terms<'a> {
             return Err(Diagnostic::error(format!(
                 "`{name}` lacks the axis `{axis}`, but this varies along it"
             ))
-            .help(format!("give `{name}` that axis, or use only its own")));
+            .help(format!("reduce along it, as in `sum(e, over = {axis})`, fix it, as in `e[{axis} = 0]`, or give `{name}` that axis")));
         }
         if space != self.whole_space(space.grid) && self.has(value, Flags::PER_RANK) {
             let cause = self.per_rank_cause(value);

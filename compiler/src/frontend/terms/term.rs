@@ -66,7 +66,7 @@ pub enum Op {
     Clock(SourceSpan),
 
     Coordinate(AxisName),
-    /// An axis within an `antisymmetric` rule, where its coordinate is this real.
+    /// An axis within the rule of an odd mirror, where it has this coordinate.
     Wall(AxisName, Scalar),
     Local(AxisName),
     /// `len(x)` and `spacing(x)`, where the grids disagree.
@@ -78,6 +78,17 @@ pub enum Op {
     Shift(Rc<[(AxisName, i32)]>),
     /// The operand, whose reads only this many of the stencil's first assignments can mislead about.
     AsOf(usize),
+    /// The operand, a query in an argument of a stencil's call, which is no read of the stencil's.
+    Beforehand,
+    /// A field of the compiler's own, once the statement has filled it.
+    Temporary(FieldId, Space),
+    /// A value that is yet to be bound to its grid, then a place for each of these axes. Each comes
+    /// with whether it is a scalar that must lie inside the grid.
+    At(Rc<[(AxisName, bool)]>, SourceSpan),
+    /// The same, bound. Without places, it is a value of another grid.
+    Placed(Placed),
+    /// The operand, a place after `~`, which stops the run unless it is finite.
+    Finite(Option<FieldId>, SourceSpan),
 
     Unary(Unary),
     Binary(Binary),
@@ -118,6 +129,8 @@ pub enum Op {
     /// A value that is bound to the space's grid, then the start and end on each of its axes.
     Cells(Cells),
     Reduce(Reducer),
+    /// A reduction of `Cells` along some axes. The others are its space.
+    Over(Reducer, Space),
     Probe,
     /// What is sent, and the root.
     Collective(Collective),
@@ -125,6 +138,23 @@ pub enum Op {
     /// An item, with its format spec.
     Format(Rc<str>),
     Concat,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Placed {
+    /// The axes along which the value varies, or is placed.
+    pub space: Space,
+    /// Each placed axis, as in `Op::At`.
+    pub axes: Rc<[(usize, bool)]>,
+    pub span: SourceSpan,
+}
+
+impl Placed {
+    /// The axes that are those of the reader.
+    pub fn matched(&self) -> Space {
+        let placed: u8 = self.axes.iter().map(|axis| 1 << axis.0).sum();
+        Space { mask: self.space.mask & !placed, ..self.space }
+    }
 }
 
 /// Where an expression stands.

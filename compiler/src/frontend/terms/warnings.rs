@@ -171,7 +171,7 @@ impl<'a> Terms<'a> {
         for (span, [start, end]) in backward_ranges.into_iter().filter_map(|it| Some((it.0, it.1?)))
         {
             let warning = Diagnostic::error(format!("the range {start}..{end} is empty"));
-            let help = "a range counts upward; to count down, go over `0..n` and use `n - 1 - i`";
+            let help = "a range counts upward; to count down, write `for i in n-1..-1 by -1`";
             self.warn(*warning.at(span).help(help));
         }
         for (span, result) in lost_results.into_iter().filter_map(|it| Some((it.0, it.1?))) {

@@ -61,7 +61,7 @@ impl<'a> Translator<'a> {
                     arguments.push([this.make(Op::Slot(held), &[], kind)?; 3]);
                     this.live.push((format!("{name}@export/{index}"), slot));
                 }
-                this.call(global, arguments)
+                this.call(global, arguments).map(drop)
             })
         })?;
         self.add_proc(name, Role::Export, parameters, body);

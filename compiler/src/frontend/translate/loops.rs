@@ -3,7 +3,7 @@
 
 use itertools::izip;
 use stencilc_grammar::syntax::{Block, Expr, ForClause, Iterable};
-use stencilc_plan::{Action, Result, Statement};
+use stencilc_plan::{Action, Binary, Result, Statement, Unary};
 
 use super::Translator;
 use super::statements::Flow;
@@ -39,16 +39,19 @@ impl<'a> Translator<'a> {
 
     pub fn check_for(&mut self, clause: &'a ForClause, body: &'a Block) -> Result<()> {
         self.within("", |this| match &clause.iterable {
-            Iterable::Range { start, end } => {
+            Iterable::Range { start, end, stride } => {
                 let range = [this.bound("start", start)?, this.bound("end", end)?];
-                if let [Some(from), Some(to)] = range.map(|bound| this.as_constant(bound)) {
+                if let ([Some(from), Some(to)], None) =
+                    (range.map(|bound| this.as_constant(bound)), stride)
+                {
                     this.note_range(
                         this.locate(start.span.to(end.span)),
                         from.as_i64(),
                         to.as_i64(),
                     );
                 }
-                this.check_range(range, clause, body)
+                let stride = this.paying(|this| this.eval_stride(stride.as_deref()))?;
+                this.check_range(range, stride, clause, body)
             }
             Iterable::List(list) => {
                 let span = this.locate(list.span);
@@ -80,29 +83,35 @@ impl<'a> Translator<'a> {
     fn check_range(
         &mut self,
         range: [Value; 2],
+        stride: i64,
         clause: &'a ForClause,
         body: &'a Block,
     ) -> Result<()> {
-        let iteration = |this: &mut Self, counter| {
+        let counted = if stride == 1 { range } else { self.turns_of(range, stride, clause)? };
+        let iteration = |this: &mut Self, mut counter| {
+            if stride != 1 {
+                let distance = this.binary(Binary::Mul, counter, this.constant(stride)?)?;
+                counter = this.binary(Binary::Add, range[0], distance)?;
+            }
             this.define(&clause.variable, counter)?;
             this.check_block(body)
         };
         let [Some(start), Some(end)] = range.map(|bound| self.as_constant(bound)) else {
             // Unrolling a loop further out may yet make these bounds constants.
             let outer = self.facts(range[0]).level.min(self.facts(range[1]).level);
-            return self.counted_loop(range, outer, iteration);
+            return self.counted_loop(counted, outer, iteration);
         };
         let level = self.rolled_loops;
         self.rolled_loops += 1;
         let attempt =
-            self.tentatively(|this| this.counted_loop(range, level, iteration), Result::is_ok);
+            self.tentatively(|this| this.counted_loop(counted, level, iteration), Result::is_ok);
         self.rolled_loops -= 1;
         if attempt.is_ok() || self.wanted_loop.get() != level {
             return attempt;
         }
         self.wanted_loop.set(NO_LOOP);
         let iterations = self
-            .count_through(start.as_i64(), end.as_i64())
+            .count_through(start.as_i64(), end.as_i64(), stride)
             .at(self.locate(clause.span))
             .map_err(|mut error| {
                 let needs =
@@ -116,6 +125,21 @@ impl<'a> Translator<'a> {
             let counter = this.disguise(iteration, this.locate(clause.span), iteration)?;
             Ok([iteration, counter, counter])
         })
+    }
+
+    /// The range from 0 that has as many iterations as one with a stride.
+    fn turns_of(
+        &mut self,
+        [start, end]: [Value; 2],
+        stride: i64,
+        clause: &'a ForClause,
+    ) -> Result<[Value; 2]> {
+        // Rounding down the negative rounds up, for a stride of either sign.
+        let back = self.binary(Binary::Sub, start, end)?;
+        let count =
+            self.unary(Unary::Neg, self.binary(Binary::FloorDiv, back, self.constant(stride)?)?)?;
+        let key = self.key("turns", self.locate(clause.span))?;
+        Ok([self.constant(0)?, self.capture(count, &key)?])
     }
 
     fn counted_loop(

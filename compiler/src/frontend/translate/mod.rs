@@ -3,13 +3,17 @@
 //! Invariant: every `If` and loop around a statement that needs other ranks is the same on all.
 
 mod boundaries;
+mod calls;
 mod exports;
+mod inputs;
 mod locals;
 mod loops;
 mod outputs;
 mod paths;
+mod scatters;
 mod statements;
 mod stencils;
+mod sweeps;
 mod targets;
 mod unrolled;
 mod unused;
@@ -18,14 +22,14 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use stencilc_grammar::syntax::{DeclarationKind, File};
-use stencilc_plan::{Cause, Diagnostic, FieldId, Result, Role, Slot, SourceSpan};
+use stencilc_plan::{Cause, Diagnostic, FieldId, Result, Role, Slot, SourceSpan, Start, Variable};
 
 use crate::frontend::algebra::Algebra;
 use crate::frontend::build::{Builder, Nested};
 use crate::frontend::evaluate::{Evaluator, Scoped};
 use crate::frontend::sources;
 use crate::frontend::symbols::declarations;
-use crate::frontend::terms::LoopLevel;
+use crate::frontend::terms::{LoopLevel, Op, Value};
 use crate::ir::Ir;
 
 pub struct Translator<'a> {
@@ -40,6 +44,9 @@ pub struct Translator<'a> {
     breaks: Option<usize>,
     /// The loops around here that could yet be unrolled.
     rolled_loops: LoopLevel,
+    /// The last statement of the proc that is being checked, and what it has returned.
+    ending: Option<SourceSpan>,
+    returned: Option<Value>,
     /// The keys of the `var`s that are given a per-rank value after their first.
     pub per_rank: BTreeSet<String>,
     /// Whether a per-rank `var` or a swept axis was found after a line that depends on it.
@@ -65,7 +72,18 @@ impl<'a> Translator<'a> {
         let (place, line_starts, live, breaks, rolled_loops, per_rank, is_outdated) =
             Default::default();
         let builder = Builder::new(Evaluator::new(algebra));
-        Self { builder, place, line_starts, live, breaks, rolled_loops, per_rank, is_outdated }
+        Self {
+            builder,
+            ending: None,
+            returned: None,
+            place,
+            line_starts,
+            live,
+            breaks,
+            rolled_loops,
+            per_rank,
+            is_outdated,
+        }
     }
 
     pub fn check_program(&mut self, files: &'a [File]) -> Result<Ir> {
@@ -84,6 +102,17 @@ impl<'a> Translator<'a> {
 
     pub fn check_all_declarations(&mut self, files: &'a [File]) -> Result<()> {
         self.check_declarations()?;
+        for (global, start) in self.variables.clone() {
+            let kind = self.kind(start);
+            let slot = self.new_slot(kind);
+            let start = match &self[start].op {
+                Op::Literal(text) => Start::Text(text.to_string()),
+                _ => Start::Scalar(self.as_constant(start).unwrap_or(false.into())),
+            };
+            self.ir.program.variables.push(Variable { slot, start });
+            // Checkpoints store this key.
+            self.live.push((format!("{}@program", self.text_at(global.span)), slot));
+        }
         (0..self.fields.len()).try_for_each(|field| self.check_boundary(FieldId(field)))?;
         for (file, declaration) in declarations(files) {
             if let DeclarationKind::Exchange(exchange) = &declaration.kind {
@@ -120,7 +149,7 @@ impl<'a> Translator<'a> {
                     .label(first, "the first is here")
                     .help("join them, or make one a `proc`"));
             }
-            self.in_frame(file, [], |this| this.check_block(body))?;
+            self.in_frame(span.into(), [], |this| this.check_block(body))?;
             let body = std::mem::take(&mut self.block);
             self.add_proc("run", Role::RunBlock, Vec::new(), body);
         }

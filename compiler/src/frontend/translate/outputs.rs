@@ -1,15 +1,12 @@
-//! Statements that show or store something: `print`, `assert`, `save`, `append`, `load` and
+//! Statements that show or store something: `print`, `assert`, `save`, `append` and
 //! `checkpoint`. The rules of a file format are applied here if the path's ending is a constant.
 
 use itertools::Itertools;
-use stencilc_grammar::syntax::{Argument, BinaryOperator, Expr, ExprKind, Name, UnaryOperator};
-use stencilc_plan::{
-    Action, Array, Atom, Binary, Compute, Diagnostic, Labelled, LoadTarget, Result, Slot, Type,
-};
+use stencilc_grammar::syntax::{Argument, BinaryOperator, Expr, ExprKind, UnaryOperator};
+use stencilc_plan::{Action, Binary, Diagnostic, FieldId, Labelled, Result};
 
 use super::Translator;
 use crate::frontend::At;
-use crate::frontend::algebra::Part;
 use crate::frontend::build::Nested;
 use crate::frontend::terms::{Flags, Kind, Op, Stage, Value};
 use crate::wording::counted;
@@ -105,55 +102,6 @@ impl<'a> Translator<'a> {
         self.sentence(&format!("; `{clipped}{dots}` is "), value, "")
     }
 
-    pub fn check_load(&mut self, target: &'a Name, path: &'a Expr) -> Result<()> {
-        if let Some(local) = self.local(&target.text).filter(|local| local.variable.is_some())
-            && let Op::Slot(held) = self[local.value].op
-            && let Some(ty) = self.kind(local.value).machine()
-        {
-            return self.load_variable(held.slot, ty, path);
-        }
-        let span = self.locate(target.span);
-        let value = self.target_named(target)?;
-        let is_whole = |part: &Part| *part.shape == *self.buffers[part.buffer.0].shape;
-        let target = match (self.as_buffer(value).filter(is_whole), self.as_field(value)) {
-            (Some(part), _) => LoadTarget::Buffer(part.buffer),
-            (_, Some(field)) => LoadTarget::Field(field),
-            _ => {
-                self.blame_loops(value);
-                let is_scalar = self.kind(value).machine().is_some();
-                if is_scalar && let Some(error) = self.copy_error(&target.text, value, "load", span)
-                {
-                    return Err(error);
-                }
-                return Err(self
-                    .mismatch("a whole field or buffer, or a `var` of a number", value)
-                    .at(span));
-            }
-        };
-        let path = self.input_path(path)?;
-        self.emit(Action::Load { target, path })
-    }
-
-    /// All ranks read the same file, so the variable does not become per rank.
-    fn load_variable(&mut self, slot: Slot, ty: Type, path: &'a Expr) -> Result<()> {
-        let element = if ty == Type::Bool { Type::I64 } else { ty };
-        let (path, staged) = (self.input_path(path)?, self.scalar_buffer(element));
-        self.emit(Action::Load { target: LoadTarget::Buffer(staged.buffer), path })?;
-        let loaded = self.new_slot(Kind::Typed(element));
-        self.emit(Action::Set(
-            loaded,
-            Compute::Element(Array::Buffer(staged.buffer), staged.start),
-        ))?;
-        let (loaded, zero) = (Atom::Slot(loaded), Atom::Constant(0.into()));
-        self.emit(Action::Set(
-            slot,
-            match ty {
-                Type::Bool => Compute::Binary(Binary::NotEqual, loaded, zero),
-                _ => Compute::Cast(loaded),
-            },
-        ))
-    }
-
     pub fn check_checkpoint(&mut self, path: &'a Expr) -> Result<()> {
         let ((path, _), place) = (self.path(path)?, self.key("checkpoint", self.statement)?);
         self.budget.spend(self.live.iter().map(|(key, _)| 4 + key.len() / 8).sum())?;
@@ -191,10 +139,16 @@ impl<'a> Translator<'a> {
         }
         let mut items: Vec<Labelled> = Vec::new();
         for output in outputs {
-            let label =
+            let mut label =
                 output.name.as_ref().map_or(self.source_text(output.value.span), |name| &name.text);
             let span = self.locate(output.value.span);
             let item = self.evaluate(&output.value, |this, value| {
+                let is_level = |field: &FieldId| this.field_symbols[field.0].site.level.is_some();
+                if let (None, ExprKind::Index { .. }, Some(field)) =
+                    (&output.name, &output.value.kind, this.as_field(value).filter(is_level))
+                {
+                    label = this.field_name(field);
+                }
                 let value = this.showable(value, span)?;
                 this.check_item(value, &ending)?;
                 this.item(value)

@@ -1,18 +1,15 @@
 //! The statements of `run` and of procs.
 
 use stencilc_grammar::syntax::{
-    self, BinaryOperator, Binding, Block, Branch, Call, Expr, ExprKind, Name, Proc, StatementKind,
+    self, BinaryOperator, Binding, Block, Branch, Expr, ExprKind, StatementKind,
 };
-use stencilc_plan::{Action, Diagnostic, Field, Result, Role, Statement};
+use stencilc_plan::{Action, Diagnostic, Field, Result};
 
 use super::Translator;
 use crate::frontend::At;
 use crate::frontend::build::Nested;
-use crate::frontend::evaluate::{Readings, Scoped, traced};
-use crate::frontend::symbols::builtins::is_builtin;
 use crate::frontend::symbols::{Global, Meaning};
 use crate::frontend::terms::{Flags, Held, Kind, NO_LOOP, Op, Value};
-use crate::limits;
 
 /// Whether the statements after one can be reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +23,7 @@ impl<'a> Translator<'a> {
         self.within("", |this| {
             for statement in &block.statements {
                 this.computed.clear();
+                this.temporaries.clear();
                 this.wanted_loop.set(NO_LOOP);
                 let span = this.locate(statement.span);
                 if this.at_span(span, |this| this.check_statement(statement))? == Flow::Breaks {
@@ -47,13 +45,17 @@ impl<'a> Translator<'a> {
         self.algebra.about(self.locate(expr.span), || demand(self, value))
     }
 
-    /// Like `evaluate`, for what a `let` or `var` is given.
-    fn evaluate_plain<T>(
+    /// Like `evaluate`, for what a `let` or `var` is given. The call of a proc has `returned` it already.
+    pub fn evaluate_plain<T>(
         &mut self,
         expr: &'a Expr,
+        returned: Option<Value>,
         demand: impl FnOnce(&mut Self, Value) -> Result<T>,
     ) -> Result<T> {
-        self.algebra.with_plain(true, || self.evaluate(expr, demand))
+        self.algebra.with_plain(true, || match returned {
+            Some(value) => self.algebra.about(self.locate(expr.span), || demand(self, value)),
+            None => self.evaluate(expr, demand),
+        })
     }
 
     pub fn paying<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -85,11 +87,18 @@ impl<'a> Translator<'a> {
                 return self.emit(Action::Break).map(|()| Flow::Breaks);
             }
             StatementKind::Let(binding) => self.check_let(binding),
-            StatementKind::Var(binding) => self.as_rolled(|this| this.check_var(binding)),
-            StatementKind::Assign { target, operator, value } => {
-                self.as_rolled(|this| this.check_assignment(target, *operator, value))
+            StatementKind::Var(binding) => {
+                let returned = self.result_of(&binding.value)?;
+                self.as_rolled(|this| this.check_var(binding, returned))
             }
-            StatementKind::Call(call) => self.check_call(call),
+            StatementKind::Assign { target, operator, value } => {
+                self.check_assignment(target, *operator, value)
+            }
+            StatementKind::Call(call) => match self.returned_by(call) {
+                Some(result) => self.check_return(result),
+                None => self.check_call(call).map(drop),
+            },
+            StatementKind::Return(result) => self.check_return(result),
             StatementKind::Swap(a, b) => self.check_swap(a, b),
             StatementKind::Repeat { count, body } => self.check_repeat(count, body),
             StatementKind::For { clause, body } => self.check_for(clause, body),
@@ -100,7 +109,7 @@ impl<'a> Translator<'a> {
             StatementKind::Assert { condition, message } => {
                 self.output_as_rolled(|this| this.check_assert(condition, message.as_ref()))
             }
-            StatementKind::Load { target, path } => self.check_load(target, path),
+            StatementKind::Load { target, path, options } => self.check_load(target, path, options),
             StatementKind::Save { outputs, path } => {
                 self.output_as_rolled(|this| this.check_save(outputs, path, false))
             }
@@ -155,17 +164,22 @@ impl<'a> Translator<'a> {
                 })
             })
         };
+        let returned = self.result_of(value)?;
         let readings = self.algebra.with_plain(true, || {
             self.capture_readings(&key, self.locate(value.span), |this| {
-                this.eval_as(value, scalars)
+                returned.map_or_else(|| this.eval_as(value, scalars), Ok)
             })
         })?;
         self.define_readings(name, readings).map(|local| local.is_let = true)
     }
 
-    fn check_var(&mut self, Binding { name, value }: &'a Binding) -> Result<()> {
+    fn check_var(
+        &mut self,
+        Binding { name, value }: &'a Binding,
+        returned: Option<Value>,
+    ) -> Result<()> {
         let key = self.key(&name.text, self.locate(name.span))?;
-        let variable = self.evaluate_plain(value, |this, value| {
+        let variable = self.evaluate_plain(value, returned, |this, value| {
             let kind = this.kind(this.demand_scalar("a `var`", value)?);
             if kind.machine().is_none() && kind != Kind::Text {
                 let error = this.mismatch("a scalar", value);
@@ -185,124 +199,64 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
+    /// The `var` that a target is, and its key unless it is the program's.
+    pub fn variable_named(&mut self, target: &'a Expr) -> Result<Option<(Value, Option<String>)>> {
+        let ExprKind::Name(name) = &target.kind else { return Ok(None) };
+        Ok(match (self.local(&name.text), self.global(&name.text)) {
+            (Some(local), _) => local.variable.clone().map(|key| (local.value, Some(key))),
+            (None, Some(Global { meaning: Meaning::Variable(_), .. })) => {
+                Some((self.eval_name(name)?, None))
+            }
+            _ => None,
+        })
+    }
+
     fn check_assignment(
         &mut self,
         target: &'a Expr,
         operator: Option<BinaryOperator>,
         value: &'a Expr,
     ) -> Result<()> {
-        if let ExprKind::Name(name) = &target.kind
-            && let Some(local) = self.local(&name.text)
-            && let (Some(key), &Op::Slot(held)) = (local.variable.clone(), &self[local.value].op)
-        {
-            let (variable, span) = (local.value, self.statement);
-            return self.evaluate_plain(value, |this, mut value| {
-                this.demand_scalar(&format!("the value of `{}`", name.text), value)?;
-                if let Some(operator) = operator {
-                    value = this.operate(operator, variable, value, span)?;
+        let Some((variable, key)) = self.variable_named(target)? else {
+            return self.as_rolled(|this| {
+                let place = this.paying(|this| this.eval_target(target))?;
+                if place.is_whole() && this.as_buffer(place.value).is_some() {
+                    return this.assign_buffer(place.value, operator, value);
                 }
-                let value =
-                    this.convert(value, this.kind(variable), &format!("`{}`", name.text))?;
-                if this.has(value, Flags::PER_RANK) && !held.per_rank {
-                    this.is_outdated |= this.per_rank.insert(key);
+                this.assign_field(target, place, operator, value)
+            });
+        };
+        let (name, returned) =
+            (format!("`{}`", self.source_text(target.span)), self.result_of(value)?);
+        let Op::Slot(held) = self[variable].op else { return Ok(()) };
+        self.as_rolled(|this| {
+            this.evaluate_plain(value, returned, |this, mut value| {
+                this.demand_scalar(&format!("the value of {name}"), value)?;
+                if let Some(operator) = operator {
+                    value = this.operate(operator, variable, value, this.statement)?;
+                }
+                let value = this.convert(value, this.kind(variable), &name)?;
+                match &key {
+                    None => drop(this.demand_uniform("a variable of the program", value)?),
+                    Some(key) if this.has(value, Flags::PER_RANK) && !held.per_rank => {
+                        this.is_outdated |= this.per_rank.insert(key.clone());
+                    }
+                    Some(_) => {}
                 }
                 this.store(held.slot, value)
-            });
-        }
-        let place = self.paying(|this| this.eval_target(target))?;
-        if self.as_buffer(place).is_some() {
-            return self.assign_buffer(place, operator, value);
-        }
-        self.assign_field(target, place, operator, value)
-    }
-
-    fn check_call(&mut self, call: &'a Call) -> Result<()> {
-        let name = &call.callee;
-        let wanted = "a stencil, an exchange or a proc";
-        if self.local(&name.text).is_some()
-            || self.global(&name.text).is_none() && is_builtin(&name.text)
-        {
-            return Err(self
-                .error(name.span, format!("`{}` is not {wanted}", name.text))
-                .help("use a function's result, as in `recv = allreduce(send, sum)`"));
-        }
-        let global = self.global_of_kind(name, wanted, |global| {
-            matches!(global.meaning, Meaning::Stencil(_) | Meaning::Proc(_) | Meaning::Exchange(_))
-                .then_some(global)
-        })?;
-        let parameters = match global.meaning {
-            Meaning::Stencil(stencil) => &stencil.parameters[..],
-            Meaning::Proc(proc) => &proc.parameters[..],
-            _ => &[],
-        };
-        self.refuse_generator(call)?;
-        self.budget.spend(limits::CALL_WORK)?;
-        let span = self.statement;
-        let position = self.line_and_column(span);
-        let check = |this: &mut Self| {
-            let mut arguments = Vec::new();
-            for (argument, parameter) in
-                this.positional(call, parameters.len())?.iter().zip(parameters)
-            {
-                let key = this.key(&parameter.text, this.locate(argument.span))?;
-                let expr = &argument.value;
-                arguments.push(match global.meaning {
-                    Meaning::Proc(_) => {
-                        this.capture_readings(&key, this.locate(expr.span), |this| {
-                            this.algebra.eval_with_plain_twins(|| this.eval(expr))
-                        })?
-                    }
-                    _ => [this.evaluate(expr, |this, value| this.capture(value, &key))?; 3],
-                });
-            }
-            this.call(global, arguments).map_err(|error| traced(error, span, "in this call"))
-        };
-        self.within(&format!("{}@{position}/", name.text), |this| match global.meaning {
-            Meaning::Proc(_) => check(this),
-            _ => this.as_rolled(check),
+            })
         })
     }
 
-    pub fn call(&mut self, global: Global<'a>, arguments: Vec<Readings>) -> Result<()> {
-        match global.meaning {
-            Meaning::Stencil(stencil) => {
-                self.run_stencil(global, stencil, arguments.iter().map(|it| it[0]).collect())
+    fn check_swap(&mut self, a: &'a Expr, b: &'a Expr) -> Result<()> {
+        let mut field = |expr: &'a Expr| {
+            let target = self.paying(|this| this.eval_target(expr))?;
+            if !target.is_whole() {
+                return Err(self
+                    .error(expr.span, "`swap` takes whole fields")
+                    .help("trade some cells in a stencil: `u[x = 0] = v; v[x = 0] = old(u)`"));
             }
-            Meaning::Proc(proc) => self.run_proc(global, proc, arguments),
-            Meaning::Exchange(exchange) => self.emit(Action::Exchange(exchange)),
-            _ => Ok(()),
-        }
-    }
-
-    pub fn run_proc(
-        &mut self,
-        global: Global<'a>,
-        proc: &'a Proc,
-        arguments: Vec<Readings>,
-    ) -> Result<()> {
-        let breaks = self.breaks.take();
-        let body = self.without_cycle(global.span, |this| {
-            let parameters = proc.parameters.iter().zip(arguments);
-            this.in_frame(global.span.file, parameters, |this| {
-                this.nested(|this| this.check_block(&proc.body))
-            })
-        });
-        self.breaks = breaks;
-        let (body, _) = body?;
-        self.budget.spend(body.len() / 8)?;
-        if !body.is_empty() {
-            let callee = self.add_proc(&proc.name.text, Role::Called, Vec::new(), body);
-            let call = Statement { span: self.statement, action: Action::Call(callee) };
-            self.block.push(call);
-        }
-        Ok(())
-    }
-
-    fn check_swap(&mut self, a: &'a Name, b: &'a Name) -> Result<()> {
-        let mut field = |name: &'a Name| {
-            self.target_named(name)
-                .and_then(|value| self.demand_field(value))
-                .at(self.locate(name.span))
+            self.demand_field(target.value).at(self.locate(expr.span))
         };
         let (a, b) = (field(a)?, field(b)?);
         let (first, second): (&Field, &Field) = (&self.fields[a.0], &self.fields[b.0]);

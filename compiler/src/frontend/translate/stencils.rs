@@ -1,31 +1,38 @@
-//! Stencils and assignments to fields: each becomes one step.
-
-use std::collections::btree_map::Entry;
+//! Stencils and assignments to fields: each becomes one step, and the scatters that follow it.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use stencilc_grammar::syntax::{self, BinaryOperator, Block, Expr, StatementKind};
-use stencilc_plan::{Diagnostic, Field, FieldId, Result, Selection, SourceSpan};
+use stencilc_grammar::syntax::{self, BinaryOperator, Block, Branch, Expr, StatementKind};
+use stencilc_plan::{Action, Diagnostic, FieldId, Result, ScatterId, Selection, SourceSpan};
 
 use super::Translator;
 use crate::frontend::At;
 use crate::frontend::algebra::Context;
 use crate::frontend::build::{Nested, Written};
-use crate::frontend::evaluate::{Bounds, Scoped};
+use crate::frontend::evaluate::{Bounds, Scoped, Target};
 use crate::frontend::symbols::{AxisName, Global};
 use crate::frontend::terms::{Flags, Kind, Op, Survey, Value};
 use crate::ir::{Assignment, Stencil, Sweep};
 
 /// A step that is being put together.
 #[derive(Default)]
-struct Step {
-    sweep: Option<(AxisName, bool)>,
-    with_ghosts: bool,
-    written: Vec<Written>,
+pub struct Step {
+    pub sweep: Option<(AxisName, bool)>,
+    pub with_ghosts: bool,
+    pub written: Vec<Written>,
     assignments: Vec<Assignment>,
     selections: IndexMap<Bounds, Selection>,
     /// What each line reads.
     surveys: Vec<(SourceSpan, Survey)>,
+    /// The targets of its scatters so far.
+    pub scattered: Vec<FieldId>,
+    pub afterwards: Vec<Afterwards>,
+}
+
+/// What is stored after a step, from values that were computed before its end.
+pub enum Afterwards {
+    Scatter(ScatterId),
+    Step(Vec<Assignment>, Selection),
 }
 
 impl<'a> Translator<'a> {
@@ -38,7 +45,7 @@ impl<'a> Translator<'a> {
         let mut step = Step { with_ghosts: stencil.with_ghosts.is_some(), ..Step::default() };
         self.storage_as_of.take();
         self.in_frame(
-            global.span.file,
+            global.site(),
             stencil.parameters.iter().zip(arguments.into_iter().map(|it| [it; 3])),
             |this| {
                 if let Some(sweep) = &stencil.sweep {
@@ -60,7 +67,7 @@ impl<'a> Translator<'a> {
     pub fn assign_field(
         &mut self,
         target: &'a Expr,
-        place: Value,
+        place: Target,
         operator: Option<BinaryOperator>,
         value: &'a Expr,
     ) -> Result<()> {
@@ -99,93 +106,138 @@ impl<'a> Translator<'a> {
                     })
                 })
             }
-            _ => Err(Diagnostic::error("a stencil holds only `let`s, assignments and `for` loops")
-                .help(match line {
-                    StatementKind::If { .. } => {
-                        "choose the value instead: `u = if c then a else b`"
-                    }
-                    StatementKind::Var(_) => "name the value with `let`",
-                    _ => "move this to `run` or a `proc`",
-                })),
+            StatementKind::If { branches, otherwise } => {
+                self.stencil_if(branches, otherwise.as_ref(), step)
+            }
+            _ => Err(Diagnostic::error(
+                "a stencil holds only `let`s, assignments, `for` loops and constant `if`s",
+            )
+            .help(match line {
+                StatementKind::Var(_) => "name the value with `let`",
+                _ => "move this to `run` or a `proc`",
+            })),
         }
+    }
+
+    fn stencil_if(
+        &mut self,
+        branches: &'a [Branch],
+        otherwise: Option<&'a Block>,
+        step: &mut Step,
+    ) -> Result<()> {
+        let mut chosen = otherwise;
+        for branch in branches {
+            let holds = self.evaluate(&branch.condition, |this, value| {
+                let help = "choose the value instead: `u = if c then a else b`";
+                let known = this.as_constant(this.demand_truth(value)?);
+                known.ok_or_else(|| {
+                    this.not_constant_with("the condition of an `if` in a stencil", value, help)
+                })
+            })?;
+            if holds.is_true() {
+                chosen = Some(&branch.body);
+                break;
+            }
+        }
+        chosen.map_or(Ok(()), |body| self.in_block(|this| this.stencil_block(body, step)))
     }
 
     fn add_line(
         &mut self,
         step: &mut Step,
-        (target, place): (&'a Expr, Value),
+        (expr, target): (&'a Expr, Target),
         operator: Option<BinaryOperator>,
-        expr: &'a Expr,
+        value: &'a Expr,
     ) -> Result<()> {
-        let is_selected = self[place].op == Op::Selected;
-        let (cells, region) = if is_selected {
-            (self.operand(place, 0), Some(self.operand(place, 1)))
-        } else {
-            (place, None)
-        };
-        let (field, components, count) = match (self.as_field(cells), &self[cells].op) {
-            (_, &Op::Read(field, component)) => (field, component..component + 1, None),
-            (Some(field), _) => (field, 0..self[cells].operands.len(), self.length(cells)),
-            _ => return Err(self.not_assignable(target, cells)),
-        };
-        let Field { space, element, .. } = self.fields[field.0];
-        let (span, target_span) = (self.statement, self.locate(target.span));
-        self.refuse_reduction(place).at(target_span)?;
+        if !target.spots().is_empty() {
+            return self.add_scatter(step, (expr, target), operator, value);
+        }
+        let (field, components, count) = self.components_of(expr, target.value)?;
+        let (space, target_span, region) =
+            (self.field_space(field), self.locate(expr.span), self.region_of(&target)?);
         let bounds = Bounds { own: false, ..self.bounds(space, region).at(target_span)? };
         if !step.selections.contains_key(&bounds) {
             let selection = self.at_span(target_span, |this| this.settle_bounds(&bounds))?;
             step.selections.insert(bounds.clone(), selection);
         }
-        let line = self.evaluate(expr, |this, value| {
-            this.refuse_reduction(value)?;
-            if this.kind(value) == Kind::Selection {
-                return Err(this.mismatch("a number", value).help(
-                    "the target alone selects; reach other cells by shifts: `u[x = 0] = u[x+1]`",
-                ));
-            }
-            let (mut line, name) = (Vec::new(), format!("`{}`", this.field_name(field)));
+        // What follows a scatter to its target is computed with the rest, and stored after that.
+        let is_late = step.scattered.contains(&field);
+        let line = self.evaluate(value, |this, value| {
+            let (value, mut line) = (this.given_cells(value)?, Vec::new());
             for (component, mut value) in components.zip(this.spread(value, count, field)?) {
-                if let Some(operator) = operator {
-                    this.budget.spend(step.written.len() / 16)?;
-                    let is_pending = step
-                        .written
-                        .iter()
-                        .any(|it| (it.field, it.component) == (field, component));
-                    let left = if is_pending {
-                        Op::Pending(field, component)
-                    } else {
-                        Op::Read(field, component)
-                    };
-                    let left = this.make(left, &[], Kind::Typed(element))?;
-                    value = this.operate(operator, left, value, span)?;
-                }
-                let value = this.convert(value, Kind::Typed(element), &name)?;
+                this.budget.spend(step.written.len() / 16)?;
+                let is_pending =
+                    step.written.iter().any(|it| (it.field, it.component) == (field, component));
+                let left = if is_pending {
+                    Op::Pending(field, component)
+                } else {
+                    Op::Read(field, component)
+                };
+                let stored = this.stored(field, left, operator, value)?;
+                value = this.bind(if is_late { value } else { stored }, space.grid)?;
                 line.push(Written {
                     field,
                     component,
                     bounds: bounds.clone(),
-                    value: this.bind(value, space.grid)?,
-                    span,
+                    value,
+                    span: this.statement,
                 });
             }
             Ok(line)
         })?;
-        self.check_line(step, &line, is_selected)?;
-        for Written { field, component, value, .. } in line.iter().cloned() {
-            let value = self.settle(value).and_then(|value| self.lower(value, space.grid))?;
-            let selection = step.selections.get_index_of(&bounds).unwrap_or_default();
-            step.assignments.push(Assignment { field, component, selection, value });
+        self.check_line(step, &line, region.is_some())?;
+        let selection = step.selections.get_index_of(&bounds).unwrap_or_default();
+        let mut late = Vec::new();
+        for Written { component, value, .. } in line.iter().cloned() {
+            let node = self.settle(value).and_then(|value| self.lower(value, space.grid))?;
+            if !is_late {
+                step.assignments.push(Assignment { field, component, selection, value: node });
+                continue;
+            }
+            let kind = self.kind(value);
+            let (temporary, kept) = self.temporary(space, kind)?;
+            step.assignments.push(Assignment {
+                field: temporary,
+                component: 0,
+                selection,
+                value: node,
+            });
+            let stored = self.stored(field, Op::Read(field, component), operator, kept)?;
+            late.push(Assignment {
+                field,
+                component,
+                selection: 0,
+                value: self.lower(stored, space.grid)?,
+            });
         }
+        step.afterwards
+            .extend(is_late.then(|| Afterwards::Step(late, step.selections[selection].clone())));
         step.written.extend(line);
         Ok(())
     }
 
-    fn refuse_reduction(&self, value: Value) -> Result<()> {
-        if !self.has(value, Flags::REDUCES) {
-            return Ok(());
+    /// The right side of an assignment to a field.
+    pub fn given_cells(&self, value: Value) -> Result<Value> {
+        let value = self.per_cell(value)?;
+        if self.kind(value) != Kind::Selection {
+            return Ok(value);
         }
-        Err(Diagnostic::error("a reduction cannot stand inside an assignment to a field")
-            .help("name the scalar first, as in `let total = sum(u)`"))
+        Err(self.mismatch("a number", value).help("the target alone takes ranges; reach other cells by shifts or places: `u[x in 0..4] = u[x = x + 8]`"))
+    }
+
+    /// What an assignment leaves in a field, whose value so far is `left`.
+    pub fn stored(
+        &self,
+        field: FieldId,
+        left: Op,
+        operator: Option<BinaryOperator>,
+        mut value: Value,
+    ) -> Result<Value> {
+        let kind = Kind::Typed(self.fields[field.0].element);
+        if let Some(operator) = operator {
+            value = self.operate(operator, self.make(left, &[], kind)?, value, self.statement)?;
+        }
+        self.convert(value, kind, &format!("`{}`", self.field_name(field)))
     }
 
     fn check_line(&mut self, step: &mut Step, line: &[Written], is_selected: bool) -> Result<()> {
@@ -194,26 +246,28 @@ impl<'a> Translator<'a> {
         let (survey, all) = (self.survey(&values, bounds.space.grid)?, self.list(&values)?);
         self.refuse_other_axes(field, all, &survey)?;
         if step.with_ghosts {
+            self.refuse_reduced(all, "used `with ghosts`")?;
+            let first = step.written.first().unwrap_or(&line[0]).field;
             self.check_ghost_line(
-                step.written.first().unwrap_or(&line[0]).field,
-                field,
-                is_selected,
+                [first, field],
+                (is_selected, self.has(all, Flags::PLACED)),
                 &survey,
             )?;
         }
-        let swept = step.sweep.map(|(axis, _)| self.swept_axis(field, axis)).transpose()?;
+        let swept = step.sweep.map(|(axis, _)| axis);
+        swept.map(|axis| self.swept_axis(field, axis)).transpose()?;
         self.check_reads(&survey, bounds)?;
-        self.check_hazards(&step.written, line, &survey, swept)?;
+        self.check_hazards(&step.written, (&values, bounds), &survey, swept)?;
         self.warn_of_stale_storage(&step.written, all)?;
+        self.prepare_rules(&values, bounds)?;
         step.surveys.push((self.statement, survey));
         Ok(())
     }
 
     fn check_ghost_line(
         &self,
-        first: FieldId,
-        target: FieldId,
-        is_selected: bool,
+        [first, target]: [FieldId; 2],
+        (is_selected, is_placed): (bool, bool),
         survey: &Survey,
     ) -> Result<()> {
         let refuse = |fault: String| {
@@ -242,79 +296,37 @@ impl<'a> Translator<'a> {
                 return refuse(format!("cannot shift `{name}`"));
             }
         }
+        if is_placed {
+            return refuse("cannot read at a place, or on another grid".into());
+        }
         if is_selected { refuse("cannot select cells".into()) } else { Ok(()) }
     }
 
-    fn swept_axis(&self, field: FieldId, axis: AxisName) -> Result<usize> {
-        let space = self.fields[field.0].space;
-        self.position(space.grid, axis).ok().filter(|&at| space.has(at)).ok_or_else(|| {
-            let (name, axis) = (self.field_name(field), self.axis_name(axis));
-            Diagnostic::error(format!(
-                "`{name}` is assigned in a sweep along `{axis}`, but lacks that axis"
-            ))
-            .help("give it that axis, or reduce with `sum` after the sweep")
-        })
-    }
-
     fn finish_step(&mut self, step: Step, name: String, span: SourceSpan) -> Result<()> {
-        let Step { sweep, with_ghosts, written, assignments, selections, surveys } = step;
-        let targets: Vec<_> = written.iter().map(|written| written.field).unique().collect();
-        let Some(&first) = targets.first() else { return Ok(()) };
-        let mut stencil = Stencil { name, span, assignments, sweep: None, with_ghosts };
-        if let Some((axis, backward)) = sweep {
-            targets.iter().try_for_each(|&field| self.check_sweep(field, axis, &surveys, span))?;
-            written.iter().try_for_each(|line| self.refuse_swept_storage(line, &targets))?;
-            if !selections.keys().map(|bounds| bounds.space).all_equal() {
-                return self.sweep_in_loop(stencil, selections, axis, backward);
+        let Step {
+            sweep, with_ghosts, written, assignments, selections, surveys, afterwards, ..
+        } = step;
+        let stencil = |assignments| Stencil {
+            name: name.clone(),
+            span,
+            assignments,
+            sweep: None,
+            with_ghosts,
+        };
+        if let Some(first) = assignments.first().map(|line| line.field) {
+            let mut stencil = stencil(assignments);
+            if let Some((axis, backward)) = sweep {
+                self.check_sweep(axis, &written, &surveys, span)?;
+                if !selections.keys().map(|bounds| bounds.space).all_equal() {
+                    return self.sweep_in_loop(stencil, selections, axis, backward);
+                }
+                stencil.sweep = Some(Sweep { axis: self.swept_axis(first, axis)?, backward });
             }
-            stencil.sweep = Some(Sweep { axis: self.swept_axis(first, axis)?, backward });
+            self.emit_step(stencil, selections.into_values().collect())?;
         }
-        self.emit_step(stencil, selections.into_values().collect())
-    }
-
-    fn check_sweep(
-        &mut self,
-        field: FieldId,
-        axis: AxisName,
-        surveys: &[(SourceSpan, Survey)],
-        stencil: SourceSpan,
-    ) -> Result<()> {
-        let (space, swept) = (self.fields[field.0].space, self.swept_axis(field, axis)?);
-        self.budget.spend(surveys.len())?;
-        for (span, reach) in
-            surveys.iter().filter_map(|(span, survey)| Some((span, survey.reads.get(&field)?)))
-        {
-            if let Some(other) =
-                space.axes().find(|&other| other != swept && reach.is_shifted(other))
-            {
-                let (name, other, axis) =
-                    (self.field_name(field), self.name_at(space.grid, other), self.axis_name(axis));
-                return Err(Diagnostic::error(format!(
-                    "`{name}` is assigned in a sweep along `{axis}`, so it cannot be shifted along `{other}`"
-                ))
-                .at(*span)
-                .help("copy it to another field before the sweep, and shift that"));
-            }
-        }
-        if let Entry::Vacant(entry) = self.swept.entry((space.grid, swept)) {
-            entry.insert(stencil);
-            self.is_outdated |= self.relies_on_blocks;
-        }
-        Ok(())
-    }
-
-    /// Such a read could reach any cell, in any order of the columns.
-    fn refuse_swept_storage(&mut self, line: &Written, targets: &[FieldId]) -> Result<()> {
-        for field in self.storages_in(line.value)? {
-            if targets.contains(&field) {
-                let name = self.field_name(field);
-                return Err(Diagnostic::error(format!(
-                    "`{name}` is assigned in a sweep, so the sweep cannot read its `storage`"
-                ))
-                .at(line.span)
-                .help("shift it along the swept axis, or copy it to another field first"));
-            }
-        }
-        Ok(())
+        afterwards.into_iter().try_for_each(|later| match later {
+            Afterwards::Scatter(scatter) => self.emit(Action::Scatter(scatter)),
+            Afterwards::Step(lines, selection) => self.emit_step(stencil(lines), vec![selection]),
+        })
     }
 }

@@ -1,29 +1,32 @@
 //! What stands on the left of an assignment.
 
+use std::ops::Range;
+
 use stencilc_grammar::syntax::{BinaryOperator, Expr, ExprKind, Name};
-use stencilc_plan::{Diagnostic, Result, SourceSpan};
+use stencilc_plan::{Diagnostic, FieldId, Result, SourceSpan};
 
 use super::Translator;
 use crate::frontend::At;
+use crate::frontend::evaluate::Target;
 use crate::frontend::symbols::Meaning;
 use crate::frontend::terms::{Flags, Kind, Op, Stage, Value};
 
 impl<'a> Translator<'a> {
     /// What an assignment's left side stands for: cells of a field, or part of a buffer.
-    pub fn eval_target(&mut self, target: &'a Expr) -> Result<Value> {
+    pub fn eval_target(&mut self, target: &'a Expr) -> Result<Target> {
         match &target.kind {
             ExprKind::Index { base, items } => {
                 let base = self.eval_target(base)?;
                 self.target_brackets(base, items).at(self.locate(target.span))
             }
-            ExprKind::Name(name) => self.target_named(name),
-            _ => self.eval(target),
+            ExprKind::Name(name) => self.target_named(name).and_then(|it| self.target_of(it)),
+            _ => self.eval(target).map(Target::new),
         }
     }
 
     /// What a name stands for where it is written to. A `let` may list fields, but one that is a
     /// field is refused: `let before = u` looks like a copy, and writing to it would change `u`.
-    pub fn target_named(&mut self, name: &'a Name) -> Result<Value> {
+    fn target_named(&mut self, name: &'a Name) -> Result<Value> {
         let span = self.locate(name.span);
         let mut value = self.eval_name(name).at(span)?;
         if self.has(value, Flags::OLD) {
@@ -69,9 +72,7 @@ impl<'a> Translator<'a> {
         let (what, help) = match local.is_parameter {
             true => (
                 "an argument",
-                format!(
-                    "a `proc` gets a copy of a scalar, even of a `var`: {verb} it after the call, or keep it in a `buffer`"
-                ),
+                "a `proc` gets a copy of a scalar, even of a `var`: `return` the new value, or declare the `var` among the declarations".into(),
             ),
             false => (
                 "a loop's variable",
@@ -82,7 +83,20 @@ impl<'a> Translator<'a> {
         Some(error.at(span).label(local.span, "it is defined here").help(help))
     }
 
-    pub fn not_assignable(&mut self, mut target: &'a Expr, place: Value) -> Box<Diagnostic> {
+    /// The field and the components that a target stands for, and their count if they are a list.
+    pub fn components_of(
+        &mut self,
+        target: &'a Expr,
+        value: Value,
+    ) -> Result<(FieldId, Range<usize>, Option<usize>)> {
+        match (self.as_field(value), &self[value].op) {
+            (_, &Op::Read(field, component)) => Ok((field, component..component + 1, None)),
+            (Some(field), _) => Ok((field, 0..self[value].operands.len(), self.length(value))),
+            _ => Err(self.not_assignable(target, value)),
+        }
+    }
+
+    fn not_assignable(&mut self, mut target: &'a Expr, place: Value) -> Box<Diagnostic> {
         self.blame_loops(place);
         let span = self.locate(target.span);
         while let ExprKind::Index { base, .. } = &target.kind {
@@ -94,7 +108,9 @@ impl<'a> Translator<'a> {
         }
         let global = self.global(name).filter(|_| self.local(name).is_none());
         let what = match global.map(|global| global.meaning) {
-            Some(meaning @ (Meaning::Constant { .. } | Meaning::Let(_))) => meaning.noun().into(),
+            Some(meaning @ (Meaning::Constant { .. } | Meaning::Let(_) | Meaning::Variable(_))) => {
+                meaning.noun().into()
+            }
             _ => self.describe(place),
         };
         let error =

@@ -6,7 +6,7 @@
 //! may be meant for other programs' grids.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_grammar::syntax::File;
+use stencilc_grammar::syntax::{DeclarationKind, File};
 use stencilc_plan::{Result, SourceSpan};
 
 use super::Translator;
@@ -20,19 +20,25 @@ impl<'a> Translator<'a> {
     pub fn check_unused(&mut self, files: &'a [File]) -> Result<()> {
         let (mut mentioned, mut needs, mut order) =
             (FxHashSet::default(), FxHashMap::default(), Vec::new());
-        for (file, declaration) in declarations(files) {
+        for (file, outer, declaration) in declarations(files).flat_map(|(file, it)| {
+            let (clause, inner) = match &it.kind {
+                DeclarationKind::Levels(levels) => (Some(&levels.clause), &levels.declarations[..]),
+                _ => (None, std::slice::from_ref(it)),
+            };
+            inner.iter().map(move |inner| (file, clause, inner))
+        }) {
             self.file.set(file);
             let mut mentions = Mentions::default();
+            outer.inspect(|clause| mentions.clause(clause));
             let name = mentions.declaration(&declaration.kind);
             let mut needed = Vec::new();
             for &(used, in_branch) in &mentions.free {
                 match self.global(&used.text) {
                     Some(global) => {
                         mentioned.insert(global.span);
-                        let is_call =
-                            matches!(global.meaning, Meaning::Function(_) | Meaning::Proc(_));
-                        let is_own = name.is_some_and(|name| name.text == used.text);
-                        needed.extend((!in_branch || is_call && is_own).then_some(global.span));
+                        // The calls of one that has been called have come to an end.
+                        let may_recur = !self.scope.called.contains(&global.span);
+                        needed.extend((!in_branch && may_recur).then_some(global.span));
                     }
                     None if in_branch || file > 0 || is_builtin(&used.text) => {}
                     None => return Err(self.unknown_among(used, mentions.own.iter().copied())),
@@ -45,8 +51,8 @@ impl<'a> Translator<'a> {
         }
         order.into_iter().try_for_each(|name| self.refuse_cycles(name, &mut needs))?;
         let globals = self.globals.values().copied();
-        let unused: Vec<_> =
-            globals.filter(|it| it.span.file == 0 && !mentioned.contains(&it.span)).collect();
+        let unused = globals.filter(|it| it.span.file == 0 && !mentioned.contains(&it.span));
+        let unused: Vec<_> = unused.flat_map(|it| self.each_turn(it)).collect();
         unused.into_iter().try_for_each(|global| self.without_effect(|this| this.try_out(global)))
     }
 
@@ -59,7 +65,7 @@ impl<'a> Translator<'a> {
         if self.scope.under_way.len() > limits::EVALUATION_DEPTH {
             return Ok(());
         }
-        self.without_cycle(name, |this| {
+        self.without_cycle(name.into(), &[], |this| {
             let needed = needs.remove(&name).unwrap_or_default();
             needed.into_iter().try_for_each(|other| this.refuse_cycles(other, needs))
         })
@@ -80,7 +86,7 @@ impl<'a> Translator<'a> {
                 self.run_stencil(global, stencil, Vec::new())
             }
             Meaning::Proc(proc) if proc.parameters.is_empty() => {
-                self.run_proc(global, proc, Vec::new())
+                self.call(global, Vec::new()).map(drop)
             }
             _ => Ok(()),
         }

@@ -5,10 +5,10 @@ use std::fmt::{self, Formatter};
 use itertools::Itertools;
 use stencilc_plan::{
     Action, Array, Atom, Compute, FieldId, Item, Labelled, LoadTarget, Piece, Proc, Range, Role,
-    Selection, Slice, Slot, Statement, Text,
+    Scatter, Selection, Slice, Slot, Statement, Text,
 };
 
-use super::{array, word};
+use super::{array, field_name, word};
 use crate::ir::{Input, Ir, NodeId, Op};
 
 pub struct Control<'a, 'f> {
@@ -87,6 +87,33 @@ impl Control<'_, '_> {
             Action::Reduce { reduction, selection, .. } => {
                 format!("reduce #{} {}", reduction.0, cells(selection))
             }
+            Action::ReduceAlong { target, reduction, selection } => {
+                format!(
+                    "reduce #{} {} into {}",
+                    reduction.0,
+                    cells(selection),
+                    self.names([*target])
+                )
+            }
+            Action::Collect { scatter, selection } => {
+                let Scatter { places, values, .. } = program.scatters[scatter.0];
+                format!(
+                    "collect #{} of views #{} and #{} {}",
+                    scatter.0,
+                    places.0,
+                    values.0,
+                    cells(selection)
+                )
+            }
+            Action::Scatter(id) => {
+                let Scatter { field, operator, .. } = program.scatters[id.0];
+                format!(
+                    "scatter #{} to {} by {}",
+                    id.0,
+                    self.names([field]),
+                    operator.map_or("store".into(), word)
+                )
+            }
             Action::Probe { view, selection, .. } => {
                 format!("view #{} {}", view.0, cells(selection))
             }
@@ -104,12 +131,20 @@ impl Control<'_, '_> {
                     atom(*root)
                 )
             }
-            Action::Load { target, path } => {
+            Action::Load { target, part, path, row } => {
                 let target = match *target {
                     LoadTarget::Field(field) => self.names([field]),
                     LoadTarget::Buffer(buffer) => array(program, Array::Buffer(buffer)),
                 };
-                format!("load {target} from {}", text(path))
+                let part = part.iter().map(|it| {
+                    format!(
+                        "{} {}",
+                        it.component.iter().map(|it| format!(".{it}")).join(""),
+                        cells(&it.selection)
+                    )
+                });
+                let row = row.iter().map(|&row| format!(", row {}", atom(row)));
+                format!("load {target}{} from {}{}", part.format(""), text(path), row.format(""))
             }
             Action::Save { items, path } => format!("save {} to {}", outputs(items), text(path)),
             Action::Append { items, path } => {
@@ -127,7 +162,9 @@ impl Control<'_, '_> {
             Action::Step { step, .. } => {
                 self.ir.steps[step.0].assignments.iter().map(|it| (it.value, it.field)).unzip()
             }
-            Action::Reduce { reduction, .. } => (vec![self.ir.reductions[reduction.0]], Vec::new()),
+            Action::Reduce { reduction, .. } | Action::ReduceAlong { reduction, .. } => {
+                (vec![self.ir.reductions[reduction.0]], Vec::new())
+            }
             Action::Probe { view, .. } => (self.ir.views[view.0].clone(), Vec::new()),
             _ => Default::default(),
         };
@@ -145,7 +182,7 @@ impl Control<'_, '_> {
     }
 
     fn names(&self, fields: impl IntoIterator<Item = FieldId>) -> String {
-        fields.into_iter().sorted().dedup().map(|it| &self.ir.program.fields[it.0].name).join(", ")
+        fields.into_iter().sorted().dedup().map(|it| field_name(&self.ir.program, it)).join(", ")
     }
 
     fn typed(&self, slots: &[Slot]) -> String {

@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Formatter, Write};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Array, FieldId, Program, Space};
+use stencilc_plan::{Array, FieldId, Program, SIDES, Space, Word};
 
 use self::control::Control;
 use super::{
@@ -27,17 +27,20 @@ impl Display for Ir {
         }
         for (id, field) in program.fields.iter().enumerate() {
             let components = field.components.map(|count| format!("[{count}]")).unwrap_or_default();
-            let (name, space) = (&field.name, space(program, field.space));
+            let (name, space) = (field_name(program, FieldId(id)), space(program, field.space));
             write!(out, "field {name}: {}{components} on {space}", field.element)?;
             field.manual_halo.iter().try_for_each(|width| write!(out, " manual_halo({width})"))?;
             writeln!(out)?;
             for (axis, side) in field.space.axes().cartesian_product(0..2) {
-                let Some(rule) = field.boundary[axis][side] else { continue };
+                if field.rules(0)[axis][side].is_none() {
+                    continue;
+                }
+                let rules =
+                    field.boundary.iter().filter_map(|it| it[axis][side]).map(word).join(", ");
                 let values =
                     self.write_cells(out, field.space, &self.boundaries[id][axis][side])?;
-                let (axis, side) =
-                    (&program.grid_of(FieldId(id)).axes[axis].name, ["lo", "hi"][side]);
-                writeln!(out, "  {axis}.{side}: {}({})", word(rule), values.join(", "))?;
+                let (axis, side) = (&program.grid_of(FieldId(id)).axes[axis].name, SIDES[side]);
+                writeln!(out, "  {axis}.{side}: {rules}({})", values.join(", "))?;
             }
         }
         for (id, buffer) in program.buffers.iter().enumerate() {
@@ -52,6 +55,22 @@ impl Display for Ir {
                 format!("{} {name} on {sides} sides", word(line.combine))
             });
             writeln!(out, "exchange {}: {}", exchange.name, lines.format(", "))?;
+        }
+        for (id, it) in self.placements.iter().enumerate() {
+            let axes =
+                it.placed.iter().map(|&(axis, _)| &program.grids[it.space.grid.0].axes[axis].name);
+            writeln!(
+                out,
+                "\nplacement #{id} on {} at [{}]",
+                space(program, it.space),
+                axes.format(", ")
+            )?;
+            let value = self.write_cells(out, it.space, &[it.value])?;
+            writeln!(out, "  value {}", value.concat())?;
+        }
+        for (id, it) in self.windows.iter().enumerate() {
+            let form = if it.addresses.is_some() { "a box or a list" } else { "a box" };
+            writeln!(out, "window w{id}: {form} of {}", field_name(program, it.field))?;
         }
         for (id, stencil) in self.steps.iter().enumerate() {
             write!(out, "\nstencil {}#{id}", stencil.name)?;
@@ -115,7 +134,8 @@ impl Ir {
     ) -> Result<Vec<String>, fmt::Error> {
         let (program, grid) = (&self.program, &self.program.grids[on.grid.0]);
         let shifted = |name: &str, space: Space, at| {
-            let axes = space.axes().map(|axis| (axis, grid.axes[axis].name.as_str())).collect();
+            let names = &program.grids[space.grid.0].axes;
+            let axes = space.axes().map(|axis| (axis, names[axis].name.as_str())).collect();
             Footprint { field: name, axes }.of_box(at, at)
         };
         let leaf = |op, at| match op {
@@ -127,6 +147,14 @@ impl Ir {
             }
             Op::Input(Input::Slot(slot)) => format!("s{}", slot.0),
             Op::Input(Input::Array(it)) => array(program, it),
+            Op::Input(Input::Memory(field)) => field_name(program, field),
+            Op::Input(Input::Window(window)) => format!("w{}", window.0),
+            Op::Input(Input::Word(Word::Origin(of, axis))) => {
+                format!("origin({}.{axis})", program.grids[of.0].name)
+            }
+            Op::Input(Input::Word(Word::Window(window, measure))) => {
+                format!("w{}.{}", window.0, word(measure))
+            }
             Op::Coordinate(axis) => shifted(&grid.axes[axis].name, on, at),
             Op::Local(axis) => shifted(&format!("local({})", grid.axes[axis].name), on, at),
             _ => shifted("", on, at),
@@ -157,6 +185,19 @@ pub fn write_values<I: Copy + Eq + std::hash::Hash>(
             Op::InRange { len, .. } => Ok(format!("below {len}")),
             Op::Element(array, _) => Ok(format!("element {}", leaf(Op::Input(array), [0; _]))),
             Op::Random(_) => Ok(format!("random{}", leaf(op, at))),
+            Op::Guard { .. } => Ok("guard".into()),
+            Op::Placed(id, _) => Ok(format!("placement #{}{} at", id.0, leaf(op, at))),
+            Op::Cons(..) | Op::Nil => {
+                let items =
+                    graph.items(id).into_iter().map(|item| &names[&graph.resolve(item, at)]);
+                Err(format!("[{}]", items.format(", ")))
+            }
+            Op::Gather(of, ..) => Ok(format!("gather {} at", leaf(Op::Input(of), [0; _]))),
+            Op::Index(of, ..) => Ok(format!("index of {} at", leaf(Op::Input(of), [0; _]))),
+            Op::Load(from, ..) => Ok(format!("load {} at", leaf(Op::Input(from), [0; _]))),
+            Op::Near(op, _, by) => Ok(format!("{} {by} of", word(op))),
+            Op::Bounce(..) => Ok("bounce".into()),
+            Op::Philox(..) => Ok("philox".into()),
         };
         let name = match operation {
             Err(leaf) => leaf,
@@ -182,8 +223,13 @@ fn space(program: &Program, space: Space) -> String {
 }
 
 fn component(program: &Program, field: FieldId, component: usize) -> String {
-    let field = &program.fields[field.0];
-    field.components.map_or(field.name.clone(), |_| format!("{}.{component}", field.name))
+    let name = field_name(program, field);
+    program.fields[field.0].components.map_or(name.clone(), |_| format!("{name}.{component}"))
+}
+
+fn field_name(program: &Program, id: FieldId) -> String {
+    let field = &program.fields[id.0];
+    if field.is_temporary() { format!("temporary{}", id.0) } else { field.name.clone() }
 }
 
 fn array(program: &Program, array: Array) -> String {

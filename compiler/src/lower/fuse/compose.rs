@@ -81,7 +81,7 @@ impl<'a> Composer<'a> {
         for &Read { field, component, .. } in reads() {
             if self.lacks_ghosts((field, component))
                 && rewriting.sides[&(field, component)]
-                    .meet_a_mirror(&self.ir.program.fields[field.0])
+                    .meet_a_mirror(&self.ir.program.fields[field.0], component)
             {
                 rewriting.mirrored.insert((field, component));
             }

@@ -34,8 +34,7 @@ pub struct Offer {
 impl Priced {
     pub fn step(ir: &Ir, memory: &Memory, step: &StepNests) -> Result<Self> {
         let offer = |nest: &LoopNest| {
-            let builder =
-                BodyBuilder::new(ir, &memory.storage_of, &step.double_buffered, nest.space);
+            let builder = BodyBuilder::new(ir, memory.maps(), &step.double_buffered, nest.space);
             Ok(Offer::new(ir, memory, nest, builder.assignments(nest, &step.selections)?))
         };
         step.nests.iter().map(offer).collect::<Result<_>>().map(Self)
@@ -48,7 +47,7 @@ impl Priced {
         term: NodeId,
         effect: impl Fn(NodeId) -> Effect,
     ) -> Result<Self> {
-        let builder = BodyBuilder::new(ir, &memory.storage_of, &[], nest.space);
+        let builder = BodyBuilder::new(ir, memory.maps(), &[], nest.space);
         Ok(Self(vec![Offer::new(ir, memory, nest, builder.query(nest, &[term], effect)?)]))
     }
 

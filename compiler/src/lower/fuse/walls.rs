@@ -19,16 +19,16 @@ impl Sides {
         }
     }
 
-    pub fn meet_a_mirror(self, field: &Field) -> bool {
-        self.rules(field).any(|(_, _, rule)| rule != Rule::Constant)
+    pub fn meet_a_mirror(self, field: &Field, component: usize) -> bool {
+        self.rules(field, component).any(|(_, _, rule)| rule != Rule::Constant)
     }
 
     /// The axis, side and rule of each that has one, in the order in which they pad.
-    fn rules(self, field: &Field) -> impl Iterator<Item = (usize, usize, Rule)> {
+    fn rules(self, field: &Field, component: usize) -> impl Iterator<Item = (usize, usize, Rule)> {
         let sides = field.space.axes().cartesian_product(0..2);
         sides
             .filter(move |&(axis, side)| self.0[axis][side])
-            .filter_map(|(axis, side)| Some((axis, side, field.boundary[axis][side]?)))
+            .filter_map(move |(axis, side)| Some((axis, side, field.rules(component)[axis][side]?)))
     }
 }
 
@@ -51,7 +51,10 @@ impl<'a> Walls<'a> {
 
     /// The value, also beyond these sides, whose rules must be `constant`.
     pub fn padded(&mut self, sides: Sides) -> NodeId {
-        let sides = sides.rules(self.field).map(|(axis, side, _)| (axis, side)).collect_vec();
+        let sides = sides
+            .rules(self.field, self.component)
+            .map(|(axis, side, _)| (axis, side))
+            .collect_vec();
         let (expressions, component) = (self.expressions, self.component);
         let constant = |(axis, side): (usize, usize)| expressions[axis][side][component];
         let mut padded = self.value;
@@ -80,10 +83,12 @@ impl<'a> Walls<'a> {
         };
         let (distance, side) = (at[axis], usize::from(at[axis] > 0));
         let mut read = self.read_along(earlier, at);
-        let Some(rule) = self.field.boundary[axis][side].filter(|_| distance != 0) else {
+        let Some(rule) = self.field.rules(self.component)[axis][side].filter(|_| distance != 0)
+        else {
             return read;
         };
-        let expression = self.expressions[axis][side].get(self.component);
+        let expression =
+            self.expressions[axis][side].get(self.component).filter(|_| rule.has_value());
         let expression = expression.map(|&expression| self.graph.shift(expression, at));
         if let (Rule::Constant, Some(constant)) = (rule, expression) {
             let beyond = self.is_beyond(axis, side, distance);

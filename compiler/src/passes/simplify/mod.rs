@@ -9,7 +9,7 @@ mod sums;
 mod uses;
 
 use rustc_hash::FxHashMap;
-use stencilc_plan::Unary;
+use stencilc_plan::{Scatter, Unary};
 
 use self::uses::{Fate, Uses};
 use crate::ir::{Graph, Input, Ir, Node, NodeId, Op, Rounding};
@@ -18,7 +18,7 @@ pub fn simplify(mut ir: Ir) -> Ir {
     let source = &ir.graph;
     // The boundary expressions, which stay as written, keep their ids this way.
     let mut graph = source.clone();
-    let can_fail = &source.uses(|op| matches!(op, Op::InRange { .. }));
+    let can_fail = &source.uses(|op| op.is_check() || matches!(op, Op::Placed(..)));
     let mut together = |roots: &[NodeId], fate| -> Vec<NodeId> {
         let mut simplifier = Simplifier {
             source,
@@ -37,12 +37,21 @@ pub fn simplify(mut ir: Ir) -> Ir {
             line.value = value;
         }
     }
-    // The run block may round or compare what a query gives it.
-    let terms = ir.reductions.iter_mut().map(std::slice::from_mut);
-    for roots in terms.chain(ir.views.iter_mut().map(Vec::as_mut_slice)) {
+    // A scatter's cells and weights must come from the same bits of its places.
+    let mut scattered = FxHashMap::default();
+    for &Scatter { places, values, .. } in &ir.program.scatters {
+        let mut both =
+            together(&[&ir.views[places.0][..], &ir.views[values.0]].concat(), Fate::Decisive);
+        scattered.extend([(values.0, both.split_off(ir.views[places.0].len())), (places.0, both)]);
+    }
+    // The run block may round or compare what a query gives it, and a reader what a place does.
+    let terms = ir.reductions.iter_mut().chain(ir.placements.iter_mut().map(|it| &mut it.value));
+    let views = ir.views.iter_mut().enumerate().filter(|view| !scattered.contains_key(&view.0));
+    for roots in terms.map(std::slice::from_mut).chain(views.map(|view| &mut view.1[..])) {
         let simplified = together(roots, Fate::Decisive);
         roots.copy_from_slice(&simplified);
     }
+    scattered.into_iter().for_each(|(view, values)| ir.views[view] = values);
     Ir { graph, ..ir }
 }
 

@@ -88,6 +88,13 @@ impl Scheduler<'_> {
             return Err("it is a sweep");
         } else if domain.margin > 0 {
             return Err("it runs `with ghosts`");
+        } else if self
+            .body
+            .graph
+            .nodes()
+            .any(|(_, node)| matches!(node.op, Op::Load(..) | Op::Bounce(..)))
+        {
+            return Err("it reads at a place");
         } else if !has_plain_rows {
             return Err("the layout of a field breaks up its rows");
         }

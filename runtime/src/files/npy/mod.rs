@@ -51,14 +51,19 @@ pub fn tuple(shape: &[impl std::fmt::Display]) -> String {
 }
 
 /// Collective. Nothing changes unless the file fits the target.
-pub(crate) fn load(context: &mut Context, target: LoadTarget, path: &Path) -> Result<()> {
+pub(crate) fn load(
+    context: &mut Context,
+    (target, data): (LoadTarget, &Data),
+    path: &Path,
+    row: Option<i64>,
+) -> Result<()> {
     let name = match target {
         LoadTarget::Field(field) => &context.program.fields[field.0].name,
         LoadTarget::Buffer(buffer) => &context.program.buffers[buffer.0].name,
     };
-    let data = Data::whole(context.program, target);
-    let input = context.agree(Input::open(path, &data, name))?;
-    let outcome = input.read(context, &data, path);
+    let is_part = data.shape() != Data::whole(context.program, target).shape();
+    let input = context.agree(Input::open(path, data, (name, is_part), row))?;
+    let outcome = input.read(context, data, path);
     context.agree(outcome)?;
     data.written(context)
 }
@@ -68,10 +73,17 @@ struct Input {
     offset: u64,
     dtype: Dtype,
     fastest: Fastest,
+    /// In Fortran order, the rows' values alternate: which one is wanted, of how many.
+    row: [usize; 2],
 }
 
 impl Input {
-    fn open(path: &Path, target: &Data, name: &str) -> Result<Self> {
+    fn open(
+        path: &Path,
+        target: &Data,
+        (name, is_part): (&str, bool),
+        row: Option<i64>,
+    ) -> Result<Self> {
         let unreadable = cannot("read", path);
         // Opening a pipe would wait for its writer.
         if !path.metadata().map_err(unreadable)?.is_file() {
@@ -83,11 +95,15 @@ impl Input {
         // A `var` is loaded through a buffer without a name.
         let needs = match name {
             "" => format!("the variable needs one {element} value"),
+            _ if is_part => format!(
+                "this part of `{name}` needs {element} values in the shape {}",
+                tuple(&wanted)
+            ),
             _ => format!("`{name}` needs {element} values in the shape {}", tuple(&wanted)),
         };
         let misfit =
             |found: String| Diagnostic::error(format!("`{}` {found}, but {needs}", path.display()));
-        let Header { descr, fastest, shape: found } =
+        let Header { descr, fastest, shape: all } =
             Header::read(&mut file).map_err(|fault| match fault {
                 Fault::OtherFormat => misfit("is no .npy file".into())
                     .help("write it with `numpy.save`, not `savez` or `savetxt`"),
@@ -113,14 +129,35 @@ impl Input {
                 "save `a.astype(int)`, or load into reals and assign those with `{element}(...)`"
             )));
         }
+        let (rows, found) = match (row, all.split_first()) {
+            (None, _) => (1, &all[..]),
+            (Some(row), Some((&rows, rest))) if u64::try_from(row).is_ok_and(|row| row < rows) => {
+                (rows, rest)
+            }
+            (Some(row), _) => {
+                let message = format!(
+                    "`{}` has the shape {}, and so no row {row}",
+                    path.display(),
+                    tuple(&all)
+                );
+                return Err(Diagnostic::error(message)
+                    .help("`row` counts along the file's first axis, from 0"));
+            }
+        };
         let extents = wanted.iter().map(|&extent| extent as u64);
         let is_one_number = extents.clone().chain(found.iter().copied()).all(|extent| extent == 1);
         if !is_one_number && !extents.clone().eq(found.iter().copied()) {
-            let fault = misfit(format!("has the shape {}", tuple(&found)));
+            let fault = misfit(format!(
+                "has {}the shape {}",
+                if row.is_some() { "rows of " } else { "" },
+                tuple(found)
+            ));
             return Err(fault.help(if name.is_empty() {
                 "load it into a buffer of that shape"
             } else if found.is_empty() {
                 "load the number into a `var`, and assign that"
+            } else if row.is_none() && extents.clone().eq(found[1..].iter().copied()) {
+                "pick one along its first axis, as with `, row = 0`"
             } else if extents.rev().eq(found.iter().copied()) {
                 "the axes are in the opposite order: save `a.T`"
             } else {
@@ -128,8 +165,9 @@ impl Input {
             }));
         }
         let offset = file.stream_position().map_err(unreadable)?;
-        let (present, needed) =
+        let (present, row_bytes) =
             (length.saturating_sub(offset), found.iter().product::<u64>() * dtype.bytes as u64);
+        let needed = row_bytes.saturating_mul(rows);
         if present < needed {
             return Err(misfit(format!("is cut off: it has {present} of {needed} bytes of data")));
         }
@@ -137,7 +175,15 @@ impl Input {
             return Err(misfit(format!("is in Fortran order with {} axes", found.len()))
                 .help("save `numpy.ascontiguousarray(a)`"));
         }
-        Ok(Self { file, offset, dtype, fastest })
+        let row = row.unwrap_or(0) as u64;
+        Ok(match fastest {
+            Fastest::Last => {
+                Self { file, offset: offset + row * row_bytes, dtype, fastest, row: [0, 1] }
+            }
+            Fastest::First => {
+                Self { file, offset, dtype, fastest, row: [row as usize, rows as usize] }
+            }
+        })
     }
 
     fn read(&self, context: &mut Context, target: &Data, path: &Path) -> Result<()> {
@@ -148,7 +194,8 @@ impl Input {
         let (components, size) = (target.component_count(), target.element.bytes());
         let held = target.held_by(context.program, context.ranks.rank());
         let (mut raw, mut plane, mut dense) = (Vec::new(), Vec::new(), Vec::new());
-        for chunk in chunks(held, components * size.max(self.dtype.bytes), self.fastest) {
+        let ([row, rows], bytes) = (self.row, self.dtype.bytes);
+        for chunk in chunks(held, components * size.max(rows * bytes), self.fastest) {
             let cells = chunk.cells() as usize;
             dense.resize(target.bytes_of(&chunk), 0);
             if self.fastest == Fastest::Last {
@@ -158,12 +205,16 @@ impl Input {
             } else {
                 // In Fortran order the components come one whole array after the other.
                 let (whole, part) = (reversed(&target.cells), reversed(&chunk));
-                raw.resize(cells * self.dtype.bytes, 0);
                 plane.resize(cells * size, 0);
                 for component in 0..components {
-                    let before = component * whole.cells() as usize * self.dtype.bytes;
+                    let before = component * whole.cells() as usize * rows * bytes;
                     let place = Place { offset: self.offset + before as u64, ..place };
+                    raw.resize(cells * rows * bytes, 0);
                     place.read(&whole, &part, &mut raw)?;
+                    if rows > 1 {
+                        raw =
+                            raw.chunks(bytes).skip(row).step_by(rows).flatten().copied().collect();
+                    }
                     self.dtype.convert(&mut raw, target.element, &mut plane);
                     transpose(
                         &part,

@@ -29,13 +29,12 @@ pub struct Source {
     /// The ghost cell `ghosts.lo + i` copies the owner's local cell `start + step * i`.
     pub start: Point,
     pub step: Point,
-    pub is_antisymmetric: bool,
+    pub is_odd: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Segment {
-    /// The receiver's block, and its local cells.
-    block: i64,
+    /// The receiver's local cells.
     lo: i64,
     len: i64,
     /// That of the first cell.
@@ -47,19 +46,25 @@ struct Segment {
 struct Origin {
     block: i64,
     local: i64,
-    is_antisymmetric: bool,
+    is_odd: bool,
 }
 
-/// The ghost cells of a field in some regions of one side, on all ranks.
+/// The ghost cells of a component in some regions of one side, on all ranks.
 pub struct Halo<'a> {
     pub grid: &'a Grid,
     pub field: &'a Field,
+    pub component: usize,
     pub regions: &'a [GhostRegion],
 }
 
 impl<'a> Halo<'a> {
-    pub fn new(program: &'a Program, field: FieldId, regions: &'a [GhostRegion]) -> Self {
-        Self { grid: program.grid_of(field), field: &program.fields[field.0], regions }
+    pub fn new(
+        program: &'a Program,
+        field: FieldId,
+        component: usize,
+        regions: &'a [GhostRegion],
+    ) -> Self {
+        Self { grid: program.grid_of(field), field: &program.fields[field.0], component, regions }
     }
 
     pub fn side(&self) -> Point {
@@ -86,7 +91,7 @@ impl<'a> Halo<'a> {
                 |axis: usize| self.segments(axis, position[axis], cells.lo[axis]..cells.hi[axis]);
             axes.clone().map(along).multi_cartesian_product()
         });
-        pieces.map(|segments| self.piece(&segments)).collect()
+        pieces.map(|segments| self.piece(rank, &segments)).collect()
     }
 
     /// The pieces of all ranks' regions that derive from a rank's cells.
@@ -102,7 +107,8 @@ impl<'a> Halo<'a> {
             (0..axis.blocks).filter(takes).collect_vec()
         });
         let ranks = takers.multi_cartesian_product().map(|blocks| {
-            self.grid.rank_at(&std::array::from_fn(|axis| blocks.get(axis).copied().unwrap_or(0)))
+            self.grid
+                .rank_at(&std::array::from_fn(|axis| blocks.get(axis).copied().unwrap_or(0)), rank)
         });
         let pieces = ranks.flat_map(|receiver| self.wanted_by(receiver));
         pieces.filter(|piece| piece.source.is_some_and(|source| source.owner == rank)).collect()
@@ -113,46 +119,35 @@ impl<'a> Halo<'a> {
         if self.field.space.has(axis) { cells } else { 0..i64::from(!cells.is_empty()) }
     }
 
-    fn piece(&self, segments: &[Segment]) -> Piece {
-        let (mut receiver, mut owner, mut ghosts) = ([0; MAX_AXES], [0; MAX_AXES], CellBox::UNIT);
+    fn piece(&self, receiver: usize, segments: &[Segment]) -> Piece {
+        let (mut owner, mut ghosts) = ([0; MAX_AXES], CellBox::UNIT);
         let (mut start, mut step) = ([0; MAX_AXES], [1; MAX_AXES]);
-        let (mut is_antisymmetric, mut is_constant) = (false, false);
+        let (mut is_odd, mut is_constant) = (false, false);
         for (axis, segment) in segments.iter().enumerate() {
-            receiver[axis] = segment.block;
             (ghosts.lo[axis], ghosts.hi[axis]) = (segment.lo, segment.lo + segment.len);
             is_constant |= segment.origin.is_none();
             if let Some(origin) = segment.origin {
                 (owner[axis], start[axis], step[axis]) = (origin.block, origin.local, segment.step);
-                is_antisymmetric |= origin.is_antisymmetric;
+                is_odd |= origin.is_odd;
             }
         }
-        let source = Source { owner: self.grid.rank_at(&owner), start, step, is_antisymmetric };
-        Piece {
-            receiver: self.grid.rank_at(&receiver),
-            ghosts,
-            source: (!is_constant).then_some(source),
-        }
+        let source = Source { owner: self.grid.rank_at(&owner, receiver), start, step, is_odd };
+        Piece { receiver, ghosts, source: (!is_constant).then_some(source) }
     }
 
     fn segments(&self, index: usize, block: i64, cells: Range<i64>) -> Vec<Segment> {
         let axis = &self.grid.axes[index];
         if self.regions[0].depth[index] == 0 {
             let (lo, len) = (cells.start, cells.end - cells.start);
-            let origin = Some(Origin { block, local: lo, is_antisymmetric: false });
-            return Vec::from_iter((len > 0).then_some(Segment {
-                block,
-                lo,
-                len,
-                origin,
-                step: 1,
-            }));
+            let origin = Some(Origin { block, local: lo, is_odd: false });
+            return Vec::from_iter((len > 0).then_some(Segment { lo, len, origin, step: 1 }));
         }
-        let rules = self.field.boundary.get(index).copied().unwrap_or_default();
+        let rules = self.field.rules(self.component)[index];
         let mut segments: Vec<Segment> = Vec::new();
         for lo in cells {
             let Some(origin) = trace(axis, rules, axis.block_start(block) + lo) else { continue };
             if !segments.last_mut().is_some_and(|last| last.extend(lo, origin)) {
-                segments.push(Segment { block, lo, len: 1, origin, step: 1 });
+                segments.push(Segment { lo, len: 1, origin, step: 1 });
             }
         }
         segments
@@ -178,7 +173,7 @@ impl Segment {
 /// Follows a global coordinate into the grid: `Some(None)` if it meets a `constant` side, and
 /// `None` if it meets a side without a rule.
 fn trace(axis: &Axis, rules: [Option<Rule>; 2], mut cell: i64) -> Option<Option<Origin>> {
-    let (last, mut is_antisymmetric) = (axis.extent - 1, false);
+    let (last, mut is_odd) = (axis.extent - 1, false);
     if axis.periodic {
         cell = cell.rem_euclid(axis.extent);
     } else if let Some(period) = Rule::period(rules, axis.extent) {
@@ -191,11 +186,11 @@ fn trace(axis: &Axis, rules: [Option<Rule>; 2], mut cell: i64) -> Option<Option<
         if rule == Rule::Constant {
             return Some(None);
         }
-        is_antisymmetric |= rule == Rule::Antisymmetric;
+        is_odd |= rule.is_odd();
         cell = rule.mirror(side, axis.extent).map_or(cell.clamp(0, last), |sum| sum - cell);
     }
     let block = axis.block_of(cell);
-    Some(Some(Origin { block, local: cell - axis.block_start(block), is_antisymmetric }))
+    Some(Some(Origin { block, local: cell - axis.block_start(block), is_odd }))
 }
 
 /// Whether any rank reads the layers at `depth` when the cells of this global box look that far.

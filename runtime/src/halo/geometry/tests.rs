@@ -12,7 +12,7 @@ use crate::boxes::tests::{cell_box, points};
 /// Several laps of the short axes.
 const PAD: i64 = 25;
 
-/// A cell of the grid and whether an antisymmetric side lies on the way to it; `None` is constant.
+/// A cell of the grid and whether an odd mirror lies on the way to it; `None` is constant.
 type Value = Option<(i64, bool)>;
 
 /// The cells `-PAD..extent + PAD`. No rule means periodic.
@@ -22,7 +22,9 @@ fn padded(extent: i64, rule: Option<Rule>) -> Vec<Value> {
     while added < PAD as usize {
         let (old, len) = (row.clone(), row.len());
         let (count, marks) = match rule {
-            Some(Rule::Reflect) => ((len - 1).max(1), false),
+            Some(Rule::Reflect | Rule::Antireflect) => {
+                ((len - 1).max(1), rule == Some(Rule::Antireflect))
+            }
             _ => (len, rule == Some(Rule::Antisymmetric)),
         };
         for distance in 0..count {
@@ -31,7 +33,7 @@ fn padded(extent: i64, rule: Option<Rule>) -> Vec<Value> {
                 Some(Rule::Constant) => None,
                 Some(Rule::Edge) => Some(0),
                 Some(Rule::Symmetric | Rule::Antisymmetric) => Some(distance),
-                Some(Rule::Reflect) => Some((distance + 1).min(len - 1)),
+                Some(Rule::Reflect | Rule::Antireflect) => Some((distance + 1).min(len - 1)),
             };
             let at = |index: usize| old[index].map(|(cell, met)| (cell, met || marks));
             row.push_front(inward.and_then(at));
@@ -49,6 +51,7 @@ fn grid(axes: [(i64, i64, Option<Rule>); 2]) -> (Grid, Field) {
         periodic: rule.is_none(),
         spacing: 1.0,
         blocks,
+        pitch: 1,
     };
     let field = Field {
         name: String::new(),
@@ -58,9 +61,11 @@ fn grid(axes: [(i64, i64, Option<Rule>); 2]) -> (Grid, Field) {
         components: None,
         layout: None,
         manual_halo: None,
-        boundary: axes.map(|(_, _, rule)| [rule; 2]).into(),
+        boundary: vec![axes.map(|(_, _, rule)| [rule; 2]).into()],
     };
-    (Grid { name: String::new(), axes: axes.map(axis).into() }, field)
+    let mut grid = Grid { name: String::new(), axes: axes.map(axis).into() };
+    grid.divide(&axes.map(|axis| axis.1));
+    (grid, field)
 }
 
 fn depth(x: i64, y: i64) -> Point {
@@ -69,16 +74,27 @@ fn depth(x: i64, y: i64) -> Point {
 
 fn for_each_case(check: impl Fn(&Halo, &[CellBox], [Vec<Value>; 2])) {
     use Rule::*;
-    let rules =
-        [None, Some(Constant), Some(Edge), Some(Symmetric), Some(Reflect), Some(Antisymmetric)];
+    let rules = [
+        None,
+        Some(Constant),
+        Some(Edge),
+        Some(Symmetric),
+        Some(Reflect),
+        Some(Antisymmetric),
+        Some(Antireflect),
+    ];
     let shapes = [[(1, 1), (2, 2)], [(5, 3), (3, 1)], [(9, 2), (4, 4)]];
     let depths = [(-1, 0), (0, 2), (3, -1), (-PAD, PAD), (PAD, -PAD)];
     for (x_rule, y_rule, [x, y], (dx, dy)) in iproduct!(rules, rules, shapes, depths) {
         let (grid, field) = grid([(x.0, x.1, x_rule), (y.0, y.1, y_rule)]);
         let block = |rank| field.space.block(std::slice::from_ref(&grid), rank as usize);
         let blocks: Vec<_> = (0..x.1 * y.1).map(block).collect();
-        let halo =
-            Halo { grid: &grid, field: &field, regions: &[GhostRegion::layers(depth(dx, dy))] };
+        let halo = Halo {
+            grid: &grid,
+            field: &field,
+            component: 0,
+            regions: &[GhostRegion::layers(depth(dx, dy))],
+        };
         check(&halo, &blocks, [padded(x.0, x_rule), padded(y.0, y_rule)]);
     }
 }
@@ -118,16 +134,12 @@ fn pieces_give_each_ghost_cell_its_source_once() {
             let mut found = HashMap::new();
             for piece in halo.wanted_by(rank) {
                 for cell in points(&piece.ghosts) {
-                    let source =
-                        piece.source.map(|Source { owner, start, step, is_antisymmetric }| {
-                            let owner = &blocks[owner];
-                            let local =
-                                |a: usize| start[a] + step[a] * (cell[a] - piece.ghosts.lo[a]);
-                            assert!(
-                                (0..MAX_AXES).all(|a| (0..owner.extent(a)).contains(&local(a)))
-                            );
-                            (std::array::from_fn(|a| owner.lo[a] + local(a)), is_antisymmetric)
-                        });
+                    let source = piece.source.map(|Source { owner, start, step, is_odd }| {
+                        let owner = &blocks[owner];
+                        let local = |a: usize| start[a] + step[a] * (cell[a] - piece.ghosts.lo[a]);
+                        assert!((0..MAX_AXES).all(|a| (0..owner.extent(a)).contains(&local(a))));
+                        (std::array::from_fn(|a| owner.lo[a] + local(a)), is_odd)
+                    });
                     let global = std::array::from_fn(|axis| block.lo[axis] + cell[axis]);
                     assert_eq!(found.insert(global, source), None);
                 }
@@ -188,9 +200,13 @@ fn a_write_far_from_interfaces_and_walls_spoils_nothing() {
 fn a_field_on_fewer_axes_is_supplied_from_the_same_row_of_ranks() {
     let (grid, mut field) = grid([(6, 3, None), (8, 2, None)]);
     field.space.mask = 0b10;
-    let halo = Halo { grid: &grid, field: &field, regions: &[GhostRegion::layers(depth(0, 2))] };
-    let source =
-        Source { owner: 5, start: [0; MAX_AXES], step: [1; MAX_AXES], is_antisymmetric: false };
+    let halo = Halo {
+        grid: &grid,
+        field: &field,
+        component: 0,
+        regions: &[GhostRegion::layers(depth(0, 2))],
+    };
+    let source = Source { owner: 5, start: [0; MAX_AXES], step: [1; MAX_AXES], is_odd: false };
     let piece = Piece { receiver: 4, ghosts: cell_box([0..1, 4..6]), source: Some(source) };
     assert_eq!(halo.wanted_by(4), [piece]);
     assert_eq!(halo.supplied_by(5), [piece]);
@@ -199,8 +215,13 @@ fn a_field_on_fewer_axes_is_supplied_from_the_same_row_of_ranks() {
 #[test]
 fn a_side_without_a_rule_has_no_pieces() {
     let (grid, mut field) = grid([(6, 2, Some(Rule::Edge)), (4, 1, Some(Rule::Edge))]);
-    field.boundary[0][0] = None;
-    let halo = Halo { grid: &grid, field: &field, regions: &[GhostRegion::layers(depth(-5, 0))] };
+    field.boundary[0][0][0] = None;
+    let halo = Halo {
+        grid: &grid,
+        field: &field,
+        component: 0,
+        regions: &[GhostRegion::layers(depth(-5, 0))],
+    };
     assert_eq!(halo.wanted_by(0), []);
     assert_eq!(halo.wanted_by(1).iter().map(|p| p.ghosts).collect_vec(), [cell_box([-3..0, 0..4])]);
 }

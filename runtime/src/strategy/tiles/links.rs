@@ -126,8 +126,9 @@ impl<'a> Linker<'_, 'a> {
                 (halos.ghosts.get(ghost), own.fields.current(field), &plan.fields[field.0]);
             let offset = phase.map_or(0, |it| it.offset(field, known.component));
             let offset = offset * plan.storage(field).element.bytes() as i64;
-            for piece in Halo::new(&plan.program, field, std::slice::from_ref(known.region))
-                .wanted_by(own.rank)
+            for piece in
+                Halo::new(&plan.program, field, known.component, std::slice::from_ref(known.region))
+                    .wanted_by(own.rank)
             {
                 let cells = region(0, known.component, &piece.ghosts);
                 if let Some(source) = piece.source {
@@ -137,7 +138,7 @@ impl<'a> Linker<'_, 'a> {
                     );
                     chain.add_region(kernels.pack_kernels.copy, work, &[address; 2], offset);
                 }
-                if piece.source.map_or(loses_constants(field), |source| source.is_antisymmetric) {
+                if piece.source.map_or(loses_constants(field), |source| source.is_odd) {
                     let kernel = kernels
                         .boundary
                         .ok_or_else(|| Diagnostic::bug("a chain", "no boundary kernel"))?;
@@ -154,10 +155,11 @@ impl<'a> Linker<'_, 'a> {
                 // A side that only supplies cells counts too: it must keep them until they are sent.
                 let at_wall = [block.lo[axis] == 0, block.hi[axis] == axes[axis].extent];
                 for (side, at_wall) in at_wall.into_iter().enumerate() {
-                    let is_steady =
-                        matches!(field.boundary[axis][side], None | Some(Rule::Constant))
-                            && phase.is_none()
-                            && !loses_constants(ghost.field);
+                    let is_steady = matches!(
+                        field.rules(halos.ghosts.get(*ghost).component)[axis][side],
+                        None | Some(Rule::Constant)
+                    ) && phase.is_none()
+                        && !loses_constants(ghost.field);
                     chain.live[side][axis] |= axes[axis].periodic || !at_wall || !is_steady;
                 }
             }

@@ -1,23 +1,28 @@
 //! Builds a kernel's body from the program's graph: fields and scalars become numbered parameters,
 //! so that calls which differ only in those share one kernel.
 
+mod sweep;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Atom, Binary, DoubleBuffered, FieldId, IndexCheck, Operand, Result, Scalar, Selection, Space,
-    StorageId, Type,
+    CellCheck, DoubleBuffered, FieldId, Operand, Reducer, Result, Scalar, Selection, Sources,
+    Space, Storage, StorageId, Type,
 };
 
-use super::boundary::Outside;
-use super::checks::index_checks;
+use super::boundary::GhostCell;
+use super::checks::cell_checks;
+use super::index::index;
 use super::narrow::narrow;
 use super::{Body, Domain, Effect, Parameter, Source};
 use crate::analysis::ghosts::inferred_reads;
-use crate::ir::{Graph, Input, Instance, Ir, LoopNest, Node, NodeId, Offset, Op};
+use crate::analysis::places::checked_sources;
+use crate::ir::{Graph, Input, Instance, Ir, LoopNest, NodeId, Op};
 
 pub struct BodyBuilder<'a> {
     ir: &'a Ir,
+    storages: &'a [Storage],
     double_buffered: &'a [DoubleBuffered],
     space: Space,
     parameters: Parameters<'a>,
@@ -30,6 +35,9 @@ pub struct BodyBuilder<'a> {
     assigned: IndexMap<(FieldId, usize), NodeId>,
     /// The values computed, each with the condition under which it counts.
     roots: Vec<(NodeId, NodeId)>,
+    /// The same values in the program's graph.
+    originals: Vec<NodeId>,
+    has_checks: bool,
 }
 
 #[derive(Clone)]
@@ -37,7 +45,8 @@ pub struct Built {
     pub body: Body,
     pub operands: Vec<Operand>,
     pub first_components: Vec<(usize, usize)>,
-    pub checks: Vec<IndexCheck>,
+    pub checks: Vec<CellCheck>,
+    pub checked: Option<Sources>,
 }
 
 struct Parameters<'a> {
@@ -62,12 +71,13 @@ impl Parameters<'_> {
 impl<'a> BodyBuilder<'a> {
     pub fn new(
         ir: &'a Ir,
-        storage_of: &'a [StorageId],
+        (storages, storage_of): (&'a [Storage], &'a [StorageId]),
         double_buffered: &'a [DoubleBuffered],
         space: Space,
     ) -> Self {
         Self {
             ir,
+            storages,
             double_buffered,
             space,
             parameters: Parameters { storage_of, list: IndexMap::new() },
@@ -77,6 +87,34 @@ impl<'a> BodyBuilder<'a> {
             copies_hold_targets: false,
             assigned: IndexMap::new(),
             roots: Vec::new(),
+            originals: Vec::new(),
+            has_checks: true,
+        }
+    }
+
+    /// For a query on part of another kernel's work, which reports the failures.
+    pub fn unchecked(self) -> Self {
+        Self { has_checks: false, ..self }
+    }
+
+    /// A reduction along these axes.
+    pub fn along(
+        mut self,
+        nest: &LoopNest,
+        (reducer, term): (Reducer, NodeId),
+        reduced: Space,
+    ) -> Result<Built> {
+        for (axis, end) in reduced.axes().cartesian_product(0..2) {
+            self.parameters.add(Operand::Bound(axis, end), Parameter::Bound(axis, end));
+        }
+        self.add_output_strides();
+        self.query(nest, &[term], |term| Effect::Reduce(reducer, term))
+    }
+
+    fn add_output_strides(&mut self) {
+        self.parameters.add(Operand::OutputStart, Parameter::OutputStart);
+        for axis in self.space.axes() {
+            self.parameters.add(Operand::OutputStride(axis), Parameter::OutputStride(axis));
         }
     }
 
@@ -96,6 +134,7 @@ impl<'a> BodyBuilder<'a> {
                 value = self.copy(line.value);
             }
             self.roots.push((value, selected));
+            self.originals.push(line.value);
             self.assigned.insert((line.field, line.component), value);
             if std::mem::take(&mut self.copies_hold_targets) {
                 self.copies.clear();
@@ -120,6 +159,7 @@ impl<'a> BodyBuilder<'a> {
         effect: impl Fn(NodeId) -> Effect,
     ) -> Result<Built> {
         let always = self.graph.constant(true);
+        self.originals.extend(values);
         for &value in values {
             let value = self.copy(value);
             self.roots.push((value, always));
@@ -127,18 +167,19 @@ impl<'a> BodyBuilder<'a> {
         }
         self.parameters.add(Operand::Output, Parameter::Output);
         if !matches!(self.effects.last(), Some(Effect::Reduce(..))) {
-            self.parameters.add(Operand::OutputStart, Parameter::OutputStart);
-            for axis in self.space.axes() {
-                self.parameters.add(Operand::OutputStride(axis), Parameter::OutputStride(axis));
-            }
+            self.add_output_strides();
         }
         self.finish(nest)
     }
 
     fn finish(mut self, nest: &LoopNest) -> Result<Built> {
         self.note_rule_indices(nest)?;
+        let roots = if self.has_checks { &self.roots[..] } else { &[] };
         let (checks, failures): (Vec<_>, Vec<_>) =
-            index_checks(&mut self.graph, &self.roots).into_iter().unzip();
+            cell_checks(&mut self.graph, roots).into_iter().unzip();
+        let is_plain =
+            !checks.is_empty() && nest.sweep.is_none() && roots.len() == self.originals.len();
+        let checked = is_plain.then(|| checked_sources(self.ir, &self.originals)).flatten();
         if !checks.is_empty() {
             self.parameters.add(Operand::Status, Parameter::Status);
         }
@@ -159,7 +200,7 @@ impl<'a> BodyBuilder<'a> {
             domain,
             odd_phase: Vec::new(),
         };
-        Ok(Built { body: narrow(body), operands, first_components: Vec::new(), checks })
+        Ok(Built { body: narrow(body), operands, first_components: Vec::new(), checks, checked })
     }
 
     /// A boundary kernel cannot fail, so the kernel that reads a ghost cell checks its rule's indices.
@@ -171,15 +212,20 @@ impl<'a> BodyBuilder<'a> {
             let is_index = |&(id, _): &Instance| matches!(ir.graph[id].op, Op::InRange { .. });
             if ir.graph.instances(&rules).iter().any(is_index) {
                 let field = &ir.program.fields[read.field.0];
-                let mut outside = Outside::new(ir, read.field, &mut self.graph, read.offset);
+                let mut ghost =
+                    GhostCell::new(ir, (read.field, read.component), &mut self.graph, read.offset);
                 for axis in field.space.axes().rev() {
-                    outside.fold(&mut self.graph, axis, i64::from(read.offset[axis]).abs())?;
+                    ghost.fold(&mut self.graph, axis, i64::from(read.offset[axis]).abs())?;
                 }
                 let inside = self.graph.constant(Scalar::zero(field.element));
-                self.roots.push((outside.value(&mut self.graph, read.component, inside), always));
+                self.roots.push((ghost.value(&mut self.graph, inside), always));
             }
         }
         Ok(())
+    }
+
+    fn storage(&self, field: FieldId) -> &'a Storage {
+        &self.storages[self.parameters.storage_of[field.0].0]
     }
 
     fn destination(&self, field: FieldId) -> Operand {
@@ -189,16 +235,14 @@ impl<'a> BodyBuilder<'a> {
     }
 
     fn source(&mut self, input: Input, ty: Type) -> Source {
+        let mut plain =
+            |operand, parameter| Source::Parameter(self.parameters.add(operand, parameter));
         let (operand, field, component) = match input {
-            Input::Array(array) => {
-                return Source::Parameter(
-                    self.parameters.add(Operand::Array(array), Parameter::Array),
-                );
-            }
-            Input::Slot(slot) => {
-                let scalar = self.parameters.add(Operand::Scalar(slot), Parameter::Scalar(ty));
-                return Source::Parameter(scalar);
-            }
+            Input::Array(array) => return plain(Operand::Array(array), Parameter::Array),
+            Input::Memory(field) => return plain(Operand::Memory(field), Parameter::Array),
+            Input::Window(window) => return plain(Operand::Window(window), Parameter::Array),
+            Input::Slot(slot) => return plain(Operand::Scalar(slot), Parameter::Scalar(ty)),
+            Input::Word(word) => return plain(Operand::Word(word), Parameter::Scalar(ty)),
             Input::Pending(field, component) => (self.destination(field), field, component),
             // One allocation must be one parameter, or it would nest for read-only.
             Input::Read(field, component) => {
@@ -240,80 +284,23 @@ impl<'a> BodyBuilder<'a> {
         match op {
             Op::Input(Input::Pending(field, component)) => self.pending(field, component),
             Op::Cast(operand) if self.graph[operand].ty == ty => operand,
+            Op::Index(Input::Read(field, component), list, rank) => {
+                let local = self.ir.program.fields[field.0]
+                    .space
+                    .axes()
+                    .zip(self.graph.items(list))
+                    .collect_vec();
+                let storage = self.storage(field);
+                index(&mut self.graph, storage, component, &local, rank)
+            }
+            Op::Load(memory @ Input::Memory(field), index, None) => {
+                let last = self.graph.constant(self.storage(field).len - 1);
+                self.add(Op::Load(memory, index, Some(last)), ty)
+            }
             _ => {
                 let op = op.map(|operand| operand, |input| self.source(input, ty));
                 self.graph.exact(op, ty)
             }
         }
-    }
-
-    /// Copies with every shift pushed down, so that each read of a target knows its distance.
-    fn copy_for_sweep(&mut self, nest: &LoopNest, root: NodeId) -> Result<NodeId> {
-        let (source, fields) = (&self.ir.graph, &self.ir.program.fields);
-        let axis = nest.sweep.map_or(0, |sweep| sweep.axis);
-        let mut copies = FxHashMap::<Instance, NodeId>::default();
-        for (id, at) in source.instances(&[root]) {
-            let Node { op, ty, .. } = source[id];
-            let copy = match op {
-                Op::Input(Input::Read(field, component))
-                    if at[axis] != 0
-                        && nest.assigns(field)
-                        && fields[field.0].manual_halo.is_none() =>
-                {
-                    self.read_in_column(field, component, axis, at)?
-                }
-                Op::Input(Input::Read(..)) | Op::Coordinate(_) | Op::Local(_) => {
-                    let leaf = self.add(op, ty);
-                    self.graph.shift(leaf, at)
-                }
-                Op::Random(seed) => {
-                    let seed = copies[&source.resolve(seed, at)];
-                    let seed = self.graph.shift(seed, at.map(|distance| -distance));
-                    let random = self.add(Op::Random(seed), ty);
-                    self.graph.shift(random, at)
-                }
-                _ => self
-                    .add(op.map(|operand| copies[&source.resolve(operand, at)], |input| input), ty),
-            };
-            copies.insert((id, at), copy);
-        }
-        Ok(copies[&source.resolve(root, [0; _])])
-    }
-
-    /// Ghost cells would be stale in the middle of a sweep, so the rules are applied on the spot.
-    fn read_in_column(
-        &mut self,
-        field: FieldId,
-        component: usize,
-        axis: usize,
-        at: Offset,
-    ) -> Result<NodeId> {
-        let ty = self.ir.program.fields[field.0].element;
-        let mut outside = Outside::new(self.ir, field, &mut self.graph, at);
-        outside.fold(&mut self.graph, axis, i64::from(at[axis]).abs())?;
-        let inside =
-            self.add(Op::Element(Input::Read(field, component), outside.coordinates[axis]), ty);
-        Ok(outside.value(&mut self.graph, component, inside))
-    }
-
-    fn is_selected(&mut self, selection: &Selection) -> NodeId {
-        let whole = self.space.whole(&self.ir.program.grids);
-        let mut selected = self.graph.constant(true);
-        for axis in self.space.axes() {
-            let range = selection.ranges[axis];
-            let sides =
-                [(range.lo, 0, Binary::GreaterEqual), (range.hi, whole.hi[axis], Binary::Less)];
-            for (bound, wall, inside) in sides {
-                let bound = match bound {
-                    Atom::Constant(value) if value.as_i64() == wall => continue,
-                    Atom::Constant(value) => self.graph.constant(value),
-                    Atom::Slot(slot) => self.add(Op::Input(Input::Slot(slot)), Type::I64),
-                };
-                let coordinate = self.graph.exact(Op::Coordinate(axis), Type::I64);
-                let inside = self.graph.binary(inside, coordinate, bound);
-                selected = self.graph.binary(Binary::And, selected, inside);
-            }
-        }
-        selected
     }
 }

@@ -1,0 +1,210 @@
+//! The loops of a reduction along axes: over positions, and for each over its slice of the terms.
+
+use inkwell::IntPredicate::{EQ, SGE, SLT};
+use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub, UDiv, URem};
+use stencilc_plan::{Along, PARTIAL_WORDS, Reducer, Storage, Type};
+
+use super::cells::Frame;
+use super::code::{Code, Value, lanes_of};
+use super::gpu::{across_warp, special_register, tile_start};
+use super::host::moved;
+use super::reduce::{Accumulator, result};
+use crate::kernel::{AlongNest, Body, Effect, Parameter, Schedule};
+
+/// How many results along a row a CPU gathers at once. Their accumulators stay in the nearest cache.
+const ROW: i64 = 512;
+
+pub fn emit<'c>(
+    code: &Code<'_, 'c>,
+    arguments: &[Value<'c>],
+    storages: &[Storage],
+    body: &Body,
+    schedule: &Schedule,
+    nest: &AlongNest,
+) {
+    let (Some(reducer), Some((&axis, outer))) = (body.reducer(), schedule.order.split_last())
+    else {
+        return;
+    };
+    let frame = &Frame {
+        lanes: schedule.lanes,
+        axis,
+        ..Frame::new(code, body, storages, arguments, Type::I64)
+    };
+    let reduced = outer.iter().copied().filter(|&axis| nest.along.slices[axis] > 0).collect();
+    let loops = Loops { code, frame, along: nest.along, reducer, reduced };
+    match nest.team {
+        Some(team) => loops.on_gpu(schedule, team),
+        None if nest.along.slices[axis] > 0 => {
+            each(frame, &schedule.order, &frame.corner(), &|it| loops.lanes_along_terms(it))
+        }
+        None => each(frame, outer, &frame.corner(), &|it| loops.lanes_along_results(it)),
+    }
+}
+
+struct Loops<'a, 'c> {
+    code: &'a Code<'a, 'c>,
+    /// Its box holds positions.
+    frame: &'a Frame<'a, 'c>,
+    along: Along,
+    reducer: Reducer,
+    /// The reduced axes other than the innermost, from the outermost on.
+    reduced: Vec<usize>,
+}
+
+/// Goes through a frame's box along these axes.
+fn each<'c>(
+    frame: &Frame<'_, 'c>,
+    axes: &[usize],
+    position: &[Value<'c>],
+    work: &dyn Fn(&[Value<'c>]),
+) {
+    let Some((&axis, inner)) = axes.split_first() else { return work(position) };
+    frame.code.count(frame.bounds[axis], false, |it| {
+        each(frame, inner, &moved(position, axis, it), work)
+    });
+}
+
+impl<'a, 'c> Loops<'a, 'c> {
+    /// The frame whose box holds a position's terms, along the reduced axes.
+    fn slice(&self, position: &[Value<'c>]) -> Frame<'a, 'c> {
+        let (code, mut frame) = (self.code, self.frame.clone());
+        for (axis, &cells) in self.along.slices.iter().enumerate().filter(|it| *it.1 > 0) {
+            let [lo, hi] = [0, 1].map(|end| frame.argument(Parameter::Bound(axis, end)));
+            let first = code.op(Add, lo, code.with(Mul, position[axis], cells));
+            frame.bounds[axis] = [first, code.fold("smin", hi, code.with(Add, first, cells))];
+        }
+        frame
+    }
+
+    fn add(&self, slice: &Frame<'_, 'c>, position: &[Value<'c>], total: &Accumulator<'c>) {
+        let mut cells = slice.at(position);
+        let mask = (slice.lanes > 1).then(|| cells.inside([0; _]));
+        for &effect in &slice.body.effects {
+            match effect {
+                Effect::Check { failed, code } => cells.check(failed, code, [0; _], mask),
+                Effect::Reduce(_, term) => total.add(self.code, cells.value(term, [0; _]), mask),
+                Effect::Store { .. } | Effect::Output(_) => {}
+            }
+        }
+    }
+
+    /// Writes the partials or results of one position, or of a vector of them.
+    fn write(&self, position: &[Value<'c>], words: [Value<'c>; PARTIAL_WORDS], lanes: u32) {
+        let (code, frame) = (self.code, Frame { lanes, ..self.frame.clone() });
+        let (cells, words) = (frame.at(position), words.map(|word| code.splat(word, lanes)));
+        let store = |(number, value): (i64, Value<'c>), ty| {
+            let address = code.element(
+                frame.argument(Parameter::Output),
+                ty,
+                cells.output_index(number, [0; _]),
+            );
+            code.store_lanes(
+                address,
+                value,
+                ty,
+                (lanes_of(value) > 1).then(|| cells.inside([0; _])),
+            );
+        };
+        match self.along.result {
+            Some(ty) => store(
+                (0, code.cast(result(code, self.reducer, words), self.reducer.result_type(), ty)),
+                ty,
+            ),
+            None => (0..).zip(words).for_each(|word| store(word, Type::I64)),
+        }
+    }
+
+    /// Calls `work` with the first cell of each vector that holds some of these.
+    fn vectors(&self, [lo, hi]: [Value<'c>; 2], work: impl FnOnce(Value<'c>)) {
+        let (code, lanes) = (self.code, i64::from(self.frame.lanes));
+        code.advance(code.variable(code.with(And, lo, -lanes)), hi, code.like(lo, lanes), work);
+    }
+
+    fn lanes_along_terms(&self, position: &[Value<'c>]) {
+        let (code, axis, slice) = (self.code, self.frame.axis, self.slice(position));
+        let total = Accumulator::new(code, self.reducer, slice.lanes);
+        let [lo, hi] = slice.bounds[axis];
+        code.when(code.compare(SLT, lo, hi), || {
+            each(&slice, &self.reduced, position, &|row| {
+                self.vectors([lo, hi], |first| self.add(&slice, &moved(row, axis, first), &total))
+            });
+        });
+        self.write(position, total.finish(code, |op, value| code.across_lanes(op, value)), 1);
+    }
+
+    fn lanes_along_results(&self, position: &[Value<'c>]) {
+        let (&Frame { code, axis, lanes, .. }, slice) = (self.frame, self.slice(position));
+        let (buffer, [lo, hi]) = (code.buffer(ROW * Accumulator::VECTORS * 8), slice.bounds[axis]);
+        code.advance(
+            code.variable(code.with(And, lo, -i64::from(lanes))),
+            hi,
+            code.like(lo, ROW),
+            |start| {
+                let row = [start, code.fold("smin", hi, code.with(Add, start, ROW))];
+                let total = |first, is_new| {
+                    let words = code.with(Mul, code.op(Sub, first, start), Accumulator::VECTORS);
+                    Accumulator::at(
+                        code,
+                        self.reducer,
+                        lanes,
+                        code.element(buffer, Type::I64, words),
+                        is_new,
+                    )
+                };
+                self.vectors(row, |first| _ = total(first, true));
+                each(&slice, &self.reduced, position, &|cell| {
+                    self.vectors(row, |first| {
+                        self.add(&slice, &moved(cell, axis, first), &total(first, false))
+                    })
+                });
+                self.vectors(row, |first| {
+                    self.write(
+                        &moved(position, axis, first),
+                        total(first, false).finish(code, |_, own| own),
+                        lanes,
+                    )
+                });
+            },
+        );
+    }
+
+    fn on_gpu(&self, schedule: &Schedule, team: i64) {
+        let Frame { code, axis, .. } = *self.frame;
+        let [thread, block] =
+            ["tid", "ctaid"].map(|name| code.resize(special_register(code, name), Type::I64));
+        let (member, mut number) = (code.with(URem, thread, team), code.with(UDiv, thread, team));
+        let (mut position, mut is_active) =
+            (tile_start(self.frame, schedule, block), code.constant(true, 1));
+        for &axis in schedule.order.iter().rev() {
+            position[axis] =
+                code.op(Add, position[axis], code.with(URem, number, schedule.tile[axis]));
+            number = code.with(UDiv, number, schedule.tile[axis]);
+            let [lo, hi] = self.frame.bounds[axis];
+            let is_inside = code.op(
+                And,
+                code.compare(SGE, position[axis], lo),
+                code.compare(SLT, position[axis], hi),
+            );
+            is_active = code.op(And, is_active, is_inside);
+        }
+        code.when(is_active, || {
+            let (slice, total) = (self.slice(&position), Accumulator::new(code, self.reducer, 1));
+            each(&slice, &self.reduced, &position, &|row| {
+                if self.along.slices[axis] == 0 {
+                    return self.add(&slice, row, &total);
+                }
+                let [lo, hi] = slice.bounds[axis];
+                let first = code.variable(code.op(Add, lo, member));
+                code.advance(first, hi, code.like(lo, team), |cell| {
+                    self.add(&slice, &moved(row, axis, cell), &total)
+                });
+            });
+            let words = total
+                .finish(code, |op, own| if team > 1 { across_warp(code, op, own) } else { own });
+            code.when(code.compare(EQ, member, code.like(member, 0)), || {
+                self.write(&position, words, 1)
+            });
+        });
+    }
+}

@@ -1,0 +1,123 @@
+//! Lowers reductions and views, and the windows and scatters that are made of them.
+
+use itertools::izip;
+use rustc_hash::{FxHashMap, FxHashSet};
+use stencilc_plan::{
+    Action, Field, Launch, Plan, Query, Reduction, ReductionId, Result, Scatter, ScatterPlan,
+    Space, ViewId, WindowPlan,
+};
+
+use super::Lowering;
+use crate::analysis::places::sources;
+use crate::ir::{LoopNest, Nests, NodeId};
+use crate::kernel::body::{BodyBuilder, Built};
+use crate::kernel::components::rebase;
+use crate::kernel::{Effect, KernelBody, Nest};
+use crate::schedule::Scheduler;
+
+impl<'a> Lowering<'a> {
+    pub(super) fn queries(
+        &mut self,
+        plan: &mut Plan,
+        Nests { ir, reductions, views, .. }: &Nests,
+    ) -> Result<()> {
+        let (program, mut targets) = (&ir.program, FxHashMap::default());
+        program.walk(|statement, _| {
+            if let Action::ReduceAlong { target, reduction, .. } = statement.action {
+                targets.insert(reduction, &program.fields[target.0]);
+            }
+        });
+        let bounds: FxHashSet<_> = ir
+            .windows
+            .iter()
+            .flat_map(|it| it.bounds.iter().flatten())
+            .flat_map(|it| it.reductions)
+            .collect();
+        for (id, reduction, &term, nest) in
+            izip!((0..).map(ReductionId), &program.reductions, &ir.reductions, reductions)
+        {
+            let query = match targets.get(&id) {
+                Some(target) => self.along(reduction, term, nest, target)?,
+                None => {
+                    let effect = |term| Effect::Reduce(reduction.reducer, term);
+                    self.query(
+                        "reduce",
+                        nest,
+                        self.builder(nest, bounds.contains(&id)).query(nest, &[term], effect)?,
+                    )
+                }
+            };
+            plan.reductions.push(query);
+        }
+        let addresses: FxHashSet<_> = ir.windows.iter().filter_map(|it| it.addresses).collect();
+        for (id, values, nest) in izip!((0..).map(ViewId), &ir.views, views) {
+            let built =
+                self.builder(nest, addresses.contains(&id)).query(nest, values, Effect::Output)?;
+            plan.views.push(self.query("view", nest, built));
+        }
+        for window in ir.windows.iter().cloned() {
+            let mover = self.table.add(
+                "move",
+                KernelBody::Move(program.fields[window.field.0].element),
+                true,
+            );
+            plan.windows.push(WindowPlan { window, mover });
+        }
+        for &Scatter { field, operator, places, values, .. } in &program.scatters {
+            let (element, values) =
+                (program.fields[field.0].element, program.views[values.0].element);
+            plan.scatters.push(ScatterPlan {
+                sources: sources(ir, ir.views[places.0].iter().copied()).unwrap_or_default(),
+                mover: self.table.add(
+                    "move",
+                    KernelBody::Move(values),
+                    program.ranks > 1 || self.host.is_none(),
+                ),
+                applier: self.table.add(
+                    "scatter",
+                    KernelBody::Scatter { element, values, operator },
+                    true,
+                ),
+            });
+        }
+        Ok(())
+    }
+
+    fn builder(&self, nest: &LoopNest, serves_window: bool) -> BodyBuilder<'a> {
+        let builder = BodyBuilder::new(self.ir, self.memory.maps(), &[], nest.space);
+        if serves_window { builder.unchecked() } else { builder }
+    }
+
+    fn query(&mut self, name: &str, nest: &LoopNest, built: Built) -> Query {
+        let launch = self.launch(name, nest, rebase(built, &self.memory.storages), false);
+        self.with_ghosts(name, launch)
+    }
+
+    fn with_ghosts(&mut self, name: &str, launch: Launch) -> Query {
+        let pack_kernels = self.ghost_pack_kernels(name, std::slice::from_ref(&launch));
+        Query { launch: Launch { selection: Some(0), ..launch }, pack_kernels, along: None }
+    }
+
+    fn along(
+        &mut self,
+        &Reduction { space, reducer }: &Reduction,
+        term: NodeId,
+        nest: &LoopNest,
+        target: &Field,
+    ) -> Result<Query> {
+        const NAME: &str = "reduce_along";
+        let (program, storages) = (&self.ir.program, &self.memory.storages);
+        let reduced = Space { mask: space.mask & !target.space.mask, ..space };
+        let built =
+            rebase(self.builder(nest, false).along(nest, (reducer, term), reduced)?, storages);
+        let is_alone =
+            reduced.axes().all(|axis| program.grids[space.grid.0].axes[axis].blocks == 1);
+        let (extents, device) = (nest.extents(program), self.memory.target);
+        let scheduler =
+            Scheduler { body: &built.body, storages, extents, repeated: false, target: device };
+        let schedule = scheduler.along(reduced, is_alone.then_some(target.element));
+        let along = if let Nest::Along(nest) = &schedule.nest { Some(nest.along) } else { None };
+        let launch = self.launch_as(NAME, nest, built, schedule, true);
+        Ok(Query { along, ..self.with_ghosts(NAME, launch) })
+    }
+}

@@ -1,0 +1,10 @@
+//! Fills windows and carries out scatters. Where their cells are is worked out once, and again only
+//! when a field or scalar has changed that their places depend on.
+//!
+//! Invariant: all ranks do that together, as stamps hold nothing that differs from rank to rank.
+
+mod scatters;
+mod windows;
+
+pub use scatters::Scatters;
+pub use windows::Windows;

@@ -1,0 +1,71 @@
+//! What places cost: which cells travel, and when their owners are looked for.
+
+use itertools::Itertools;
+use stencilc_tests::{Backend, Job, Program, repository};
+
+const CPU: Backend = Backend::Cpu { threads: 1 };
+
+/// By rank.
+fn bytes_sent(text: &str, ranks: usize) -> Vec<u64> {
+    let finished = Job::text(text).ranks(ranks).strict_fp().validate().run(CPU);
+    finished.statistics.iter().map(|rank| rank.bytes_sent).collect()
+}
+
+#[test]
+fn nas_mg_verifies_with_the_same_bits_on_any_ranks() {
+    let job = Job::file(&repository("bench/applications/nas_mg.stn")).define("depth", 5);
+    let runs = [1, 3, 5, 16].map(|ranks| job.clone().ranks(ranks).run(CPU));
+    assert!(runs[0].output.contains("checksum 5.307707006e-05"), "{}", runs[0].output);
+    assert!(runs.iter().map(|run| &run.fields).all_equal());
+}
+
+#[test]
+fn transfers_between_levels_send_only_faces() {
+    let text = "
+        grid fine [x: 256, y: 64] periodic(x, y) split(x); field u: f64 on fine
+        grid coarse [x: 128, y: 32] periodic(x, y); field c: f64 on coarse
+        run { u = x + y; c = u[x = 2*x + 2, y = 2*y]; u += c[x ~ (x - 1) / 2, y = y//2] }";
+    assert_eq!(bytes_sent(text, 4), [64 * 8 + 32 * 8; 4]);
+}
+
+#[test]
+fn near_places_get_as_many_layers_as_they_reach() {
+    for layers in [1, 5] {
+        let text = format!(
+            "grid g [x: 120, y: 10] periodic(x) split(x); field q, w: f64 on g
+            run {{ q = x * y; w = {layers} - 0.5; q = q[x ~ x - w] }}"
+        );
+        assert_eq!(bytes_sent(&text, 3), [layers * 10 * 8; 3]);
+    }
+}
+
+#[test]
+fn far_places_fetch_single_cells() {
+    let text = "
+        grid g [x: 600, y: 600] split(x); field u: f64 on g
+        grid list [i: 30]; field at: i32 on list; field found: f64 on list
+        run { u = x + y; at = 211 * i % 600; found = u[x = at, y = 599 - at] }";
+    assert!(bytes_sent(text, 3).iter().all(|bytes| (1..=2 * 30 * 8).contains(bytes)));
+}
+
+/// The simulator fails at the given call of the driver, so the runs show how many waits there are.
+#[test]
+fn steady_places_never_wait_for_the_gpu_in_a_loop() {
+    let program = Program::new(
+        "param moving = false
+        grid g [x: 12, y: 12]; field u: f32 on g; field mean: f64 on g[x]
+        grid survey [t: 60, r: 4]; field traces, wavelet: f32 on survey; field rx: f32 on survey[r]
+        run {
+          rx = 2.3 * r + 0.5; wavelet = t + r
+          for i in 0..60 {
+            u[x ~ rx, y ~ 3.25] += wavelet[t = i]
+            traces[t = i] = u[x ~ rx, y ~ rx + 1]
+            mean += sum(u, over = y)
+            if moving { rx += 0.01 }
+          }
+        }",
+    );
+    let command = program.run().on_simulator().env("STENCILC_SIM_FAIL", "cuMemcpyDtoHAsync_v2:10");
+    command.succeed();
+    assert!(command.define("moving", true).fail(1).contains("cuMemcpyDtoHAsync"));
+}
