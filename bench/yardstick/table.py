@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import applications
 import plot
 import properties
 from ours import markdown, run_repeatedly, workload_text
@@ -118,16 +119,19 @@ def property_table(threads: int) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    names = ", ".join(WORKLOADS)
+    names = ", ".join([*WORKLOADS, *applications.SOLVERS])
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {names}")
     parser.add_argument("--threads", type=positive, default=2, help="default: 2")
-    parser.add_argument("--only", choices=["peers", "properties"], help="default: both tables")
+    parser.add_argument(
+        "--only", choices=["peers", "solvers", "properties"], help="default: all tables"
+    )
+    parser.add_argument("--npb", type=Path, metavar="FOLDER", help="NPB-CPP's source, for nas_mg")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the roofline")
-    parser.add_argument("--size", type=positive, help="cells along each axis")
+    parser.add_argument("--size", type=positive, help="cells along each axis of a kernel")
     parser.add_argument("--steps", type=positive)
     args = parser.parse_intermixed_args()
     for name in args.workloads:
-        if name not in WORKLOADS:
+        if name not in [*WORKLOADS, *applications.SOLVERS]:
             parser.error(f"no workload is called {name}; choose from {names}")
     return args
 
@@ -135,13 +139,18 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     measured = bandwidths(args.threads)
-    if args.only != "properties":
-        chosen = (WORKLOADS[name] for name in args.workloads or WORKLOADS)
+    chosen = [WORKLOADS[name] for name in args.workloads or WORKLOADS if name in WORKLOADS]
+    solvers = [
+        name for name in applications.SOLVERS if name in args.workloads or not args.workloads
+    ]
+    if args.only in (None, "peers") and chosen:
         rows = {w.name: measure(w.resized(args.size, args.steps), args.threads) for w in chosen}
         print(f"{table(rows)}\n", flush=True)
         if args.plot:
             rates = {name: (row[OURS].rate, best_peer(row)) for name, row in rows.items()}
             plot.draw(rates, measured["non-temporal"], args.plot)
+    if args.only in (None, "solvers") and solvers:
+        print(f"{applications.table(solvers, args.threads, args.npb)}\n", flush=True)
     if args.only == "properties" or not (args.only or args.workloads):
         print(f"{property_table(args.threads)}\n")
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]

@@ -50,7 +50,7 @@ mod validate;
 
 #[cfg(feature = "mpi")]
 pub use mpi;
-pub use ndarray;
+pub use {half, ndarray};
 
 pub use self::api::{Argument, Device, Element, Error, Part, Setup, Simulation};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use stencilc_compiler::analysis::precision::single_precision;
+use stencilc_compiler::analysis::precision::rounded_to;
 use stencilc_compiler::interpret::Interpreter;
 use stencilc_compiler::ir::Ir;
 use stencilc_plan::{
@@ -15,6 +15,8 @@ use stencilc_plan::{
 };
 use stencilc_runtime::execute::{self, Record, execute};
 
+/// For values that have passed through a type, the coarsest first.
+const TOLERANCES: [(Type, f64); 3] = [(Type::BF16, 5e-2), (Type::F16, 1e-2), (Type::F32, 1e-4)];
 const DIFFERENCES_SHOWN: usize = 10;
 
 /// How far a real may be from the interpreter's. A NaN equals any NaN.
@@ -59,7 +61,10 @@ fn compare(
     ranks: &dyn Ranks,
     tolerance: Tolerance,
 ) -> Result<()> {
-    let (program, is_single) = (&ir.program, single_precision(ir));
+    let (program, rounded) = (&ir.program, TOLERANCES.map(|(ty, _)| rounded_to(ir, ty)));
+    let coarsest = |field: usize| {
+        TOLERANCES.iter().zip(&rounded).find(|it| it.1[field]).map_or(Type::F64, |it| it.0.0)
+    };
     let mut comparison = Comparison { ranks, tolerance, found: Differences::default() };
     for (index, field) in program.fields.iter().enumerate().filter(|it| !it.1.is_temporary()) {
         let cells = cells_held(program, field, ranks.rank());
@@ -70,7 +75,7 @@ fn compare(
         let name = |element| cell_name(program, field, &cells, element);
         comparison.add(
             &mut machines,
-            (field.element, count, is_single[index]),
+            (field.element, count, coarsest(index)),
             read,
             name,
             Some(field.span),
@@ -85,7 +90,7 @@ fn compare(
         };
         comparison.add(
             &mut machines,
-            (buffer.element, buffer.element_count(), buffer.element == Type::F32),
+            (buffer.element, buffer.element_count(), buffer.element),
             read,
             name,
             None,
@@ -111,7 +116,7 @@ impl Comparison<'_> {
     fn add(
         &mut self,
         machines: &mut [&mut dyn Machine; 2],
-        (ty, count, is_single): (Type, usize, bool),
+        (ty, count, coarsest): (Type, usize, Type),
         read: impl Fn(&mut dyn Machine, &mut [u8]) -> Result<()>,
         name: impl Fn(usize) -> String,
         span: Option<SourceSpan>,
@@ -123,7 +128,7 @@ impl Comparison<'_> {
         let [expected, actual] = [0, 1].map(|side| {
             dense[side].chunks_exact(ty.bytes()).map(move |bytes| Scalar::read(ty, bytes))
         });
-        let allowed = self.allowed_error(ty, is_single, expected.clone())?;
+        let allowed = self.allowed_error(ty, coarsest, expected.clone())?;
         for (element, (expected, actual)) in expected.zip(actual).enumerate() {
             let (a, b) = (expected.as_f64(), actual.as_f64());
             let close = allowed.is_some_and(|allowed| (a - b).abs() <= allowed);
@@ -143,13 +148,12 @@ impl Comparison<'_> {
     fn allowed_error(
         &self,
         ty: Type,
-        is_single: bool,
+        coarsest: Type,
         values: impl Iterator<Item = Scalar>,
     ) -> Result<Option<f64>> {
         let fraction = match self.tolerance {
-            Tolerance::Relative(fraction) if ty.is_real() => {
-                fraction.unwrap_or(if is_single { 1e-4 } else { 1e-10 })
-            }
+            Tolerance::Relative(fraction) if ty.is_real() => fraction
+                .unwrap_or(TOLERANCES.iter().find(|it| it.0 == coarsest).map_or(1e-10, |it| it.1)),
             _ => return Ok(None),
         };
         let sizes = values.map(|value| value.as_f64().abs()).filter(|size| size.is_finite());

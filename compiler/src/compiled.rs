@@ -11,6 +11,9 @@ use crate::lower::Lowered;
 use crate::lower::work::{CellWork, stream_obstacle};
 use crate::target::{Target, host, nvptx};
 
+/// For LLVM, which recurses through large kernels.
+const STACK_BYTES: usize = 256 << 20;
+
 pub struct Compiled {
     target: Target,
     /// With its rounding settled.
@@ -88,7 +91,9 @@ impl KernelSource for Compiled {
     }
 
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {
-        let (loaded, entries) = self.emitter(kernels, Backend::new(host::isa())?).load()?;
+        // Any of the runtime's threads may ask.
+        let load = || self.emitter(kernels, Backend::new(host::isa())?).load();
+        let (loaded, entries) = stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, load)?;
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner).push(loaded);
         Ok(entries)
     }

@@ -65,7 +65,7 @@ impl Spec {
         let (what, kinds) = match ty {
             None => ("a text", "s"),
             Some(Type::Bool) => ("a truth value", "s"),
-            Some(Type::F32 | Type::F64) => ("a real", "eEfFgGn%"),
+            Some(ty) if ty.is_real() => ("a real", "eEfFgGn%"),
             Some(_) => ("an integer", "bcdeEfFgGnoxX%"),
         };
         if let Some(kind) = self.kind.filter(|&kind| !kinds.contains(kind)) {
@@ -238,7 +238,7 @@ fn count(rest: &mut Peekable<Chars>, what: &str) -> Result<Option<usize>, String
 
 /// The fewest digits that read back as `size`, in scientific notation.
 fn shortest(size: f64, ty: Type) -> String {
-    let single = ty == Type::F32;
+    let single = ty.computed() == Type::F32;
     let found = if single { format!("{:e}", size as f32) } else { format!("{size:e}") };
     // Between two candidates that are equally near, Rust takes the larger and Python the even.
     let decimals = found.find('e').unwrap_or_default().saturating_sub(2);

@@ -5,7 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Launch, Plan, Point, Program, Slot, SourceSpan, Space, StepId, excerpt, place,
+    Action, Launch, Plan, Point, Program, ReductionId, Slot, SourceSpan, Space, StepId, excerpt,
+    place,
 };
 
 /// Every step in a loop is in one group. An inner loop may be part of a group of its outer one.
@@ -44,6 +45,8 @@ pub enum Gathering {
     Calls {
         /// Whether tiles gain even within one iteration, as several steps go over most cells.
         fuses: bool,
+        /// One that follows the calls, and goes through the tiles with the last of them.
+        reduction: Option<ReductionId>,
     },
     /// As a count of `Action::Iterate`, for as long as `slots` keep their values.
     Iterations {
@@ -122,6 +125,8 @@ pub enum Hazard {
     ManualHalo,
     #[error("reads a buffer")]
     Buffer,
+    #[error("is bound by its arithmetic, which it does in stages")]
+    Stages,
     #[error("reads at a place")]
     Place,
     #[error("computes an index that may be out of range")]

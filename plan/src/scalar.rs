@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
 /// A plain integer is an `I64` and a plain real an `F64`. In memory a `Bool` is a byte, 0 or 1.
@@ -11,6 +12,9 @@ pub enum Type {
     U8,
     I32,
     I64,
+    /// Like `BF16`, it is only stored, and computes as `F32`.
+    F16,
+    BF16,
     F32,
     F64,
 }
@@ -19,6 +23,7 @@ impl Type {
     pub fn bytes(self) -> usize {
         match self {
             Self::Bool | Self::U8 => 1,
+            Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::F32 => 4,
             Self::I64 | Self::F64 => 8,
         }
@@ -26,7 +31,11 @@ impl Type {
 
     /// The type in which arithmetic on stored values of this one is done.
     pub fn computed(self) -> Self {
-        if let Self::Bool | Self::U8 = self { Self::I32 } else { self }
+        match self {
+            Self::Bool | Self::U8 => Self::I32,
+            Self::F16 | Self::BF16 => Self::F32,
+            _ => self,
+        }
     }
 
     /// The type that holds a value of this one in memory.
@@ -44,12 +53,18 @@ impl Type {
         match self {
             Self::Bool => &[Self::Bool],
             Self::U8 | Self::I32 | Self::I64 => &[Self::U8, Self::I32, Self::I64],
-            Self::F32 | Self::F64 => &[Self::F32, Self::F64],
+            Self::F16 | Self::BF16 | Self::F32 | Self::F64 => {
+                &[Self::F32, Self::F64, Self::F16, Self::BF16]
+            }
         }
     }
 
     pub fn is_real(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
     }
 }
 
@@ -60,13 +75,15 @@ impl fmt::Display for Type {
             Self::U8 => "u8",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
             Self::F32 => "f32",
             Self::F64 => "f64",
         })
     }
 }
 
-/// A value, compared by its bits. Integers are kept sign-extended, an `F32` in the low half.
+/// A value, compared by its bits. Integers are kept sign-extended, a narrow real in the low bits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scalar {
     pub ty: Type,
@@ -85,6 +102,7 @@ impl Scalar {
             Type::U8 => u64::from(value as u8),
             Type::I32 => i64::from(value as i32) as u64,
             Type::I64 => value as u64,
+            Type::F16 | Type::BF16 => return Self::from(value as f32).cast(ty),
             Type::F32 => u64::from((value as f32).to_bits()),
             Type::F64 => (value as f64).to_bits(),
         };
@@ -98,6 +116,8 @@ impl Scalar {
             Type::U8 => Self::integer(ty, i64::from(value as u8)),
             Type::I32 => Self::integer(ty, i64::from(value as i32)),
             Type::I64 => (value as i64).into(),
+            Type::F16 => Self { ty, bits: f16::from_f32(value as f32).to_bits().into() },
+            Type::BF16 => Self { ty, bits: bf16::from_f32(value as f32).to_bits().into() },
             Type::F32 => (value as f32).into(),
             Type::F64 => value.into(),
         }
@@ -106,13 +126,15 @@ impl Scalar {
     pub fn cast(self, ty: Type) -> Self {
         match self.ty {
             _ if self.ty == ty => self,
-            Type::F32 | Type::F64 => Self::real(ty, self.as_f64()),
+            _ if self.ty.is_real() => Self::real(ty, self.as_f64()),
             _ => Self::integer(ty, self.as_i64()),
         }
     }
 
     pub fn as_f64(self) -> f64 {
         match self.ty {
+            Type::F16 => f16::from_bits(self.bits as u16).into(),
+            Type::BF16 => bf16::from_bits(self.bits as u16).into(),
             Type::F32 => f64::from(f32::from_bits(self.bits as u32)),
             Type::F64 => f64::from_bits(self.bits),
             _ => self.bits as i64 as f64,
@@ -178,7 +200,7 @@ impl fmt::Debug for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ty {
             Type::Bool => write!(f, "{}", self.is_true()),
-            Type::F32 => write!(f, "{:?}", self.as_f64() as f32),
+            Type::F16 | Type::BF16 | Type::F32 => write!(f, "{:?}", self.as_f64() as f32),
             Type::F64 => write!(f, "{:?}", self.as_f64()),
             _ => write!(f, "{}", self.as_i64()),
         }

@@ -199,6 +199,17 @@ pub struct InPlace {
     pub kernels: [KernelId; 2],
     /// For each component of each double-buffered field. Rows are consecutive in memory.
     pub fields: Vec<(FieldId, Vec<OddPhaseOffset>)>,
+    pub keeping: Option<Keeping>,
+}
+
+/// For half-way bounce-back, where a cell beside a wall reads one of its own values, whose place
+/// belongs to a neighbour. The kernels of [`InPlace`] leave a copy for it in a back buffer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Keeping {
+    /// Makes the copies for the first call.
+    pub kernel: KernelId,
+    /// All three kernels take a back buffer for each, after the launch's fields and scalars.
+    pub fields: Vec<FieldId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

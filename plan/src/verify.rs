@@ -206,7 +206,10 @@ impl Plan {
     }
 
     fn verify_launch(&self, launch: &Launch, packs: Option<&PackKernels>) -> Result<(), Broken> {
-        let in_place = launch.in_place.iter().flat_map(|way| way.kernels);
+        let in_place = launch
+            .in_place
+            .iter()
+            .flat_map(|way| way.keeping.iter().map(|it| it.kernel).chain(way.kernels));
         let mut kernels = in_place.chain(launch.cached).chain([launch.kernel]);
         ensure!(kernels.all(|id| self.has_kernel(id, false)), "a launch has no kernel for cells");
         let is_there = |operand: &Operand| match *operand {

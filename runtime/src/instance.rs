@@ -184,10 +184,11 @@ impl Machine for Instance<'_> {
     }
 
     fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
-        self.iterations
-            .reduced
-            .take()
-            .map_or_else(|| self.caught_up()?.reduce(id, cells, slots), Ok)
+        if let Some(partial) = self.iterations.reduced.take() {
+            return Ok(partial);
+        }
+        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        self.calls.reduce(&mut self.stepper, &mut self.chooser, (id, cells), slots)
     }
 
     fn reduce_along(

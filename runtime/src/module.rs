@@ -23,13 +23,15 @@ impl Module {
         self.source.plan()
     }
 
+    /// Several threads may compile at once.
     pub(crate) fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {
-        let mut known = self.host.lock().unwrap_or_else(PoisonError::into_inner);
-        let missing = kernels.iter().copied().filter(|id| !known.contains_key(id)).collect_vec();
+        let known = || self.host.lock().unwrap_or_else(PoisonError::into_inner);
+        let missing = kernels.iter().copied().filter(|id| !known().contains_key(id)).collect_vec();
         if !missing.is_empty() {
-            known.extend(missing.iter().copied().zip(self.source.host(&missing)?));
+            let entries = self.source.host(&missing)?;
+            known().extend(missing.into_iter().zip(entries));
         }
-        Ok(kernels.iter().map(|id| known[id]).collect())
+        Ok(kernels.iter().map(|id| known()[id]).collect())
     }
 
     pub(crate) fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String> {

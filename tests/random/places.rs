@@ -18,7 +18,10 @@ pub fn traits(text: &str) -> String {
         (": [", "rule-list"),
         ("proc cycle", "levels"),
         (" by ", "by"),
+        ("# bounce", "bounce-back"),
         ("1/2", "half-diff"),
+        (": f16", "f16"),
+        (": bf16", "bf16"),
     ];
     marks
         .into_iter()

@@ -10,6 +10,7 @@ use crate::dice::Dice;
 pub const UNLIMITED: i64 = 1_000_000;
 
 /// So many that the compiler rolls the work on them into loops.
+pub const MASK: &str = "mask";
 pub const MANY_COMPONENTS: usize = 65;
 
 /// From this many cells on, a GPU's passes are priced and may be deep, and a few fields outgrow a
@@ -67,7 +68,7 @@ pub struct Setting {
 
 impl Field {
     pub fn is_real(&self) -> bool {
-        self.element.starts_with('f')
+        self.element.contains('f')
     }
 
     pub fn can_swap_with(&self, other: &Self) -> bool {
@@ -123,6 +124,7 @@ impl Setting {
         if regular && setting.margin == 0 && dice.percent(25) {
             setting.lattice = true;
             setting.fields.push(setting.draw_lattice(dice));
+            setting.fields.extend(dice.percent(65).then(|| setting.draw_mask(dice)));
         }
         while setting.fields.len() < field_count {
             setting.fields.push(setting.draw_field(dice));
@@ -207,8 +209,11 @@ impl Setting {
     }
 
     fn draw_field(&self, dice: &Dice) -> Field {
-        let types =
-            if self.exact { "f64 f64 f64 i64 i32 u8" } else { "f64 f64 f32 f32 i32 i64 u8" };
+        let types = if self.exact {
+            "f64 f64 f64 i64 i32 u8"
+        } else {
+            "f64 f64 f64 f32 f32 f32 f16 bf16 i32 i64 u8"
+        };
         let is_tiny = self.axes.iter().map(|axis| axis.extent).product::<i64>() <= 300;
         let counts: &[_] = if is_tiny { &[1, 2, 3, MANY_COMPONENTS] } else { &[1, 2, 3] };
         let mut field = Field {
@@ -252,11 +257,35 @@ impl Setting {
     fn draw_lattice(&self, dice: &Dice) -> Field {
         let field = self.draw_field(dice);
         let constant = format!("constant({})", dice.pick(&["0", "0.5 * x - 1"]));
-        Field {
-            element: dice.word(if self.exact { "f64" } else { "f64 f32" }),
+        let field = Field {
+            element: dice.word(if self.exact { "f64" } else { "f64 f64 f32 f32 f16" }),
             components: Some(dice.within(2..=5) as usize),
-            boundary: field.boundary.as_ref().map(|_| constant),
+            has_live_rule: false,
             ..field
+        };
+        let boundary =
+            if dice.percent(40) { Some(constant) } else { self.draw_boundary(dice, &field) };
+        Field { boundary: field.boundary.as_ref().and(boundary), ..field }
+    }
+
+    /// Marks a lattice's obstacles, and its walls as such or as open.
+    fn draw_mask(&self, dice: &Dice) -> Field {
+        let walled = self.axes.iter().filter(|axis| !axis.periodic);
+        let rules = walled
+            .map(|axis| {
+                format!("{}: {}", axis.name, dice.word("constant(1) constant(1) constant(0) edge"))
+            })
+            .join(", ");
+        Field {
+            name: format!("{}{MASK}", self.grid),
+            element: dice.word("u8 i32"),
+            components: None,
+            axes: self.all_axes(),
+            manual_halo: None,
+            reach: UNLIMITED,
+            layout: None,
+            boundary: (!rules.is_empty()).then_some(rules),
+            has_live_rule: false,
         }
     }
 

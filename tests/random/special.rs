@@ -102,7 +102,7 @@ impl Inputs<'_> {
             6 | 7 => format!("({a} {} {b})", dice.word("+ + - - * * / / // %")),
             8 => format!(
                 "{}({})",
-                dice.word("- - abs abs sign floor ceil round sqrt f32 f64"),
+                dice.word("- - abs abs sign floor ceil round sqrt f32 f64 f16 bf16"),
                 part()
             ),
             9 => format!("fma({a}, {b}, {})", dice.pick(&[part(), self.real_constant()])),

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::dice::Dice;
 use crate::expression::{Let, Scope, bracketed};
-use crate::setting::{Field, MANY_COMPONENTS, Setting, UNLIMITED};
+use crate::setting::{Field, MANY_COMPONENTS, MASK, Setting, UNLIMITED};
 use crate::sketch::{Line, Statement};
 
 pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) -> String {
@@ -76,13 +76,34 @@ fn lattice(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) ->
         };
         let shifts = setting.axes.iter().zip(&direction);
         let shifts = shifts.map(|(axis, by)| format!("{}{by:+}", axis.name)).join(", ");
-        body.push(format!("let p{component} = {}[{component}, {shifts}]", field.name));
+        let (pulled, mask) = (
+            format!("{}[{component}, {shifts}]", field.name),
+            setting.fields.iter().find(|it| it.name.ends_with(MASK)),
+        );
+        let value = mask.filter(|_| dice.percent(85)).map_or(pulled.clone(), |mask| {
+            let (mask, bounced) = (
+                format!("{}[{shifts}]", mask.name),
+                format!("{}[{}]", field.name, dice.below(count)),
+            );
+            match dice.percent(50) {
+                true => format!("if {mask} % 17 == 1 then {bounced} else {pulled}  # bounce"),
+                false => format!("if {mask} != 1 then {pulled} else {bounced}  # bounce"),
+            }
+        });
+        body.push(format!("let p{component} = {value}"));
         scope.lets.push(Let { name: format!("p{component}"), reach: 0 });
     }
     let (depth, turned) = (statement.lines[0].depth.min(1), dice.below(count));
     let value = |to| format!("p{} - {}", (to + turned) % count, scope.value(field, depth));
     body.push(format!("{} = [{}]", field.name, (0..count).map(value).join(", ")));
-    if let Some(other) = setting.fields.get(1).filter(|_| statement.lines.len() > 1) {
+    scope.assigned.push(&field.name);
+    if let Some(other) = setting
+        .fields
+        .iter()
+        .skip(1)
+        .find(|it| !it.name.ends_with(MASK))
+        .filter(|_| statement.lines.len() > 1)
+    {
         body.push(assignment(&scope.narrowed_to(other), other, depth));
     }
     block(&format!("stencil {name}(k, h)"), body)

@@ -13,7 +13,7 @@ use stencilc_plan::{Diagnostic, LoadTarget, Machine, Ranks, Type};
 use super::part::{Located, locate};
 use super::{Error, Part, Simulation};
 
-/// The types of fields and buffers: `f32`, `f64`, `i32`, `i64` and `u8`.
+/// The types of fields and buffers: `f32`, `f64`, `i32`, `i64`, `u8`, [`half::f16`] and [`half::bf16`].
 pub trait Element: sealed::Element {}
 
 mod sealed {
@@ -31,7 +31,7 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, u8 => U8);
+elements!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, u8 => U8, half::f16 => F16, half::bf16 => BF16);
 
 /// # Fields and buffers
 ///

@@ -75,7 +75,7 @@ pub struct Run {
     #[arg(long)]
     pub validate: bool,
     /// The difference that --validate allows, as a fraction of a field's largest value
-    /// [default: 1e-4 for f32, 1e-10 for f64]
+    /// [default: 1e-10 for f64, 1e-4 for f32, 1e-2 for f16, 5e-2 for bf16]
     #[arg(long, value_name = "FRACTION", value_parser = fraction)]
     #[arg(requires = "validate", conflicts_with = "strict_fp")]
     pub tolerance: Option<f64>,

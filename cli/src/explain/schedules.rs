@@ -82,6 +82,8 @@ impl Explainer<'_> {
     fn partners(&self, id: StepId, group: &Group) -> Option<String> {
         let steps = group.steps.iter().filter(|&&step| step != id);
         let reduces = matches!(&group.gathering, Gathering::Iterations { body, .. } if matches!(body.last(), Some(Action::Reduce { .. })));
+        let reduces =
+            reduces || matches!(group.gathering, Gathering::Calls { reduction: Some(_), .. });
         let names = steps.map(|step| self.ir.steps[step.0].name.as_str()).unique();
         let names = names.chain(reduces.then_some("the reduction after it")).join(", ");
         (group.tried > 1 && !names.is_empty()).then(|| format!("chosen together with {names}"))

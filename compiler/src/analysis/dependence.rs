@@ -5,7 +5,8 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Array, Effects, FieldId, Hazard, Program, Rule, Slot, Space, Statement, StepId,
+    Action, Array, Effects, FieldId, Hazard, Program, ReductionId, Rule, Slot, Space, Statement,
+    StepId,
 };
 
 use super::scalars::{self, Slots};
@@ -41,9 +42,6 @@ impl<'a> Dependences<'a> {
         let operations = ir.graph.operations(self.values(id));
         let targets = || stencil.assignments.iter().map(|line| line.field);
         let is_manual = |field: FieldId| ir.program.fields[field.0].manual_halo.is_some();
-        let reads_memory = |op: &Op<Input>| {
-            matches!(op, Op::Element(Input::Array(Array::Buffer(_) | Array::Storage(_)), _))
-        };
         refuse([
             (stencil.assignments.is_empty(), Hazard::Empty),
             (stencil.sweep.is_some(), Hazard::Sweep),
@@ -103,6 +101,17 @@ impl<'a> Dependences<'a> {
         !checks_indices(&operations) && !reads_at_places(&operations)
     }
 
+    /// The space of a reduction, if it may go through tiles with the steps before it.
+    pub fn tiled_reduction(&self, id: ReductionId) -> Option<Space> {
+        let (ir, term) = (&self.nests.ir, self.nests.ir.reductions[id.0]);
+        let operations = ir.graph.operations([term]);
+        let is_manual = |field: FieldId| ir.program.fields[field.0].manual_halo.is_some();
+        let is_free = self.is_total(term)
+            && !fields_read(&operations).any(is_manual)
+            && !operations.iter().any(reads_memory);
+        is_free.then_some(ir.program.reductions[id.0].space)
+    }
+
     /// The run scalars that a step and its selections read.
     pub fn slots(&self, id: StepId) -> Vec<Slot> {
         let operations = self.nests.ir.graph.operations(self.values(id)).into_iter();
@@ -152,6 +161,10 @@ fn operations_with_rules(ir: &Ir, values: impl IntoIterator<Item = NodeId>) -> V
     let rules = fields_read(&own).flat_map(|field| ir.boundaries[field.0].iter().flatten());
     let of_rules = ir.graph.operations(rules.flatten().copied());
     [own, of_rules].concat()
+}
+
+fn reads_memory(op: &Op<Input>) -> bool {
+    matches!(op, Op::Element(Input::Array(Array::Buffer(_) | Array::Storage(_)), _))
 }
 
 fn checks_indices(operations: &[Op<Input>]) -> bool {

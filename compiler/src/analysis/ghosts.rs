@@ -6,11 +6,13 @@ use std::array::from_fn;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use stencilc_plan::{
     Diagnostic, FieldId, GhostRegion, Limit, MAX_AXES, Need, Point, Program, Result, Rule,
 };
 
-use crate::ir::{LoopNest, Nests, Read, Sweep};
+use super::conditions::{Condition, conditions, fails_beyond_walls};
+use crate::ir::{Input, Ir, LoopNest, Nests, Op, Read, Sweep};
 use crate::limits;
 
 /// Shifts of up to this many cells get all the layers between them and the block.
@@ -60,7 +62,7 @@ pub fn depth(program: &Program, nest: &LoopNest, read: &Read) -> Point {
 pub fn check_laps(nests: &Nests) -> Result<()> {
     let (program, steps) = (&nests.ir.program, nests.steps.iter().flat_map(|step| &step.nests));
     let all = steps.chain(&nests.reductions).chain(&nests.views);
-    all.flat_map(|nest| needs(program, nest)).try_for_each(|need| laps_of(program, &need))
+    all.flat_map(|nest| needs(&nests.ir, nest)).try_for_each(|need| laps_of(program, &need))
 }
 
 fn laps_of(program: &Program, need: &Need) -> Result<()> {
@@ -84,7 +86,33 @@ fn laps_of(program: &Program, need: &Need) -> Result<()> {
     .help("shift by less; on a periodic axis, `u[x + k % n]` reads the same cells as `u[x + k]`"))
 }
 
-pub fn needs(program: &Program, nest: &LoopNest) -> Vec<Need> {
+/// For the reads of a stencil: the conditions under which they count, or `None` for always.
+fn read_conditions(ir: &Ir, nest: &LoopNest) -> FxHashMap<Read, Option<Vec<Condition>>> {
+    let values = nest
+        .assignments
+        .iter()
+        .map(|line| line.value)
+        .chain(nest.reduction.map(|it| it.1))
+        .collect_vec();
+    let (mut found, mut reads) = (conditions(&ir.graph, &values, |_| true), FxHashMap::default());
+    if found.is_empty() || nest.sweep.is_some() || nest.margin > 0 {
+        return reads;
+    }
+    for instance @ (id, offset) in ir.graph.instances(&values) {
+        if let Op::Input(Input::Read(field, component)) = ir.graph[id].op
+            && ir.program.fields[field.0].space == nest.space
+        {
+            reads
+                .entry(Read { field, component, offset })
+                .and_modify(|it| *it = None)
+                .or_insert(found.remove(&instance));
+        }
+    }
+    reads
+}
+
+pub fn needs(ir: &Ir, nest: &LoopNest) -> Vec<Need> {
+    let (program, conditions) = (&ir.program, read_conditions(ir, nest));
     let (axes, domain) = (&program.grids[nest.space.grid.0].axes, nest.domain(program));
     let [below, above] = reach(program, nest);
     // Reads that are further apart than this leave cells between them that need not travel.
@@ -105,6 +133,15 @@ pub fn needs(program: &Program, nest: &LoopNest) -> Vec<Need> {
         for sides in crossed.powerset().skip(1) {
             let leaves_block = |axis: usize| offset[axis].abs() >= axes[axis].largest_block();
             if (0..axes.len()).any(|axis| !sides.contains(&axis) && leaves_block(axis)) {
+                continue;
+            }
+            // Populations that bounce back from a wall are not pulled from beyond it.
+            let is_masked = |all: &Vec<Condition>| {
+                all.iter().all(|&it| fails_beyond_walls(ir, it, read.offset, &sides))
+            };
+            if sides.iter().all(|&axis| axes[axis].blocks == 1)
+                && conditions.get(read).is_some_and(|it| it.as_ref().is_some_and(is_masked))
+            {
                 continue;
             }
             let depth: Point = from_fn(|axis| if sides.contains(&axis) { depth[axis] } else { 0 });

@@ -1,6 +1,7 @@
 //! Facts about the IR that several stages need. Each is worked out here and nowhere else.
 
 pub mod bounds;
+pub mod conditions;
 pub mod dependence;
 pub mod ghosts;
 pub mod places;

@@ -1,14 +1,14 @@
-//! Which fields hold values that have passed through `f32`, and so are only as precise as that.
+//! Which fields hold values that have passed through a narrow real type, and so are only as precise as that.
 
 use stencilc_plan::{Action, Type};
 
 use crate::ir::{Input, Ir, NodeId, Op};
 
 /// By field.
-pub fn single_precision(ir: &Ir) -> Vec<bool> {
+pub fn rounded_to(ir: &Ir, narrow: Type) -> Vec<bool> {
     let program = &ir.program;
-    let mut fields = Vec::from_iter(program.fields.iter().map(|field| field.element == Type::F32));
-    let mut slots = Vec::from_iter(program.slots.iter().map(|&ty| ty == Some(Type::F32)));
+    let mut fields = Vec::from_iter(program.fields.iter().map(|field| field.element == narrow));
+    let mut slots = Vec::from_iter(program.slots.iter().map(|&ty| ty == Some(narrow)));
     loop {
         let (before, mut nodes) = ((fields.clone(), slots.clone()), Vec::<bool>::new());
         for (_, node) in ir.graph.nodes() {
@@ -19,7 +19,7 @@ pub fn single_precision(ir: &Ir) -> Vec<bool> {
                 _ => false,
             };
             nodes.push(
-                inherits || node.ty == Type::F32 || node.op.operands().any(|it| nodes[it.index()]),
+                inherits || node.ty == narrow || node.op.operands().any(|it| nodes[it.index()]),
             );
         }
         let any = |values: &[NodeId]| values.iter().any(|it| nodes[it.index()]);

@@ -7,7 +7,8 @@ use stencilc_plan::{Along, PARTIAL_WORDS, Reducer, Storage, Type};
 use super::cells::Frame;
 use super::code::{Code, Value, lanes_of};
 use super::gpu::{across_warp, special_register, tile_start};
-use super::host::moved;
+use super::host::{each_vector, moved};
+use super::prefetch::ask_along_rows;
 use super::reduce::{Accumulator, result};
 use crate::kernel::{AlongNest, Body, Effect, Parameter, Schedule};
 
@@ -77,9 +78,18 @@ impl<'a, 'c> Loops<'a, 'c> {
         frame
     }
 
-    fn add(&self, slice: &Frame<'_, 'c>, position: &[Value<'c>], total: &Accumulator<'c>) {
+    fn add(
+        &self,
+        slice: &Frame<'_, 'c>,
+        position: &[Value<'c>],
+        total: &Accumulator<'c>,
+        is_whole: bool,
+    ) {
         let mut cells = slice.at(position);
-        let mask = (slice.lanes > 1).then(|| cells.inside([0; _]));
+        let mask = (!is_whole).then(|| cells.inside([0; _]));
+        if is_whole && slice.lanes > 1 {
+            ask_along_rows(&cells);
+        }
         for &effect in &slice.body.effects {
             match effect {
                 Effect::Check { failed, code } => cells.check(failed, code, [0; _], mask),
@@ -121,13 +131,28 @@ impl<'a, 'c> Loops<'a, 'c> {
         code.advance(code.variable(code.with(And, lo, -lanes)), hi, code.like(lo, lanes), work);
     }
 
+    /// Likewise for a slice's row from `start` on, and says whether all lanes lie in the row.
+    fn row(
+        &self,
+        slice: &Frame<'_, 'c>,
+        [start, end]: [Value<'c>; 2],
+        work: impl Fn(Value<'c>, bool),
+    ) {
+        let lo = self.code.fold("smax", start, slice.bounds[slice.axis][0]);
+        each_vector(slice, [lo, end], slice.lanes > 1, |first, is_whole| {
+            work(first, is_whole || slice.lanes == 1)
+        });
+    }
+
     fn lanes_along_terms(&self, position: &[Value<'c>]) {
         let (code, axis, slice) = (self.code, self.frame.axis, self.slice(position));
         let total = Accumulator::new(code, self.reducer, slice.lanes);
         let [lo, hi] = slice.bounds[axis];
         code.when(code.compare(SLT, lo, hi), || {
             each(&slice, &self.reduced, position, &|row| {
-                self.vectors([lo, hi], |first| self.add(&slice, &moved(row, axis, first), &total))
+                self.row(&slice, [lo, hi], |first, is_whole| {
+                    self.add(&slice, &moved(row, axis, first), &total, is_whole)
+                })
             });
         });
         self.write(position, total.finish(code, |op, value| code.across_lanes(op, value)), 1);
@@ -154,8 +179,8 @@ impl<'a, 'c> Loops<'a, 'c> {
                 };
                 self.vectors(row, |first| _ = total(first, true));
                 each(&slice, &self.reduced, position, &|cell| {
-                    self.vectors(row, |first| {
-                        self.add(&slice, &moved(cell, axis, first), &total(first, false))
+                    self.row(&slice, row, |first, is_whole| {
+                        self.add(&slice, &moved(cell, axis, first), &total(first, false), is_whole)
                     })
                 });
                 self.vectors(row, |first| {
@@ -192,12 +217,12 @@ impl<'a, 'c> Loops<'a, 'c> {
             let (slice, total) = (self.slice(&position), Accumulator::new(code, self.reducer, 1));
             each(&slice, &self.reduced, &position, &|row| {
                 if self.along.slices[axis] == 0 {
-                    return self.add(&slice, row, &total);
+                    return self.add(&slice, row, &total, true);
                 }
                 let [lo, hi] = slice.bounds[axis];
                 let first = code.variable(code.op(Add, lo, member));
                 code.advance(first, hi, code.like(lo, team), |cell| {
-                    self.add(&slice, &moved(row, axis, cell), &total)
+                    self.add(&slice, &moved(row, axis, cell), &total, true)
                 });
             });
             let words = total

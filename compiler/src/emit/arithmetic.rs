@@ -44,7 +44,7 @@ impl<'c> Code<'_, 'c> {
             Type::F32 | Type::F64 if a.is_const() => self.compare_reals(reals, self.fenced(a), b),
             Type::F32 | Type::F64 => self.compare_reals(reals, a, self.fenced(b)),
             Type::I32 | Type::I64 => self.compare(signed, a, b),
-            Type::Bool | Type::U8 => self.compare(unsigned, a, b),
+            _ => self.compare(unsigned, a, b),
         };
         match op {
             Binary::Add => pick(I::FAdd, I::Add),
@@ -125,6 +125,18 @@ impl<'c> Code<'_, 'c> {
         let unsigned = |ty| matches!(ty, Type::Bool | Type::U8);
         match (from, to) {
             _ if from == to => value,
+            // The fences keep LLVM from narrowing the arithmetic around them.
+            (Type::F16, Type::F32) => self.fenced(self.convert_half(value, to)),
+            (Type::F32, Type::F16) => self.convert_half(self.fenced(value), to),
+            (Type::BF16, Type::F32) => self.convert(
+                I::BitCast,
+                self.with(I::Shl, self.convert(I::ZExt, value, Type::I32), 16),
+                to,
+            ),
+            (Type::F32, Type::BF16) => self.upper_half(value),
+            _ if from.is_half() || to.is_half() => {
+                self.cast(self.cast(value, from, Type::F32), Type::F32, to)
+            }
             (_, Type::Bool) => self.binary(Binary::NotEqual, from, value, self.like(value, 0)),
             (Type::F32, Type::F64) => self.convert(I::FPExt, value, to),
             (Type::F64, Type::F32) => self.convert(I::FPTrunc, value, to),
@@ -136,6 +148,20 @@ impl<'c> Code<'_, 'c> {
             _ if to.is_real() => self.convert(I::SIToFP, value, to),
             _ => self.resize(value, to),
         }
+    }
+
+    /// The nearest `BF16`. x86's own instruction would flush subnormals to zero.
+    fn upper_half(&self, value: Value<'c>) -> Value<'c> {
+        const QUIET: i64 = 1 << 22;
+        let bits = self.convert(I::BitCast, value, Type::I32);
+        let is_odd = self.with(I::And, self.with(I::LShr, bits, 16), 1);
+        let rounded = self.op(I::Add, self.with(I::Add, bits, 0x7fff), is_odd);
+        let kept = self.select(
+            self.compare_reals(Reals::UNO, value, value),
+            self.with(I::Or, bits, QUIET),
+            rounded,
+        );
+        self.resize(self.with(I::LShr, kept, 16), Type::BF16)
     }
 
     fn saturate(&self, value: Value<'c>, from: Type, to: Type) -> Value<'c> {

@@ -8,11 +8,12 @@ use std::cell::OnceCell;
 use inkwell::IntPredicate::{SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
+use stencilc_plan::{Binary, Scalar, Storage, Type};
 
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
-use super::loads::Slope;
+use super::loads::Loads;
+use super::scratch::Plane;
 use crate::ir::{Instance, Node, NodeId, Offset, Op, add_offsets, along};
 use crate::kernel::{Body, Effect, Parameter, Source};
 use crate::memory::is_contiguous;
@@ -32,7 +33,11 @@ pub struct Frame<'a, 'c> {
     /// The width of every value, and the axis along which its lanes lie.
     pub lanes: u32,
     pub axis: usize,
-    pub slopes: OnceCell<Vec<Option<Slope>>>,
+    pub loads: OnceCell<Loads>,
+    /// The nodes whose values an earlier stage has left in a scratch memory.
+    pub stored: FxHashMap<NodeId, Plane<'c>>,
+    /// How far outside the box the position may lie.
+    pub overhang: i64,
 }
 
 impl<'a, 'c> Frame<'a, 'c> {
@@ -62,7 +67,9 @@ impl<'a, 'c> Frame<'a, 'c> {
                 .collect(),
             lanes: 1,
             axis: 0,
-            slopes: OnceCell::new(),
+            loads: OnceCell::new(),
+            stored: FxHashMap::default(),
+            overhang: 0,
         }
     }
 
@@ -94,6 +101,7 @@ impl<'a, 'c> Frame<'a, 'c> {
     }
 }
 
+#[derive(Clone)]
 pub struct Cells<'a, 'c> {
     pub frame: &'a Frame<'a, 'c>,
     /// The first lane's local coordinates.
@@ -107,20 +115,32 @@ impl<'c> Cells<'_, 'c> {
     pub fn value(&mut self, id: NodeId, at: Offset) -> Value<'c> {
         let root = self.frame.body.graph.resolve(id, at);
         for instance in self.missing(&[root]) {
-            let value = self.compute(instance);
-            self.values.insert(instance, value);
+            // A load may have brought others with it.
+            if !self.values.contains_key(&instance) {
+                let value = self.compute(instance);
+                self.values.insert(instance, value);
+            }
         }
-        self.values[&root]
+        self.known(root)
+    }
+
+    pub fn known(&self, instance @ (id, at): Instance) -> Value<'c> {
+        match self.frame.stored.get(&id) {
+            Some(plane) => plane.load(self.frame, &self.position, at),
+            None => self.values[&instance],
+        }
     }
 
     /// What is yet to be computed for these values, operands first.
     pub fn missing(&self, roots: &[Instance]) -> Vec<Instance> {
-        self.frame.body.graph.instances_until(roots, |instance| self.values.contains_key(&instance))
+        self.frame.body.graph.instances_until(roots, |instance| {
+            self.values.contains_key(&instance) || self.frame.stored.contains_key(&instance.0)
+        })
     }
 
-    fn compute(&self, (id, at): Instance) -> Value<'c> {
+    fn compute(&mut self, (id, at): Instance) -> Value<'c> {
         let Frame { code, body: Body { graph, .. }, lanes, .. } = *self.frame;
-        let operand = |id| self.values[&graph.resolve(id, at)];
+        let operand = |id| self.known(graph.resolve(id, at));
         let Node { op, ty, .. } = graph[id];
         match op {
             Op::Constant(value) => code.constant(value, lanes),
@@ -139,12 +159,7 @@ impl<'c> Cells<'_, 'c> {
             },
             Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
             Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
-            Op::Cast(a)
-                if ty == Type::I64
-                    && matches!(graph[a].op, Op::Unary(Unary::Floor | Unary::Ceil, _)) =>
-            {
-                code.cast_small(operand(a), graph[a].ty)
-            }
+            Op::Narrowed(a, modulus) => code.narrowed(operand(a), graph[a].ty, modulus),
             Op::Cast(a) => code.cast(operand(a), graph[a].ty, ty),
             Op::InRange { index, len, .. } => {
                 let index = operand(index);
@@ -169,12 +184,9 @@ impl<'c> Cells<'_, 'c> {
             Op::Near(op, a, divisor) => {
                 code.divide_near(op, operand(a), Scalar::integer(ty, divisor))
             }
-            Op::Load(Source::Parameter(array), index, Some(last)) => self.load_at(
-                self.frame.arguments[array],
-                ty,
-                graph.resolve(index, at),
-                graph.resolve(last, at),
-            ),
+            Op::Load(Source::Parameter(array), index, Some(last)) => {
+                self.load_at((id, at), self.frame.arguments[array], [index, last])
+            }
             Op::Bounce(value, laps, walls) => {
                 let walls = graph.items(walls);
                 code.bounce(ty, operand(value), operand(laps), [0, 1].map(|it| operand(walls[it])))
@@ -208,7 +220,7 @@ impl<'c> Cells<'_, 'c> {
         let origin = code.splat(code.resize(self.frame.origin[axis], ty), lanes);
         let (global, extent) =
             (code.op(Add, self.local(axis, at, ty), origin), domain.extents[axis]);
-        let outside = i64::from(at[axis]).abs() + domain.margin;
+        let outside = i64::from(at[axis]).abs() + domain.margin + self.frame.overhang;
         if !domain.periodic[axis] || outside == 0 {
             return global;
         }
@@ -290,7 +302,7 @@ impl<'c> Cells<'_, 'c> {
         self.cell(field, component, &position, at)
     }
 
-    fn load(
+    pub fn load(
         &self,
         field: usize,
         component: usize,

@@ -77,7 +77,9 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
     let is_view = body.parameters.contains(&Parameter::OutputStart);
     let suits_nest = match &schedule.nest {
         // The CPU would store a vector of a view's only value in one piece.
-        Nest::Host(nest) => nest.window.is_none() && (!is_view || schedule.lanes == 1),
+        Nest::Host(nest) => {
+            nest.window.is_none() && nest.stages.is_empty() && (!is_view || schedule.lanes == 1)
+        }
         nest => matches!(nest, Nest::Gpu(_)),
     };
     // Each iteration would fetch all of an interleaved field. A view takes only a slab at a time.
@@ -87,6 +89,7 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
         && (is_view || !body.storages().any(is_interleaved))
         && body.reducer().is_none()
         && body.odd_phase.is_empty()
+        && body.kept.is_empty()
 }
 
 /// One value of a view, the stores to one component, or all index checks.
@@ -190,6 +193,7 @@ impl<'a> Template<'a> {
             effects: Vec::new(),
             domain: source.body.domain.clone(),
             odd_phase: Vec::new(),
+            kept: Vec::new(),
         };
         let (copies, components) = Default::default();
         let mut this = Self { source, body, holes: Vec::new(), varying, copies, components };

@@ -11,6 +11,7 @@ use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use super::prefetch::{Prefetcher, ask_for_upcoming};
 use super::reduce::Accumulator;
+use super::scratch;
 use super::window::Buffers;
 use crate::ir::{Offset, add_offsets, along, repeated};
 use crate::kernel::{Body, Effect, HostNest, Parameter, Schedule, brick_size};
@@ -36,12 +37,12 @@ pub fn emit<'c>(
         code,
         frame: &frame,
         nest,
-        total,
+        total: total.as_ref(),
         buffers: nest.window.as_ref().map(|window| Buffers::new(&frame, window)),
         prefetcher: nest.prefetch.map(|bytes| Prefetcher { frame: &frame, nest, outermost, bytes }),
     };
     loops.bricks(&nest.bricks, frame.bounds.clone(), &schedule.order);
-    if let Some(total) = &loops.total {
+    if let Some(total) = &total {
         let partial = total.finish(code, |op, value| code.across_lanes(op, value));
         code.store(frame.argument(Parameter::Output), code.vector(&partial), 8, false);
     }
@@ -52,7 +53,7 @@ struct Loops<'a, 'c> {
     frame: &'a Frame<'a, 'c>,
     nest: &'a HostNest,
     prefetcher: Option<Prefetcher<'a, 'c>>,
-    total: Option<Accumulator<'c>>,
+    total: Option<&'a Accumulator<'c>>,
     buffers: Option<Buffers<'a, 'c>>,
 }
 
@@ -83,12 +84,18 @@ impl<'c> Loops<'_, 'c> {
     fn bricks(&self, bricks: &[(usize, i64)], mut bounds: Bounds<'c>, order: &[usize]) {
         let code = self.code;
         let Some((&(axis, size), inner)) = bricks.split_first() else {
-            return self.rows(
-                order,
-                &bounds,
-                self.frame.corner(),
-                Rows { offsets: &[[0; _]], are_usual: true },
-            );
+            let rows = Rows { offsets: &[[0; _]], are_usual: true };
+            if self.nest.stages.is_empty() {
+                return self.rows(order, &bounds, self.frame.corner(), rows);
+            }
+            return scratch::emit(self.frame, self.nest, order, &bounds, |frame, plane| {
+                Loops { frame, prefetcher: None, buffers: None, ..*self }.rows(
+                    order,
+                    &plane,
+                    frame.corner(),
+                    rows,
+                );
+            });
         };
         let [lo, hi] = bounds[axis];
         let numbers = [lo, code.with(Add, hi, size - 1)].map(|cell| code.floor_divide(cell, size));
@@ -116,7 +123,9 @@ impl<'c> Loops<'_, 'c> {
                     let position = moved(&at(lo), *along_row, first);
                     buffers.leave(&mut self.frame.at(&position), &position, [0; _]);
                 };
-                code.when(code.compare(SLT, lo, end), || self.row(bounds[*along_row], false, fill));
+                code.when(code.compare(SLT, lo, end), || {
+                    each_vector(self.frame, bounds[*along_row], false, fill)
+                });
             }
         };
         let jam = self.nest.jam.iter().find(|jam| jam.0 == axis && rows.are_usual);
@@ -140,7 +149,8 @@ impl<'c> Loops<'_, 'c> {
     fn vectors(&self, [lo, hi]: [Value<'c>; 2], position: &[Value<'c>], rows: Rows) {
         let Frame { code, axis, lanes, .. } = *self.frame;
         let one_by_one = |peel| {
-            self.row([lo, hi], peel, |first, known| {
+            each_vector(self.frame, [lo, hi], peel, |first, is_whole| {
+                let known = if is_whole { Lanes::Whole } else { Lanes::Masked };
                 self.cells(&moved(position, axis, first), rows, known)
             });
         };
@@ -160,33 +170,8 @@ impl<'c> Loops<'_, 'c> {
         code.branch(is_full, unrolled, || one_by_one(false));
     }
 
-    /// Calls `vector` with each vector's first cell, and whether all its lanes are known to count.
-    fn row(&self, [lo, hi]: [Value<'c>; 2], peel: bool, vector: impl Fn(Value<'c>, Lanes)) {
-        let (code, lanes) = (self.code, i64::from(self.frame.lanes));
-        let (next, step) = (code.variable(code.with(And, lo, -lanes)), code.like(lo, lanes));
-        if !peel {
-            return code.advance(next, hi, step, |first| vector(first, Lanes::Masked));
-        }
-        let whole_end = code.with(And, hi, -lanes);
-        code.repeat_while(
-            || code.compare(SLT, code.get(next), hi),
-            || {
-                let first = code.get(next);
-                let ends_inside = code.compare(SGE, whole_end, code.op(Add, first, step));
-                code.branch(
-                    code.op(And, code.compare(SGE, first, lo), ends_inside),
-                    || code.advance(next, whole_end, step, |first| vector(first, Lanes::Whole)),
-                    || {
-                        vector(first, Lanes::Masked);
-                        code.set(next, code.op(Add, first, step));
-                    },
-                );
-            },
-        );
-    }
-
     fn cells(&self, position: &[Value<'c>], rows: Rows, known: Lanes) {
-        let (code, frame, whole) = (self.code, self.frame, known != Lanes::Masked);
+        let (frame, whole) = (self.frame, known != Lanes::Masked);
         let Rows { offsets: rows, are_usual } = rows;
         let buffers = self.buffers.as_ref().filter(|_| are_usual);
         let mut cells = frame.at(position);
@@ -205,7 +190,21 @@ impl<'c> Loops<'_, 'c> {
         if let Some(prefetcher) = self.prefetcher.as_ref().filter(|_| whole) {
             prefetcher.ask(&cells, rows);
         }
-        buffers.inspect(|buffers| buffers.take(&mut cells, position));
+        match frame.body.kept.is_empty() {
+            true => self.effects(&mut cells, rows, buffers, mask),
+            false => cells.with_kept(mask, |cells| self.effects(cells, rows, buffers, mask)),
+        }
+    }
+
+    fn effects(
+        &self,
+        cells: &mut Cells<'_, 'c>,
+        rows: &[Offset],
+        buffers: Option<&Buffers<'_, 'c>>,
+        mask: Option<Value<'c>>,
+    ) {
+        let (code, frame, position) = (self.code, self.frame, &cells.position.clone());
+        buffers.inspect(|buffers| buffers.take(cells, position));
         let mut waiting = Vec::new();
         for &at in rows {
             for &effect in &frame.body.effects {
@@ -214,10 +213,10 @@ impl<'c> Loops<'_, 'c> {
                         let store = Store { field, component, at, value: cells.value(value, at) };
                         // Storing early frees a register, but what is read must not change yet.
                         let (_, read, _) = frame.field(field);
-                        if read || !whole {
+                        if read || mask.is_some() {
                             waiting.push(store)
                         } else {
-                            self.store(&cells, position, &store, None)
+                            self.store(cells, position, &store, None)
                         }
                     }
                     Effect::Check { failed, code } => cells.check(failed, code, at, mask),
@@ -230,10 +229,10 @@ impl<'c> Loops<'_, 'c> {
                 }
             }
         }
-        buffers.inspect(|buffers| buffers.leave(&mut cells, position, buffers.window.step));
+        buffers.inspect(|buffers| buffers.leave(cells, position, buffers.window.step));
         let outputs: Vec<_> = rows.iter().flat_map(|&at| cells.outputs(at)).collect();
         let write = |mask| {
-            waiting.iter().for_each(|store| self.store(&cells, position, store, mask));
+            waiting.iter().for_each(|store| self.store(cells, position, store, mask));
             // Dense data is row-major with a cell's values last.
             let adjacent =
                 outputs.len() == rows.len() && frame.body.domain.axes.last() == Some(&frame.axis);
@@ -278,6 +277,7 @@ impl<'c> Loops<'_, 'c> {
             && !read
             && mask.is_none()
             && bytes >= 32
+            && !storage.element.is_half()
             && is_aligned(storage, axis, lanes)
         {
             self.code.store(cells.address(field, component, at), value, bytes, true);
@@ -290,6 +290,36 @@ impl<'c> Loops<'_, 'c> {
             );
         }
     }
+}
+
+/// Calls `vector` with each vector's first cell, and whether all its lanes are known to count.
+pub fn each_vector<'c>(
+    frame: &Frame<'_, 'c>,
+    [lo, hi]: [Value<'c>; 2],
+    peel: bool,
+    vector: impl Fn(Value<'c>, bool),
+) {
+    let (code, lanes) = (frame.code, i64::from(frame.lanes));
+    let (next, step) = (code.variable(code.with(And, lo, -lanes)), code.like(lo, lanes));
+    if !peel {
+        return code.advance(next, hi, step, |first| vector(first, false));
+    }
+    let whole_end = code.with(And, hi, -lanes);
+    code.repeat_while(
+        || code.compare(SLT, code.get(next), hi),
+        || {
+            let first = code.get(next);
+            let ends_inside = code.compare(SGE, whole_end, code.op(Add, first, step));
+            code.branch(
+                code.op(And, code.compare(SGE, first, lo), ends_inside),
+                || code.advance(next, whole_end, step, |first| vector(first, true)),
+                || {
+                    vector(first, false);
+                    code.set(next, code.op(Add, first, step));
+                },
+            );
+        },
+    );
 }
 
 pub fn moved<'c>(position: &[Value<'c>], axis: usize, coordinate: Value<'c>) -> Vec<Value<'c>> {

@@ -1,22 +1,27 @@
 //! Loads at computed indices. Where those rise evenly from lane to lane, one wide load and a
-//! shuffle take the place of a gather.
+//! shuffle take the place of a gather. Where they mostly rise by 1, a few wide loads do.
 
-use inkwell::FloatPredicate;
-use inkwell::IntPredicate::{EQ, SGT, UGE};
-use inkwell::values::InstructionOpcode::{Add, FPToSI, Sub};
+use inkwell::IntPredicate::EQ;
+use inkwell::values::InstructionOpcode::{Add, And, Sub, Xor};
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{Binary, Scalar, Type, Unary};
 
 use super::cells::{Cells, Frame};
-use super::code::{Code, Value, lanes_of};
-use crate::ir::{Instance, NodeId, Op};
+use super::code::Value;
+use super::prefetch::ask_ahead;
+use crate::ir::{Graph, Instance, NodeId, Op};
 use crate::kernel::Source;
+use crate::target::Entry;
 
+/// The corners of a cube. The values of more loads would not stay in registers.
+const MOST_TOGETHER: usize = 8;
 /// The lanes that lie outside the box then stay within an allocation's slack.
 const STEEPEST: i64 = 4;
 
 /// How a node's value changes from one lane to the next.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Slope {
+enum Slope {
     Even(i64),
     /// As a node that rises by 1, divided by a number.
     Stairs(NodeId, i64),
@@ -24,7 +29,65 @@ pub enum Slope {
 
 const FLAT: Option<Slope> = Some(Slope::Even(0));
 
+/// What is known of a body's loads.
+#[derive(Clone)]
+pub struct Loads {
+    /// By node.
+    slopes: Vec<Option<Slope>>,
+    /// For each load whose place drifts with its cell, all those that are served together with it.
+    together: FxHashMap<NodeId, Vec<NodeId>>,
+}
+
+/// The values that an index is made of, but for integer arithmetic and the way of rounding.
+fn ingredients(graph: &Graph<Source>, index: NodeId) -> Vec<NodeId> {
+    let (mut seen, mut found, mut pending) = (FxHashSet::default(), Vec::new(), vec![index]);
+    while let Some(id) = pending.pop() {
+        match graph[id].op {
+            _ if !seen.insert(id) => {}
+            Op::Unary(Unary::Floor | Unary::Ceil, real) => found.push(real),
+            Op::Load(..) | Op::Element(..) | Op::Input(Source::Cell { .. }) => found.push(id),
+            op => pending.extend(op.operands()),
+        }
+    }
+    found.into_iter().sorted().dedup().collect()
+}
+
 impl Frame<'_, '_> {
+    fn loads(&self) -> &Loads {
+        self.loads.get_or_init(|| {
+            let slopes = self.find_slopes();
+            let drifts = self.lanes > 1 && self.code.isa.entry == Entry::Function;
+            let together = if drifts { self.find_drifting(&slopes) } else { FxHashMap::default() };
+            Loads { slopes, together }
+        })
+    }
+
+    /// The loads at places such as `x - u*dt`. Those of the same ingredients jump in the same lanes.
+    fn find_drifting(&self, slopes: &[Option<Slope>]) -> FxHashMap<NodeId, Vec<NodeId>> {
+        let (graph, mut follows, mut loads) = (&self.body.graph, Vec::new(), Vec::new());
+        for (id, node) in graph.nodes() {
+            follows.push(match node.op {
+                Op::Coordinate(axis) | Op::Local(axis) => axis == self.axis,
+                // A stride, which is no part of a place.
+                Op::Binary(Binary::Mul, a, _)
+                    if slopes[a.index()].is_some() && !node.ty.is_real() =>
+                {
+                    false
+                }
+                Op::Load(array, index, _) => {
+                    if follows[index.index()] && slopes[index.index()].is_none() {
+                        loads.push(((array, ingredients(graph, index)), id));
+                    }
+                    false
+                }
+                op => op.operands().any(|it| follows[it.index()]),
+            });
+        }
+        let alike = loads.into_iter().into_group_map();
+        let groups = alike.values().flat_map(|loads| loads.chunks(MOST_TOGETHER));
+        groups.flat_map(|group| group.iter().map(|&id| (id, group.to_vec()))).collect()
+    }
+
     fn find_slopes(&self) -> Vec<Option<Slope>> {
         let (graph, mut slopes) = (&self.body.graph, Vec::<Option<Slope>>::new());
         for (_, node) in graph.nodes() {
@@ -67,23 +130,32 @@ impl Frame<'_, '_> {
 }
 
 impl<'c> Cells<'_, 'c> {
-    /// The index of a lane outside the box may be anything, so a gather keeps it within `0..=last`.
     pub fn load_at(
-        &self,
+        &mut self,
+        (id, at): Instance,
         array: Value<'c>,
-        ty: Type,
-        index: Instance,
-        last: Instance,
+        [index, last]: [NodeId; 2],
     ) -> Value<'c> {
-        let Frame { code, lanes, body, .. } = *self.frame;
-        let slope = (lanes > 1)
-            .then(|| self.frame.slopes.get_or_init(|| self.frame.find_slopes())[index.0.index()])
-            .flatten();
+        let frame @ &Frame { code, lanes, body, .. } = self.frame;
+        let (ty, [index, last]) =
+            (body.graph[id].ty, [index, last].map(|it| body.graph.resolve(it, at)));
+        let load =
+            |index| code.load(code.element(array, ty, index), code.ty(ty, 1), ty.bytes(), true);
+        if lanes == 1 {
+            return load(self.safe_index(index, last).0);
+        }
+        let loads = frame.loads();
+        if let Some(group) = loads.together.get(&id) {
+            let values =
+                self.runs(array, &group.iter().map(|&it| (it, at)).collect_vec(), self.known(last));
+            self.values.extend(group.iter().map(|&it| (it, at)).zip(values));
+            return self.known((id, at));
+        }
         let run = |skipped: i64, count: u32| {
             let first = code.with(Add, self.first_lane(index), skipped);
             code.load(code.element(array, ty, first), code.ty(ty, count), ty.bytes(), true)
         };
-        match slope {
+        match loads.slopes[index.0.index()] {
             FLAT => code.splat(run(0, 1), lanes),
             Some(Slope::Even(rise)) if rise.unsigned_abs() <= STEEPEST as u64 => {
                 let lowest = rise.min(0) * i64::from(lanes - 1);
@@ -116,102 +188,96 @@ impl<'c> Cells<'_, 'c> {
                     )
                 })
             }
+            // The processor's own gathers are no faster, and on some several times slower.
             _ => {
-                let (mut wanted, mut last) = (self.values[&index], self.values[&last]);
-                if let Op::Cast(narrow) = body.graph[index.0].op
-                    && body.graph[narrow].ty == Type::I32
-                {
-                    wanted = self.values[&body.graph.resolve(narrow, index.1)];
-                    last = code.resize(
-                        code.fold("smin", last, code.like(last, i32::MAX.into())),
-                        Type::I32,
-                    );
-                }
-                let safe = code.clamp(wanted, code.like(wanted, 0), last);
-                match lanes {
-                    1 => code.load(code.element(array, ty, safe), code.ty(ty, 1), ty.bytes(), true),
-                    _ => code.gather(array, ty, safe),
-                }
+                let (indices, width) = self.safe_index(index, last);
+                code.vector(&code.lanes_apart(indices, width).into_iter().map(load).collect_vec())
             }
         }
     }
 
+    /// Takes the first lane that is not yet served, loads whole vectors from where its indices
+    /// point, and serves all lanes that this suits. In a smooth flow one or two rounds serve all.
+    fn runs(&mut self, array: Value<'c>, loads: &[Instance], last: Value<'c>) -> Vec<Value<'c>> {
+        let Frame { code, lanes, body, .. } = *self.frame;
+        let (ty, last) = (body.graph[loads[0].0].ty, code.lane(last, 0));
+        let start = |&(id, at): &Instance| {
+            let Op::Load(_, index, _) = body.graph[id].op else { unreachable!("it is a load") };
+            let ((index, at), width) = self.narrowest(body.graph.resolve(index, at));
+            // Where the vector begins that holds a lane's element in that very lane.
+            let starts =
+                code.op(Sub, self.value(index, at), code.resize(code.numbers(0..lanes), width));
+            let buffer = code.buffer(i64::from(lanes) * width.bytes() as i64);
+            code.store(buffer, starts, width.bytes(), false);
+            (starts, buffer, width, code.variable(code.ty(ty, lanes).const_zero()))
+        };
+        let (loads, left) =
+            (loads.iter().map(start).collect_vec(), code.variable(code.constant(true, lanes)));
+        let round = |lane, is_first: bool| {
+            let mut suits = code.constant(true, lanes);
+            for (number, &(starts, buffer, width, value)) in loads.iter().enumerate() {
+                let start = code.load(
+                    code.element(buffer, width, lane),
+                    code.ty(width, 1),
+                    width.bytes(),
+                    false,
+                );
+                suits = code.op(And, suits, code.compare(EQ, starts, code.splat(start, lanes)));
+                // The index of a lane outside the box may be anything.
+                let safe = code.fold("umin", code.resize(start, Type::I64), last);
+                let run =
+                    code.load(code.element(array, ty, safe), code.ty(ty, lanes), ty.bytes(), true);
+                // The first and the last corner lie in different planes.
+                if is_first && (number == 0 || number + 1 == loads.len()) {
+                    ask_ahead(code, code.element(array, ty, safe));
+                }
+                code.set(value, code.select(code.get(left), run, code.get(value)));
+            }
+            code.set(left, code.op(And, code.get(left), code.with(Xor, suits, 1)));
+        };
+        round(code.constant(0_i64, 1), true);
+        code.repeat_while(
+            || code.across_lanes("or", code.get(left)),
+            || round(code.first_true(code.get(left)), false),
+        );
+        loads.iter().map(|load| code.get(load.3)).collect()
+    }
+
+    /// An index in the narrowest type that it had.
+    fn narrowest(&self, index: Instance) -> (Instance, Type) {
+        let graph = &self.frame.body.graph;
+        match graph[index.0].op {
+            Op::Cast(narrow) if graph[narrow].ty == Type::I32 => {
+                (graph.resolve(narrow, index.1), Type::I32)
+            }
+            _ => (index, Type::I64),
+        }
+    }
+
+    /// The index of a lane outside the box may be anything, so it is kept within `0..=last`.
+    fn safe_index(&self, index: Instance, last: Instance) -> (Value<'c>, Type) {
+        let (code, (index, ty)) = (self.frame.code, self.narrowest(index));
+        let most = if ty == Type::I32 { i32::MAX.into() } else { i64::MAX };
+        let last =
+            code.resize(code.fold("smin", self.known(last), code.like(self.known(last), most)), ty);
+        (code.fold("umin", self.known(index), last), ty)
+    }
+
     /// Computed as a scalar, so that no vector is needed for it.
     fn first_lane(&self, (id, at): Instance) -> Value<'c> {
-        let frame = Frame {
+        let Frame { arguments, origin, bounds, stored, .. } = self.frame;
+        let (arguments, origin, bounds, stored) =
+            (arguments.clone(), origin.clone(), bounds.clone(), stored.clone());
+        Frame {
             lanes: 1,
-            slopes: Default::default(),
-            arguments: self.frame.arguments.clone(),
-            origin: self.frame.origin.clone(),
-            bounds: self.frame.bounds.clone(),
+            loads: Default::default(),
+            arguments,
+            origin,
+            bounds,
+            stored,
             ..*self.frame
-        };
-        frame.at(&self.position).value(id, at)
-    }
-}
-
-impl<'c> Code<'_, 'c> {
-    /// `Op::Near`.
-    pub fn divide_near(&self, op: Binary, a: Value<'c>, divisor: Scalar) -> Value<'c> {
-        let (number, slowly) = (divisor.as_i64(), || self.binary_constant(op, a, divisor));
-        if number.count_ones() == 1 {
-            return slowly();
         }
-        let (is_below, is_above) =
-            (self.compare(SGT, self.like(a, 0), a), self.compare(SGT, a, self.like(a, number - 1)));
-        let one_of = |[below, above]: [i64; 2]| {
-            self.select(
-                is_below,
-                self.like(a, below),
-                self.select(is_above, self.like(a, above), self.like(a, 0)),
-            )
-        };
-        let rest = self.op(Sub, a, one_of([-number, number]));
-        let result = self.variable(if op == Binary::Mod { rest } else { one_of([-1, 1]) });
-        self.rarely(self.compare(UGE, rest, self.like(a, number)), || self.set(result, slowly()));
-        self.get(result)
-    }
-
-    /// To an `I64` that most likely fits 32 bits. Many vector units convert only to those.
-    pub fn cast_small(&self, value: Value<'c>, from: Type) -> Value<'c> {
-        if lanes_of(value) == 1 || !from.is_real() {
-            return self.cast(value, from, Type::I64);
-        }
-        let is_large = self.compare_reals(
-            FloatPredicate::UGE,
-            self.unary(Unary::Abs, from, value),
-            self.like(value, 1 << 31),
-        );
-        let small =
-            self.convert(FPToSI, self.select(is_large, self.like(value, 0), value), Type::I32);
-        let result = self.variable(self.resize(small, Type::I64));
-        self.rarely(is_large, || self.set(result, self.cast(value, from, Type::I64)));
-        self.get(result)
-    }
-
-    /// `Op::Bounce`.
-    pub fn bounce(
-        &self,
-        ty: Type,
-        value: Value<'c>,
-        laps: Value<'c>,
-        [a, b]: [Value<'c>; 2],
-    ) -> Value<'c> {
-        let (result, left) = (self.variable(value), self.variable(laps));
-        let goes_on = || self.compare(SGT, self.get(left), self.like(laps, 0));
-        self.repeat_while(
-            || self.across_lanes("or", goes_on()),
-            || {
-                let bounced = self.binary(
-                    Binary::Sub,
-                    ty,
-                    a,
-                    self.binary(Binary::Sub, ty, b, self.get(result)),
-                );
-                self.set(result, self.select(goes_on(), bounced, self.get(result)));
-                self.set(left, self.with(Sub, self.get(left), 1));
-            },
-        );
-        self.get(result)
+        .at(&self.position)
+        .value(id, at)
     }
 }

@@ -9,14 +9,17 @@ mod backend;
 mod cells;
 mod code;
 mod components;
+mod coordinates;
 mod gpu;
 mod host;
+mod kept;
 mod lists;
 mod loads;
 mod maths;
 mod prefetch;
 mod reduce;
 mod regions;
+mod scratch;
 mod stream;
 mod window;
 
@@ -128,7 +131,7 @@ impl Emitter<'_> {
             function
                 .add_attribute(AttributeLoc::Function, context.create_enum_attribute(kind, value));
         }
-        let code = Code::new(context, module, function, memory);
+        let code = Code::new(context, module, function, isa);
         let mut arguments: Vec<Value> = function.get_params();
         let array = (!on_gpu).then(|| arguments[0]);
         if on_gpu {

@@ -9,11 +9,13 @@ use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use crate::ir::{Offset, Op};
 use crate::kernel::{HostNest, Parameter, Source};
-use crate::memory::CACHE_LINE;
+use crate::memory::{CACHE_LINE, is_contiguous};
 
 /// The caches to fill, as `llvm.prefetch` numbers them.
 const FIRST_LEVEL: u32 = 3;
 const SECOND_LEVEL: u32 = 2;
+/// The processor's own prefetcher stops at the end of so many bytes.
+const PAGE: i64 = 4096;
 
 pub struct Prefetcher<'a, 'c> {
     pub frame: &'a Frame<'a, 'c>,
@@ -28,7 +30,10 @@ impl<'c> Prefetcher<'_, 'c> {
         let Frame { code, body, axis, .. } = *self.frame;
         let mut furthest = IndexMap::<_, Offset>::new();
         for (id, mut at) in body.instances(rows) {
-            if let Op::Input(Source::Cell { field, component }) = body.graph[id].op {
+            let is_kept = at == [0; _] && body.kept.iter().any(|kept| kept.read == id);
+            if let (Op::Input(Source::Cell { field, component }), false) =
+                (body.graph[id].op, is_kept)
+            {
                 at[axis] = rows[0][axis];
                 let row = furthest.entry((field, component, at[self.outermost])).or_insert(at);
                 *row = at.max(*row);
@@ -42,9 +47,24 @@ impl<'c> Prefetcher<'_, 'c> {
             let distance = next_tile.unwrap_or(0).max(self.bytes / storage.element.bytes() as i64);
             let address = cells.address(field, component, at);
             let ahead = code.element(address, storage.element, code.constant(distance, 1));
-            prefetch(code, ahead, FIRST_LEVEL);
+            ask_for(code, ahead);
         }
     }
+}
+
+/// For a kernel that walks its fields in memory order.
+pub fn ask_along_rows(cells: &Cells) {
+    let Frame { code, body, axis, lanes, .. } = *cells.frame;
+    for (_, node) in body.graph.nodes() {
+        let Op::Input(Source::Cell { field, component }) = node.op else { continue };
+        if is_contiguous(cells.frame.field(field).0, axis, lanes) {
+            ask_ahead(code, cells.address(field, component, [0; _]));
+        }
+    }
+}
+
+pub fn ask_ahead<'c>(code: &Code<'_, 'c>, address: Value<'c>) {
+    ask_for(code, code.element(address, Type::U8, code.constant(PAGE, 1)));
 }
 
 /// Asks for the next `bytes` of the list that [`stencilc_plan::NOTHING_UPCOMING`] describes.
@@ -64,6 +84,10 @@ pub fn ask_for_upcoming(frame: &Frame, bytes: i64) {
             code.store(list, code.with(Add, due, 2), 8, false)
         });
     });
+}
+
+pub fn ask_for<'c>(code: &Code<'_, 'c>, address: Value<'c>) {
+    prefetch(code, address, FIRST_LEVEL);
 }
 
 fn prefetch<'c>(code: &Code<'_, 'c>, address: Value<'c>, locality: u32) {

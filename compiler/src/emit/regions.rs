@@ -73,7 +73,11 @@ impl<'a, 'c> Regions<'a, 'c> {
         self.for_each_cell(fields.iter().map(|&(storage, _)| storage), |field, storage, cell| {
             let (address, ty) = (self.address(field, storage, &cell.position), storage.element);
             let arrived = self.load(self.linear_address(storage, cell), ty, true);
-            let combine = |op| self.code.binary(op, ty, self.load(address, ty, false), arrived);
+            let combine = |op| {
+                let [own, arrived] = [self.load(address, ty, false), arrived]
+                    .map(|it| self.code.cast(it, ty, ty.computed()));
+                self.code.cast(self.code.binary(op, ty.computed(), own, arrived), ty.computed(), ty)
+            };
             let value = match fields[field].1 {
                 Combine::Copy => arrived,
                 Combine::Add => combine(Binary::Add),
@@ -120,7 +124,9 @@ impl<'a, 'c> Regions<'a, 'c> {
                 bounds: Vec::new(),
                 lanes: 1,
                 axis: 0,
-                slopes: Default::default(),
+                loads: Default::default(),
+                stored: Default::default(),
+                overhang: 0,
             };
             let mut cells = frame.at(&cell.position);
             for &effect in &body.effects {

@@ -27,7 +27,7 @@ pub type Instance = (NodeId, Offset);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node<I> {
     pub op: Op<I>,
-    /// Only inputs, constants, elements, casts and selects are `U8`, which computes as `I32`.
+    /// Only inputs, constants, elements, casts and selects are `U8`, `F16` or `BF16`, which compute as wider types.
     pub ty: Type,
     pub rounding: Rounding,
 }
@@ -101,11 +101,16 @@ pub enum Op<I> {
     Load(I, NodeId, Option<NodeId>),
     /// `Mod` or `FloorDiv` of an `I64` by a positive constant `n`, which is fastest in `-n..2n`.
     Near(Binary, NodeId, i64),
+    /// A whole real as an `I32` place. Beyond [`NARROW`], it is taken modulo a positive `n`, or else clamped.
+    Narrowed(NodeId, Option<i64>),
     /// `a - (b - value)`, so many times over, for a value, a count and the list of `a` and `b`.
     Bounce(NodeId, NodeId, NodeId),
     /// `random` by a seed and a cell's index.
     Philox(NodeId, NodeId),
 }
+
+/// It leaves room to add shifts and extents in 32 bits.
+pub const NARROW: i64 = 1 << 29;
 
 /// A position in `Ir::placements`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,7 +122,9 @@ impl<I> Op<I> {
             Op::Constant(_) | Op::Input(_) | Op::Coordinate(_) | Op::Local(_) | Op::Nil => {
                 [None; 3]
             }
-            Op::Placed(_, a) | Op::Gather(_, a, _) | Op::Near(_, a, _) => [Some(a), None, None],
+            Op::Placed(_, a) | Op::Gather(_, a, _) | Op::Near(_, a, _) | Op::Narrowed(a, _) => {
+                [Some(a), None, None]
+            }
             Op::Index(_, a, b) | Op::Load(_, a, b) => [Some(a), b, None],
             Op::Cons(a, b) | Op::Philox(a, b) => [Some(a), Some(b), None],
             Op::Guard { value: a, holds: b, shown: c, .. } | Op::Bounce(a, b, c) => {
@@ -166,6 +173,7 @@ impl<I> Op<I> {
             Op::Index(i, at, rank) => Op::Index(input(i), operand(at), rank.map(operand)),
             Op::Load(i, index, last) => Op::Load(input(i), operand(index), last.map(operand)),
             Op::Near(op, a, n) => Op::Near(op, operand(a), n),
+            Op::Narrowed(a, n) => Op::Narrowed(operand(a), n),
             Op::Bounce(a, b, c) => Op::Bounce(operand(a), operand(b), operand(c)),
             Op::Philox(a, b) => Op::Philox(operand(a), operand(b)),
         }

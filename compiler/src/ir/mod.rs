@@ -10,7 +10,8 @@ mod verify;
 
 pub use footprint::Footprint;
 pub use graph::{
-    Graph, Instance, Node, NodeId, Offset, Op, PlacementId, Rounding, add_offsets, along, repeated,
+    Graph, Instance, NARROW, Node, NodeId, Offset, Op, PlacementId, Rounding, add_offsets, along,
+    repeated,
 };
 pub use nest::{LoopNest, Nests, Read, StepNests};
 pub use outside::{Crossing, Outside};

@@ -42,7 +42,7 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
     let cells = Parameter::Field { storage: id, read: true, written: true };
     let effects = vec![Effect::Store { field: 0, component: 0, value }];
     let parameters = vec![cells, Parameter::Scalar(Type::I64)];
-    Ok(Some(Body { graph, parameters, effects, domain, odd_phase: Vec::new() }))
+    Ok(Some(Body { graph, parameters, effects, domain, odd_phase: Vec::new(), kept: Vec::new() }))
 }
 
 /// `items[index - first]`, by halving.

@@ -11,9 +11,11 @@ pub mod stream;
 use stencilc_plan::{Along, Binary, Combine, Point, Reducer, StorageId, Type};
 
 use self::stream::StreamNest;
+use crate::analysis::conditions::Condition;
 use crate::ir::{Graph, Instance, NodeId, Offset, Sweep};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "most kernels are of the large one")]
 pub enum KernelBody {
     Cells(Body, Schedule),
     Pack(Vec<StorageId>),
@@ -59,6 +61,20 @@ pub struct Body {
     pub domain: Domain,
     /// Parameters whose components lie so many elements from their places.
     pub odd_phase: Vec<(usize, Vec<i64>)>,
+    pub kept: Vec<Kept>,
+}
+
+/// A value of a cell that the cell itself reads in the next call, if one of some conditions holds;
+/// see `stencilc_plan::Keeping`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kept {
+    /// The parameter in which it waits.
+    pub aside: usize,
+    pub component: usize,
+    pub read: NodeId,
+    /// What to put aside. If that is `read`, nothing waits there yet.
+    pub next: NodeId,
+    pub conditions: Vec<Condition>,
 }
 
 /// The numbers are positions in `Body::parameters`.
@@ -179,6 +195,12 @@ pub struct Schedule {
     pub nest: Nest,
 }
 
+impl Schedule {
+    pub fn has_stages(&self) -> bool {
+        matches!(&self.nest, Nest::Host(nest) if !nest.stages.is_empty())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Nest {
     Host(HostNest),
@@ -202,6 +224,8 @@ pub struct HostNest {
     /// Outer axes, and how many of their rows are computed together to share their work.
     pub jam: Vec<(usize, i32)>,
     pub window: Option<Box<Window>>,
+    /// They come before the effects, for each plane of each brick, in this order.
+    pub stages: Vec<ScratchStage>,
     /// Whether a whole row of a brick is unrolled, which tells where the layout's tiles meet.
     pub unroll: bool,
     /// Whether whole vectors get a loop of their own, at the price of more code.
@@ -212,6 +236,33 @@ pub struct HostNest {
     pub prefetch: Option<i64>,
     /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
     pub upcoming: Option<i64>,
+}
+
+/// Intermediate results that are read at several offsets, and so are computed once into a scratch memory.
+/// That holds a ring of planes along the outermost axis, each as large as a brick and its surroundings.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ScratchStage {
+    pub nodes: Vec<NodeId>,
+    /// The least and the greatest offset from a cell of the box at which they are needed.
+    pub reach: [Offset; 2],
+}
+
+impl ScratchStage {
+    /// The cells before and after a brick along an axis, which has so many lanes.
+    pub fn margins(&self, axis: usize, lanes: u32) -> [i64; 2] {
+        let whole = |cells: i32| -(-i64::from(cells)).div_euclid(lanes.into()) * i64::from(lanes);
+        [whole(-self.reach[0][axis]), whole(self.reach[1][axis])]
+    }
+
+    /// The cells that are kept along each axis of the loops.
+    pub fn shape(&self, order: &[usize], bricks: &[(usize, i64)], lanes: u32) -> Vec<i64> {
+        let kept = |&axis: &usize| {
+            let [before, after] =
+                self.margins(axis, if order.last() == Some(&axis) { lanes } else { 1 });
+            before + brick_size(bricks, axis).unwrap_or(1) + after
+        };
+        order.iter().map(kept).collect()
+    }
 }
 
 /// The cells of a brick along an axis, if `bricks` cut it.

@@ -4,7 +4,7 @@
 use stencilc_plan::{Binary, Scalar, Type, Unary};
 
 use super::{Body, Effect};
-use crate::ir::{Graph, Node, NodeId, Op};
+use crate::ir::{Graph, NARROW, Node, NodeId, Op};
 
 /// The least and greatest value of an `I64` node.
 type Range = (i64, i64);
@@ -29,6 +29,9 @@ pub fn narrow(body: Body) -> Body {
             Op::Constant(value) => Some((value.as_i64(), value.as_i64())),
             Op::Coordinate(axis) | Op::Local(axis) => {
                 Some((-outside, body.domain.extents[axis] + outside))
+            }
+            Op::Cast(of) if matches!(body.graph[of].op, Op::Narrowed(..)) => {
+                Some((-NARROW, NARROW))
             }
             Op::Cast(of) => match body.graph[of].ty {
                 Type::Bool | Type::U8 => Some((0, 255)),

@@ -8,13 +8,14 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Candidate, Gathering, Group, Loop, Obstacle, Plan, SourceSpan, Space, Statement,
-    StepId, Strategy,
+    Action, Candidate, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan, ReductionId,
+    SourceSpan, Space, Statement, StepId, Strategy,
 };
 
 use super::Lowered;
 use crate::analysis::dependence::Dependences;
 use crate::ir::Nests;
+use crate::kernel::KernelBody;
 use crate::schedule::skew::{self, Model};
 use crate::target::{Cpu, Target};
 
@@ -31,6 +32,8 @@ enum Event {
     Swap,
     /// Needs all earlier calls done: in every iteration, or only under a condition.
     Barrier(Obstacle, SourceSpan),
+    /// Comes just before its barrier, if it could go through the tiles of its space.
+    Reduction(ReductionId, Space),
     Interruption(SourceSpan),
 }
 
@@ -61,7 +64,8 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
     let steps = (0..nests.steps.len()).map(StepId);
     let slabs = steps.map(|id| dependences.deferred(id).ok().and_then(|_| skew::slabs(plan, id)));
     let slabs = slabs.collect_vec();
-    let mut chainer = Chainer { plan, dependences, cpu, loops: Vec::new() };
+    let mut chainer =
+        Chainer { plan, bodies: &lowered.bodies, dependences, cpu, loops: Vec::new() };
     plan.program.walk(|statement, loops| {
         if let (Some(body), 0) = (statement.action.loop_body(), loops) {
             let inner = chainer.inner_loop(statement, body);
@@ -75,6 +79,7 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
 
 struct Chainer<'a> {
     plan: &'a Plan,
+    bodies: &'a [KernelBody],
     dependences: Dependences<'a>,
     cpu: &'a Cpu,
     loops: Vec<Loop>,
@@ -95,6 +100,7 @@ impl Chainer<'_> {
                     parts.extend(self.call(around, *step, span).into_iter().map(Ok))
                 }
                 _ if self.dependences.waits(action) => {
+                    parts.extend(self.reduction(action).map(Ok));
                     parts.push(Ok(Event::Barrier(Obstacle::CannotWait(span), span)));
                 }
                 Action::Swap(..) => parts.push(Ok(Event::Swap)),
@@ -136,7 +142,14 @@ impl Chainer<'_> {
 
     fn call(&mut self, around: SourceSpan, step: StepId, span: SourceSpan) -> Vec<Event> {
         let (program, nests) = (&self.plan.program, &self.dependences.nests.steps[step.0]);
-        let space = match self.dependences.tiled(step) {
+        // A thin tile would fill the rings of its stages for a single plane.
+        let has_stages = |it: &Launch| matches!(&self.bodies[it.kernel.0], KernelBody::Cells(_, schedule) if schedule.has_stages());
+        let tiled = if self.plan.steps[step.0].launches.iter().any(has_stages) {
+            Err(Hazard::Stages)
+        } else {
+            self.dependences.tiled(step)
+        };
+        let space = match tiled {
             Ok(space) => space,
             Err(hazard) => {
                 let group = self.plain_group(vec![step], Some(Obstacle::Hazard(hazard)));
@@ -156,6 +169,15 @@ impl Chainer<'_> {
             .into_iter()
             .chain(may_be_small.then_some(Event::Interruption(span)))
             .collect()
+    }
+
+    /// Only one over most cells gains.
+    fn reduction(&self, action: &Action) -> Option<Event> {
+        let &Action::Reduce { reduction, .. } = action else { return None };
+        let domain = self.dependences.nests.reductions[reduction.0].domain(&self.plan.program);
+        let space = self.dependences.tiled_reduction(reduction)?;
+        (2 * domain.typical().cells() > domain.whole.cells())
+            .then_some(Event::Reduction(reduction, space))
     }
 
     fn can_join(&self, inner: &Inner) -> bool {
@@ -214,7 +236,15 @@ impl Chainer<'_> {
         let (lead, model) =
             by_work.first().and_then(|lead| Some((lead, self.model(lead, false)?)))?;
         let large = by_work.iter().filter(|call| call.share > 0.5 && !call.is_conditional);
-        let (fuses, repeats) = (large.count() > 1, end.is_none() || lead.times > 1.0);
+        let reduction = events.iter().find_map(|event| match *event {
+            Event::Reduction(id, space) if space == lead.space => Some(id),
+            _ => None,
+        });
+        let model = model.with(reduction.map(|id| &self.plan.reductions[id.0].launch), self.plan);
+        let (fuses, repeats) = (
+            large.count() + usize::from(reduction.is_some()) > 1,
+            end.is_none() || lead.times > 1.0,
+        );
         let obstacle = match model.outgrows_caches() {
             true => end.filter(|_| !repeats),
             false => Some(Obstacle::FitsCaches),
@@ -237,7 +267,7 @@ impl Chainer<'_> {
             _ => None,
         });
         Some(Group {
-            gathering: Gathering::Calls { fuses },
+            gathering: Gathering::Calls { fuses, reduction },
             tried: tried.len(),
             candidates: [tried, skewed, in_place]
                 .concat()
@@ -253,7 +283,7 @@ impl Chainer<'_> {
         Group {
             name: format!("{}#{}", self.plan.steps[steps[0].0].name, steps[0].0),
             steps,
-            gathering: Gathering::Calls { fuses: false },
+            gathering: Gathering::Calls { fuses: false, reduction: None },
             candidates: vec![Candidate::plain()],
             tried: 1,
             obstacle,

@@ -105,7 +105,13 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
     let Schedule { order, lanes, tile, nest } = schedule;
     write!(text, "  order {order:?}, lanes {lanes}, tile {:?}", &tile[..axes])?;
     match nest {
-        Nest::Host(nest) => writeln!(text, ", jam {:?}, streaming {}", nest.jam, nest.streaming),
+        Nest::Host(nest) => {
+            writeln!(text, ", jam {:?}, streaming {}", nest.jam, nest.streaming)?;
+            nest.stages.iter().try_for_each(|stage| {
+                let [low, high] = stage.reach.each_ref().map(|end| &end[..axes]);
+                writeln!(text, "  stage of {} values from {low:?} to {high:?}", stage.nodes.len())
+            })
+        }
         Nest::Stream(nest) => {
             let (threads, overlap) = (&nest.threads[..axes], &nest.overlap[..axes]);
             let (rows, march, prefetch) =

@@ -10,11 +10,12 @@ pub mod work;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Combine, FieldId, FieldPlan, InPlace, Launch, LoadTarget, Operand, PackKernels, Plan,
-    Program, Result, Rule, Space, Step,
+    Action, Combine, FieldId, FieldPlan, InPlace, Keeping, Launch, LoadTarget, Operand,
+    PackKernels, Plan, Program, Result, Rule, Space, Step,
 };
 
 use self::fuse::Fused;
+use self::in_place::Streaming;
 use self::table::{Expected, KernelTable};
 use crate::analysis::ghosts;
 use crate::ir::{Ir, LoopNest, Nests, StepNests};
@@ -47,12 +48,15 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
         exchanges: Vec::new(),
         swaps: Vec::new(),
     };
+    let mut in_place_obstacles = Vec::new();
     for (step, &repeated) in steps.iter().zip(&uses.repeated) {
-        plan.steps.push(lowering.step(step, repeated)?);
+        let (step, obstacle) = lowering.step(step, repeated)?;
+        plan.steps.push(step);
+        in_place_obstacles.push(obstacle);
     }
     lowering.fused_loops(&mut plan, fused)?;
     for (pair, step) in swaps {
-        plan.swaps.push((*pair, lowering.step(step, true)?));
+        plan.swaps.push((*pair, lowering.step(step, true)?.0));
     }
     lowering.queries(&mut plan, &fused.nests)?;
     for exchange in &program.exchanges {
@@ -65,9 +69,7 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
     }
     let bodies;
     (plan.kernels, bodies) = lowering.table.finish();
-    let storage_of = |field| memory.storage(field);
-    let obstacles = steps.iter().map(|it| in_place::odd_phases(program, it, storage_of).err());
-    Ok(Lowered { plan, bodies, in_place_obstacles: obstacles.collect() })
+    Ok(Lowered { plan, bodies, in_place_obstacles })
 }
 
 pub struct Lowered {
@@ -108,13 +110,22 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    fn step(&mut self, step: &StepNests, repeated: bool) -> Result<Step> {
-        let mut launches = Vec::new();
-        for nest in &step.nests {
-            let builder =
-                BodyBuilder::new(self.ir, self.memory.maps(), &step.double_buffered, nest.space);
-            let built = rebase(builder.assignments(nest, &step.selections)?, &self.memory.storages);
-            let in_place = repeated.then(|| self.in_place(step, nest, &built)).flatten();
+    /// With the reason why it cannot stream in place.
+    fn step(&mut self, step: &StepNests, repeated: bool) -> Result<(Step, Option<String>)> {
+        let (ir, memory, mut launches) = (self.ir, self.memory, Vec::new());
+        let build = |nest: &LoopNest| -> Result<Built> {
+            let builder = BodyBuilder::new(ir, memory.maps(), &step.double_buffered, nest.space);
+            Ok(rebase(builder.assignments(nest, &step.selections)?, &memory.storages))
+        };
+        let bodies: Vec<_> = step.nests.iter().map(build).try_collect()?;
+        let streaming =
+            in_place::streaming(&ir.program, (step, &bodies), |field| memory.storage(field));
+        for (nest, built) in step.nests.iter().zip(bodies) {
+            let in_place = streaming
+                .as_ref()
+                .ok()
+                .filter(|_| repeated)
+                .and_then(|it| self.in_place(&step.name, nest, &built, it));
             let launch = self.launch(&step.name, nest, built, repeated);
             if let Some(cached) = launch.cached.filter(|_| in_place.is_some()) {
                 self.table.postpone(cached);
@@ -122,27 +133,33 @@ impl Lowering<'_> {
             launches.push(Launch { in_place, ..launch });
         }
         let pack_kernels = self.ghost_pack_kernels(&step.name, &launches);
-        Ok(Step {
-            name: step.name.clone(),
-            launches,
-            double_buffered: step.double_buffered.clone(),
-            pack_kernels,
-            slabs: None,
-        })
+        let (name, double_buffered) = (step.name.clone(), step.double_buffered.clone());
+        Ok((Step { name, launches, double_buffered, pack_kernels, slabs: None }, streaming.err()))
     }
 
-    fn in_place(&mut self, step: &StepNests, nest: &LoopNest, built: &Built) -> Option<InPlace> {
-        let (host, program) = (self.host?, &self.ir.program);
-        let &Memory { ref storages, ref storage_of, target, .. } = self.memory;
-        let fields =
-            in_place::odd_phases(program, step, |field| &storages[storage_of[field.0].0]).ok()?;
-        let extents = nest.extents(program);
-        let kernels = in_place::bodies(built, &fields).map(|body| {
-            let scheduler = Scheduler { body: &body, storages, extents, repeated: true, target };
-            let (schedule, expected) = scheduler.for_in_place(host);
-            self.table.add(&step.name, KernelBody::Cells(body, schedule), expected)
-        });
-        Some(InPlace { kernels, fields })
+    fn in_place(
+        &mut self,
+        name: &str,
+        nest: &LoopNest,
+        built: &Built,
+        streaming: &Streaming,
+    ) -> Option<InPlace> {
+        let (&Memory { ref storages, target, .. }, bodies) = (self.memory, streaming.bodies(built));
+        let scheduler = Scheduler {
+            body: &bodies[0],
+            storages,
+            extents: nest.extents(&self.ir.program),
+            repeated: true,
+            target,
+        };
+        let (schedule, expected) = scheduler.for_in_place(self.host?);
+        let mut add =
+            |body| self.table.add(name, KernelBody::Cells(body, schedule.clone()), expected);
+        let kernels = bodies.map(&mut add);
+        let keeping = streaming
+            .keeper(built)
+            .map(|body| Keeping { kernel: add(body), fields: streaming.kept_fields() });
+        Some(InPlace { kernels, fields: streaming.fields.clone(), keeping })
     }
 
     fn launch(&mut self, name: &str, nest: &LoopNest, mut built: Built, repeated: bool) -> Launch {
@@ -164,7 +181,10 @@ impl Lowering<'_> {
                 None => scheduler.for_gpu(),
             },
         };
-        let cached = self.host.and_then(|host| scheduler.for_skewed_tiles(host));
+        let cached = self
+            .host
+            .filter(|_| !schedule.has_stages())
+            .and_then(|host| scheduler.for_skewed_tiles(host));
         let cached = cached.filter(|cached| *cached != schedule).map(|cached| {
             let mut body = built.body.clone();
             if matches!(cached.nest, Nest::Host(HostNest { upcoming: Some(_), .. })) {
@@ -198,7 +218,7 @@ impl Lowering<'_> {
             sweep: nest.sweep,
             operands: built.operands,
             first_components: built.first_components,
-            needs: ghosts::needs(program, nest),
+            needs: ghosts::needs(self.ir, nest),
             reach: ghosts::reach(program, nest),
             writes: nest
                 .assignments

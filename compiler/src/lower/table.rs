@@ -123,7 +123,7 @@ fn shape(body: &KernelBody) -> (u32, KernelShape) {
             _ => 1,
         },
         grain: std::array::from_fn(|axis| match &schedule.nest {
-            Nest::Host(nest) if nest.window.is_none() => {
+            Nest::Host(nest) if nest.window.is_none() && nest.stages.is_empty() => {
                 brick_size(&nest.bricks, axis).unwrap_or(1)
             }
             _ => 1,

@@ -12,7 +12,7 @@ use crate::limits;
 use crate::target::Target;
 
 /// Elements at both ends of an allocation, for the discarded lanes of wide loads.
-const SLACK: i64 = 256;
+pub const SLACK: i64 = 256;
 pub const CACHE_LINE: i64 = 64;
 
 /// The distinct address maps, and that of each field. `traders` are stored alike.

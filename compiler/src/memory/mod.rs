@@ -3,7 +3,7 @@
 mod layout;
 
 use itertools::Itertools;
-pub use layout::{CACHE_LINE, is_aligned, is_contiguous};
+pub use layout::{CACHE_LINE, SLACK, is_aligned, is_contiguous};
 use stencilc_plan::{FieldId, Result, Storage, StorageId};
 
 use crate::ir::{Nests, StepNests};

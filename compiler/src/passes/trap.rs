@@ -160,8 +160,9 @@ impl Trap<'_> {
         components.iter().fold(all_finite, |least, &component| {
             let graph = &mut self.ir.graph;
             let value = graph.exact(Op::Input(Input::Read(id, component)), field.element);
+            let value = graph.cast(value, field.element.computed());
             let is_finite = graph.exact(Op::Unary(Unary::IsFinite, value), Type::Bool);
-            let zero = graph.constant(Scalar::zero(field.element));
+            let zero = graph.constant(Scalar::zero(field.element.computed()));
             let mut kind = graph.constant(0_i64);
             for (number, comparison) in (1_i64..).zip([Binary::Greater, Binary::Less]) {
                 let holds = graph.exact(Op::Binary(comparison, value, zero), Type::Bool);

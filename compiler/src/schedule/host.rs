@@ -24,6 +24,8 @@ const COLD_SHARE: i64 = 10;
 /// The processor drops prefetches when it has too many under way.
 const MOST_UPCOMING_LINES: i64 = 8;
 
+const PLACED_PLANES: usize = 8;
+
 impl Scheduler<'_> {
     /// For one sweep over all cells.
     pub fn for_host(&self, host: &Cpu) -> Schedule {
@@ -31,7 +33,9 @@ impl Scheduler<'_> {
             |parameter: &Parameter| matches!(parameter, Parameter::Field { read: false, .. });
         let streaming =
             self.bytes() > 2 * host.shared_cache && self.body.parameters.iter().any(only_written);
-        self.host_schedule(host, streaming)
+        let is_worth_it = self.repeated && self.cells() > host.few_cells;
+        let staged = is_worth_it.then(|| self.staged(host, streaming)).flatten();
+        staged.unwrap_or_else(|| self.host_schedule(host, streaming))
     }
 
     /// For small boxes, whose results the next step finds in the caches.
@@ -90,7 +94,10 @@ impl Scheduler<'_> {
 
         let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * host.few_cells;
         let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
-        let can_jam = peel && self.body.domain.sweep.is_none() && self.cells() > host.few_cells;
+        let can_jam = peel
+            && self.body.domain.sweep.is_none()
+            && self.body.kept.is_empty()
+            && self.cells() > host.few_cells;
         let jam = can_jam.then(|| self.jam(&order, streaming && tiled.is_none())).flatten();
         let fits_tiles = |&(axis, rows): &(usize, i32)| {
             tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
@@ -105,7 +112,9 @@ impl Scheduler<'_> {
 
         let brick_row = order.last().and_then(|&axis| Some((axis, brick_size(&bricks, axis)?)));
         let work = rows.len() * instances.len();
-        let unroll = peel && brick_row.is_some_and(|row| self.can_unroll(row, lanes, work));
+        let unroll = peel
+            && self.body.kept.is_empty()
+            && brick_row.is_some_and(|row| self.can_unroll(row, lanes, work));
         let window = (can_jam && tiled.is_none() && lanes > 1)
             .then(|| self.window(&order, jam, &rows))
             .flatten();
@@ -119,6 +128,7 @@ impl Scheduler<'_> {
             bricks,
             jam,
             window,
+            stages: Vec::new(),
             unroll,
             peel,
             streaming,
@@ -205,7 +215,7 @@ impl Scheduler<'_> {
 
     /// Whole rows, and so few of them that the planes which a row reads stay in the cache until
     /// the outermost loop comes back for them.
-    fn host_tile(
+    pub(super) fn host_tile(
         &self,
         host: &Cpu,
         order: &[usize],
@@ -221,6 +231,9 @@ impl Scheduler<'_> {
         let planes =
             self.loads(instances).map(|(source, at)| (source, at[outermost])).unique().count();
         let streams = self.streams(instances);
+        // Reads at a place likely wander over a few planes.
+        let placed = instances.iter().filter(|it| matches!(self.body.graph[it.0].op, Op::Load(..)));
+        let planes = planes + placed.count().min(PLACED_PLANES);
         let mut cut = |axes: &[usize], mut room: i64| {
             for (position, &axis) in axes.iter().enumerate().rev() {
                 let step = unit(axis) * if position + 1 == axes.len() { 64 } else { 2 };

@@ -4,6 +4,7 @@ mod along;
 mod card;
 mod gpu;
 mod host;
+mod scratch;
 mod shortlist;
 pub mod skew;
 mod stream;

@@ -5,8 +5,8 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Candidate, CellBox, KernelShape, Operand, Plan, Point, Slabs, Space, Step, StepId, Storage,
-    Strategy, Tiles, Tiling,
+    Candidate, CellBox, KernelShape, Launch, Operand, Plan, Point, Slabs, Space, Step, StepId,
+    Storage, Strategy, Tiles, Tiling,
 };
 
 use crate::target::Cpu;
@@ -41,6 +41,8 @@ pub struct Model<'a> {
     space: Space,
     /// That of its first kernel.
     tiling: &'a Tiling,
+    /// How many planes a tile has at least.
+    thin: i64,
     /// Tiles and skews are multiples of this.
     grain: Point,
     /// The largest block, and all blocks together.
@@ -85,6 +87,7 @@ impl<'a> Model<'a> {
         Some(Self {
             space,
             tiling,
+            thin: tiling.together,
             grain,
             block: space.block(&plan.program.grids, 0),
             whole: space.whole(&plan.program.grids),
@@ -97,13 +100,22 @@ impl<'a> Model<'a> {
         })
     }
 
+    /// For tiles that this launch goes through too.
+    pub fn with(mut self, launch: Option<&Launch>, plan: &Plan) -> Self {
+        if let Some(KernelShape::Cells(tiling)) = launch.map(|it| &plan.kernels[it.kernel.0].shape)
+        {
+            self.thin = self.thin.max(tiling.together);
+        }
+        self
+    }
+
     pub fn outgrows_caches(&self) -> bool {
         self.block.cells().saturating_mul(self.cell_bytes) > 4 * self.cache * self.threads
     }
 
     /// The most promising first.
     pub fn candidates(&self) -> Vec<Candidate> {
-        let (cache, thin) = (self.cache, self.tiling.together);
+        let (cache, thin) = (self.cache, self.thin);
         let variants =
             [(cache, thin, 1), (cache / 2, thin, 1), (cache, thin, 2), (cache, 2 * thin, 1)];
         // The AA pattern is back in its even phase after every second iteration.

@@ -117,7 +117,9 @@ pub fn expectation(rule: Rule) -> Option<Expectation> {
         Rule::expected_to => {
             ("`to` and a file name", "write `save u to \"u.npy\"`, or `append t to \"log.csv\"`")
         }
-        Rule::expected_type => ("a type", "the types are `f32`, `f64`, `i32`, `i64` and `u8`"),
+        Rule::expected_type => {
+            ("a type", "the types are `f16`, `bf16`, `f32`, `f64`, `i32`, `i64` and `u8`")
+        }
         _ => return None,
     };
     Some(Expectation { what, help })

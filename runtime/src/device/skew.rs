@@ -1,6 +1,8 @@
 //! Skewed tiles: a device with caches takes one tile through many launches before the next.
 
-use stencilc_plan::{CellBox, KernelId, Point, Region, Result, Storage, Tiling};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use stencilc_plan::{CellBox, KernelId, Partial, Point, Reducer, Region, Result, Storage, Tiling};
 
 /// One launch of a chain. Its part of the tile `lo..hi` is `lo - skew..hi - skew`, which is far
 /// enough behind the earlier launches to find their results, and to overwrite nothing they need.
@@ -13,6 +15,23 @@ pub struct Link<'a> {
     pub(crate) skew: Point,
     /// If the kernel prefetches for later tiles. Its last argument is then `Operand::Upcoming`.
     pub(crate) footprint: Option<Footprint<'a>>,
+    /// If the kernel reduces.
+    pub(crate) total: Option<Arc<Total>>,
+}
+
+pub(crate) struct Total {
+    pub reducer: Reducer,
+    /// The position of the argument that takes the place of a partial.
+    pub output: usize,
+    pub so_far: Mutex<Partial>,
+}
+
+impl Total {
+    pub fn add(&self, partial: Partial) -> Partial {
+        let mut so_far = self.so_far.lock().unwrap_or_else(PoisonError::into_inner);
+        *so_far = self.reducer.merge(*so_far, partial);
+        *so_far
+    }
 }
 
 /// The memory that a link works on.

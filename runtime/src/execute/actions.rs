@@ -100,12 +100,12 @@ impl Executor<'_> {
             Action::Print { text, each } => self.print(text, *each)?,
             Action::Save { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
-                let warning = self.files.save(&mut self.context, &outputs, &name)?;
+                let warning = self.files.save(&mut self.context, outputs, &name)?;
                 self.warn(span, warning);
             }
             Action::Append { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
-                self.files.append(&mut self.context, &outputs, &name.text)?;
+                self.files.append(&mut self.context, outputs, &name.text)?;
             }
             Action::Checkpoint { path, place, live } => {
                 let folder = self.render(path)?.text;

@@ -125,7 +125,9 @@ impl Executor<'_> {
                 dense.chunks(part.element.bytes()).map(|bytes| Scalar::read(part.element, bytes)),
             );
         }
-        let element = parts.iter().map(|part| part.element).max().unwrap_or(Type::F64);
+        let types = || parts.iter().map(|part| part.element);
+        let widest = types().max().unwrap_or(Type::F64);
+        let element = if widest.is_half() && !types().all_equal() { Type::F32 } else { widest };
         let shape =
             [vec![parts.len()], parts.first().map(Data::shape).unwrap_or_default()].concat();
         Ok(packed(&values, element, &shape))

@@ -151,7 +151,7 @@ impl Appended {
         let (Row::Array(data), Form::Npy { dtype, .. }) = (row, &self.form) else { return None };
         let Holder::Bytes(given) = &data.holder else { return None };
         let mut alike = data.element.widths().iter().copied();
-        let element = alike.find(|&it| it != data.element && npy::descr(it) == dtype)?;
+        let element = alike.find(|&it| npy::descr(it) == dtype).filter(|&it| it != data.element)?;
         let mut bytes = vec![0; given.len() / data.element.bytes() * element.bytes()];
         for (from, to) in given.chunks(data.element.bytes()).zip(bytes.chunks_mut(element.bytes()))
         {

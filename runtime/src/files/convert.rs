@@ -1,6 +1,6 @@
 //! Converts NumPy's numbers to a field's type as an assignment does, a chunk at a time.
 
-use stencilc_plan::Type;
+use stencilc_plan::{Scalar, Type};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Dtype {
@@ -15,6 +15,8 @@ enum Kind {
     Int,
     Uint,
     Float,
+    /// `bf16`, which no file holds.
+    Brain,
 }
 
 /// The codes and names of C's types, as NumPy has them on 64-bit Linux.
@@ -79,7 +81,8 @@ impl Dtype {
             Type::Bool => Kind::Bool,
             Type::U8 => Kind::Uint,
             Type::I32 | Type::I64 => Kind::Int,
-            Type::F32 | Type::F64 => Kind::Float,
+            Type::BF16 => Kind::Brain,
+            Type::F16 | Type::F32 | Type::F64 => Kind::Float,
         };
         Self { kind, bytes: ty.bytes(), big_endian: false }
     }
@@ -96,6 +99,9 @@ impl Dtype {
                     Type::Bool | Type::U8 => self.map(raw, dense, |x| [$read(x) as u8]),
                     Type::I32 => self.map(raw, dense, |x| ($read(x) as i32).to_le_bytes()),
                     Type::I64 => self.map(raw, dense, |x| ($read(x) as i64).to_le_bytes()),
+                    Type::F16 | Type::BF16 => self.map(raw, dense, |x| {
+                        (Scalar::from($read(x) as f32).cast(target).bits as u16).to_le_bytes()
+                    }),
                     Type::F32 => self.map(raw, dense, |x| ($read(x) as f32).to_le_bytes()),
                     Type::F64 => self.map(raw, dense, |x| ($read(x) as f64).to_le_bytes()),
                 }
@@ -111,6 +117,7 @@ impl Dtype {
             (Kind::Uint, 2) => from!(u16::from_le_bytes),
             (Kind::Uint, 4) => from!(u32::from_le_bytes),
             (Kind::Uint, _) => from!(u64::from_le_bytes),
+            (Kind::Brain, _) => from!(brain),
             (_, 2) => from!(half),
             (_, 4) => from!(f32::from_le_bytes),
             (_, 8) => from!(f64::from_le_bytes),
@@ -143,16 +150,12 @@ fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
-/// IEEE 754's binary16.
 fn half(bytes: [u8; 2]) -> f64 {
-    let bits = u16::from_le_bytes(bytes);
-    let size = match (i64::from(bits >> 10 & 0x1f), f64::from(bits & 0x3ff)) {
-        (0x1f, 0.0) => f64::INFINITY,
-        (0x1f, _) => f64::NAN,
-        (0, fraction) => fraction * power_of_two(-24),
-        (biased, fraction) => (1024.0 + fraction) * power_of_two(biased - 25),
-    };
-    if bits >> 15 == 1 { -size } else { size }
+    Scalar::read(Type::F16, &bytes).as_f64()
+}
+
+fn brain(bytes: [u8; 2]) -> f64 {
+    Scalar::read(Type::BF16, &bytes).as_f64()
 }
 
 /// The `long double` of x86-64: 80 bits, with an explicit leading one, and padding.

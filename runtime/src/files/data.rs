@@ -11,6 +11,7 @@ use stencilc_plan::{
 };
 
 use super::cells::{Fastest, chunks, runs};
+use super::convert::Dtype;
 use super::{Context, cannot};
 
 pub(crate) struct Data {
@@ -31,6 +32,8 @@ pub(crate) enum Holder {
     /// From an element on.
     Array(Array, usize),
     Bytes(Vec<u8>),
+    /// The same values in a narrower type.
+    Narrower(Box<Data>),
 }
 
 /// Whose values count.
@@ -88,6 +91,23 @@ impl Data {
         Self { cells, ..self }
     }
 
+    /// As `f32`, for a file that has none of these types.
+    pub fn widened_from(self, types: &[Type]) -> Self {
+        if !types.contains(&self.element) {
+            return self;
+        }
+        let (Self { keeper, cells, .. }, axes, components) =
+            (&self, self.axes.clone(), self.components.clone());
+        Self {
+            keeper: *keeper,
+            cells: *cells,
+            axes,
+            components,
+            element: Type::F32,
+            holder: Holder::Narrower(Box::new(self)),
+        }
+    }
+
     /// What one rank holds, with `halo` ghost layers around it.
     pub fn of_rank(mut self, program: &Program, rank: usize, halo: i64) -> Self {
         self.cells = self.held_by(program, rank);
@@ -142,6 +162,7 @@ impl Data {
             Holder::View(view) if self.bytes() > 0 => {
                 context.machine.prepare_view(view, &self.cells, &context.slots)
             }
+            Holder::Narrower(ref data) => data.prepare(context),
             _ => Ok(()),
         }
     }
@@ -182,6 +203,11 @@ impl Data {
                 starts.zip(dense.chunks_mut(size)).try_for_each(|(start, run)| {
                     context.read_array(*array, first + start * self.component_count(), run)
                 })
+            }
+            Holder::Narrower(data) => {
+                let mut narrow = Vec::new();
+                data.read(context, part, &mut narrow)
+                    .map(|()| Dtype::native(data.element).convert(&mut narrow, self.element, dense))
             }
             Holder::Bytes(bytes) => {
                 for (start, run) in starts.zip(dense.chunks_mut(size)) {

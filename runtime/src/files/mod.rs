@@ -25,7 +25,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_plan::{Diagnostic, Result};
+use stencilc_plan::{Diagnostic, Result, Type};
 
 pub(crate) use cells::Fastest;
 pub(crate) use checkpoint::{CHECKPOINT_FILE, Progress, State, checkpoint, resume};
@@ -69,10 +69,11 @@ impl Files {
     pub fn save(
         &mut self,
         context: &mut Context,
-        outputs: &[Output],
+        outputs: Vec<Output>,
         name: &Rendered,
     ) -> Result<Warning> {
         let path = plain_path(&name.text)?;
+        let outputs = &in_types_of(&path, outputs);
         match extension(&path).as_str() {
             "npy" => npy::save(context, only_item(outputs, "npy")?, &path)?,
             "png" => png::save(context, only_item(outputs, "png")?, &path)?,
@@ -96,8 +97,14 @@ impl Files {
         }))
     }
 
-    pub fn append(&mut self, context: &mut Context, outputs: &[Output], name: &str) -> Result<()> {
+    pub fn append(
+        &mut self,
+        context: &mut Context,
+        outputs: Vec<Output>,
+        name: &str,
+    ) -> Result<()> {
         let mut path = plain_path(name)?;
+        let outputs = &in_types_of(&path, outputs);
         let row = match extension(&path).as_str() {
             "npy" => append::Row::Array(only_item(outputs, "npy")?),
             "csv" => append::Row::Line(csv::Line::new(context, outputs)?),
@@ -142,6 +149,19 @@ impl Output {
             .help("append texts to a .csv file")),
         }
     }
+}
+
+/// Only NumPy has `f16`, and no format has `bf16`.
+fn in_types_of(path: &Path, outputs: Vec<Output>) -> Vec<Output> {
+    let lacking: &[_] =
+        if extension(path) == "npy" { &[Type::BF16] } else { &[Type::F16, Type::BF16] };
+    let widened = |output: Output| match output.value {
+        Value::Data(data) => {
+            Output { value: Value::Data(Box::new(data.widened_from(lacking))), ..output }
+        }
+        Value::Text(_) => output,
+    };
+    outputs.into_iter().map(widened).collect()
 }
 
 fn only_item<'a>(outputs: &'a [Output], format: &str) -> Result<&'a Data> {

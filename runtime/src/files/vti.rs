@@ -137,7 +137,7 @@ fn type_name(element: Type) -> &'static str {
         Type::Bool | Type::U8 => "UInt8",
         Type::I32 => "Int32",
         Type::I64 => "Int64",
-        Type::F32 => "Float32",
+        Type::F16 | Type::BF16 | Type::F32 => "Float32",
         Type::F64 => "Float64",
     }
 }

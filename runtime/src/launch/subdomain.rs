@@ -121,12 +121,17 @@ impl<'a> Subdomain<'a> {
         if cells.is_empty() {
             return Ok(reducer.empty());
         }
-        let output = call.launch.operands.iter().position(|&operand| operand == Operand::Output);
-        let output = output.ok_or_else(|| Diagnostic::bug("a reduction", "it has no output"))?;
+        let output = self.output_argument(call.launch)?;
         let (device, job) = self.job(call, cells)?;
-        let output = 3 * job.tiling.axes + output;
         // SAFETY: the arguments follow the plan's operands, and the box lies in the block.
         unsafe { device.reduce(job, output, reducer) }
+    }
+
+    /// Its position among the kernel's arguments.
+    pub fn output_argument(&self, launch: &Launch) -> Result<usize> {
+        let output = launch.operands.iter().position(|&operand| operand == Operand::Output);
+        let output = output.ok_or_else(|| Diagnostic::bug("a reduction", "it has no output"))?;
+        Ok(3 * self.launcher.tiling(launch.kernel)?.axes + output)
     }
 
     fn job<'s>(

@@ -171,6 +171,19 @@ impl Fields {
         Ok(())
     }
 
+    /// The addresses of back buffers that no step is using, one for each field.
+    pub fn spares(&self, plan: &Plan, fields: &[FieldId]) -> Result<Vec<u64>> {
+        let mut free: Vec<_> = self.back_buffers.iter().map(|free| free.iter()).collect();
+        let spare = |field: &FieldId| {
+            Some(self.allocations[*free[plan.fields[field.0].storage.0].next()?].memory.address)
+        };
+        fields
+            .iter()
+            .map(spare)
+            .collect::<Option<_>>()
+            .ok_or_else(|| Diagnostic::bug("a step", "no back buffer"))
+    }
+
     /// Lets a field's new values go to its own allocation, and gives that one's address.
     pub fn reserve_own(&mut self, buffered: &DoubleBuffered) -> u64 {
         self.next[buffered.field.0] = self.current[buffered.field.0];

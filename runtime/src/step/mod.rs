@@ -8,8 +8,8 @@ mod prepare;
 use std::rc::Rc;
 
 use stencilc_plan::{
-    CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, Reducer, ReductionId, Result,
-    Scalar, ScatterId, Sweep, ViewId,
+    CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, Reducer, Result, Scalar,
+    ScatterId, Sweep, ViewId,
 };
 
 use self::overlap::{in_whole_groups, queue_for};
@@ -237,23 +237,17 @@ impl<'a> Stepper<'a> {
     /// Collective.
     pub fn reduce(
         &mut self,
-        id: ReductionId,
-        cells: &CellBox,
+        prepared: &Prepared,
+        reducer: Reducer,
         slots: &[Scalar],
     ) -> Result<Partial> {
-        let prepared = self.prepared(Routine::Reduction(id), std::slice::from_ref(cells))?;
-        self.provide(&prepared, slots)?;
-        let (plan, place) = (self.own.plan, &prepared.places[0]);
-        let launch = &plan.reductions[id.0].launch;
+        self.provide(prepared, slots)?;
+        let (launch, place) = (&prepared.routine.parts(self.own.plan).0[0], &prepared.places[0]);
         let call = CellCall { launch, origin: &place.block.lo, slots, output: None };
         self.own.launcher.enter(|| prepared.routine.activity())?;
-        let partial = self.own.launch_reduction(
-            &call,
-            &place.local,
-            plan.program.reductions[id.0].reducer,
-        )?;
+        let partial = self.own.launch_reduction(&call, &place.local, reducer)?;
         self.own.await_checks(launch, &place.local, slots)?;
-        self.note_work(&prepared, 1)?;
+        self.note_work(prepared, 1)?;
         self.own.launcher.leave().map(|()| partial)
     }
 

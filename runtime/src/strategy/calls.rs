@@ -1,14 +1,17 @@
 //! Keeps the calls of one group waiting, and cuts them into the chains of the chosen candidate.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    CellBox, FieldId, Gathering, Group, Operand, Plan, Result, Scalar, StepId, Strategy,
+    CellBox, FieldId, Gathering, Group, Operand, Partial, Plan, ReductionId, Result, Scalar,
+    StepId, Strategy,
 };
 
 use super::tiles::run_chain;
 use super::{Buffered, Chooser};
+use crate::device::skew::Total;
 use crate::step::{Commit, Prepared, Routine, Stepper};
 use crate::tune::DecisionId;
 
@@ -33,20 +36,37 @@ struct Choice<'a> {
 }
 
 pub enum Call {
-    Step(Waiting),
+    Step(StepId, Waiting),
     Swap(FieldId, FieldId),
+    /// Only ever the last.
+    Reduce(Waiting, Arc<Total>),
 }
 
 pub struct Waiting {
-    pub step: StepId,
     pub prepared: Rc<Prepared>,
-    /// The slots that the step reads, as they were when it was called.
+    /// The slots that its launches read, as they were when it was called.
     pub slots: Vec<Scalar>,
 }
 
+impl Waiting {
+    fn new(plan: &Plan, prepared: Rc<Prepared>, slots: &[Scalar]) -> Self {
+        let operands = prepared.routine.parts(plan).0.iter().flat_map(|it| &it.operands);
+        let read = operands.map(|it| if let Operand::Scalar(slot) = it { slot.0 + 1 } else { 0 });
+        Self { slots: slots[..read.max().unwrap_or(0)].to_vec(), prepared }
+    }
+}
+
 impl Call {
-    fn step(&self) -> Option<StepId> {
-        if let Self::Step(waiting) = self { Some(waiting.step) } else { None }
+    pub fn step(&self) -> Option<StepId> {
+        if let Self::Step(step, _) = self { Some(*step) } else { None }
+    }
+
+    pub fn waiting(&self) -> Option<&Waiting> {
+        if let Self::Step(_, waiting) | Self::Reduce(waiting, _) = self {
+            Some(waiting)
+        } else {
+            None
+        }
     }
 }
 
@@ -60,8 +80,16 @@ impl<'a> Calls<'a> {
             let first = &group.candidates[chooser.tuner.forced_among(&names).unwrap_or(0)];
             let in_place = matches!(first.strategy, Strategy::InPlace(_));
             let count = if chooser.tuner.is_forced() { names.len() } else { group.tried };
-            // Tiles would fill the back buffers that slabs leave untouched.
-            if in_place || count > 1 && !group.steps.iter().any(|&step| buffered.has(step)) {
+            // Tiles and kept values would fill the back buffers that slabs leave untouched.
+            let mut ways = group
+                .steps
+                .iter()
+                .flat_map(|step| &plan.steps[step.0].launches)
+                .flat_map(|it| &it.in_place);
+            let spares_buffers = in_place && ways.all(|way| way.keeping.is_none());
+            if spares_buffers
+                || (in_place || count > 1) && !group.steps.iter().any(|&step| buffered.has(step))
+            {
                 let key = format!("{}{}", group.name, if in_place { " in place" } else { "" });
                 let choice = Choice { group, decision: chooser.decision(&key, group), in_place };
                 group.steps.iter().for_each(|step| choices[step.0] = Some(choice));
@@ -90,12 +118,33 @@ impl<'a> Calls<'a> {
         {
             self.catch_up(stepper, chooser)?;
         }
-        let operands = stepper.own.plan.steps[step.0].launches.iter().flat_map(|it| &it.operands);
-        let read = operands.map(|it| if let Operand::Scalar(slot) = it { slot.0 + 1 } else { 0 });
-        let slots = slots[..read.max().unwrap_or(0)].to_vec();
         self.group = Some(choice);
-        self.waiting.push(Call::Step(Waiting { step, prepared, slots }));
+        self.waiting.push(Call::Step(step, Waiting::new(stepper.own.plan, prepared, slots)));
         Ok(())
+    }
+
+    /// Collective. Runs all that waits, and then a reduction, or both in the same tiles.
+    pub fn reduce(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        (id, cells): (ReductionId, &CellBox),
+        slots: &[Scalar],
+    ) -> Result<Partial> {
+        let follows = |it: Choice| {
+            !it.in_place
+                && matches!(it.group.gathering, Gathering::Calls { reduction, .. } if reduction == Some(id))
+        };
+        let (plan, reducer) = (stepper.own.plan, stepper.own.plan.program.reductions[id.0].reducer);
+        let prepared = stepper.prepared(Routine::Reduction(id), std::slice::from_ref(cells))?;
+        if !self.group.is_some_and(follows) {
+            self.catch_up(stepper, chooser)?;
+            return stepper.reduce(&prepared, reducer, slots);
+        }
+        let output = stepper.own.output_argument(&plan.reductions[id.0].launch)?;
+        let total = Arc::new(Total { reducer, output, so_far: reducer.empty().into() });
+        self.waiting.push(Call::Reduce(Waiting::new(plan, prepared, slots), Arc::clone(&total)));
+        self.catch_up(stepper, chooser).map(|()| total.add(reducer.empty()))
     }
 
     /// Collective. Swaps two fields, after the steps that wait.
@@ -158,8 +207,9 @@ impl<'a> Calls<'a> {
             let chain =
                 &calls[starts[done]..starts.get(done + count).copied().unwrap_or(calls.len())];
             let trial = (chosen.timed && 2 * count > most.min(starts.len())).then_some(0.0);
-            let gains =
-                count > 1 || in_place || group.gathering == Gathering::Calls { fuses: true };
+            let gains = count > 1
+                || in_place
+                || matches!(group.gathering, Gathering::Calls { fuses: true, .. });
             chooser.run(stepper, (decision, count as u64), trial, |stepper, chooser| {
                 match &candidate.strategy {
                     Strategy::Skewed(tiles) | Strategy::InPlace(tiles) if gains => {
@@ -181,10 +231,13 @@ impl<'a> Calls<'a> {
         calls: &[Call],
     ) -> Result<()> {
         calls.iter().try_for_each(|call| match *call {
-            Call::Step(Waiting { step, ref prepared, ref slots }) => {
+            Call::Step(step, Waiting { ref prepared, ref slots }) => {
                 self.buffered.run(stepper, chooser, step, prepared, slots)
             }
             Call::Swap(a, b) => stepper.swap(a, b),
+            Call::Reduce(Waiting { ref prepared, ref slots }, ref total) => {
+                stepper.reduce(prepared, total.reducer, slots).map(|it| _ = total.add(it))
+            }
         })
     }
 }

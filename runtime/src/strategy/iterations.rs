@@ -193,7 +193,17 @@ impl<'a> Iterations<'a> {
                 (_, Action::Reduce { reduction, selection, .. }) => {
                     self.reduced = Some(match reducing {
                         Some((_, partial)) => partial,
-                        None => stepper.reduce(*reduction, &selection.cells(slots), slots)?,
+                        None => {
+                            let prepared = stepper.prepared(
+                                Routine::Reduction(*reduction),
+                                &[selection.cells(slots)],
+                            )?;
+                            stepper.reduce(
+                                &prepared,
+                                plan.program.reductions[reduction.0].reducer,
+                                slots,
+                            )?
+                        }
                     });
                 }
                 _ => {

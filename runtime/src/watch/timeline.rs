@@ -128,10 +128,11 @@ impl Timeline {
         }
     }
 
-    pub(crate) fn leave_tiles(&self, step: StepId) {
-        self.credit(|account| match &mut account.activity {
-            Activity::Tiles(steps) if !steps.contains(&step) => steps.push(step),
-            _ => {}
+    pub(crate) fn leave_tiles(&self, step: Option<StepId>) {
+        self.credit(|account| {
+            if let Activity::Tiles(steps) = &mut account.activity {
+                steps.extend(step.filter(|it| !steps.contains(it)));
+            }
         });
         self.leave();
     }

@@ -94,7 +94,6 @@ fn it_says_what_rules_out_streaming_in_place() {
     for (clause, body, reason) in [
         ("", "f = [f[0, x-1], f[1, x+1] + f[1]]", "`f[1]` is read at more than one offset"),
         ("", "f = [f[0, x-1], f[1, x+2]]", "`f[0]` has no partner"),
-        ("boundary(edge)", "f = [f[0, y-1], f[1, y+1]]", "`f` is shifted along `y`, which is"),
         ("layout(packed)", streams, "the layout of `f` is tiled or `aos`"),
         ("", "f[y in 1..2048] = [f[0, x-1], f[1, x+1]]", "it does not assign exactly"),
         ("", &format!("{streams}; assert max(f[0]) == 0"), "other work comes between its calls"),

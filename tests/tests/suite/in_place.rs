@@ -91,9 +91,49 @@ fn two_fields_in_rows_that_are_cut() {
 }
 
 #[test]
-fn mirrors_and_unpaired_directions_are_not_offered() {
+fn mirrors_on_any_ranks() {
+    let rules = ["boundary(edge)", "boundary(reflect, y: antireflect(1), x.lo: constant(2))"];
+    check_all(iproduct!(rules, [1, 4]), |(rules, ranks)| {
+        validates(&lattice(SCATTERED, "", rules), ranks, "inplace")
+    });
+}
+
+/// An obstacle in a duct with an inflow and an outflow. The obstacle moves between two loops.
+fn duct(condition: &str) -> String {
+    format!(
+        "grid g [x: 41, y: 19, z: 37]
+        const c = D3Q19
+        const opposite = [sum(if all(c[p, i] == -d[i] for i in 0..3) then p else 0 for p in 0..19) for d in c]
+        field f: f64[19] on g boundary(edge, x.lo: constant([q / 19 for q in 0..19]))
+        field solid: u8 on g boundary(constant(1), x: constant(0))
+        fn upstream(a, q) = a[x - c[q, 0], y - c[q, 1], z - c[q, 2]]
+        stencil step(t) {{
+          let pulled = [if {condition} then upstream(f[q], q) else f[opposite[q]] for q in 0..19]
+          f = [0.75 * pulled[q] + sum(pulled) / 76 for q in 0..19]
+        }}
+        run {{
+          f = [random(q) for q in 0..19]
+          for turns in 4..8 {{
+            solid = i32((x - 3 * turns)**2 + (y - 9)**2 + (z - 20)**2 < 30)
+            for t in 0..turns {{ step(t) }}
+            print \"{{sum(f[1])}}\"
+          }}
+        }}"
+    )
+}
+
+#[test]
+fn half_way_bounce_back_in_a_duct() {
+    let runs = [(1, "inplace"), (1, "inplace-untiled"), (2, "inplace"), (6, "inplace")];
+    check_all(runs, |(ranks, schedule)| {
+        validates(&duct("upstream(solid, q) == 0"), ranks, schedule)
+    });
+}
+
+#[test]
+fn unpaired_directions_and_walls_that_change_are_not_offered() {
     let unpaired = lattice("[[0, 0, 1], [0, 1, 0], [0, -1, 0]]", "periodic(x, y, z)", "");
-    for text in [unpaired, lattice("D3Q7", "", "boundary(reflect)")] {
+    for text in [unpaired, duct("upstream(solid, q) <= t % 2"), duct("f[0] < 0.5")] {
         let refusal = schedules(&text, 1, "inplace").unwrap_err();
         assert!(refusal.contains("has no schedule `inplace`"), "{refusal}");
     }

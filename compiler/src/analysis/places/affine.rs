@@ -163,7 +163,7 @@ impl Forms {
         let largest = match ty {
             Type::F32 | Type::I32 => LARGEST_IN_F32,
             Type::F64 | Type::I64 => LARGEST,
-            Type::Bool | Type::U8 => -1,
+            Type::Bool | Type::U8 | Type::F16 | Type::BF16 => -1,
         };
         let form = (depth < DEEPEST).then(|| self.derive(graph, instance, depth)).flatten().filter(
             |form| {

@@ -1,13 +1,13 @@
 //! Addresses, loads and stores.
 
-use inkwell::llvm_sys::core::LLVMBuildGEP2;
 use inkwell::module::Linkage;
-use inkwell::types::{AsTypeRef, BasicTypeEnum};
-use inkwell::values::{AsValueRef, BasicValue, InstructionOpcode, InstructionValue};
+use inkwell::types::BasicTypeEnum;
+use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue};
 use inkwell::{AtomicOrdering, AtomicRMWBinOp};
 use stencilc_plan::Type;
 
 use super::{Code, Value, built, lanes_of, vector_of};
+use crate::target::Entry;
 
 impl<'c> Code<'_, 'c> {
     /// The pointers whose addresses are in these words.
@@ -92,30 +92,28 @@ impl<'c> Code<'_, 'c> {
         );
     }
 
-    /// `base[index]` for each lane, by the processor's own instruction if it has a fast one.
-    pub fn gather(&self, base: Value<'c>, ty: Type, index: Value<'c>) -> Value<'c> {
-        let (lanes, vector) = (lanes_of(index), self.ty(ty, lanes_of(index)));
-        let element = self.ty(ty, 1).as_type_ref();
-        // SAFETY: one index suits any element type. Inkwell's own method takes no vector of them.
-        let addresses = unsafe {
-            let indices = &mut [index.as_value_ref()];
-            Value::new(LLVMBuildGEP2(
-                self.builder.as_mut_ptr(),
-                element,
-                base.as_value_ref(),
-                indices.as_mut_ptr(),
-                1,
-                c"".as_ptr(),
-            ))
+    /// The lanes of a vector, by way of a CPU's stack: a load is cheaper than taking a lane out.
+    pub fn lanes_apart(&self, vector: Value<'c>, ty: Type) -> Vec<Value<'c>> {
+        if self.isa.entry == Entry::Grid {
+            return (0..lanes_of(vector)).map(|lane| self.lane(vector, lane)).collect();
+        }
+        let buffer = self.buffer(i64::from(lanes_of(vector)) * ty.bytes() as i64);
+        self.store(buffer, vector, ty.bytes(), false);
+        let lane = |lane| {
+            let value = self.load(
+                self.element(buffer, ty, self.constant(lane, 1)),
+                self.ty(ty, 1),
+                ty.bytes(),
+                false,
+            );
+            // Or else LLVM would take the lanes out after all.
+            value
+                .as_instruction_value()
+                .into_iter()
+                .for_each(|load| load.set_volatile(true).expect("it is a load"));
+            value
         };
-        let arguments = [
-            addresses,
-            self.number(ty.bytes() as i32),
-            self.constant(true, lanes),
-            vector.const_zero(),
-        ];
-        self.intrinsic("llvm.masked.gather", &[vector, addresses.get_type()], &arguments)
-            .expect("a load has a value")
+        (0..i64::from(lanes_of(vector))).map(lane).collect()
     }
 
     pub fn copy_bytes(&self, from: Value<'c>, to: Value<'c>, bytes: Value<'c>) {

@@ -15,12 +15,14 @@ use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use stencilc_plan::{Scalar, Type};
 
 pub use self::control::Variable;
+use crate::target::Isa;
 
 pub type Value<'c> = BasicValueEnum<'c>;
 
 pub struct Code<'a, 'c> {
     pub context: &'c Context,
     pub module: &'a Module<'c>,
+    pub isa: &'a Isa,
     /// Where fields lie.
     memory: AddressSpace,
     function: FunctionValue<'c>,
@@ -57,11 +59,11 @@ impl<'a, 'c> Code<'a, 'c> {
         context: &'c Context,
         module: &'a Module<'c>,
         function: FunctionValue<'c>,
-        memory: AddressSpace,
+        isa: &'a Isa,
     ) -> Self {
         let builder = context.create_builder();
         builder.position_at_end(context.append_basic_block(function, ""));
-        Self { context, module, memory, function, builder }
+        Self { context, module, isa, memory: isa.memory.into(), function, builder }
     }
 
     pub fn finish(self) {
@@ -72,6 +74,8 @@ impl<'a, 'c> Code<'a, 'c> {
         let element = match ty {
             Type::Bool => self.context.bool_type().into(),
             Type::U8 => self.context.i8_type().into(),
+            // As mere bits, so that LLVM does no arithmetic in them.
+            Type::F16 | Type::BF16 => self.context.i16_type().into(),
             Type::I32 => self.context.i32_type().into(),
             Type::I64 => self.context.i64_type().into(),
             Type::F32 => self.context.f32_type().into(),
@@ -211,6 +215,18 @@ impl<'a, 'c> Code<'a, 'c> {
         built(self.builder.build_cast(op, value, self.ty(to, lanes_of(value)), ""))
     }
 
+    /// Between `F16` and `F32`, by the processor's own instructions.
+    pub fn convert_half(&self, value: Value<'c>, to: Type) -> Value<'c> {
+        let half = vector_of(self.context.f16_type().into(), lanes_of(value));
+        let through = |op| built(self.builder.build_cast(op, value, half, ""));
+        match to {
+            Type::F16 => {
+                self.convert(InstructionOpcode::BitCast, through(InstructionOpcode::FPTrunc), to)
+            }
+            _ => self.convert(InstructionOpcode::FPExt, through(InstructionOpcode::BitCast), to),
+        }
+    }
+
     /// Truncates or sign-extends an integer.
     pub fn resize(&self, value: Value<'c>, to: Type) -> Value<'c> {
         let [from_bits, to_bits] =
@@ -252,6 +268,21 @@ impl<'a, 'c> Code<'a, 'c> {
         let ty = self.context.void_type().fn_type(&types, false);
         let text = self.context.create_inline_asm(ty, text, constraints, true, false, None, false);
         built(self.builder.build_indirect_call(ty, text, &operands, ""));
+    }
+
+    /// The number of the first lane that is true, as an `I64`. There must be one.
+    pub fn first_true(&self, lanes: Value<'c>) -> Value<'c> {
+        let ty = lanes_of(lanes)
+            .try_into()
+            .ok()
+            .and_then(|bits| self.context.custom_width_int_type(bits).ok());
+        let ty = ty.expect("a vector has a few lanes");
+        let bits = self.convert(
+            InstructionOpcode::ZExt,
+            built(self.builder.build_bit_cast(lanes, ty, "")),
+            Type::I64,
+        );
+        self.apply("llvm.cttz", &[bits, self.constant(true, 1)])
     }
 
     /// Folds the lanes of an integer with `add`, `and`, `or`, `smin` or `smax`.

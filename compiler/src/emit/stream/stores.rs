@@ -72,6 +72,7 @@ fn store_if<'c>(
 ) {
     let (suffix, register) = match ty {
         Type::Bool | Type::U8 => ("u8", "h"),
+        Type::F16 | Type::BF16 => ("u16", "h"),
         Type::I32 => ("u32", "r"),
         Type::I64 => ("u64", "l"),
         Type::F32 => ("f32", "f"),

@@ -1,6 +1,6 @@
 //! The types of numbers, and the operators on them.
 //!
-//! Invariant: the operands of every operation made here have one kind, which is never `u8`.
+//! Invariant: the operands of every operation made here have one kind, which is never `u8`, `f16` or `bf16`.
 
 use stencilc_grammar::syntax::BinaryOperator;
 use stencilc_plan::{

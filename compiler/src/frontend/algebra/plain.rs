@@ -2,7 +2,7 @@
 //!
 //! Invariant: in what a `let` or `var` is given, a scalar is typed only through a cast.
 
-use stencilc_plan::{Result, Type};
+use stencilc_plan::Result;
 
 use super::Algebra;
 use crate::frontend::terms::{Flags, INTEGER, Kind, Op, REAL, Stage, Store, Value};
@@ -14,7 +14,7 @@ impl<'a> Algebra<'a> {
     pub fn fetched(&self, value: Value) -> Result<Value> {
         match self.kind(value) {
             _ if !self.context.get().is_plain => Ok(value),
-            Kind::Typed(Type::F32 | Type::F64) => self.cast(value, REAL),
+            Kind::Typed(ty) if ty.is_real() => self.cast(value, REAL),
             Kind::Typed(_) => self.cast(value, INTEGER),
             _ => Ok(value),
         }

@@ -78,6 +78,11 @@ impl<'a> Evaluator<'a> {
         }
         self.in_declaration(span, |this| {
             let element = this.element_type(&ty.element)?;
+            if element.is_half() {
+                return Err(this
+                    .error(ty.span, format!("a buffer cannot hold {element}"))
+                    .help("only fields can; declare it as `f32`"));
+            }
             if ty.shape.is_empty() {
                 return Err(this
                     .error(ty.span, "a buffer needs a shape")

@@ -5,7 +5,9 @@ use stencilc_plan::{Function, Result, Type};
 
 use super::one_of;
 
-pub const TYPES: [(&str, Type); 5] = [
+pub const TYPES: [(&str, Type); 7] = [
+    ("f16", Type::F16),
+    ("bf16", Type::BF16),
     ("f32", Type::F32),
     ("f64", Type::F64),
     ("i32", Type::I32),

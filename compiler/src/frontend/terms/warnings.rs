@@ -33,7 +33,8 @@ impl<'a> Terms<'a> {
 
     /// Looks at an operation on constants, and its result.
     pub fn warn_of_lost_constant(&self, op: &Op, a: Scalar, b: Option<Scalar>, result: Scalar) {
-        let is_lost = result.ty == Type::F32 && !is_ordinary(result) && !result.as_f64().is_nan();
+        let is_lost =
+            result.ty.computed() == Type::F32 && !is_ordinary(result) && !result.as_f64().is_nan();
         if !is_lost || !is_ordinary(a) || !b.is_none_or(is_ordinary) {
             return;
         }
@@ -46,9 +47,13 @@ impl<'a> Terms<'a> {
             | Op::Unary(Unary::Call(Function::Exp)) => "this constant".into(),
             _ => return,
         };
-        let warning = Diagnostic::error(format!("{constant} becomes {result:?} in f32"))
+        let warning = Diagnostic::error(format!("{constant} becomes {result:?} in {}", result.ty))
             .at(self.site.get())
-            .help(F32_RANGE);
+            .help(match result.ty {
+Type::F16 => "f16 holds sizes from 6e-8 to 65504: choose other units, or store it in bf16 or f32",
+Type::BF16 => "bf16 holds sizes from 9e-41 to 3e38: choose other units, or work in f64",
+_ => F32_RANGE,
+});
         self.warn(*warning);
     }
 

@@ -195,6 +195,7 @@ pub fn write_values<I: Copy + Eq + std::hash::Hash>(
             Op::Gather(of, ..) => Ok(format!("gather {} at", leaf(Op::Input(of), [0; _]))),
             Op::Index(of, ..) => Ok(format!("index of {} at", leaf(Op::Input(of), [0; _]))),
             Op::Load(from, ..) => Ok(format!("load {} at", leaf(Op::Input(from), [0; _]))),
+            Op::Narrowed(..) => Ok("narrowed".into()),
             Op::Near(op, _, by) => Ok(format!("{} {by} of", word(op))),
             Op::Bounce(..) => Ok("bounce".into()),
             Op::Philox(..) => Ok("philox".into()),

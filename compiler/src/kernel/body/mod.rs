@@ -19,6 +19,7 @@ use super::{Body, Domain, Effect, Parameter, Source};
 use crate::analysis::ghosts::inferred_reads;
 use crate::analysis::places::checked_sources;
 use crate::ir::{Graph, Input, Instance, Ir, LoopNest, NodeId, Op};
+use crate::memory::SLACK;
 
 pub struct BodyBuilder<'a> {
     ir: &'a Ir,
@@ -199,6 +200,7 @@ impl<'a> BodyBuilder<'a> {
             effects: self.effects,
             domain,
             odd_phase: Vec::new(),
+            kept: Vec::new(),
         };
         Ok(Built { body: narrow(body), operands, first_components: Vec::new(), checks, checked })
     }
@@ -294,7 +296,8 @@ impl<'a> BodyBuilder<'a> {
                 index(&mut self.graph, storage, component, &local, rank)
             }
             Op::Load(memory @ Input::Memory(field), index, None) => {
-                let last = self.graph.constant(self.storage(field).len - 1);
+                // The slack holds no cell, and a load may take a whole vector.
+                let last = self.graph.constant(self.storage(field).len - SLACK);
                 self.add(Op::Load(memory, index, Some(last)), ty)
             }
             _ => {

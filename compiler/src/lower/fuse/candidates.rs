@@ -16,6 +16,10 @@ use crate::kernel::Effect;
 use crate::lower::Lowering;
 use crate::schedule;
 
+/// A program with more groups, such as one for each level, tries few schedules on its small grids:
+/// there they take little of the time, and would be most of the PTX.
+const MANY_GROUPS: usize = 6;
+
 /// A candidate that has no steps yet.
 struct Sketch<'a> {
     /// A position among the outline's drafts.
@@ -29,10 +33,11 @@ impl Lowering<'_> {
     /// The plan must hold the program's own steps already.
     pub(in crate::lower) fn fused_loops(&mut self, plan: &mut Plan, fused: &Fused) -> Result<()> {
         let mut gathered = FxHashMap::default();
+        let groups = fused.loops.iter().map(|(_, outlines)| outlines.len()).sum::<usize>();
         for (index, &(span, ref outlines)) in fused.loops.iter().enumerate() {
             plan.loops.push(Loop { span, groups: Vec::new() });
             for (position, outline) in outlines.iter().enumerate() {
-                let group = self.group(plan, &fused.nests, outline)?;
+                let group = self.group(plan, &fused.nests, outline, groups > MANY_GROUPS)?;
                 if group.candidates.len() > 1 {
                     gathered.insert(group.steps[0], (GroupId(index, position), &outline.group));
                 }
@@ -43,7 +48,13 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn group(&mut self, plan: &mut Plan, nests: &Nests, outline: &Outline) -> Result<Group> {
+    fn group(
+        &mut self,
+        plan: &mut Plan,
+        nests: &Nests,
+        outline: &Outline,
+        is_one_of_many: bool,
+    ) -> Result<Group> {
         let Outline { group, drafts } = outline;
         let price = |step: &StepNests| Priced::step(self.ir, self.memory, step);
         let own: Vec<_> = group.steps().map(|step| price(&nests.steps[step.0])).try_collect()?;
@@ -52,6 +63,9 @@ impl Lowering<'_> {
         let mut spaces = group.steps().flat_map(|step| &nests.steps[step.0].nests);
         if spaces.all(|nest| is_small(&self.ir.program, nest.space)) {
             sketches.sort_by_key(|sketch| sketch.schedule.is_some());
+            if is_one_of_many {
+                sketches = sketches.into_iter().unique_by(|sketch| sketch.draft).collect();
+            }
         }
 
         let mut candidates = Vec::new();

@@ -55,7 +55,7 @@ impl Router<'_> {
                 holds = graph.binary(Binary::Or, holds, is_excused);
             }
             value =
-                graph.exact(Op::Guard { value, holds, shown: place.node, check }, graph[value].ty);
+                graph.exact(Op::Guard { value, holds, shown: place.shown, check }, graph[value].ty);
         }
         value
     }

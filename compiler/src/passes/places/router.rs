@@ -6,15 +6,15 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{
-    Access, Axis, Binary, CellCheck, Fault, FieldId, GhostRegion, Need, Point, Result, Route,
-    Scatter, SourceSpan, Space, Type, Word,
+    Access, Axis, Binary, CellCheck, Fault, FieldId, GhostRegion, MOST_MIRRORS, Need, Point,
+    Result, Route, Scatter, SourceSpan, Space, Type, Unary, Word,
 };
 
 use super::windows::{Draft, Group};
 use crate::analysis::bounds::Domain;
 use crate::analysis::ghosts::NEAR;
 use crate::analysis::places::{Affine, Flattener, Forms, readable, sources};
-use crate::ir::{Input, Ir, Node, NodeId, Op};
+use crate::ir::{Graph, Input, Ir, NARROW, Node, NodeId, Op};
 use crate::limits;
 
 /// Ghost layers lie around a whole block. They do not pay for a reader with fewer cells than the
@@ -58,6 +58,8 @@ pub struct Place {
     pub along: Axis,
     /// The global coordinate, which may lie outside the grid.
     pub node: NodeId,
+    /// The same for messages, even where `node` has been narrowed.
+    pub shown: NodeId,
     pub form: Option<Affine>,
     /// The least and the greatest that it may be.
     pub range: [i64; 2],
@@ -126,7 +128,14 @@ impl<'a> Router<'a> {
     }
 
     fn places(&mut self, field: FieldId, coordinates: &[NodeId]) -> Vec<Place> {
-        let Ir { program, graph, .. } = &mut *self.flattener.ir;
+        let Ir { program, graph, boundaries, .. } = &mut *self.flattener.ir;
+        let values = graph.operations(boundaries[field.0].iter().flatten().flatten().copied());
+        let sees_distance = values.iter().any(|op| {
+            matches!(
+                op,
+                Op::Coordinate(_) | Op::Random(_) | Op::Placed(..) | Op::Input(Input::Read(..))
+            )
+        });
         let place = |(axis, &node): (usize, &NodeId)| {
             let along = program.grid_of(field).axes[axis].clone();
             let wraps_alike = |form: &Affine| {
@@ -136,7 +145,16 @@ impl<'a> Router<'a> {
             let is_inside = self.folded.contains(&(node, along.extent));
             let any = if is_inside { [0, along.extent - 1] } else { [i64::MIN, i64::MAX] };
             let range = form.map_or(any, |form| form.over(&self.domain.cells));
-            Place { axis, node: form.map_or(node, |form| form.node(graph)), along, form, range }
+            let can_narrow = if along.periodic {
+                along.extent < NARROW
+            } else {
+                !sees_distance && 4 * MOST_MIRRORS * along.extent < NARROW
+            };
+            let exact = form.map_or(node, |form| form.node(graph));
+            let narrow = can_narrow
+                .then(|| narrowed(graph, exact, along.periodic.then_some(along.extent)))
+                .flatten();
+            Place { axis, node: narrow.unwrap_or(exact), shown: exact, along, form, range }
         };
         program.fields[field.0].space.axes().zip(coordinates).map(place).collect()
     }
@@ -355,5 +373,19 @@ impl<'a> Router<'a> {
         }
         let local = graph.list(&local);
         graph.exact(Op::Index(Input::Read(field, component), local, Some(rank)), Type::I64)
+    }
+}
+
+/// A place between cells in 32 bits, at which vector units and GPUs are several times faster.
+fn narrowed(graph: &mut Graph<Input>, place: NodeId, modulus: Option<i64>) -> Option<NodeId> {
+    match graph[place].op {
+        Op::Cast(real)
+            if matches!(graph[real].op, Op::Unary(Unary::Floor | Unary::Ceil, _))
+                && graph[real].ty.is_real() =>
+        {
+            let narrow = graph.exact(Op::Narrowed(real, modulus), Type::I32);
+            Some(graph.cast(narrow, Type::I64))
+        }
+        _ => None,
     }
 }

@@ -356,6 +356,8 @@ fn datatype(call: &Call) -> MPI_Datatype {
     unsafe {
         match call.element {
             Type::Bool | Type::U8 => ffi::RSMPI_UINT8_T,
+            // These are only ever broadcast.
+            Type::F16 | Type::BF16 => ffi::RSMPI_UINT16_T,
             Type::I32 => ffi::RSMPI_INT32_T,
             Type::I64 => ffi::RSMPI_INT64_T,
             Type::F32 => ffi::RSMPI_FLOAT,

@@ -21,6 +21,9 @@ const SMALL_WORK: i64 = 1 << 14;
 /// The parts into which each thread's share of the first touch is cut.
 const TOUCHES_PER_THREAD: usize = 16;
 
+/// Fewer kernels are not worth the memory that another thread would take to compile them.
+const KERNELS_PER_COMPILER: usize = 10;
+
 thread_local! {
     /// The arguments of the call that this thread is making.
     static ARGUMENTS: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
@@ -141,7 +144,19 @@ impl Device for Cpu {
             }
         };
         let items = if unused.is_empty() { 0 } else { TOUCHES_PER_THREAD };
-        let entries = self.pool.run_after(|| module.host(kernels), |_| items, &touch)?;
+        let compilers = (kernels.len() / KERNELS_PER_COMPILER).clamp(1, self.pool.threads());
+        // A failure comes again below, where it can be reported.
+        let compile = |share: usize| {
+            _ = module
+                .host(&kernels.iter().copied().skip(share).step_by(compilers).collect::<Vec<_>>())
+        };
+        let compiles = |share| usize::from((1..compilers).contains(&share));
+        let work = |share, item: usize| {
+            item.checked_sub(compiles(share))
+                .map_or_else(|| compile(share), |item| touch(share, item))
+        };
+        self.pool.run_after(|| compile(0), |share| compiles(share) + items, &work);
+        let entries = module.host(kernels)?;
         self.kernels.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {
             self.kernels[id.0] = Some(entry);

@@ -5,11 +5,14 @@
 
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
-use stencilc_plan::{CellBox, HostKernel, MAX_AXES, Result};
+use stencilc_plan::{
+    CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, PARTIAL_WORDS, Partial, Result,
+};
 
 use super::pool::{OwnLine, spin_until};
 use super::upcoming::Upcoming;
 use super::{Cpu, with_copy};
+use crate::boxes::cut;
 use crate::device::skew::{Link, Skewing, Work};
 use crate::device::{CellJob, Device, set_box};
 
@@ -69,7 +72,14 @@ impl Skewing for Cpu {
         let arguments = &mut link.arguments.clone();
         let job = CellJob { kernel: link.kernel, tiling, cells, arguments, weight: 1 };
         // SAFETY: passed on to the caller.
-        unsafe { self.launch(job, &mut || ()) }
+        unsafe {
+            match &link.total {
+                Some(total) => {
+                    self.reduce(job, total.output, total.reducer).map(|it| _ = total.add(it))
+                }
+                None => self.launch(job, &mut || ()),
+            }
+        }
     }
 
     unsafe fn trade(&mut self, addresses: [u64; 2], bytes: usize) {
@@ -111,6 +121,17 @@ unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut 
     with_copy(&link.arguments, |arguments| {
         if let (Some(_), Some(last)) = (&link.footprint, arguments.last_mut()) {
             *last = upcoming.as_mut_ptr() as u64;
+        }
+        if let (Work::Cells(tiling), Some(total)) = (link.work, &link.total) {
+            for cells in cut(cells, &tiling.order, MAX_HOST_CELLS) {
+                let mut partial = [0; PARTIAL_WORDS];
+                arguments[total.output] = partial.as_mut_ptr() as u64;
+                set_box(arguments, tiling, &cells);
+                // SAFETY: passed on to the caller.
+                unsafe { kernel(arguments.as_ptr()) };
+                total.add(Partial::from_words(&partial));
+            }
+            return;
         }
         let mut part;
         match link.work {

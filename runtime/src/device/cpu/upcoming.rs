@@ -194,6 +194,7 @@ mod tests {
                 // Far beyond the ghost cells, as for a field on fewer axes.
                 reach: diagonal(1000),
             }),
+            total: None,
         });
         let links = links.collect_vec();
         let tile = |lo, hi| cell_box([lo..hi, 16..24, 0..24]);

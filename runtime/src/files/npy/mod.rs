@@ -27,7 +27,8 @@ pub fn descr(element: Type) -> &'static str {
         Type::U8 => "|u1",
         Type::I32 => "<i4",
         Type::I64 => "<i8",
-        Type::F32 => "<f4",
+        Type::F16 => "<f2",
+        Type::BF16 | Type::F32 => "<f4",
         Type::F64 => "<f8",
     }
 }

@@ -64,17 +64,19 @@ impl<'a> Chain<'a> {
         let (Work::Copy(_, cells) | Work::Boundary(_, cells)) = work else { return };
         let moved = fields.iter().map(|address| address.wrapping_add_signed(offset));
         let arguments = [0, 0].into_iter().chain(moved).collect();
-        let link = Link { kernel, arguments, work, cells, skew: [0; _], footprint: None };
+        let link =
+            Link { kernel, arguments, work, cells, skew: [0; _], footprint: None, total: None };
         let (from, to) = fields.split_at(fields.len() - 1);
         self.add(link, Access { shifted: from, reach: [0; _], written: to, streamed: &[] });
     }
 
     /// Keeps later links from overwriting the cells from which an exchange will fill these ghost cells.
-    /// Under `reflect` they lie one further in than the ghost cells lie out.
-    pub fn spare_sources(&mut self, address: u64, depth: Point) {
+    /// Under `reflect` they lie one further in than the ghost cells lie out. Those links
+    /// write as far as `reach` from their cells.
+    pub fn spare_sources(&mut self, address: u64, depth: Point, reach: Point) {
         let [_, of_writers] = self.lags.entry(address).or_default();
-        for (lag, depth) in of_writers.iter_mut().zip(depth).filter(|(_, depth)| *depth != 0) {
-            *lag = (*lag).max(depth.abs() + 1);
+        for axis in (0..MAX_AXES).filter(|&axis| depth[axis] != 0) {
+            of_writers[axis] = of_writers[axis].max(depth[axis].abs() + 1 + reach[axis]);
         }
     }
 

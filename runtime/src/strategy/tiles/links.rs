@@ -50,7 +50,8 @@ pub fn link<'a>(
     for call in calls {
         match call {
             Call::Swap(a, b) => traded.extend([*a, *b]),
-            Call::Step(Waiting { step, .. }) => {
+            Call::Reduce(..) => {}
+            Call::Step(step, _) => {
                 let step = &plan.steps[step.0];
                 written.extend(step.launches.iter().flat_map(|it| &it.writes).map(|it| it.0));
                 traded.extend(
@@ -61,9 +62,10 @@ pub fn link<'a>(
     }
     let traded = traded.into_iter().unique().collect_vec();
     let is_shifted = |field: &&FieldId| {
-        let mut waiting =
-            calls.iter().filter_map(|it| if let Call::Step(it) = it { Some(it) } else { None });
-        waiting.any(|it| it.prepared.needs.iter().any(|ghost| ghost.field == **field))
+        calls
+            .iter()
+            .filter_map(Call::waiting)
+            .any(|it| it.prepared.needs.iter().any(|ghost| ghost.field == **field))
     };
     let shifted = traded
         .iter()
@@ -89,11 +91,18 @@ pub fn link<'a>(
                 linker.own.fields.swap(a, b);
                 Remainder::default()
             }
-            Call::Step(ref waiting) => {
+            Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => {
                 let first = linker.chain.links.len();
-                let phase = Phase::of(plan, waiting.step, iteration).filter(|_| in_place);
+                let phase = call
+                    .step()
+                    .and_then(|step| Phase::of(plan, step, iteration))
+                    .filter(|_| in_place);
                 let needs = linker.link_ghosts(waiting, phase)?;
-                linker.link_step(waiting, phase)?;
+                linker.link_launches(waiting, phase)?;
+                if let (Call::Reduce(_, total), Some(link)) = (call, linker.chain.links.last_mut())
+                {
+                    link.total = Some(total.clone());
+                }
                 Remainder { needs, links: linker.chain.links.len() - first, phase }
             }
         });
@@ -109,7 +118,7 @@ impl<'a> Linker<'_, 'a> {
     /// Links the copies to the ends of whole rows, and gives the other needs that change.
     fn link_ghosts(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<Vec<Ghost>> {
         let Self { own, halos, chain, block, whole, changing, refilled } = self;
-        let (plan, pack_kernels) = (own.plan, own.plan.steps[waiting.step.0].pack_kernels.as_ref());
+        let (plan, pack_kernels) = (own.plan, waiting.prepared.routine.parts(own.plan).2);
         let (mut needs, steady): (Vec<_>, Vec<_>) =
             waiting.prepared.needs.iter().partition(|ghost| changing.contains(&ghost.field));
         halos.update(own, Job::ALL, &steady, pack_kernels)?;
@@ -147,8 +156,14 @@ impl<'a> Linker<'_, 'a> {
                 }
             }
         }
-        for ghost in &needs {
-            chain.spare_sources(own.fields.current(ghost.field), depth_of(ghost));
+        // Streaming in place, a cell overwrites all that it reads.
+        let reach = phase.map_or([0; _], |_| reach_of(&waiting.prepared.routine.parts(plan).0[0]));
+        for ghost in needs.iter().sorted_by_key(|ghost| crossed(depth_of(ghost)).count()) {
+            chain.spare_sources(own.fields.current(ghost.field), depth_of(ghost), reach);
+            // An edge lies within the boundary region of either of its sides.
+            if crossed(depth_of(ghost)).any(|axis| chain.live.iter().all(|sides| sides[axis])) {
+                continue;
+            }
             let (field, axes) =
                 (&plan.program.fields[ghost.field.0], &plan.program.grid_of(ghost.field).axes);
             for axis in crossed(depth_of(ghost)).filter(|&axis| *whole != Some(axis)) {
@@ -167,11 +182,10 @@ impl<'a> Linker<'_, 'a> {
         Ok(needs)
     }
 
-    fn link_step(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<()> {
+    fn link_launches(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<()> {
         let Self { own, chain, .. } = self;
-        let (plan, step) = (own.plan, &own.plan.steps[waiting.step.0]);
-        let (streamed, double_buffered) =
-            step.double_buffered.split_at(phase.map_or(0, |_| step.double_buffered.len()));
+        let (plan, (launches, buffered, _)) = (own.plan, waiting.prepared.routine.parts(own.plan));
+        let (streamed, double_buffered) = buffered.split_at(phase.map_or(0, |_| buffered.len()));
         let streamed = streamed.iter().map(|it| own.fields.reserve_own(it)).collect_vec();
         for (buffered, back) in double_buffered.iter().zip(&waiting.prepared.back_buffers) {
             own.fields.reserve(plan, buffered)?;
@@ -182,18 +196,39 @@ impl<'a> Linker<'_, 'a> {
                 chain.add_region(kernel, Work::Copy(carried, cells), &ends, 0);
             }
         }
-        for (launch, place) in step.launches.iter().zip(&waiting.prepared.places) {
+        for (launch, place) in launches.iter().zip(&waiting.prepared.places) {
             let kernel = phase.map(Phase::kernel).or(launch.cached).unwrap_or(launch.kernel);
             let call =
                 CellCall { launch, origin: &place.block.lo, slots: &waiting.slots, output: None };
-            let arguments = own.arguments(&call)?.to_vec();
+            let mut arguments = own.arguments(&call)?.to_vec();
+            let mut asks_ahead = launch.operands.last() == Some(&Operand::Upcoming);
+            if let Some(phase) = phase {
+                arguments.truncate(arguments.len() - usize::from(std::mem::take(&mut asks_ahead)));
+                arguments.extend(own.fields.spares(plan, phase.kept_fields())?);
+            }
+            if let Some(kernel) = phase.and_then(Phase::keeper) {
+                // It reads only a cell's own places, and the launch after it lags by its reach anyway.
+                let (work, arguments) =
+                    (Work::Cells(own.launcher.tiling(kernel)?), arguments.clone());
+                let link = Link {
+                    kernel,
+                    arguments,
+                    work,
+                    cells: place.local,
+                    skew: [0; _],
+                    footprint: None,
+                    total: None,
+                };
+                chain
+                    .add(link, Access { shifted: &[], reach: [0; _], written: &[], streamed: &[] });
+            }
             let (mut shifted, mut written) = (Vec::new(), Vec::new());
             for &operand in &launch.operands {
                 match operand {
                     Operand::Next(field) => written.push(own.fields.next(field)),
                     Operand::Current(field) => {
                         let is_written = launch.writes.iter().any(|write| write.0 == field)
-                            && step.double_buffered.iter().all(|it| it.field != field);
+                            && buffered.iter().all(|it| it.field != field);
                         written.extend(is_written.then(|| own.fields.current(field)));
                         shifted.push(own.fields.current(field));
                     }
@@ -201,11 +236,18 @@ impl<'a> Linker<'_, 'a> {
                 }
             }
             let work = Work::Cells(own.launcher.tiling(kernel)?);
-            let reach = from_fn(|axis| launch.reach[0][axis].max(launch.reach[1][axis]));
-            let footprint = (launch.operands.last() == Some(&Operand::Upcoming))
-                .then(|| Footprint { allocations: allocations(own, launch), reach });
-            let link =
-                Link { kernel, arguments, work, cells: place.local, skew: [0; _], footprint };
+            let reach = reach_of(launch);
+            let footprint =
+                asks_ahead.then(|| Footprint { allocations: allocations(own, launch), reach });
+            let link = Link {
+                kernel,
+                arguments,
+                work,
+                cells: place.local,
+                skew: [0; _],
+                footprint,
+                total: None,
+            };
             chain.add(
                 link,
                 Access { shifted: &shifted, reach, written: &written, streamed: &streamed },
@@ -214,6 +256,10 @@ impl<'a> Linker<'_, 'a> {
         double_buffered.iter().for_each(|buffered| own.fields.flip(buffered));
         Ok(())
     }
+}
+
+fn reach_of(launch: &Launch) -> Point {
+    from_fn(|axis| launch.reach[0][axis].max(launch.reach[1][axis]))
 }
 
 /// Those that span the launch's space. Fields on fewer axes stay in the caches.

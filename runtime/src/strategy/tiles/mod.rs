@@ -33,18 +33,18 @@ pub fn run_chain(
     unsafe { stepper.own.launcher.skewing()?.run_chain(&chain.links, &tiles.shape)? };
     let mut links = chain.links.iter().zip(&chain.boxes);
     for (call, remainder) in calls.iter().zip(&remainders) {
-        let Waiting { step: id, prepared, .. } = match *call {
-            Call::Step(ref waiting) => waiting,
+        let Waiting { prepared, .. } = match *call {
+            Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => waiting,
             Call::Swap(a, b) => {
                 stepper.own.fields.swap(a, b);
                 continue;
             }
         };
         let Stepper { own, halos, .. } = stepper;
-        let step = &own.plan.steps[id.0];
+        let (_, double_buffered, pack_kernels) = prepared.routine.parts(own.plan);
         remainder.phase.inspect(|phase| phase.begin(&mut own.fields));
-        halos.update(own, Job::ALL, &remainder.needs, step.pack_kernels.as_ref())?;
-        let double_buffered = if in_place { &[] } else { &step.double_buffered[..] };
+        halos.update(own, Job::ALL, &remainder.needs, pack_kernels)?;
+        let double_buffered = if in_place { &[] } else { double_buffered };
         double_buffered.iter().try_for_each(|it| own.fields.reserve(own.plan, it))?;
         for (link, all) in links.by_ref().take(remainder.links) {
             for cells in around(all, &link.cells, &tiles.order) {
@@ -56,7 +56,7 @@ pub fn run_chain(
         remainder.phase.inspect(|phase| phase.end(&mut stepper.own.fields));
         let timeline = stepper.own.launcher.watch.timeline.inspect(|it| it.enter_tiles());
         stepper.note_work(prepared, 1)?;
-        timeline.inspect(|it| it.leave_tiles(*id));
+        timeline.inspect(|it| it.leave_tiles(call.step()));
     }
     remainders.last().and_then(|it| it.phase).map_or(Ok(()), |last| last.settle(&mut stepper.own))
 }

@@ -13,16 +13,26 @@ pub struct Phase<'a> {
     way: &'a InPlace,
     /// Whether it finds the fields in their odd phase.
     is_odd: bool,
+    is_first: bool,
 }
 
 impl<'a> Phase<'a> {
     pub fn of(plan: &'a Plan, step: StepId, iteration: usize) -> Option<Self> {
         let way = plan.steps[step.0].launches.first()?.in_place.as_ref()?;
-        Some(Self { way, is_odd: iteration % 2 == 1 })
+        Some(Self { way, is_odd: iteration % 2 == 1, is_first: iteration == 0 })
     }
 
     pub fn kernel(self) -> KernelId {
         self.way.kernels[usize::from(self.is_odd)]
+    }
+
+    pub fn kept_fields(self) -> &'a [FieldId] {
+        self.way.keeping.as_ref().map_or(&[], |keeping| &keeping.fields)
+    }
+
+    /// The kernel that must run before this iteration's.
+    pub fn keeper(self) -> Option<KernelId> {
+        self.way.keeping.as_ref().filter(|_| self.is_first).map(|keeping| keeping.kernel)
     }
 
     pub fn streams(self, field: FieldId) -> bool {

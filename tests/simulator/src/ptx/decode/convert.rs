@@ -16,6 +16,9 @@ enum Rounding {
 
 impl Decoder<'_, '_> {
     pub(super) fn convert(&mut self) -> Parsed {
+        if self.modifiers.contains(&"f16") {
+            return self.convert_half();
+        }
         let (to, from) = (self.take_type()?, self.take_type()?);
         let [destination, source] = self.operands()?;
         let (register, source) =
@@ -81,6 +84,23 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
+    /// Between `f16`, which lies in a `.b16` register, and `f32`.
+    fn convert_half(&mut self) -> Parsed {
+        let [half, single] =
+            [(Kind::Bits, 16), (Kind::Float, 32)].map(|(kind, bits)| Type { kind, bits });
+        let (to, from) = match std::mem::take(&mut self.modifiers)[..] {
+            ["f32", "f16"] => (single, half),
+            ["rn", "f16", "f32"] => (half, single),
+            _ => return Err(UNKNOWN.into()),
+        };
+        let [destination, source] = self.operands()?;
+        let (slot, source) = (self.destination(&destination, to)?, [self.source(&source, from)?]);
+        self.compute(slot, source, move |[a]| {
+            if to == half { encode_half(decode(from, a)) } else { encode(to, decode_half(a)) }
+        });
+        Ok(())
+    }
+
     fn rounding(&mut self, names: [&str; 4]) -> Parsed<Rounding> {
         Ok(match self.require(&names)?.as_bytes()[1] {
             b'n' => Rounding::Nearest,
@@ -133,4 +153,25 @@ fn decode(from: Type, bits: u64) -> f64 {
 
 fn encode(to: Type, value: f64) -> u64 {
     if to.bits == 32 { (value as f32).encode() } else { value.encode() }
+}
+
+fn decode_half(bits: u64) -> f64 {
+    let size = match ((bits >> 10 & 0x1f) as i32, (bits & 0x3ff) as f64) {
+        (0x1f, 0.0) => f64::INFINITY,
+        (0x1f, _) => f64::NAN,
+        (0, fraction) => fraction * 2_f64.powi(-24),
+        (biased, fraction) => (1024.0 + fraction) * 2_f64.powi(biased - 25),
+    };
+    if bits >> 15 & 1 == 1 { -size } else { size }
+}
+
+fn encode_half(value: f64) -> u64 {
+    if value.is_nan() {
+        return 0x7fff;
+    }
+    let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).clamp(-14, 16);
+    // A carry out of the fraction raises the exponent, in the end to that of infinity.
+    let units = (value.abs() * 2_f64.powi(10 - exponent)).round_ties_even().min(2048.0) as u64;
+    u64::from(value.is_sign_negative()) << 15
+        | ((((exponent + 14) as u64) << 10) + units).min(0x7c00)
 }

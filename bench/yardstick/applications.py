@@ -1,0 +1,75 @@
+"""The table of whole solvers: the programs in bench/applications against their peers."""
+
+import json
+import math
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+
+from ours import ROOT, Run, markdown, run_repeatedly
+
+FOLDER = ROOT / "bench" / "applications"
+SOLVERS = ["nas_mg", "shot", "sphere", "weno", "cg", "advect"]
+WARMING_RUNS, RUNS = 2, 3
+
+
+@dataclass(frozen=True)
+class Row:
+    runs: list[Run]
+    on_ranks: list[Run]
+    start: Run
+    peer_rate: float
+    peer_bytes: int
+
+    @property
+    def ratio(self) -> float:
+        return best(self.runs) / self.peer_rate
+
+
+def best(runs: list[Run]) -> float:
+    return max(run.rate for run in runs[WARMING_RUNS:])
+
+
+def measure(name: str, threads: int, npb: Path | None) -> Row:
+    print(f"{name}: stencilc", file=sys.stderr)
+    text, count = (FOLDER / f"{name}.stn").read_text(), WARMING_RUNS + RUNS
+    announced = re.sub(r"(?m)^run \{$", 'run {\n  print "begun"', text)
+    [start] = run_repeatedly(announced, f"--threads {threads}", 1)
+    on_ranks = run_repeatedly(text, "--threads 1", count, threads)
+    runs = run_repeatedly(text, f"--threads {threads}", count)
+    print(f"{name}: peer", file=sys.stderr)
+    command = [sys.executable, str(FOLDER / "time_peer.py"), name, "--threads", str(threads)]
+    command += ["--npb", str(npb)] if npb else []
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if process.returncode != 0:
+        sys.exit(f"error: the peer of {name} failed")
+    peer = json.loads(process.stdout.splitlines()[-1])
+    ours, *others = {run.number("checksum") for run in runs + on_ranks}
+    if others or not math.isclose(ours, peer["checksum"], rel_tol=peer["tolerance"]):
+        sys.exit(f"error: {name}: the checksum is {[ours, *others]}, not {peer['checksum']}")
+    return Row(runs, on_ranks, start, peer["mcells_per_s"], peer["peak_bytes"])
+
+
+def table(names: list[str], threads: int, npb: Path | None) -> str:
+    if "nas_mg" in names and npb is None:
+        print("nas_mg: skipped, as its peer needs --npb", file=sys.stderr)
+    rows = {name: measure(name, threads, npb) for name in names if npb or name != "nas_mg"}
+    lines = [
+        [
+            name,
+            *(f"{rate:.4g}" for rate in (best(row.runs), row.runs[0].rate, row.peer_rate)),
+            f"{row.ratio:.2f}",
+            f"{best(row.on_ranks) / best(row.runs):.2f}",
+            f"{max(run.peak_bytes for run in row.runs) / 1e6:.0f} / {row.peer_bytes / 1e6:.0f}",
+            f"{row.start.seconds_to_first_line:.2f}",
+        ]
+        for name, row in rows.items()
+    ]
+    if rows:
+        mean = geometric_mean(row.ratio for row in rows.values())
+        lines.append(["geometric mean", "", "", "", f"{mean:.2f}", "", "", ""])
+    header = ["solver", "stencilc", "cold", "peer", "stencilc / peer", "ranks / threads"]
+    return markdown([*header, "peak MB, ours / peer", "first step, s"], lines)
