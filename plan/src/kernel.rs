@@ -111,7 +111,7 @@ impl Tiling {
 /// A GPU scatters with an `extent[0]` of 1, and equal indices must be neighbours in one region.
 ///
 /// No two regions of a launch write the same cell, and none reads what another writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Region {
     /// The position among the kernel's fields.

@@ -5,8 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Launch, Plan, Point, Program, ReductionId, Slot, SourceSpan, Space, StepId, excerpt,
-    place,
+    Action, Launch, Plan, Point, Program, ReductionId, ScatterId, Slot, SourceSpan, Space, StepId,
+    excerpt, place,
 };
 
 /// Every step in a loop is in one group. An inner loop may be part of a group of its outer one.
@@ -47,6 +47,8 @@ pub enum Gathering {
         fuses: bool,
         /// One that follows the calls, and goes through the tiles with the last of them.
         reduction: Option<ReductionId>,
+        /// The work on a few cells that may wait among the calls.
+        sparse: Vec<Sparse>,
     },
     /// As a count of `Action::Iterate`, for as long as `slots` keep their values.
     Iterations {
@@ -56,6 +58,13 @@ pub enum Gathering {
         /// If not, each iteration runs at once.
         can_wait: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Sparse {
+    /// A step with [`crate::Samples`].
+    Sample(StepId),
+    Scatter(ScatterId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -105,6 +105,8 @@ pub struct WindowPlan {
 pub struct ScatterPlan {
     /// Of the places.
     pub sources: Sources,
+    /// The fields that its places and values come from.
+    pub reads: Vec<FieldId>,
     /// The list kernels that move the values, and that apply them.
     pub mover: KernelId,
     pub applier: KernelId,

@@ -74,6 +74,22 @@ pub struct Step {
     /// For the CPU: how the step can run where its back buffers do not fit in memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slabs: Option<Slabs>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples: Option<Box<Samples>>,
+}
+
+/// For the CPU: how a step that reads a few cells of another grid, as receivers do, lets that grid's
+/// steps go on in tiles. The tiles put those cells aside in passing, and the step runs afterwards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    /// That of the fields which it samples.
+    pub space: Space,
+    /// Those fields, each with the list kernel that moves its elements.
+    pub fields: Vec<(FieldId, KernelId)>,
+    /// Of its places, and of whether its checks pass.
+    pub sources: Sources,
+    /// A view of the indices that it reads without a window, and the field of each.
+    pub indices: Option<(Launch, Vec<FieldId>)>,
 }
 
 impl Step {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Point, Type};
+use crate::{CellBox, Point, Type};
 
 /// Allocations start at a multiple of this many bytes.
 pub const ALLOCATION_ALIGNMENT: usize = 256;
@@ -62,6 +62,32 @@ impl Storage {
     pub fn index(&self, component: usize, local: &Point) -> i64 {
         let cell: i64 = self.axes.iter().zip(local).map(|(map, &at)| map.offset(at)).sum();
         self.start + component as i64 * self.component_stride + cell
+    }
+
+    /// The cell of a local box that lies at an index, in any component.
+    pub fn cell_at(&self, block: &CellBox) -> impl Fn(i64) -> Option<Point> {
+        // An index is a number in mixed radix. Each digit with its stride, its axis and its cells.
+        let mut digits =
+            Vec::from_iter((self.components > 1).then_some((self.component_stride, None, 1)));
+        for (axis, map) in self.axes.iter().enumerate() {
+            let has_tiles = map.before + block.hi[axis] > map.tile;
+            digits.extend(has_tiles.then_some((map.tile_stride, Some(axis), map.tile)));
+            digits.extend((map.tile > 1).then_some((map.stride, Some(axis), 1)));
+        }
+        digits.sort_by_key(|digit| std::cmp::Reverse(digit.0));
+        move |index| {
+            let (mut rest, mut component) = (index - self.start, 0);
+            let mut cell =
+                std::array::from_fn(|axis| self.axes.get(axis).map_or(0, |map| -map.before));
+            for &(stride, axis, cells) in &digits {
+                *axis.map_or(&mut component, |axis| &mut cell[axis]) += rest / stride * cells;
+                rest %= stride;
+            }
+            let is_inside =
+                (0..cell.len()).all(|axis| (block.lo[axis]..block.hi[axis]).contains(&cell[axis]));
+            (is_inside && rest == 0 && (0..self.components as i64).contains(&component))
+                .then_some(cell)
+        }
     }
 
     /// The field's axes, from the one with the longest step to the one with the shortest.

@@ -202,6 +202,8 @@ impl Plan {
             left[storage.0] =
                 left[storage.0].checked_sub(taken).ok_or("a back buffer is missing")?;
         }
+        let mut indices = step.samples.iter().flat_map(|samples| &samples.indices);
+        indices.try_for_each(|(launch, _)| self.verify_launch(launch, None))?;
         step.launches.iter().try_for_each(|it| self.verify_launch(it, step.pack_kernels.as_ref()))
     }
 

@@ -202,11 +202,15 @@ impl Machine for Instance<'_> {
     }
 
     fn collect(&mut self, id: ScatterId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {
-        self.caught_up()?.collect(id, cells, slots)
+        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        let reads = &self.stepper.own.plan.scatters[id.0].reads;
+        self.calls.catch_up_on(&mut self.stepper, &mut self.chooser, reads)?;
+        self.stepper.collect(id, cells, slots)
     }
 
     fn scatter(&mut self, id: ScatterId) -> Result<()> {
-        self.caught_up()?.scatter(id)
+        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+        self.calls.scatter(&mut self.stepper, &mut self.chooser, id)
     }
 
     fn prepare_view(&mut self, view: ViewId, cells: &CellBox, slots: &[Scalar]) -> Result<()> {

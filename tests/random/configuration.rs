@@ -64,6 +64,7 @@ impl Configuration {
                 private_cache: dice.pick(&[1 << 7, 1 << 9, 1 << 12, 1 << 19]),
                 shared_cache: 0,
                 few_cells: 0,
+                slow_subnormals: true,
                 threads: 1,
             }),
             axis_count: setting.axes.len(),

@@ -17,6 +17,7 @@ mod sketch;
 mod special;
 mod statements;
 mod stencil;
+mod survey;
 
 use std::cell::OnceCell;
 use std::io::Write;

@@ -19,6 +19,8 @@ pub fn traits(text: &str) -> String {
         ("proc cycle", "levels"),
         (" by ", "by"),
         ("# bounce", "bounce-back"),
+        ("grid survey", "survey"),
+        ("3e-39", "subnormal-start"),
         ("1/2", "half-diff"),
         (": f16", "f16"),
         (": bf16", "bf16"),

@@ -13,6 +13,7 @@ use crate::setting::{Field, Setting};
 use crate::special::special_values;
 use crate::statements::{collective, feedback, prints, reduction};
 use crate::stencil::{assignment, block, exchange, stencil, with_ghosts};
+use crate::survey::{DECLARATIONS, survey};
 
 #[derive(Clone, Debug)]
 pub struct Sketch {
@@ -101,7 +102,8 @@ impl Sketch {
             writer.declarations.push("buffer b, sent: f64[3]".into());
             run.push("b = [rank, 0.5, -2]".into());
         }
-        run.extend(settings.iter().map(|setting| writer.start(setting)));
+        let is_tiny = Dice::new(self.seed.wrapping_add(5)).percent(15);
+        run.extend(settings.iter().map(|setting| writer.start(setting, is_tiny)));
         let loops = if settings[0].large { &vec![self.loops[0].lightened()] } else { &self.loops };
         for one_loop in loops {
             run.push(writer.one_loop(one_loop));
@@ -154,12 +156,13 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn start(&mut self, setting: &Setting) -> String {
+    fn start(&mut self, setting: &Setting, is_tiny: bool) -> String {
         let line = |(number, field): (usize, &Field)| {
             let term =
                 |&axis: &usize| format!("{} * {}", [3, 7, 11, 5][axis], setting.axes[axis].name);
             let sum = field.axes.iter().map(term).join(" + ");
             let scale = match (field.is_real(), setting.exact) {
+                (true, false) if is_tiny && field.element == "f32" => " * 3e-39 - 2e-38",
                 (true, false) => " * 0.13 - 1",
                 _ => "",
             };
@@ -178,6 +181,16 @@ impl Writer<'_> {
     fn one_loop(&mut self, Loop { seed, iterations, statements }: &Loop) -> String {
         let (dice, setting) = (&Dice::new(*seed), &self.settings[0]);
         let mut body = statements.iter().flat_map(|one| self.statement(one)).collect_vec();
+        let (extra, mut around) =
+            (&Dice::new(seed.wrapping_add(1)), [String::new(), String::new()]);
+        if setting.regular && extra.percent(25) {
+            let (placing, lines) = survey(extra, setting);
+            lines.into_iter().for_each(|line| body.insert(extra.below(body.len() + 1), line));
+            around = [placing + "\n", "\nprint \"heard {heard}\"".into()];
+            if !self.declarations.iter().any(|it| it == DECLARATIONS) {
+                self.declarations.push(DECLARATIONS.into());
+            }
+        }
         let restless = if setting.regular { 12 } else { 50 };
         if dice.percent(restless) {
             body.push(dice.pick(&["k += 1", "k += 3", "h = 0.75 - h", "k = (k + 1) % 2"]).into());
@@ -201,7 +214,7 @@ impl Writer<'_> {
             _ => format!("for iteration in 0..{iterations}"),
         };
         body.push(if head.starts_with("for") { "i = iteration + 1" } else { "i += 1" }.into());
-        let inner = format!("i = 0\n{}", block(&head, body));
+        let inner = format!("i = 0\n{}{}{}", around[0], block(&head, body), around[1]);
         match dice.percent(10) {
             true => block("repeat 2", vec![inner, reduction(dice, setting)]),
             false => inner,

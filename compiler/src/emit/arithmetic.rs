@@ -79,7 +79,7 @@ impl<'c> Code<'_, 'c> {
 
     /// The same real, at no cost, but unknown to LLVM. It takes a select between a constant and what
     /// is compared with it for a minimum, and then loses the signs of zeros and the places of NaNs.
-    fn fenced(&self, value: Value<'c>) -> Value<'c> {
+    pub fn fenced(&self, value: Value<'c>) -> Value<'c> {
         self.apply("llvm.arithmetic.fence", &[value])
     }
 

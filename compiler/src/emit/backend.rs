@@ -45,8 +45,9 @@ impl Backend {
     }
 
     /// The JIT takes its instruction set from each function, not from a target machine.
-    pub fn tune(&self, context: &Context, module: &Module) {
+    pub fn tune(&self, context: &Context, module: &Module, more_features: &str) {
         let Isa { processor, features, entry: Entry::Function, .. } = &self.isa else { return };
+        let features = &format!("{features}{more_features}");
         for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0)
         {
             for (name, value) in [("target-cpu", processor), ("target-features", features)] {

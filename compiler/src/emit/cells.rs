@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 
 use inkwell::IntPredicate::{SGE, SLT};
-use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
+use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, Mul, Sub};
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, Scalar, Storage, Type};
 
@@ -97,6 +97,7 @@ impl<'a, 'c> Frame<'a, 'c> {
             position: position.to_vec(),
             aligned: Vec::new(),
             values: FxHashMap::default(),
+            are_tiny: false,
         }
     }
 }
@@ -109,6 +110,8 @@ pub struct Cells<'a, 'c> {
     /// Axes, and numbers that are known to divide the position along them.
     pub aligned: Vec<(usize, i64)>,
     pub values: FxHashMap<Instance, Value<'c>>,
+    /// Whether `F32`s are likely to be subnormal.
+    pub are_tiny: bool,
 }
 
 impl<'c> Cells<'_, 'c> {
@@ -142,6 +145,7 @@ impl<'c> Cells<'_, 'c> {
         let Frame { code, body: Body { graph, .. }, lanes, .. } = *self.frame;
         let operand = |id| self.known(graph.resolve(id, at));
         let Node { op, ty, .. } = graph[id];
+        let is_tiny = self.are_tiny && ty == Type::F32;
         match op {
             Op::Constant(value) => code.constant(value, lanes),
             Op::Input(Source::Parameter(position)) => {
@@ -153,6 +157,13 @@ impl<'c> Cells<'_, 'c> {
             Op::Coordinate(axis) => self.coordinate(axis, at, ty),
             Op::Local(axis) => self.local(axis, at, ty),
             Op::Unary(op, a) => code.unary(op, graph[a].ty, operand(a)),
+            Op::Binary(Binary::Mul, a, b) if is_tiny => {
+                code.through_doubles(FMul, operand(a), operand(b))
+            }
+            Op::Binary(Binary::Div, a, b) if is_tiny => {
+                code.through_doubles(FDiv, operand(a), operand(b))
+            }
+            Op::Fma(a, b, c) if is_tiny => code.fma_through_doubles([a, b, c].map(operand)),
             Op::Binary(op, a, b) => match graph[b].op {
                 Op::Constant(b) => code.binary_constant(op, operand(a), b),
                 _ => code.binary(op, graph[a].ty, operand(a), operand(b)),

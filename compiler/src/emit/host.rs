@@ -190,9 +190,15 @@ impl<'c> Loops<'_, 'c> {
         if let Some(prefetcher) = self.prefetcher.as_ref().filter(|_| whole) {
             prefetcher.ask(&cells, rows);
         }
-        match frame.body.kept.is_empty() {
-            true => self.effects(&mut cells, rows, buffers, mask),
-            false => cells.with_kept(mask, |cells| self.effects(cells, rows, buffers, mask)),
+        let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
+        if !frame.body.kept.is_empty() {
+            cells.with_kept(mask, effects);
+        } else if whole && are_usual && !self.nest.probes.is_empty() {
+            let is_rare = frame.code.seldom(cells.look_tiny(&self.nest.probes));
+            let mut tiny = Cells { are_tiny: true, ..cells.clone() };
+            frame.code.branch(is_rare, || effects(&mut tiny), || effects(&mut cells));
+        } else {
+            effects(&mut cells);
         }
     }
 

@@ -92,7 +92,7 @@ fn library<'c>(
     if lanes > 1 {
         scalar.add_attribute(AttributeLoc::Function, attribute(context, "alwaysinline"));
         scalar.set_linkage(Linkage::Internal);
-        backend.tune(context, &library);
+        backend.tune(context, &library, backend.isa.widening);
         without_remarks(context, || backend.run_passes(&library, WIDEN))?;
     }
     Ok(library)

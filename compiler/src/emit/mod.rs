@@ -21,6 +21,7 @@ mod reduce;
 mod regions;
 mod scratch;
 mod stream;
+mod subnormals;
 mod window;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -97,7 +98,7 @@ impl Emitter<'_> {
             self.define(context, &module, &self.plan.kernels[id.0], &self.bodies[id.0])?;
         }
         maths::link(context, &module, &self.backend)?;
-        self.backend.tune(context, &module);
+        self.backend.tune(context, &module, "");
         module.verify().map_err(llvm_bug)?;
         self.backend.run_passes(&module, PASSES)?;
         Ok(module)

@@ -236,6 +236,8 @@ pub struct HostNest {
     pub prefetch: Option<i64>,
     /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
     pub upcoming: Option<i64>,
+    /// The reads that tell whether a vector is about to meet subnormals: a cell, and then its furthest neighbours.
+    pub probes: Vec<Instance>,
 }
 
 /// Intermediate results that are read at several offsets, and so are computed once into a scratch memory.

@@ -7,12 +7,15 @@
 //! ```
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Candidate, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan, ReductionId,
-    SourceSpan, Space, Statement, StepId, Strategy,
+    Action, Candidate, FieldId, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan,
+    ReductionId, ScatterId, SourceSpan, Space, Sparse, Statement, StepId, Strategy,
 };
 
 use super::Lowered;
+use super::sparse::is_sparse;
+use crate::analysis::bounds::Domain;
 use crate::analysis::dependence::Dependences;
 use crate::ir::Nests;
 use crate::kernel::KernelBody;
@@ -35,6 +38,13 @@ enum Event {
     /// Comes just before its barrier, if it could go through the tiles of its space.
     Reduction(ReductionId, Space),
     Interruption(SourceSpan),
+    /// Work on a few cells of a space. It is a barrier for the calls of any other.
+    Sparse {
+        work: Sparse,
+        space: Space,
+        span: SourceSpan,
+        is_conditional: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -64,8 +74,15 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
     let steps = (0..nests.steps.len()).map(StepId);
     let slabs = steps.map(|id| dependences.deferred(id).ok().and_then(|_| skew::slabs(plan, id)));
     let slabs = slabs.collect_vec();
-    let mut chainer =
-        Chainer { plan, bodies: &lowered.bodies, dependences, cpu, loops: Vec::new() };
+    let mut chainer = Chainer {
+        plan,
+        bodies: &lowered.bodies,
+        dependences,
+        cpu,
+        loops: Vec::new(),
+        changing: Vec::new(),
+        collected: FxHashMap::default(),
+    };
     plan.program.walk(|statement, loops| {
         if let (Some(body), 0) = (statement.action.loop_body(), loops) {
             let inner = chainer.inner_loop(statement, body);
@@ -83,12 +100,25 @@ struct Chainer<'a> {
     dependences: Dependences<'a>,
     cpu: &'a Cpu,
     loops: Vec<Loop>,
+    /// The fields that the innermost loop changes.
+    changing: Vec<FieldId>,
+    /// At most how many values each scatter has.
+    collected: FxHashMap<ScatterId, i64>,
 }
 
 impl Chainer<'_> {
     fn inner_loop(&mut self, Statement { span, action }: &Statement, body: &[Statement]) -> Inner {
         let iterations = Some(action.iterations().map_or(MANY_ITERATIONS, |count| count as f64));
-        Inner { span: *span, events: self.events(*span, body), iterations }
+        let (plan, outer) = (self.plan, std::mem::take(&mut self.changing));
+        plan.program.walk_block(body, 0, &mut |statement, _| match statement.action {
+            Action::Step { step, .. } => self.changing.extend(plan.steps[step.0].targets()),
+            Action::Swap(a, b) => self.changing.extend([a, b]),
+            Action::Scatter(id) => self.changing.push(plan.program.scatters[id.0].field),
+            _ => {}
+        });
+        let events = self.events(*span, body);
+        self.changing = outer;
+        Inner { span: *span, events, iterations }
     }
 
     /// Those of a block in the loop at `around`. What cannot join that loop gets its groups here.
@@ -98,6 +128,9 @@ impl Chainer<'_> {
             match action {
                 Action::Step { step, .. } => {
                     parts.extend(self.call(around, *step, span).into_iter().map(Ok))
+                }
+                Action::Collect { .. } | Action::Scatter(_) => {
+                    parts.extend(self.scatter(action, span).map(Ok))
                 }
                 _ if self.dependences.waits(action) => {
                     parts.extend(self.reduction(action).map(Ok));
@@ -154,7 +187,15 @@ impl Chainer<'_> {
             Err(hazard) => {
                 let group = self.plain_group(vec![step], Some(Obstacle::Hazard(hazard)));
                 self.add(around, group);
-                return vec![Event::Barrier(Obstacle::CannotWait(span), span)];
+                let Some(samples) = &self.plan.steps[step.0].samples else {
+                    return vec![Event::Barrier(Obstacle::CannotWait(span), span)];
+                };
+                // It runs at once whenever its places are new.
+                let (work, space) = (Sparse::Sample(step), samples.space);
+                return vec![
+                    Event::Sparse { work, space, span, is_conditional: false },
+                    Event::Interruption(span),
+                ];
             }
         };
         let domains = nests.nests.iter().map(|nest| nest.domain(program));
@@ -169,6 +210,37 @@ impl Chainer<'_> {
             .into_iter()
             .chain(may_be_small.then_some(Event::Interruption(span)))
             .collect()
+    }
+
+    /// Values that no waiting call has a part in are collected at once, and applied in the tiles.
+    fn scatter(&mut self, action: &Action, span: SourceSpan) -> Option<Event> {
+        let (program, barrier) =
+            (&self.plan.program, Event::Barrier(Obstacle::CannotWait(span), span));
+        match *action {
+            Action::Collect { scatter, ref selection } => {
+                let view = &program.views[program.scatters[scatter.0].values.0];
+                let cells =
+                    Domain::of(&program.grids, view.space, Some(selection)).typical().cells();
+                self.collected.insert(scatter, cells.saturating_mul(view.values() as i64));
+                self.plan.scatters[scatter.0]
+                    .reads
+                    .iter()
+                    .any(|it| self.changing.contains(it))
+                    .then_some(barrier)
+            }
+            Action::Scatter(id) => {
+                let field = program.scatters[id.0].field;
+                let is_small =
+                    self.collected.get(&id).is_some_and(|&it| is_sparse(program, it, field));
+                let (work, space) = (Sparse::Scatter(id), program.fields[field.0].space);
+                Some(if is_small {
+                    Event::Sparse { work, space, span, is_conditional: false }
+                } else {
+                    barrier
+                })
+            }
+            _ => None,
+        }
     }
 
     /// Only one over most cells gains.
@@ -187,7 +259,9 @@ impl Chainer<'_> {
     /// Whether one such step follows itself, unless something else runs under a condition.
     fn streams_in_place(&self, events: &[Event]) -> bool {
         let certain = events.iter().filter(|event| match event {
-            Event::Call(call) => !call.is_conditional,
+            Event::Call(Call { is_conditional, .. }) | Event::Sparse { is_conditional, .. } => {
+                !is_conditional
+            }
             other => matches!(other, Event::Swap),
         });
         matches!(certain.exactly_one(), Ok(Event::Call(call)) if self.model(call, true).is_some())
@@ -201,7 +275,10 @@ impl Chainer<'_> {
     fn settle(&mut self, around: SourceSpan, inner: &Inner) {
         for space in calls(&inner.events).map(|call| call.space).unique() {
             let seen_from_space = |event: &Event| match *event {
-                Event::Call(Call { space: other, span, is_conditional, .. }) if other != space => {
+                Event::Call(Call { space: other, span, is_conditional, .. })
+                | Event::Sparse { space: other, span, is_conditional, .. }
+                    if other != space =>
+                {
                     match is_conditional {
                         true => Event::Interruption(span),
                         false => Event::Barrier(Obstacle::OtherWork(span), span),
@@ -263,11 +340,18 @@ impl Chainer<'_> {
         let streams = matches!(tried[0].strategy, Strategy::InPlace(_));
         let interruptions = events.iter().filter_map(|event| match event {
             Event::Interruption(span) => Some(*span),
-            Event::Call(call) if streams && call.is_conditional => Some(call.span),
+            Event::Call(Call { span, is_conditional: true, .. }) | Event::Sparse { span, .. }
+                if streams =>
+            {
+                Some(*span)
+            }
             _ => None,
         });
+        let sparse = events.iter().filter_map(|event| {
+            if let Event::Sparse { work, .. } = event { Some(*work) } else { None }
+        });
         Some(Group {
-            gathering: Gathering::Calls { fuses, reduction },
+            gathering: Gathering::Calls { fuses, reduction, sparse: sparse.collect() },
             tried: tried.len(),
             candidates: [tried, skewed, in_place]
                 .concat()
@@ -283,7 +367,7 @@ impl Chainer<'_> {
         Group {
             name: format!("{}#{}", self.plan.steps[steps[0].0].name, steps[0].0),
             steps,
-            gathering: Gathering::Calls { fuses: false, reduction: None },
+            gathering: Gathering::Calls { fuses: false, reduction: None, sparse: Vec::new() },
             candidates: vec![Candidate::plain()],
             tried: 1,
             obstacle,
@@ -318,6 +402,9 @@ impl Inner {
                 Some(Event::Call(Call { times: call.times * count, ..call }))
             }
             (Event::Call(call), None) => Some(Event::Call(Call { is_conditional: true, ..call })),
+            (Event::Sparse { work, space, span, .. }, None) => {
+                Some(Event::Sparse { work, space, span, is_conditional: true })
+            }
             (Event::Swap, None) => None,
             (event, _) => Some(event),
         })
@@ -328,7 +415,7 @@ impl Inner {
             Event::Barrier(obstacle, span) => Some((obstacle, span)),
             _ => None,
         });
-        let call = calls(&self.events).next().map(|it| (Obstacle::OtherWork(it.span), it.span));
+        let call = work(&self.events).next().map(|(_, span)| (Obstacle::OtherWork(span), span));
         let (obstacle, span) = barrier.or(call)?;
         Some(self.iterations.map_or(Event::Interruption(span), |_| Event::Barrier(obstacle, span)))
     }
@@ -338,8 +425,18 @@ fn calls(events: &[Event]) -> impl Iterator<Item = &Call> {
     events.iter().filter_map(|event| if let Event::Call(call) = event { Some(call) } else { None })
 }
 
+/// The calls and the sparse work, each with the space whose tiles could take it.
+fn work(events: &[Event]) -> impl Iterator<Item = (Space, SourceSpan)> {
+    events.iter().filter_map(|event| match *event {
+        Event::Call(Call { space, span, .. }) | Event::Sparse { space, span, .. } => {
+            Some((space, span))
+        }
+        _ => None,
+    })
+}
+
 /// Whether nothing cuts these events when they repeat.
 fn is_ring(events: &[Event]) -> bool {
     !events.iter().any(|event| matches!(event, Event::Barrier(..)))
-        && calls(events).map(|call| call.space).all_equal()
+        && work(events).map(|(space, _)| space).all_equal()
 }

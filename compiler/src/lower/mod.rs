@@ -5,6 +5,7 @@ mod dump;
 pub mod fuse;
 mod in_place;
 mod queries;
+mod sparse;
 mod table;
 pub mod work;
 
@@ -134,7 +135,11 @@ impl Lowering<'_> {
         }
         let pack_kernels = self.ghost_pack_kernels(&step.name, &launches);
         let (name, double_buffered) = (step.name.clone(), step.double_buffered.clone());
-        Ok((Step { name, launches, double_buffered, pack_kernels, slabs: None }, streaming.err()))
+        let samples = self.samples(step, &launches, repeated)?.map(Box::new);
+        Ok((
+            Step { name, launches, double_buffered, pack_kernels, slabs: None, samples },
+            streaming.err(),
+        ))
     }
 
     fn in_place(

@@ -3,8 +3,8 @@
 use itertools::izip;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{
-    Action, Field, Launch, Plan, Query, Reduction, ReductionId, Result, Scatter, ScatterPlan,
-    Space, ViewId, WindowPlan,
+    Action, Field, FieldId, Launch, Plan, Query, Reduction, ReductionId, Result, Scatter,
+    ScatterPlan, Space, ViewId, WindowPlan,
 };
 
 use super::Lowering;
@@ -64,10 +64,15 @@ impl<'a> Lowering<'a> {
             plan.windows.push(WindowPlan { window, mover });
         }
         for &Scatter { field, operator, places, values, .. } in &program.scatters {
+            let all =
+                sources(ir, [places, values].iter().flat_map(|view| ir.views[view.0].clone()));
+            let reads = all
+                .map_or_else(|| (0..program.fields.len()).map(FieldId).collect(), |it| it.fields);
             let (element, values) =
                 (program.fields[field.0].element, program.views[values.0].element);
             plan.scatters.push(ScatterPlan {
                 sources: sources(ir, ir.views[places.0].iter().copied()).unwrap_or_default(),
+                reads,
                 mover: self.table.add(
                     "move",
                     KernelBody::Move(values),

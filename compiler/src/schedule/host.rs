@@ -1,12 +1,12 @@
 //! The CPU's schedule: vector width, rows computed together, and tiles that fit the caches.
 
 use itertools::Itertools;
-use stencilc_plan::{MAX_HOST_CELLS, Point, Storage};
+use stencilc_plan::{MAX_HOST_CELLS, Point, Storage, Type};
 
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
 use crate::ir::{Instance, Offset, Op, along, repeated};
-use crate::kernel::{HostNest, Nest, Parameter, Schedule, Window, brick_size};
+use crate::kernel::{HostNest, Nest, Parameter, Schedule, Source, Window, brick_size};
 use crate::limits::MANY_COMPONENTS;
 use crate::memory::{CACHE_LINE, is_contiguous};
 use crate::target::Cpu;
@@ -124,6 +124,10 @@ impl Scheduler<'_> {
         let second = second.and_then(|(jammed, _)| self.second_jam(&order, jammed, &rows));
         let jam = jam.into_iter().chain(second).collect();
         let window = window.map(Box::new);
+        let probes = (host.slow_subnormals && can_jam)
+            .then(|| self.probes(&order))
+            .flatten()
+            .unwrap_or_default();
         let nest = Nest::Host(HostNest {
             bricks,
             jam,
@@ -134,8 +138,31 @@ impl Scheduler<'_> {
             streaming,
             prefetch,
             upcoming: None,
+            probes,
         });
         Schedule { order, lanes, tile, nest }
+    }
+
+    /// For a light body that takes wide differences of an `f32` field, as those of waves do. A
+    /// narrower one has no time to look.
+    fn probes(&self, order: &[usize]) -> Option<Vec<Instance>> {
+        let (graph, instances) = (&self.body.graph, self.body.instances(&[[0; _]]));
+        let is_read = |&&(id, _): &&Instance| {
+            matches!(graph[id].op, Op::Input(Source::Cell { .. })) && graph[id].ty == Type::F32
+        };
+        let reads = instances.iter().filter(is_read).copied().into_group_map();
+        let (id, offsets) = reads.into_iter().max_by_key(|(id, offsets)| (offsets.len(), *id))?;
+        let ends = order.iter().rev().skip(1).flat_map(|&axis| {
+            [offsets.iter().min_by_key(|at| at[axis]), offsets.iter().max_by_key(|at| at[axis])]
+        });
+        let is_light = instances.len() <= JAMMED_BODY && self.body.reducer().is_none();
+        let probes = offsets
+            .iter()
+            .min_by_key(|at| at.map(i32::abs).iter().sum::<i32>())
+            .into_iter()
+            .chain(ends.flatten());
+        (is_light && offsets.len() > 4 * order.len())
+            .then(|| probes.map(|&at| (id, at)).unique().collect())
     }
 
     /// Then vectors would gain nothing, and multiply the code by their lanes.

@@ -93,6 +93,7 @@ impl Scheduler<'_> {
             streaming,
             prefetch: None,
             upcoming: None,
+            probes: Vec::new(),
         };
         (pays && !nest.stages.is_empty()).then_some(Schedule {
             order,

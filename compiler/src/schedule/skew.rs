@@ -22,6 +22,8 @@ const FEWEST_ROWS: i64 = 8;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
 const MOST_STREAMS: usize = 16;
 const MOST_ITERATIONS: i64 = 40;
+/// So many iterations within a core's own cache are better than more in the shared one.
+const FEWEST_OWN: i64 = 4;
 /// Enough work for all threads, and still in the caches when it is copied back.
 const SLAB_BYTES: i64 = 2 << 20;
 const FEWEST_SLABS: i64 = 16;
@@ -116,19 +118,38 @@ impl<'a> Model<'a> {
     /// The most promising first.
     pub fn candidates(&self) -> Vec<Candidate> {
         let (cache, thin) = (self.cache, self.thin);
-        let variants =
-            [(cache, thin, 1), (cache / 2, thin, 1), (cache, thin, 2), (cache, 2 * thin, 1)];
+        // A step that streams in place finds nothing in its own cache, so it leans more on the shared one.
+        let shared = SHARED_CACHE * cache / if self.in_place { 2 } else { 1 };
+        let mut variants = vec![
+            (cache, thin, shared, 1),
+            (cache / 2, thin, shared, 1),
+            (cache, thin, shared, 2),
+            (cache, 2 * thin, shared, 1),
+        ];
+        // A slab that is thinner than its reach fetches most of what it reads anew for each step.
+        let thick =
+            round_up(2 * self.tiling.order.first().map_or(0, |&axis| self.reach[axis]), thin);
+        if thick > 2 * thin
+            && !self.in_place
+            && self.iterations(&self.shape(cache, thick), cache) >= FEWEST_OWN
+        {
+            variants.insert(0, (cache, thick, cache, 1));
+            variants.pop();
+        }
         // The AA pattern is back in its even phase after every second iteration.
         let (family, period) = if self.in_place { ("inplace", 2) } else { ("skew", 1) };
-        let shapes =
-            variants.map(|(bytes, thickness, divisor)| (self.shape(bytes, thickness), divisor));
-        let shapes = shapes.into_iter().filter(|(shape, _)| !shape.is_empty()).collect_vec();
+        let shapes = variants.into_iter().map(|(bytes, thickness, band, divisor)| {
+            let shape = self.shape(bytes, thickness);
+            let iterations = self.iterations(&shape, band) / divisor;
+            (shape, iterations)
+        });
+        let shapes = shapes.filter(|(shape, _)| !shape.is_empty()).collect_vec();
         let keeps_threads_busy = shapes.first().is_some_and(|(best, _)| {
             let strips = best.iter().skip(1).map(|&(axis, size)| self.block.extent(axis) / size);
             strips.product::<i64>() >= self.threads
         });
-        let tiled = shapes.into_iter().map(|(shape, divisor)| {
-            let iterations = round_up((self.iterations(&shape) / divisor).max(2), period) as u64;
+        let tiled = shapes.into_iter().map(|(shape, iterations)| {
+            let iterations = round_up(iterations.max(2), period) as u64;
             let name = format!("{family}{iterations}-{}", shape.iter().map(|cut| cut.1).join("x"));
             Candidate { name, iterations, strategy: self.strategy(shape) }
         });
@@ -143,7 +164,10 @@ impl<'a> Model<'a> {
             false => Candidate { iterations: 2, ..Candidate::plain() },
         };
         if keeps_threads_busy && (self.in_place || self.streams <= MOST_STREAMS) {
-            return tiled.chain([untiled]).collect();
+            let mut all = tiled.collect_vec();
+            // Where the shared cache is slow, no tiles gain. A short trial shows that early.
+            all.insert(if self.in_place { all.len() } else { 1 }, untiled);
+            return all;
         }
         // A trial that is likely to be lost should be short.
         [untiled].into_iter().chain(tiled.min_by_key(|it| it.iterations)).collect()
@@ -191,10 +215,9 @@ impl<'a> Model<'a> {
         shape
     }
 
-    fn iterations(&self, shape: &Shape) -> i64 {
+    /// As many as keep the band within so many bytes.
+    fn iterations(&self, shape: &Shape, room: i64) -> i64 {
         let skew = |axis: usize| round_up(self.reach[axis], self.grain[axis]);
-        // A step that streams in place finds nothing in its own cache, so it leans more on the shared one.
-        let room = SHARED_CACHE * self.cache / if self.in_place { 2 } else { 1 };
         let fits = |&iterations: &i64| {
             let band = self.tiling.order.iter().map(|&axis| {
                 match shape.iter().find(|cut| cut.0 == axis) {

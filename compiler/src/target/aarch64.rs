@@ -14,6 +14,7 @@ pub fn isa() -> Isa {
         triple: "aarch64-unknown-linux-gnu",
         processor: "generic".into(),
         features: "+neon".into(),
+        widening: "",
         entry: Entry::Function,
         memory: 0,
         store_fence: None,
@@ -29,4 +30,8 @@ pub fn vector_bytes() -> i64 {
 /// Each vector extension, whether the processor has it, and whether runs are slow without it.
 pub fn extensions() -> Vec<(&'static str, bool, bool)> {
     vec![("NEON", true, true)]
+}
+
+pub fn has_slow_subnormals() -> bool {
+    false
 }

@@ -17,6 +17,8 @@ pub struct Isa {
     pub triple: &'static str,
     pub processor: String,
     pub features: String,
+    /// Added to them while LLVM widens a maths function.
+    pub widening: &'static str,
     pub entry: Entry,
     /// LLVM's address space of fields and buffers.
     pub memory: u16,
@@ -68,6 +70,8 @@ pub struct Cpu {
     pub shared_cache: i64,
     /// With fewer cells than this, compiling a faster kernel takes longer than it saves.
     pub few_cells: i64,
+    /// Whether multiplying subnormals takes microcode.
+    pub slow_subnormals: bool,
     /// Of one rank.
     pub threads: i64,
 }
@@ -84,6 +88,7 @@ impl Cpu {
             // Some report the sum of all the caches of a package, of which a core reaches one.
             shared_cache: shared_cache.min(32 << 20).max(private_cache),
             few_cells: 1 << 12,
+            slow_subnormals: host::has_slow_subnormals(),
             threads: threads as i64,
         }
     }

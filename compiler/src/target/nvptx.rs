@@ -33,6 +33,7 @@ pub fn isa(capability: u32, arguments: usize) -> Result<Isa> {
         triple: "nvptx64-nvidia-cuda",
         processor: format!("sm_{known}"),
         features: version.into(),
+        widening: "",
         entry: Entry::Grid,
         memory: 1,
         store_fence: None,

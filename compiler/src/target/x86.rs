@@ -13,7 +13,13 @@ pub fn isa() -> Isa {
     Isa {
         triple: "x86_64-pc-linux-gnu",
         processor: TargetMachine::get_host_cpu_name().to_string(),
-        features: TargetMachine::get_host_cpu_features().to_string(),
+        // Loads lane by lane are as fast as gathers, and on some processors several times faster.
+        features: format!(
+            "{},+prefer-no-gather",
+            TargetMachine::get_host_cpu_features().to_string_lossy()
+        ),
+        // Without gathers LLVM keeps scalar all that a table's index comes from, which is most of `pow`.
+        widening: ",-prefer-no-gather,+fast-gather",
         entry: Entry::Function,
         memory: 0,
         store_fence: Some("llvm.x86.sse.sfence"),
@@ -25,6 +31,10 @@ pub fn isa() -> Isa {
 pub fn vector_bytes() -> i64 {
     let wide = if is_x86_feature_detected!("avx") { 32 } else { 16 };
     if is_x86_feature_detected!("avx512f") { 64 } else { wide }
+}
+
+pub fn has_slow_subnormals() -> bool {
+    std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Genu")
 }
 
 /// Each vector extension, whether the processor has it, and whether runs are slow without it.

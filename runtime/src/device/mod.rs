@@ -6,6 +6,7 @@
 mod cpu;
 pub mod cuda;
 mod node;
+pub(crate) mod points;
 pub(crate) mod skew;
 
 use std::any::Any;

@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use stencilc_plan::{CellBox, KernelId, Partial, Point, Reducer, Region, Result, Storage, Tiling};
 
+use super::points::Points;
+
 /// One launch of a chain. Its part of the tile `lo..hi` is `lo - skew..hi - skew`, which is far
 /// enough behind the earlier launches to find their results, and to overwrite nothing they need.
 pub struct Link<'a> {
@@ -41,12 +43,14 @@ pub(crate) struct Footprint<'a> {
     pub reach: Point,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) enum Work<'a> {
     Cells(&'a Tiling),
     /// A region, which writes the box given.
     Copy(Region, CellBox),
     Boundary(Region, CellBox),
+    /// A list kernel.
+    Points(Arc<Points>),
 }
 
 #[allow(clippy::missing_safety_doc)]

@@ -3,8 +3,10 @@
 //!
 //! Invariant: all ranks do that together, as stamps hold nothing that differs from rank to rank.
 
+mod samples;
 mod scatters;
 mod windows;
 
+pub use samples::{Sampled, Samplers};
 pub use scatters::Scatters;
 pub use windows::Windows;

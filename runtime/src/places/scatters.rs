@@ -1,11 +1,14 @@
 //! Takes a scatter's values to the ranks that hold their targets, and applies them there in order.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use stencilc_plan::{CellBox, MAX_AXES, Ranks, Result, Scalar, Scatter, ScatterId, Space};
 
 use crate::boxes::{cut, dense_strides, dot, extents};
 use crate::comm::Parcels;
 use crate::device::Memory;
+use crate::device::points::Points;
 use crate::halo::{Delivery, Messenger, Stretches};
 use crate::launch::{Dense, RegionTable, Subdomain, list_region};
 use crate::memory::Stamp;
@@ -24,6 +27,10 @@ struct Collected {
     /// For each value that is applied here, its target's index.
     targets: Option<Memory>,
     table: Option<RegionTable>,
+    /// The targets lie in so many lines of so many, and are applied line by line.
+    shape: [usize; 2],
+    /// The same for tiles, with the position of each one's value.
+    points: Option<(Arc<Points>, Vec<usize>)>,
 }
 
 /// A value on its way into this rank's block.
@@ -79,6 +86,7 @@ impl Scatters {
             (&plan.program.views[scatter.places.0], own.launcher.device.gpu_capability().is_some());
         let sources = cells.intersect(&view.space.block(&plan.program.grids, own.rank));
         let count = sources.cells() as usize * view.values();
+        (this.shape, this.points) = ([view.values(), sources.cells() as usize], None);
         if own.world.count() == 1 && !is_gpu {
             let targets = own.launcher.room(&mut this.targets, count * size_of::<i64>())?;
             own.write_view(scatter.places, &sources, slots, targets)?;
@@ -122,6 +130,7 @@ impl Scatters {
             received,
         )?);
         let targets = arrivals.iter().map(|it| it.target).collect_vec();
+        this.shape = [1, targets.len()];
         let (most, mut regions, mut first) = (
             if is_gpu { own.launcher.device.region_cells() as usize } else { targets.len() },
             Vec::new(),
@@ -172,23 +181,79 @@ impl Scatters {
         id: ScatterId,
     ) -> Result<()> {
         let (this, field) = (&self.0[id.0], own.plan.program.scatters[id.0].field);
-        let mut values = address(&this.values);
-        // SAFETY: the memories have room for the values that were routed, whose targets are cells of the field.
-        unsafe {
-            if let Some(delivery) = &this.delivery {
-                messenger.deliver(own, delivery, values, address(&this.arrived))?;
-                values = address(&this.arrived);
-            }
-            if let Some(table) = &this.table {
+        let values = this.deliver(own, messenger)?;
+        if let Some(table) = &this.table {
+            // SAFETY: the values are those that were routed, whose targets are cells of the field.
+            unsafe {
                 own.launcher.regions(
                     table,
                     address(&this.targets),
                     [values, own.fields.current(field)],
-                )?;
-            }
+                )?
+            };
         }
         own.note_change(field);
         Ok(())
+    }
+
+    /// Collective. On the CPU, gives this rank's targets and their values, for tiles to apply them.
+    pub fn put_off(
+        &mut self,
+        own: &mut Subdomain,
+        messenger: &mut Messenger,
+        id: ScatterId,
+    ) -> Result<(Arc<Points>, Vec<u64>)> {
+        let (this, program) = (&mut self.0[id.0], &own.plan.program);
+        let (Scatter { field, values, .. }, [lines, count]) =
+            (program.scatters[id.0].clone(), this.shape);
+        let (size, arrived) =
+            (program.views[values.0].element.bytes(), this.deliver(own, messenger)?);
+        let mut read = |from, bytes: usize| -> Result<Vec<u64>> {
+            let mut words = vec![0_u64; bytes.div_ceil(8)];
+            if bytes > 0 {
+                // SAFETY: both memories hold what was routed.
+                unsafe {
+                    own.launcher
+                        .device
+                        .read(from, &mut bytemuck::cast_slice_mut(&mut words)[..bytes])?
+                };
+            }
+            Ok(words)
+        };
+        let (points, positions) = match this.points.take() {
+            Some(known) => known,
+            None => {
+                let targets = read(address(&this.targets), lines * count * size_of::<i64>())?;
+                let in_order =
+                    (0..lines).flat_map(|line| (0..count).map(move |it| line + it * lines));
+                let block = program.fields[field.0].space.block(&program.grids, own.rank);
+                let (points, positions) = Points::new(
+                    own.plan.storage(field),
+                    &block.relative_to(&block.lo),
+                    in_order.map(|at| (targets[at] as i64, at)),
+                );
+                (Arc::new(points), positions)
+            }
+        };
+        let values = read(arrived, lines * count * size)?;
+        let mut sorted = values.clone();
+        for (to, &from) in
+            bytemuck::cast_slice_mut::<_, u8>(&mut sorted).chunks_mut(size).zip(&positions)
+        {
+            to.copy_from_slice(&bytemuck::cast_slice(&values)[from * size..][..size]);
+        }
+        this.points = Some((Arc::clone(&points), positions));
+        Ok((points, sorted))
+    }
+}
+
+impl Collected {
+    /// Collective. Gives the address of the values for this rank's targets.
+    fn deliver(&self, own: &mut Subdomain, messenger: &mut Messenger) -> Result<u64> {
+        let Some(delivery) = &self.delivery else { return Ok(address(&self.values)) };
+        // SAFETY: the memories have room for the values that were routed.
+        unsafe { messenger.deliver(own, delivery, address(&self.values), address(&self.arrived))? };
+        Ok(address(&self.arrived))
     }
 }
 

@@ -4,8 +4,8 @@ use std::array::from_fn;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Bounds, CellBox, Point, Ranks, Result, Scalar, Space, ViewId, WINDOW_SLACK, Window, WindowId,
-    WindowPlan,
+    Bounds, CellBox, Point, Ranks, Result, Scalar, Sources, Space, ViewId, WINDOW_SLACK, Window,
+    WindowId, WindowPlan,
 };
 
 use crate::boxes::{dense_strides, extents, flattened};
@@ -26,6 +26,8 @@ struct Route {
     delivery: Delivery,
     /// The version of the field that the window holds.
     holds: Option<u64>,
+    /// The indices and lengths of what this rank gives to all, if a step samples through the window.
+    given: Vec<[i64; 2]>,
 }
 
 /// What a rank wants in its window.
@@ -50,6 +52,11 @@ impl Windows {
         Self((0..count).map(|_| None).collect())
     }
 
+    pub fn given(&self, id: WindowId) -> impl Iterator<Item = i64> {
+        let stretches = self.0[id.0].iter().flat_map(|route| &route.given);
+        stretches.flat_map(|&[index, len]| index..index + len)
+    }
+
     /// Collective. For a launch on this global box, whose ghost cells are fresh.
     pub fn fill(
         &mut self,
@@ -67,14 +74,7 @@ impl Windows {
             .inner
             .iter()
             .try_for_each(|&inner| self.fill(own, messenger, inner, cells, slots))?;
-        // Along an axis that the places do not follow, all that matters is which blocks take part.
-        let ends = window.space.axes().flat_map(|axis| {
-            let along = &own.plan.program.grids[window.space.grid.0].axes[axis];
-            let varies = window.sources.axes >> axis & 1 == 1;
-            [cells.lo[axis], cells.hi[axis] - 1]
-                .map(|cell| if varies { cell } else { along.block_of(cell) })
-        });
-        let places = own.versions.stamp(&window.sources, slots).with(ends);
+        let places = stamp(own, (window.space, cells), &window.sources, slots);
         let route = match self.0[id.0].take() {
             Some(route) if route.places == places => route,
             earlier => find_route(own, messenger, id, (cells, slots), earlier, places)?,
@@ -87,6 +87,23 @@ impl Windows {
         // SAFETY: the stretches are cells of the field's storage, and the window has room for them.
         unsafe { messenger.deliver(own, &route.delivery, from, to) }
     }
+}
+
+/// Of the places of a global box that is not empty.
+pub fn stamp(
+    own: &Subdomain,
+    (space, cells): (Space, &CellBox),
+    sources: &Sources,
+    slots: &[Scalar],
+) -> Stamp {
+    // Along an axis that the places do not follow, all that matters is which blocks take part.
+    let ends = space.axes().flat_map(|axis| {
+        let along = &own.plan.program.grids[space.grid.0].axes[axis];
+        let varies = sources.axes >> axis & 1 == 1;
+        [cells.lo[axis], cells.hi[axis] - 1]
+            .map(|cell| if varies { cell } else { along.block_of(cell) })
+    });
+    own.versions.stamp(sources, slots).with(ends)
 }
 
 /// Collective.
@@ -130,18 +147,18 @@ fn find_route(
         received.entry(owner).or_default().push([next, len]);
         next += len;
     }
-    let asked = own
+    let asked: Stretches = own
         .world
         .deal(requests)?
         .into_iter()
-        .map(|(peer, list)| (peer, list.as_chunks().0.to_vec()));
-    let delivery = messenger.plan_delivery(
-        own,
-        (window.field, field.element, mover),
-        asked.collect(),
-        received,
-    )?;
-    Ok(Route { places, delivery, holds: None })
+        .map(|(peer, list)| (peer, list.as_chunks().0.to_vec()))
+        .collect();
+    let mut sampling = own.plan.steps.iter().filter(|step| step.samples.is_some());
+    let is_sampled = sampling.any(|step| step.launches[0].windows().contains(&id));
+    let given = asked.values().filter(|_| is_sampled).flatten().copied().collect();
+    let delivery =
+        messenger.plan_delivery(own, (window.field, field.element, mover), asked, received)?;
+    Ok(Route { places, delivery, holds: None, given })
 }
 
 fn survey(
@@ -189,7 +206,14 @@ impl Wanted {
             Self::Box(cells) => WindowLayout {
                 len: cells.cells() * window.components.len() as i64,
                 component_stride: cells.cells(),
-                first: cells.lo,
+                first: from_fn(|axis| {
+                    match own.plan.program.grid_of(window.field).axes.get(axis) {
+                        Some(along) if window.addresses.is_some() => {
+                            cells.lo[axis].rem_euclid(along.extent)
+                        }
+                        _ => cells.lo[axis],
+                    }
+                }),
                 strides: dense_strides(&extents(&cells), &window.order, 1),
                 ..WindowLayout::default()
             },

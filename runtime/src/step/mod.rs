@@ -6,10 +6,11 @@ mod overlap;
 mod prepare;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use stencilc_plan::{
     CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, Reducer, Result, Scalar,
-    ScatterId, Sweep, ViewId,
+    ScatterId, StepId, Sweep, ViewId,
 };
 
 use self::overlap::{in_whole_groups, queue_for};
@@ -17,15 +18,17 @@ use self::prepare::Routines;
 pub use self::prepare::{Commit, Prepared, Routine};
 use crate::boxes::around;
 use crate::device::Queue;
+use crate::device::points::Points;
 use crate::halo::{Halos, Job};
 use crate::launch::{CellCall, Subdomain};
-use crate::places::{Scatters, Windows};
+use crate::places::{Sampled, Samplers, Scatters, Windows};
 
 pub struct Stepper<'a> {
     pub own: Subdomain<'a>,
     pub halos: Halos<'a>,
     windows: Windows,
     scatters: Scatters,
+    samplers: Samplers,
     routines: Routines,
 }
 
@@ -33,7 +36,14 @@ impl<'a> Stepper<'a> {
     pub fn new(own: Subdomain<'a>, halos: Halos<'a>) -> Self {
         let (windows, scatters) =
             (Windows::new(own.plan.windows.len()), Scatters::new(own.plan.scatters.len()));
-        Self { routines: Routines::new(own.plan), own, halos, windows, scatters }
+        Self {
+            routines: Routines::new(own.plan),
+            own,
+            halos,
+            windows,
+            scatters,
+            samplers: Samplers::default(),
+        }
     }
 
     pub fn prepared(&mut self, routine: Routine, selections: &[CellBox]) -> Result<Rc<Prepared>> {
@@ -185,6 +195,7 @@ impl<'a> Stepper<'a> {
         }
         self.own.arrays.forget_storage();
         self.own.fields.swap(a, b);
+        [a, b].into_iter().for_each(|field| self.own.versions.raise(field));
         Ok(())
     }
 
@@ -232,6 +243,28 @@ impl<'a> Stepper<'a> {
     /// Collective.
     pub fn scatter(&mut self, id: ScatterId) -> Result<()> {
         self.scatters.apply(&mut self.own, &mut self.halos.messenger, id)
+    }
+
+    /// Collective. See [`Scatters::put_off`].
+    pub fn put_off_scatter(&mut self, id: ScatterId) -> Result<(Arc<Points>, Vec<u64>)> {
+        self.scatters.put_off(&mut self.own, &mut self.halos.messenger, id)
+    }
+
+    /// See [`Samplers::note`].
+    pub fn note_samples(
+        &mut self,
+        id: StepId,
+        prepared: &Prepared,
+        slots: &[Scalar],
+        wanted: bool,
+    ) -> Result<Option<Vec<Sampled>>> {
+        self.samplers.note(
+            &mut self.own,
+            &self.windows,
+            (id, &prepared.places[0].global),
+            slots,
+            wanted,
+        )
     }
 
     /// Collective.

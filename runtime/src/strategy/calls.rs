@@ -6,9 +6,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 use stencilc_plan::{
     CellBox, FieldId, Gathering, Group, Operand, Partial, Plan, ReductionId, Result, Scalar,
-    StepId, Strategy,
+    ScatterId, Sparse, StepId, Strategy,
 };
 
+use super::sparse::{Receiver, Source};
 use super::tiles::run_chain;
 use super::{Buffered, Chooser};
 use crate::device::skew::Total;
@@ -38,6 +39,8 @@ struct Choice<'a> {
 pub enum Call {
     Step(StepId, Waiting),
     Swap(FieldId, FieldId),
+    Source(Source),
+    Receiver(Receiver),
     /// Only ever the last.
     Reduce(Waiting, Arc<Total>),
 }
@@ -59,6 +62,18 @@ impl Waiting {
 impl Call {
     pub fn step(&self) -> Option<StepId> {
         if let Self::Step(step, _) = self { Some(*step) } else { None }
+    }
+
+    /// The fields that get new values or other allocations.
+    pub fn targets(&self, plan: &Plan) -> Vec<FieldId> {
+        match *self {
+            Self::Step(step, _) | Self::Receiver(Receiver { step, .. }) => {
+                plan.steps[step.0].targets().collect()
+            }
+            Self::Swap(a, b) => vec![a, b],
+            Self::Source(Source { field, .. }) => vec![field],
+            Self::Reduce(..) => Vec::new(),
+        }
     }
 
     pub fn waiting(&self) -> Option<&Waiting> {
@@ -108,6 +123,14 @@ impl<'a> Calls<'a> {
     ) -> Result<()> {
         let prepared = stepper.prepared(Routine::Step(step), selections)?;
         self.cell_updates += prepared.cell_updates;
+        if stepper.own.plan.steps[step.0].samples.is_some()
+            && let Some(sampled) =
+                stepper.note_samples(step, &prepared, slots, self.takes(Sparse::Sample(step)))?
+        {
+            let call = Waiting { prepared, slots: slots.to_vec() };
+            self.waiting.push(Call::Receiver(Receiver { step, call, sampled }));
+            return Ok(());
+        }
         let flips = || prepared.back_buffers.iter().all(|it| matches!(it.commit, Commit::Flip));
         let Some(choice) = self.choices[step.0].filter(|_| flips()) else {
             self.catch_up(stepper, chooser)?;
@@ -121,6 +144,39 @@ impl<'a> Calls<'a> {
         self.group = Some(choice);
         self.waiting.push(Call::Step(step, Waiting::new(stepper.own.plan, prepared, slots)));
         Ok(())
+    }
+
+    /// Whether this work may join the calls that wait.
+    fn takes(&self, work: Sparse) -> bool {
+        let lists = |it: Choice| matches!(&it.group.gathering, Gathering::Calls { sparse, .. } if sparse.contains(&work));
+        self.group.is_some_and(|it| !it.in_place && lists(it))
+            && self.waiting.len() <= 2 * MOST_WAITING
+    }
+
+    /// Collective. Runs all that waits, if it changes any of these fields.
+    pub fn catch_up_on(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        fields: &[FieldId],
+    ) -> Result<()> {
+        let mut targets = self.waiting.iter().flat_map(|call| call.targets(stepper.own.plan));
+        let is_stale = !fields.is_empty() && targets.any(|field| fields.contains(&field));
+        if is_stale { self.catch_up(stepper, chooser) } else { Ok(()) }
+    }
+
+    /// Collective. Applies a scatter's values, now or later.
+    pub fn scatter(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        id: ScatterId,
+    ) -> Result<()> {
+        if self.takes(Sparse::Scatter(id)) {
+            return Source::new(stepper, id).map(|source| self.waiting.push(Call::Source(source)));
+        }
+        self.catch_up(stepper, chooser)?;
+        stepper.scatter(id)
     }
 
     /// Collective. Runs all that waits, and then a reduction, or both in the same tiles.
@@ -235,6 +291,8 @@ impl<'a> Calls<'a> {
                 self.buffered.run(stepper, chooser, step, prepared, slots)
             }
             Call::Swap(a, b) => stepper.swap(a, b),
+            Call::Source(ref source) => source.run(&mut stepper.own),
+            Call::Receiver(ref receiver) => receiver.run(stepper, &mut Vec::new()),
             Call::Reduce(Waiting { ref prepared, ref slots }, ref total) => {
                 stepper.reduce(prepared, total.reducer, slots).map(|it| _ = total.add(it))
             }

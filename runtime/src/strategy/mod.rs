@@ -7,6 +7,7 @@ mod admission;
 mod calls;
 mod iterations;
 mod slabs;
+mod sparse;
 mod tiles;
 mod trials;
 

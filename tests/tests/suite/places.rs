@@ -69,3 +69,49 @@ fn steady_places_never_wait_for_the_gpu_in_a_loop() {
     command.succeed();
     assert!(command.define("moving", true).fail(1).contains("cuMemcpyDtoHAsync"));
 }
+
+/// Two sources share cells, receivers lie at the walls and on the ranks' borders, and move once.
+const SHOT: &str = "
+    grid g [x: 150, y: 330] periodic(y)
+    field u, prev: f32 on g boundary(constant(0))
+    grid survey [t: 40, r: 30]; field traces: f32 on survey; field rx, ry: f32 on survey[r]
+    grid line [t: 40, x: 150]; field film: f32 on line
+    stencil advance { u = 2*u - prev + 0.2 * (u[x-1] + u[x+1] + u[y-1] + u[y+1] - 4*u); prev = old(u) }
+    run {
+      rx = 5.1 * r - 0.4; ry = 164.5 + 170 * sin(r); u = random(1)
+      for i in 0..40 {
+        traces[t = i] = u[x ~ rx, y ~ ry] - prev[x ~ rx, y = 3]
+        advance()
+        u[x ~ 74.5 + r % 2 / 8, y ~ 164.2] += sin(i + r) * rx
+        film[t = i] = u[y = 44]
+        if i == 25 { rx = 149 - rx }
+      }
+    }";
+
+#[test]
+fn sources_and_receivers_go_through_the_tiles() {
+    for (ranks, threads) in [(1, 2), (2, 1), (6, 1)] {
+        let job = Job::text(SHOT).ranks(ranks).schedule("skew").strict_fp().validate();
+        let blocks = job.run(Backend::Cpu { threads }).statistics[0].scheduled_blocks;
+        // Only a run of several steps counts as one.
+        assert!(blocks >= 5, "{blocks} time blocks on {ranks} ranks");
+    }
+}
+
+#[test]
+fn places_that_drift_by_uneven_amounts_give_the_interpreters_bits() {
+    let text = "
+        grid g [x: 9, y: 11, z: 150] periodic(x, z)
+        field q, w: f32 on g boundary(edge); field d: f64 on g boundary(reflect); field jump: i32 on g
+        run {
+          q = random(1); d = random(2); jump = i32(random(3) * 5)
+          for noise in [0, 0.1, 40] {
+            w = 3 * sin(z / 20) + noise * random(4)
+            q = q[x ~ x - w, y ~ y + w / 2, z ~ z - w]
+            d = d[y = y + jump, z = z - jump] + d[z ~ z + w]
+          }
+        }";
+    for ranks in [1, 3] {
+        Job::text(text).ranks(ranks).strict_fp().validate().run(CPU);
+    }
+}

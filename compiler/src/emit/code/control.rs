@@ -69,8 +69,13 @@ impl<'c> Code<'_, 'c> {
 
     /// Runs `then` if any lane is true, which is expected to be rare.
     pub fn rarely(&self, lanes: Value<'c>, then: impl FnOnce()) {
+        self.when(self.seldom(lanes), then);
+    }
+
+    /// Whether any lane is true, with the hint that none is.
+    pub fn seldom(&self, lanes: Value<'c>) -> Value<'c> {
         let any = self.across_lanes("or", lanes);
-        self.when(self.apply("llvm.expect", &[any, self.like(any, 0)]), then);
+        self.apply("llvm.expect", &[any, self.like(any, 0)])
     }
 
     pub fn repeat_while(&self, condition: impl FnOnce() -> Value<'c>, body: impl FnOnce()) {

@@ -150,6 +150,7 @@ impl Lowering<'_> {
             double_buffered: step.double_buffered.clone(),
             pack_kernels,
             slabs: None,
+            samples: None,
         }
     }
 }

@@ -4,13 +4,13 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use stencilc_plan::{
-    Binary, Bounds, FieldId, Measure, Order, Reducer, Reduction, ReductionId, Route, Sources, Type,
-    View, ViewId, Window, WindowId, Word,
+    Binary, Bounds, FieldId, Measure, Order, Reducer, Reduction, ReductionId, Route, Scalar,
+    Sources, Type, View, ViewId, Window, WindowId, Word,
 };
 
 use super::router::{Gather, Place, Router};
 use crate::analysis::places::sources;
-use crate::ir::{Graph, Input, Ir, NodeId, Op};
+use crate::ir::{Graph, Input, Ir, NARROW, NodeId, Op};
 
 /// Affine places whose offsets differ by less share a box.
 const CLUSTER: i64 = 64;
@@ -77,34 +77,54 @@ impl Router<'_> {
         let number = position_in(&mut ir.windows[id.0].components, component);
         let varying = sources(ir, coordinates.iter().map(|it| it[0])).unwrap_or_default().axes;
         let Ir { program, graph, windows, .. } = ir;
-        let word = |graph: &mut Graph<Input>, it| {
+        // A window of computed places holds the field at most once.
+        let declared = &program.fields[field.0];
+        let values = declared
+            .space
+            .whole(&program.grids)
+            .cells()
+            .saturating_mul(declared.component_count() as i64);
+        let ty = if is_box || values >= NARROW { Type::I64 } else { Type::I32 };
+        let wide_word = |graph: &mut Graph<Input>, it| {
             graph.exact(Op::Input(Input::Word(Word::Window(id, it))), Type::I64)
         };
+        let word = |graph: &mut Graph<Input>, it| {
+            let word = wide_word(graph, it);
+            graph.cast(word, ty)
+        };
+        let since = |graph: &mut Graph<Input>, coordinate, first| {
+            let (coordinate, first) = (graph.cast(coordinate, ty), word(graph, first));
+            graph.binary(Binary::Sub, coordinate, first)
+        };
+        let constant = |graph: &mut Graph<Input>, value| graph.constant(Scalar::integer(ty, value));
 
-        let mut terms = vec![(graph.constant(number as i64), Some(Measure::ComponentStride))];
-        if !is_box {
-            terms.push((graph.constant(read as i64), Some(Measure::ReadStride)));
-            for axis in space.axes().filter(|axis| varying >> axis & 1 == 1) {
-                let (cell, first) = (
-                    graph.exact(Op::Coordinate(axis), Type::I64),
-                    word(graph, Measure::FirstCell(axis as u8)),
-                );
-                terms.push((
-                    graph.binary(Binary::Sub, cell, first),
-                    Some(Measure::CellStride(axis as u8)),
-                ));
-            }
+        // Those that the corners of a place have in common come first.
+        let mut terms = vec![(constant(graph, number as i64), Some(Measure::ComponentStride))];
+        for axis in space.axes().filter(|axis| !is_box && varying >> axis & 1 == 1) {
+            let cell = graph.exact(Op::Coordinate(axis), Type::I64);
+            terms.push((
+                since(graph, cell, Measure::FirstCell(axis as u8)),
+                Some(Measure::CellStride(axis as u8)),
+            ));
         }
-        for (place, [coordinate, _]) in places.iter().zip(coordinates) {
-            let first = word(graph, Measure::First(place.axis as u8));
-            let mut distance = graph.binary(Binary::Sub, coordinate, first);
+        for (place, [unwrapped, wrapped]) in places.iter().zip(coordinates) {
+            let mut distance = since(
+                graph,
+                if is_box { unwrapped } else { wrapped },
+                Measure::First(place.axis as u8),
+            );
             if !is_box && place.along.periodic {
-                distance =
-                    graph.exact(Op::Near(Binary::Mod, distance, place.along.extent), Type::I64);
+                let [zero, extent] = [0, place.along.extent].map(|it| constant(graph, it));
+                let (is_before, lapped) = (
+                    graph.binary(Binary::Less, distance, zero),
+                    graph.binary(Binary::Add, distance, extent),
+                );
+                distance = graph.select(is_before, lapped, distance);
             }
             let is_consecutive = is_box && windows[id.0].order.last() == Some(&place.axis);
             terms.push((distance, (!is_consecutive).then_some(Measure::Stride(place.axis as u8))));
         }
+        terms.extend((!is_box).then(|| (constant(graph, read as i64), Some(Measure::ReadStride))));
         let mut index = word(graph, Measure::Start);
         for (count, stride) in terms {
             let term = stride
@@ -112,7 +132,7 @@ impl Router<'_> {
                 .map_or(count, |stride| graph.binary(Binary::Mul, count, stride));
             index = graph.binary(Binary::Add, index, term);
         }
-        let last = Some(word(graph, Measure::Last));
+        let (index, last) = (graph.cast(index, Type::I64), Some(wide_word(graph, Measure::Last)));
         let load =
             graph.exact(Op::Load(Input::Window(id), index, last), program.fields[field.0].element);
         self.note(load, gather, Route::Window(id), Vec::new());

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use stencilc_plan::{
-    CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, PARTIAL_WORDS, Partial, Result,
+    CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, PARTIAL_WORDS, Partial, Region, Result,
 };
 
 use super::pool::{OwnLine, spin_until};
@@ -122,7 +122,7 @@ unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut 
         if let (Some(_), Some(last)) = (&link.footprint, arguments.last_mut()) {
             *last = upcoming.as_mut_ptr() as u64;
         }
-        if let (Work::Cells(tiling), Some(total)) = (link.work, &link.total) {
+        if let (Work::Cells(tiling), Some(total)) = (&link.work, &link.total) {
             for cells in cut(cells, &tiling.order, MAX_HOST_CELLS) {
                 let mut partial = [0; PARTIAL_WORDS];
                 arguments[total.output] = partial.as_mut_ptr() as u64;
@@ -135,6 +135,20 @@ unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut 
         }
         let mut part;
         match link.work {
+            Work::Points(ref points) => {
+                for stretch in points.within(cells) {
+                    let mut region = Region {
+                        offset: stretch.start as i64,
+                        extent: [1; _],
+                        ..Region::default()
+                    };
+                    region.extent[0] = stretch.len() as i64;
+                    arguments[0] = std::ptr::from_ref(&region) as u64;
+                    // SAFETY: passed on to the caller.
+                    unsafe { kernel(arguments.as_ptr()) };
+                }
+                return;
+            }
             Work::Cells(tiling) => set_box(arguments, tiling, cells),
             Work::Copy(region, all) | Work::Boundary(region, all) => {
                 part = region;

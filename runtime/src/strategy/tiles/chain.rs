@@ -25,6 +25,7 @@ pub struct Chain<'a> {
 }
 
 /// The allocations that a link touches.
+#[derive(Default)]
 pub struct Access<'a> {
     pub shifted: &'a [u64],
     pub reach: Point,

@@ -15,6 +15,7 @@ use crate::halo::{Ghost, Halo, Halos, Job};
 use crate::launch::{CellCall, Subdomain, region};
 use crate::step::Stepper;
 use crate::strategy::calls::{Call, Waiting};
+use crate::strategy::sparse::Aside;
 
 /// What is left to do for a call after the tiles.
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct Remainder<'a> {
     /// How many links the call has.
     pub links: usize,
     pub phase: Option<Phase<'a>>,
+    pub aside: Aside,
 }
 
 struct Linker<'s, 'a> {
@@ -50,7 +52,8 @@ pub fn link<'a>(
     for call in calls {
         match call {
             Call::Swap(a, b) => traded.extend([*a, *b]),
-            Call::Reduce(..) => {}
+            Call::Reduce(..) | Call::Receiver(_) => {}
+            Call::Source(source) => written.push(source.field),
             Call::Step(step, _) => {
                 let step = &plan.steps[step.0];
                 written.extend(step.launches.iter().flat_map(|it| &it.writes).map(|it| it.0));
@@ -91,6 +94,19 @@ pub fn link<'a>(
                 linker.own.fields.swap(a, b);
                 Remainder::default()
             }
+            Call::Source(ref source) => {
+                let written = &[linker.own.fields.current(source.field)];
+                linker.chain.add(source.link(linker.own), Access { written, ..Access::default() });
+                Remainder { links: 1, ..Remainder::default() }
+            }
+            Call::Receiver(ref receiver) => {
+                let (links, aside) = receiver.links(linker.own);
+                for (link, sampled) in links.into_iter().zip(&receiver.sampled) {
+                    let shifted = &[linker.own.fields.current(sampled.field)];
+                    linker.chain.add(link, Access { shifted, ..Access::default() });
+                }
+                Remainder { links: aside.len(), aside, ..Remainder::default() }
+            }
             Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => {
                 let first = linker.chain.links.len();
                 let phase = call
@@ -103,7 +119,12 @@ pub fn link<'a>(
                 {
                     link.total = Some(total.clone());
                 }
-                Remainder { needs, links: linker.chain.links.len() - first, phase }
+                Remainder {
+                    needs,
+                    links: linker.chain.links.len() - first,
+                    phase,
+                    aside: Vec::new(),
+                }
             }
         });
     }
@@ -219,8 +240,7 @@ impl<'a> Linker<'_, 'a> {
                     footprint: None,
                     total: None,
                 };
-                chain
-                    .add(link, Access { shifted: &[], reach: [0; _], written: &[], streamed: &[] });
+                chain.add(link, Access::default());
             }
             let (mut shifted, mut written) = (Vec::new(), Vec::new());
             for &operand in &launch.operands {

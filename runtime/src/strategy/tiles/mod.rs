@@ -14,11 +14,12 @@ mod chain;
 mod links;
 mod phase;
 
-use stencilc_plan::{Result, Tiles};
+use stencilc_plan::{Result, StepId, Tiles};
 
 use super::calls::{Call, Waiting};
 use crate::boxes::around;
 use crate::halo::Job;
+use crate::launch::Subdomain;
 use crate::step::Stepper;
 
 /// Collective.
@@ -28,15 +29,36 @@ pub fn run_chain(
     tiles: &Tiles,
     in_place: bool,
 ) -> Result<()> {
-    let (chain, remainders) = links::link(stepper, calls, tiles, in_place)?;
+    let (chain, mut remainders) = links::link(stepper, calls, tiles, in_place)?;
     // SAFETY: the links follow the plan's operands and reaches.
     unsafe { stepper.own.launcher.skewing()?.run_chain(&chain.links, &tiles.shape)? };
     let mut links = chain.links.iter().zip(&chain.boxes);
-    for (call, remainder) in calls.iter().zip(&remainders) {
+    for (call, remainder) in calls.iter().zip(&mut remainders) {
+        let mut finish = |own: &mut Subdomain| -> Result<()> {
+            for (link, all) in links.by_ref().take(remainder.links) {
+                for cells in around(all, &link.cells, &tiles.order) {
+                    // SAFETY: as above, and the ghost cells that the region reads are fresh.
+                    unsafe { own.launcher.skewing()?.run_link(link, &cells)? };
+                }
+            }
+            Ok(())
+        };
         let Waiting { prepared, .. } = match *call {
             Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => waiting,
             Call::Swap(a, b) => {
-                stepper.own.fields.swap(a, b);
+                stepper.swap(a, b)?;
+                continue;
+            }
+            Call::Source(ref source) => {
+                finish(&mut stepper.own)?;
+                leave_tiles(stepper, None);
+                stepper.own.note_change(source.field);
+                continue;
+            }
+            Call::Receiver(ref receiver) => {
+                finish(&mut stepper.own)?;
+                leave_tiles(stepper, None);
+                receiver.run(stepper, &mut remainder.aside)?;
                 continue;
             }
         };
@@ -46,17 +68,19 @@ pub fn run_chain(
         halos.update(own, Job::ALL, &remainder.needs, pack_kernels)?;
         let double_buffered = if in_place { &[] } else { double_buffered };
         double_buffered.iter().try_for_each(|it| own.fields.reserve(own.plan, it))?;
-        for (link, all) in links.by_ref().take(remainder.links) {
-            for cells in around(all, &link.cells, &tiles.order) {
-                // SAFETY: as above, and the ghost cells that the region reads are fresh.
-                unsafe { own.launcher.skewing()?.run_link(link, &cells)? };
-            }
-        }
+        finish(own)?;
         stepper.commit(double_buffered, prepared)?;
         remainder.phase.inspect(|phase| phase.end(&mut stepper.own.fields));
-        let timeline = stepper.own.launcher.watch.timeline.inspect(|it| it.enter_tiles());
+        stepper.own.launcher.watch.timeline.inspect(|it| it.enter_tiles());
         stepper.note_work(prepared, 1)?;
-        timeline.inspect(|it| it.leave_tiles(call.step()));
+        leave_tiles(stepper, call.step());
     }
     remainders.last().and_then(|it| it.phase).map_or(Ok(()), |last| last.settle(&mut stepper.own))
+}
+
+fn leave_tiles(stepper: &Stepper, step: Option<StepId>) {
+    if let Some(timeline) = stepper.own.launcher.watch.timeline {
+        timeline.enter_tiles();
+        timeline.leave_tiles(step);
+    }
 }
