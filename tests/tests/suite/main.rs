@@ -27,6 +27,7 @@ mod programs;
 mod ptx;
 mod random;
 mod skewed_tiles;
+mod solvers;
 mod streaming;
 mod traffic;
 mod trap_nan;

@@ -6,13 +6,16 @@
 //! repeat n { a(); s = sum(u); b(); if c { save u }; d() }     one group: b, d and the next a
 //! ```
 
+mod events;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Candidate, FieldId, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan,
-    ReductionId, ScatterId, SourceSpan, Space, Sparse, Statement, StepId, Strategy,
+    Action, Candidate, FieldId, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan, ScatterId,
+    SourceSpan, Sparse, Statement, StepId, Strategy,
 };
 
+use self::events::{Call, Event, Inner, calls, is_ring};
 use super::Lowered;
 use super::sparse::is_sparse;
 use crate::analysis::bounds::Domain;
@@ -22,50 +25,8 @@ use crate::kernel::KernelBody;
 use crate::schedule::skew::{self, Model};
 use crate::target::{Cpu, Target};
 
-/// An inner loop of no more iterations is as good as written out in its outer one.
-const FEW_ITERATIONS: f64 = 8.0;
 /// What a loop of unknown length counts as, and how many iterations go by for one with a branch.
 const MANY_ITERATIONS: f64 = 100.0;
-
-/// What an iteration does, in order.
-#[derive(Clone)]
-enum Event {
-    Call(Call),
-    /// Trades allocations in every iteration, which may wait like a call.
-    Swap,
-    /// Needs all earlier calls done: in every iteration, or only under a condition.
-    Barrier(Obstacle, SourceSpan),
-    /// Comes just before its barrier, if it could go through the tiles of its space.
-    Reduction(ReductionId, Space),
-    Interruption(SourceSpan),
-    /// Work on a few cells of a space. It is a barrier for the calls of any other.
-    Sparse {
-        work: Sparse,
-        space: Space,
-        span: SourceSpan,
-        is_conditional: bool,
-    },
-}
-
-#[derive(Clone)]
-struct Call {
-    step: StepId,
-    span: SourceSpan,
-    space: Space,
-    /// Of the grid's cells.
-    share: f64,
-    /// In each iteration, if no condition stands in the way.
-    times: f64,
-    is_conditional: bool,
-}
-
-/// An inner loop, or one way through an `if`.
-struct Inner {
-    span: SourceSpan,
-    events: Vec<Event>,
-    /// `None` for a branch.
-    iterations: Option<f64>,
-}
 
 /// Gives the plan its loops, and each step its slabs.
 pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
@@ -381,62 +342,4 @@ impl Chainer<'_> {
             None => self.loops.push(Loop { span, groups: vec![group] }),
         }
     }
-}
-
-impl Inner {
-    fn repeats(&self) -> bool {
-        self.iterations.is_some_and(|count| count > 1.0)
-    }
-
-    /// Whether it goes over the grid more than a few times.
-    fn is_long(&self) -> bool {
-        let times = self.iterations.unwrap_or(1.0);
-        calls(&self.events).any(|call| times * call.times * call.share > FEW_ITERATIONS)
-    }
-
-    /// Its events as those of the loop around it.
-    fn joined(self) -> impl Iterator<Item = Event> {
-        let Self { events, iterations, .. } = self;
-        events.into_iter().filter_map(move |event| match (event, iterations) {
-            (Event::Call(call), Some(count)) => {
-                Some(Event::Call(Call { times: call.times * count, ..call }))
-            }
-            (Event::Call(call), None) => Some(Event::Call(Call { is_conditional: true, ..call })),
-            (Event::Sparse { work, space, span, .. }, None) => {
-                Some(Event::Sparse { work, space, span, is_conditional: true })
-            }
-            (Event::Swap, None) => None,
-            (event, _) => Some(event),
-        })
-    }
-
-    fn as_one_event(&self) -> Option<Event> {
-        let barrier = self.events.iter().find_map(|event| match *event {
-            Event::Barrier(obstacle, span) => Some((obstacle, span)),
-            _ => None,
-        });
-        let call = work(&self.events).next().map(|(_, span)| (Obstacle::OtherWork(span), span));
-        let (obstacle, span) = barrier.or(call)?;
-        Some(self.iterations.map_or(Event::Interruption(span), |_| Event::Barrier(obstacle, span)))
-    }
-}
-
-fn calls(events: &[Event]) -> impl Iterator<Item = &Call> {
-    events.iter().filter_map(|event| if let Event::Call(call) = event { Some(call) } else { None })
-}
-
-/// The calls and the sparse work, each with the space whose tiles could take it.
-fn work(events: &[Event]) -> impl Iterator<Item = (Space, SourceSpan)> {
-    events.iter().filter_map(|event| match *event {
-        Event::Call(Call { space, span, .. }) | Event::Sparse { space, span, .. } => {
-            Some((space, span))
-        }
-        _ => None,
-    })
-}
-
-/// Whether nothing cuts these events when they repeat.
-fn is_ring(events: &[Event]) -> bool {
-    !events.iter().any(|event| matches!(event, Event::Barrier(..)))
-        && work(events).map(|(space, _)| space).all_equal()
 }

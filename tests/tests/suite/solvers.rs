@@ -1,0 +1,47 @@
+//! The solvers of the benchmark agree with their peers, and with the interpreter under their schedules.
+
+use stencilc_tests::{Backend, Job, check_all, repository};
+
+const CPU: Backend = Backend::Cpu { threads: 2 };
+
+fn job(name: &str, n: usize, (count, value): (&str, usize)) -> Job {
+    Job::file(&repository(&format!("bench/applications/{name}.stn")))
+        .define("n", n)
+        .define(count, value)
+}
+
+/// The checksums and tolerances are those of `bench/applications/time_peer.py --small`.
+#[test]
+fn checksums_are_those_of_the_peers() {
+    let cases = [
+        (job("cg", 30, ("iterations", 20)), 4007109.903804, 1e-9),
+        (job("weno", 20, ("steps", 3)), 15.52379529811, 1e-9),
+        (job("advect", 40, ("steps", 20)), 15.84627543273, 1e-5),
+        (job("shot", 40, ("steps", 100)), 397.3769699906, 1e-4),
+        (job("sphere", 16, ("samples", 6)), 0.4395315737618, 1e-9),
+    ];
+    check_all(cases, |(job, expected, tolerance): (Job, f64, f64)| {
+        let output = job.run(CPU).output;
+        let found: f64 = output.split_once("checksum ").unwrap().1.trim().parse().unwrap();
+        if (found / expected - 1.0).abs() < tolerance {
+            Ok(())
+        } else {
+            Err(format!("{found} for {expected}"))
+        }
+    });
+}
+
+#[test]
+fn weno_in_stages_gives_the_interpreters_bits() {
+    job("weno", 17, ("steps", 1)).strict_fp().validate().run(CPU);
+}
+
+#[test]
+fn the_reductions_of_cg_go_through_the_tiles() {
+    for ranks in [1, 2] {
+        let job = job("cg", 40, ("iterations", 4)).ranks(ranks).schedule("skew");
+        let blocks = job.strict_fp().validate().run(CPU).statistics[0].scheduled_blocks;
+        // `p` and its product's sum are one block, and `u`, `r` and theirs another.
+        assert_eq!(blocks, 4 + 3);
+    }
+}
