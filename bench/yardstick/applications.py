@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from ours import ROOT, Run, markdown, run_repeatedly
+from ours import ROOT, Run, markdown, run_repeatedly, workload_text
 
 FOLDER = ROOT / "bench" / "applications"
 SOLVERS = ["nas_mg", "shot", "sphere", "weno", "cg", "advect"]
@@ -73,3 +73,38 @@ def table(names: list[str], threads: int, npb: Path | None) -> str:
         lines.append(["geometric mean", "", "", "", f"{mean:.2f}", "", "", ""])
     header = ["solver", "stencilc", "cold", "peer", "stencilc / peer", "ranks / threads"]
     return markdown([*header, "peak MB, ours / peer", "first step, s"], lines)
+
+
+def in_a_plane(shot: str) -> str:
+    """The shot without its y axis, on a grid of about as many cells."""
+    for old, new in [
+        ("param n = 256", "param n = 4096"),
+        (", y: n", ""),
+        ("(h, h, h)", "(h, h)"),
+        ("[x, y, z]", "[x, z]"),
+        (" * cos(y / 7)", ""),
+        (" + ramp(y)", ""),
+        (", y ~ ry", ""),
+        (", y ~ n/2 - 0.4", ""),
+    ]:
+        shot = shot.replace(old, new)
+    return shot
+
+
+def variants(threads: int) -> str:
+    """Programs against a close relative of theirs."""
+    shot, lattice = (FOLDER / "shot.stn").read_text(), workload_text("lbm19")
+    pairs = {
+        f"shot in {name}, over the same without source and receivers": (
+            text,
+            re.sub(r"(?m)^.*u\[x ~.*$", "", text),
+        )
+        for name, text in [("3-D", shot), ("2-D", in_a_plane(shot))]
+    }
+    pairs["lbm19 stored as `f16`, over `f32`"] = (lattice.replace("f32[19]", "f16[19]"), lattice)
+    lines = []
+    for name, texts in pairs.items():
+        options, count = f"--threads {threads}", WARMING_RUNS + RUNS
+        rate, other = (best(run_repeatedly(text, options, count)) for text in texts)
+        lines.append([name, f"{rate:.4g} / {other:.4g}", f"{rate / other:.2f}"])
+    return markdown(["variant", "rates", "ratio"], lines)

@@ -151,6 +151,8 @@ def main() -> None:
             plot.draw(rates, measured["non-temporal"], args.plot)
     if args.only in (None, "solvers") and solvers:
         print(f"{applications.table(solvers, args.threads, args.npb)}\n", flush=True)
+        if not args.workloads:
+            print(f"{applications.variants(args.threads)}\n", flush=True)
     if args.only == "properties" or not (args.only or args.workloads):
         print(f"{property_table(args.threads)}\n")
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]

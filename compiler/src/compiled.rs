@@ -44,6 +44,10 @@ impl Compiled {
         matches!(body, KernelBody::Cells(_, Schedule { nest: Nest::Stream(_), .. }))
     }
 
+    pub fn has_stages(&self, launch: &Launch) -> bool {
+        matches!(&self.lowered.bodies[launch.kernel.0], KernelBody::Cells(_, it) if it.has_stages())
+    }
+
     /// Why a launch of a GPU plan cannot be streamed on this global box, if it cannot.
     pub fn stream_obstacle(&self, launch: &Launch, cells: &CellBox) -> Option<&'static str> {
         let KernelBody::Cells(body, _) = &self.lowered.bodies[launch.kernel.0] else { return None };

@@ -72,6 +72,10 @@ pub enum Action {
     /// One iteration of a group of a plan, which stands for these steps and swaps. If the group
     /// ends with a reduction, that is the next statement.
     Iterate(GroupId, Vec<Statement>),
+    /// In a plan: the device carries out these `Set`s of its [resident](crate::Residents) slots.
+    Update(usize, Vec<Statement>),
+    /// In a plan: the host takes the values of the resident slots, and waits for them if need be.
+    Fetch,
     Exchange(ExchangeId),
     /// `target` has the reducer's result type. `min` and `max` fail on no cells.
     Reduce {
@@ -294,9 +298,10 @@ impl Action {
     pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
         let blocks = match self {
             Self::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
-            Self::Loop(body) | Self::For { body, .. } | Self::Iterate(_, body) => {
-                [Some(body), None]
-            }
+            Self::Loop(body)
+            | Self::For { body, .. }
+            | Self::Iterate(_, body)
+            | Self::Update(_, body) => [Some(body), None],
             Self::Assert { prepare, .. } => [Some(prepare), None],
             _ => [None, None],
         };

@@ -39,7 +39,7 @@ impl Action {
             Self::Set(_, Compute::Clock) | Self::Load { .. } | Self::Checkpoint { .. } => {
                 waits | Effects::IO
             }
-            Self::Set(..) | Self::SetText(..) => Effects::empty(),
+            Self::Set(..) | Self::SetText(..) | Self::Update(..) | Self::Fetch => Effects::empty(),
             Self::If { .. } | Self::Loop(_) | Self::For { .. } | Self::Break | Self::Call(_) => {
                 Effects::BRANCHES
             }
@@ -127,7 +127,7 @@ impl Action {
             Self::Collective { send, receive, root, .. } => {
                 (vec![*root], [slice(send), slice(receive)].concat())
             }
-            Self::Loop(_) | Self::Break | Self::Call(_) => return,
+            Self::Loop(_) | Self::Break | Self::Call(_) | Self::Update(..) | Self::Fetch => return,
             Self::Swap(..) | Self::Iterate(..) | Self::Exchange(_) | Self::Scatter(_) => return,
         };
         atoms.into_iter().map(Operand::Atom).chain(others).for_each(visit);

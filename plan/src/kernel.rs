@@ -35,6 +35,8 @@ pub struct Kernel {
     pub threads: u32,
     /// The dynamic shared memory that each block of a GPU launch gets.
     pub shared_bytes: u32,
+    /// Whether it is for the host, and needs up to [`MOST_SCRATCH_BYTES`].
+    pub has_scratch: bool,
     /// Whether the run is expected to need it, so that it is best compiled beforehand.
     pub expected: bool,
     pub shape: KernelShape,
@@ -47,6 +49,8 @@ pub enum KernelShape {
     /// linear memory (0 if it has none), and then those of its fields. A GPU launch has one block
     /// for each region; a host call does the first region of the table only.
     Regions,
+    /// One block of a GPU, for an [`Update`](crate::Update) or a [`Merge`](crate::Merge).
+    Block,
 }
 
 /// A kernel over a box of cells. For each of the grid's `axes` in turn it takes three arguments: the
@@ -73,6 +77,8 @@ pub struct Tiling {
     pub reduces: bool,
 }
 
+/// What a host kernel with stages may take of the stack of whichever thread calls it.
+pub const MOST_SCRATCH_BYTES: i64 = 3 << 20;
 pub const MAX_HOST_CELLS: i64 = 1 << 21;
 
 impl Tiling {
@@ -86,7 +92,7 @@ impl Tiling {
     /// a thread's digit sums stay exact.
     pub fn blocks(&self, cells: &CellBox) -> i64 {
         let tiles: i64 = (0..MAX_AXES).map(|axis| self.tiles_along(cells, axis)).product();
-        if self.reduces { tiles.min(2048).max(tiles / 4096 + 1) } else { tiles }
+        if self.reduces { tiles.min(2048).max(tiles / 512 + 1) } else { tiles }
     }
 }
 

@@ -52,7 +52,7 @@ pub enum Gathering {
     },
     /// As a count of `Action::Iterate`, for as long as `slots` keep their values.
     Iterations {
-        /// Steps and swaps, or one step and a reduction.
+        /// Steps and swaps, or steps and a reduction.
         body: Vec<Action>,
         slots: Vec<Slot>,
         /// If not, each iteration runs at once.

@@ -19,10 +19,28 @@ pub trait Machine {
     fn iterate(&mut self, _group: GroupId, _slots: &[Scalar]) -> Result<()> {
         Err(Diagnostic::bug("a loop", "the machine has no plan"))
     }
+    /// See [`crate::Action::Update`].
+    fn update(&mut self, _update: usize, _slots: &[Scalar]) -> Result<()> {
+        Err(Diagnostic::bug("a scalar", "the machine has no plan"))
+    }
+    /// Gives the device the values of its resident slots, with which an execution starts.
+    fn deposit(&mut self, _slots: &[Scalar]) -> Result<()> {
+        Ok(())
+    }
+    /// See [`crate::Action::Fetch`].
+    fn fetch(&mut self, _slots: &mut [Scalar]) -> Result<()> {
+        Ok(())
+    }
     /// Collective.
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()>;
-    /// Collective. Reduces the part of `cells` that lies in this rank's block.
-    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial>;
+    /// Collective. Reduces the part of `cells` that lies in this rank's block. It gives nothing
+    /// if the result goes to a resident slot.
+    fn reduce(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+    ) -> Result<Option<Partial>>;
     /// Collective. See [`crate::Action::ReduceAlong`].
     fn reduce_along(
         &mut self,

@@ -69,9 +69,10 @@ impl Program {
     pub fn blocks<'a>(&'a self, action: &'a Action) -> impl Iterator<Item = &'a [Statement]> {
         let blocks = match action {
             Action::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
-            Action::Loop(body) | Action::For { body, .. } | Action::Iterate(_, body) => {
-                [Some(body), None]
-            }
+            Action::Loop(body)
+            | Action::For { body, .. }
+            | Action::Iterate(_, body)
+            | Action::Update(_, body) => [Some(body), None],
             Action::Assert { prepare, .. } => [Some(prepare), None],
             Action::Call(proc) => [Some(&self.procs[proc.0].body), None],
             _ => [None, None],

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Access, Array, CellBox, CellCheck, FieldId, Kernel, KernelId, Loop, Need, Point, Program,
-    ScatterPlan, Slot, Sources, Space, Storage, StorageId, Type, WindowId, WindowPlan, Word,
+    Access, Array, CellBox, CellCheck, FieldId, Kernel, KernelId, Loop, Merge, Need, Point,
+    Program, Residents, ScatterPlan, Slot, Sources, Space, Storage, StorageId, Type, WindowId,
+    WindowPlan, Word,
 };
 
 /// The lists are indexed by the ids of the program.
@@ -29,6 +30,7 @@ pub struct Plan {
     /// For each pair of fields that is swapped but stored differently, a step that swaps the
     /// values, on the one selection of all cells. Other fields just trade allocations.
     pub swaps: Vec<([FieldId; 2], Step)>,
+    pub residents: Residents,
 }
 
 impl Plan {
@@ -141,6 +143,8 @@ pub struct Query {
     pub launch: Launch,
     pub pack_kernels: Option<PackKernels>,
     pub along: Option<Along>,
+    /// For a reduction into a resident slot.
+    pub merge: Option<Merge>,
 }
 
 /// How a reduction along axes cuts up its terms. Along those axes, its kernel's box counts slices.
@@ -247,6 +251,8 @@ pub enum Operand {
     Window(WindowId),
     Word(Word),
     Scalar(Slot),
+    /// The address of a slot that lives on the device.
+    Resident(Slot),
     /// For a reduction along axes, whose box counts slices there: the local `lo` or `hi` of its cells.
     Bound(usize, usize),
     /// The address of a word that is 0 until a check fails; see [`CellCheck::decode`].

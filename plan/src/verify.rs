@@ -9,7 +9,7 @@
 
 use crate::{
     Action, FieldId, Gathering, Grid, Group, KernelId, KernelShape, Launch, Operand, PackKernels,
-    Plan, ProcId, Program, Role, Selection, Space, Statement, Step, Strategy,
+    Plan, ProcId, Program, Residents, Role, Selection, Space, Statement, Step, Strategy,
 };
 
 /// The rule that does not hold.
@@ -154,15 +154,47 @@ impl Plan {
         for query in self.reductions.iter().chain(&self.views) {
             self.verify_launch(&query.launch, query.pack_kernels.as_ref())?;
         }
+        self.verify_residents()?;
         let mut is_complete = true;
         program.walk(|statement, _| {
             is_complete &= self.has_parts_of(&statement.action);
         });
-        ensure!(is_complete, "a step, one of its selections or a group is missing");
+        ensure!(is_complete, "a step, its selection, a group or an update is missing");
         for (_, group) in self.groups() {
             ensure!(self.is_sound(group), "the group `{}` cannot run as planned", group.name);
         }
         Ok(())
+    }
+
+    fn verify_residents(&self) -> Result<(), Broken> {
+        let Residents { slots, updates } = &self.residents;
+        let are_scalars =
+            slots.iter().all(|it| matches!(self.program.slots.get(it.0), Some(Some(_))));
+        ensure!(are_scalars && slots.is_sorted_by_key(|it| it.0), "a resident slot is no scalar");
+        let merges = self.reductions.iter().flat_map(|it| &it.merge);
+        let merges = merges.map(|it| (it.kernel, &[][..], std::slice::from_ref(&it.slot)));
+        for (kernel, operands, sets) in
+            updates.iter().map(|it| (it.kernel, &it.operands[..], &it.sets[..])).chain(merges)
+        {
+            let is_whole =
+                self.kernels.get(kernel.0).is_some_and(|it| it.shape == KernelShape::Block)
+                    && operands.iter().all(|it| self.has_operand(it))
+                    && sets.iter().all(|&slot| self.has_operand(&Operand::Resident(slot)));
+            ensure!(is_whole, "a kernel for resident slots, or one of its slots, is missing");
+        }
+        Ok(())
+    }
+
+    fn has_operand(&self, operand: &Operand) -> bool {
+        match *operand {
+            Operand::Current(field) | Operand::Next(field) | Operand::Memory(field) => {
+                field.0 < self.fields.len()
+            }
+            Operand::Window(window) => window.0 < self.windows.len(),
+            Operand::Scalar(slot) => slot.0 < self.program.slots.len(),
+            Operand::Resident(slot) => self.residents.position(slot).is_some(),
+            _ => true,
+        }
     }
 
     fn has_parts_of(&self, action: &Action) -> bool {
@@ -172,6 +204,7 @@ impl Plan {
                 self.steps.get(step.0).is_some_and(|it| it.launches.iter().all(is_selected))
             }
             Action::Iterate(id, _) => self.loops.get(id.0).is_some_and(|it| id.1 < it.groups.len()),
+            Action::Update(update, _) => *update < self.residents.updates.len(),
             _ => true,
         }
     }
@@ -214,15 +247,7 @@ impl Plan {
             .flat_map(|way| way.keeping.iter().map(|it| it.kernel).chain(way.kernels));
         let mut kernels = in_place.chain(launch.cached).chain([launch.kernel]);
         ensure!(kernels.all(|id| self.has_kernel(id, false)), "a launch has no kernel for cells");
-        let is_there = |operand: &Operand| match *operand {
-            Operand::Current(field) | Operand::Next(field) | Operand::Memory(field) => {
-                field.0 < self.fields.len()
-            }
-            Operand::Window(window) => window.0 < self.windows.len(),
-            Operand::Scalar(slot) => slot.0 < self.program.slots.len(),
-            _ => true,
-        };
-        ensure!(launch.operands.iter().all(is_there), "an operand is missing");
+        ensure!(launch.operands.iter().all(|it| self.has_operand(it)), "an operand is missing");
         packs.map_or(Ok(()), |packs| self.verify_pack_kernels(packs))?;
         for need in launch.needs.iter().chain(&launch.placed_needs) {
             let is_moved = packs.is_some_and(|packs| packs.fields.contains(&need.field));
@@ -248,6 +273,10 @@ impl Plan {
     }
 
     fn has_kernel(&self, id: KernelId, for_regions: bool) -> bool {
-        self.kernels.get(id.0).is_some_and(|it| (it.shape == KernelShape::Regions) == for_regions)
+        self.kernels.get(id.0).is_some_and(|it| match it.shape {
+            KernelShape::Cells(_) => !for_regions,
+            KernelShape::Regions => for_regions,
+            KernelShape::Block => false,
+        })
     }
 }

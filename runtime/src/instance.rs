@@ -83,7 +83,7 @@ impl<'a> Instance<'a> {
         let unused = fields.spans(plan, |storage| buffered.untouched[storage] > 0);
         // SAFETY: the fields have just been allocated.
         unsafe { load_expected(&mut launcher, plan, &unused)? };
-        let own = Subdomain::new(world, launcher, fields, arrays);
+        let own = Subdomain::new(world, launcher, fields, arrays)?;
         let stepper = Stepper::new(own, Halos::new(ghosts, Messenger::new(direct)));
 
         let calls = Calls::new(plan, &mut chooser, buffered);
@@ -183,12 +183,34 @@ impl Machine for Instance<'_> {
         halos.run_declared(own, exchange)
     }
 
-    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
-        if let Some(partial) = self.iterations.reduced.take() {
-            return Ok(partial);
-        }
-        self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
-        self.calls.reduce(&mut self.stepper, &mut self.chooser, (id, cells), slots)
+    fn update(&mut self, update: usize, slots: &[Scalar]) -> Result<()> {
+        let changed = &self.stepper.own.plan.residents.updates[update].sets;
+        self.iterations.catch_up_on(&mut self.stepper, &mut self.chooser, changed)?;
+        self.stepper.own.update(update, slots)
+    }
+
+    fn deposit(&mut self, slots: &[Scalar]) -> Result<()> {
+        self.stepper.own.deposit(slots)
+    }
+
+    fn fetch(&mut self, slots: &mut [Scalar]) -> Result<()> {
+        self.stepper.own.fetch(slots)
+    }
+
+    fn reduce(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+    ) -> Result<Option<Partial>> {
+        let partial = match self.iterations.reduced.take() {
+            Some(partial) => partial,
+            None => {
+                self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
+                self.calls.reduce(&mut self.stepper, &mut self.chooser, (id, cells), slots)?
+            }
+        };
+        Ok(self.stepper.own.plan.reductions[id.0].merge.is_none().then_some(partial))
     }
 
     fn reduce_along(

@@ -10,8 +10,8 @@ use itertools::Itertools;
 use stencilc::{Recipe, explain};
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::target::Cpu;
-use stencilc_compiler::{Options, Pipeline, Target};
-use stencilc_plan::{Candidate, Plan, Source};
+use stencilc_compiler::{Compiled, Options, Pipeline, Target};
+use stencilc_plan::{Action, Candidate, Gathering, Group, KernelSource, Plan, Source, Strategy};
 use stencilc_runtime::Module;
 use stencilc_tests::{Command, compare_verdicts};
 
@@ -75,7 +75,7 @@ impl Configuration {
         }
     }
 
-    /// Gives the family of the schedule that really ran.
+    /// Gives the family of the schedule that really ran, and what else its plan holds.
     pub fn compare(&self, text: &str) -> Result<String, String> {
         let mut reference = check(text, if self.per_rank { self.ranks } else { 1 })?;
         if !self.strict_fp && !self.exact {
@@ -91,9 +91,9 @@ impl Configuration {
             cpu.map_or(self.target, |cpu| Target::Cpu(Cpu { threads: self.threads as i64, ..cpu }));
         let options = Options { target, strict_fp: self.strict_fp };
         let ir = check(text, self.ranks)?;
-        let module =
-            Pipeline::default().compile(&ir, &options).and_then(|it| Module::new(Arc::new(it)));
-        let module = module.map_err(|error| error.to_string())?;
+        let compiled = Pipeline::default().compile(&ir, &options).map_err(|it| it.to_string())?;
+        let compiled = Arc::new(compiled);
+        let module = Module::new(compiled.clone()).map_err(|error| error.to_string())?;
         let schedule =
             self.schedule_seed.map(|seed| self.schedule(&Dice::new(seed), module.plan()));
         let way = Way { options, threads: self.threads, schedule: schedule.as_deref() };
@@ -103,12 +103,15 @@ impl Configuration {
         if let Some(difference) = first_difference(&expected, &ending.output, self.exact) {
             return Err(format!("`{name}` differs in {difference}"));
         }
+        let traits =
+            traits(&ir, &compiled, if ending.is_scheduled { name } else { Candidate::PLAIN });
         if schedule.is_some() || self.uses_mpi {
-            return Ok(if ending.is_scheduled {
+            let families = if ending.is_scheduled {
                 families(name, self.large)
             } else {
                 Candidate::PLAIN.into()
-            });
+            };
+            return Ok(families + &traits);
         }
         let (device, targets) = match cpu {
             Some(_) => ("CPU", [target, Target::RECENT_GPU]),
@@ -118,7 +121,7 @@ impl Configuration {
         // `explain` cannot know whether a `while` runs long enough for a time block.
         let confirmed =
             compare_verdicts(&report, device, &ending.activities, !text.contains("while "))?;
-        Ok(if confirmed > 0 { "explained-blocks" } else { "explained-plain" }.into())
+        Ok(format!("explained-{}{traits}", if confirmed > 0 { "blocks" } else { "plain" }))
     }
 
     fn schedule(&self, dice: &Dice, plan: &Plan) -> String {
@@ -202,4 +205,36 @@ fn families(schedule: &str, large: bool) -> String {
         .filter(|family| schedule.contains(*family))
         .map(|family| format!("{}{family}", if large { "large-" } else { "" }))
         .join(" ")
+}
+
+/// The ways of working that have no name of their own, under the schedule that ran.
+fn traits(ir: &Ir, compiled: &Compiled, schedule: &str) -> String {
+    let (plan, own_steps) = (compiled.plan(), &compiled.plan().steps[..ir.steps.len()]);
+    let has_stages = own_steps.iter().flat_map(|it| &it.launches).any(|it| compiled.has_stages(it));
+    let reduces = |(_, group): (_, &Group)| {
+        let has = |it: &&Candidate| it.name.starts_with(schedule) && it.strategy != Strategy::Plain;
+        group.candidates.iter().filter(has).any(|it| match &group.gathering {
+            Gathering::Calls { reduction, .. } => reduction.is_some() && schedule == "skew",
+            Gathering::Iterations { body, .. } => {
+                it.name.starts_with("fused") && matches!(body.last(), Some(Action::Reduce { .. }))
+            }
+        })
+    };
+    // On a GPU, other kernels may have stood in.
+    let has_stages = has_stages
+        && (["skew", "inplace", "buffered", Candidate::PLAIN]
+            .iter()
+            .any(|it| schedule.starts_with(it)));
+    let drops_a_step = own_steps
+        .iter()
+        .zip(&ir.steps)
+        .any(|(it, given)| it.launches.is_empty() && !given.assignments.is_empty());
+    let traits = [
+        (has_stages, " stages"),
+        (has_stages && compiled.ir().contains("\n  together:"), " siblings"),
+        (plan.groups().any(reduces), " fused-reduction"),
+        (!plan.residents.slots.is_empty(), " resident-scalars"),
+        (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
+    ];
+    traits.iter().filter(|it| it.0).map(|it| it.1).collect()
 }

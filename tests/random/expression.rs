@@ -12,6 +12,9 @@ pub const FUNCTIONS: &str = "\
 const table = [0.5, -1.25, 2.0, 3.0, -0.75]
 fn squash(a) = a / (1 + abs(a))
 fn minus(a, b) = a - b
+fn outflow(flux, axis) = flux - flux[axis-1]
+fn side(a, b, c) = b + dear((a - 2*b + c)**2) * (c - b)
+fn dear(a) = sum(squash(a + j / 8) for j in -16..16) / 32
 fn blend(a, b) { let gap = b - a; a + 0.5 * gap }";
 
 #[derive(Clone)]
@@ -78,11 +81,42 @@ impl<'a> Scope<'a> {
     pub fn value(&self, target: &Field, depth: u32) -> String {
         match (target.is_real(), self.setting.exact) {
             (true, true) => format!("floor({}) % 16 - 8", self.real(depth)),
+            (true, false) if self.may_be_heavy() && self.dice.percent(6) => self.heavy(),
             (true, false) if self.dice.percent(30) => format!("squash({})", self.real(depth)),
             (true, false) => self.real(depth),
             (false, true) => format!("{} % 16", self.integer(depth)),
             (false, false) => self.integer(depth),
         }
+    }
+
+    fn may_be_heavy(&self) -> bool {
+        let has_reads = self.readable.iter().any(|it| it.is_real() && it.reach > self.shifted + 3);
+        has_reads
+            && self.may_shift
+            && self.swept.is_empty()
+            && !self.setting.large
+            && !self.is_nested
+            && !self.has_component
+    }
+
+    /// A divergence of costly fluxes, which a kernel computes once each, in stages.
+    fn heavy(&self) -> String {
+        let outflow = |_| {
+            let axis = self.setting.axes[self.dice.pick(&self.axes)].name;
+            let scope = Self { shifted: self.shifted + 3, nesting: 0, ..self.clone() };
+            // The state on a face, from one side.
+            let side = |(a, cells): (&String, [i64; 3])| {
+                format!("side({})", cells.map(|by| format!("({a})[{axis}{by:+}]")).join(", "))
+            };
+            let [a, b] = [(); 2].map(|()| scope.real_leaf());
+            let flux = match self.dice.below(3) {
+                0 => format!("dear({a})"),
+                1 => format!("max({}, {})", side((&a, [-1, 0, 1])), side((&b, [2, 1, 0]))),
+                _ => format!("max({}, {})", side((&a, [-1, 0, 1])), side((&a, [2, 1, 0]))),
+            };
+            format!("outflow({flux}, {axis})")
+        };
+        format!("squash({})", (0..self.dice.within(1..=2)).map(outflow).join(" + "))
     }
 
     pub fn real(&self, depth: u32) -> String {

@@ -11,6 +11,7 @@ mod expression;
 mod levels;
 mod places;
 mod ranks;
+mod relay;
 mod rules;
 mod setting;
 mod sketch;

@@ -9,9 +9,10 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
 use crate::levels::levels;
+use crate::relay::relay;
 use crate::setting::{Field, Setting};
 use crate::special::special_values;
-use crate::statements::{collective, feedback, prints, reduction};
+use crate::statements::{collective, copy, feedback, prints, reduction, steering};
 use crate::stencil::{assignment, block, exchange, stencil, with_ghosts};
 use crate::survey::{DECLARATIONS, survey};
 
@@ -96,7 +97,7 @@ impl Sketch {
         let declarations = settings.iter().flat_map(Setting::declarations).collect();
         let mut writer = Writer { settings, declarations };
         writer.declarations.push(FUNCTIONS.into());
-        let mut run = vec!["var k = 1; var h = 0.5; var i = 0".to_string()];
+        let mut run = vec!["var k = 1; var h = 0.5; var i = 0; var tally = 0.0".to_string()];
         writer.declarations.extend(settings[0].placed.then(|| "var wall = 1".into()));
         if settings[0].per_rank {
             writer.declarations.push("buffer b, sent: f64[3]".into());
@@ -111,10 +112,17 @@ impl Sketch {
                 run.extend(setting.fields.iter().flat_map(|field| prints(setting, field)));
             }
         }
+        run.push("print \"tally {tally} {h}\"".into());
         run.extend(settings[0].per_rank.then(|| "print each \"b {b}\"".into()));
         let dice = Dice::new(self.seed.wrapping_add(4));
         if settings[0].placed && dice.percent(15) {
             let (declarations, statements) = levels(&dice, settings[0].exact);
+            writer.declarations.push(declarations);
+            run.extend(statements);
+        }
+        let dice = Dice::new(self.seed.wrapping_add(6));
+        if !settings[0].large && !settings[0].per_rank && dice.percent(20) {
+            let (declarations, statements) = relay(&dice);
             writer.declarations.push(declarations);
             run.extend(statements);
         }
@@ -181,6 +189,13 @@ impl Writer<'_> {
     fn one_loop(&mut self, Loop { seed, iterations, statements }: &Loop) -> String {
         let (dice, setting) = (&Dice::new(*seed), &self.settings[0]);
         let mut body = statements.iter().flat_map(|one| self.statement(one)).collect_vec();
+        // Only calls in a row stream in place.
+        if setting.lattice && Dice::new(seed.wrapping_add(2)).percent(50) {
+            return block(
+                &format!("repeat {}", iterations + 1),
+                body.into_iter().take(1).collect(),
+            );
+        }
         let (extra, mut around) =
             (&Dice::new(seed.wrapping_add(1)), [String::new(), String::new()]);
         if setting.regular && extra.percent(25) {
@@ -191,6 +206,15 @@ impl Writer<'_> {
                 self.declarations.push(DECLARATIONS.into());
             }
         }
+        let added = [
+            if extra.percent(if setting.ranks() == 1 { 45 } else { 10 }) {
+                steering(extra, setting)
+            } else {
+                Vec::new()
+            },
+            extra.percent(50).then(|| copy(extra, setting)).flatten().into_iter().collect(),
+        ];
+        added.concat().into_iter().for_each(|line| body.insert(extra.below(body.len() + 1), line));
         let restless = if setting.regular { 12 } else { 50 };
         if dice.percent(restless) {
             body.push(dice.pick(&["k += 1", "k += 3", "h = 0.75 - h", "k = (k + 1) % 2"]).into());

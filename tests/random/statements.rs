@@ -45,6 +45,45 @@ pub fn feedback(dice: &Dice, setting: &Setting) -> String {
     format!("k = i64({value}) % 4")
 }
 
+/// Lets a reduction set the scalar `h`, and adds to `tally`. A GPU need wait for neither.
+pub fn steering(dice: &Dice, setting: &Setting) -> Vec<String> {
+    let first = &setting.fields[0];
+    let cells = bracketed(&first.name, Vec::from_iter(first.components.map(|_| "0".into())));
+    let (real, truth) = (
+        format!("f64({}({cells}))", dice.word("sum sum min max")),
+        format!("i32({}({cells} > {}))", dice.word("any all"), dice.word("0 -1 3")),
+    );
+    if setting.exact {
+        return vec![format!("h = 0.25 + 0.25 * {truth}"), format!("tally += {real}")];
+    }
+    let value = match dice.below(6) {
+        0 => format!("{}({real})", dice.word("sin tanh atan floor round abs sign f32 f16 bf16")),
+        1 => format!("sqrt(abs({real})) {} (1 + h)", dice.word("+ * / **")),
+        2 => format!("fma({real}, h, tally)"),
+        3 => format!("({truth} + i) {} 3", dice.word("* // %")),
+        4 => format!("{}({real}, tally)", dice.word("min max atan2")),
+        _ => real.clone(),
+    };
+    let step = format!("h = min(0.5 / (1 + abs({})), 0.75)", dice.pick(&[&*real, "tally"]));
+    [format!("tally = 0.5 * tally + {value}"), step]
+        .into_iter()
+        .filter(|_| dice.percent(80))
+        .collect()
+}
+
+/// Copies one field to another like it, at times just after replacing it.
+pub fn copy(dice: &Dice, setting: &Setting) -> Option<String> {
+    let pairs = setting.fields.iter().cartesian_product(&setting.fields);
+    let (to, from) = dice.among(pairs.filter(|(to, from)| to.can_swap_with(from)))?;
+    let negated =
+        to.components.map_or(format!("-{}", to.name), |_| format!("[-v for v in {}]", to.name));
+    let (to, from) = (&to.name, &from.name);
+    Some(match dice.below(3) {
+        0 => format!("{from} = {negated}\n{to} = {from}  # copy"),
+        _ => format!("{to} = {from}  # copy"),
+    })
+}
+
 /// Prints a reduction, or at times the cells that it would reduce.
 pub fn reduction(dice: &Dice, setting: &Setting) -> String {
     // Only one without shifts can be fused with the step before it.

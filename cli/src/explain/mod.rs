@@ -12,7 +12,8 @@ use stencilc_compiler::analysis::places::views_of;
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
-    Action, ExchangeId, Grid, KernelSource, Launch, Program, Selection, Statement, excerpt, place,
+    Action, ExchangeId, Grid, KernelSource, Launch, Program, Selection, Statement, StepId, excerpt,
+    place,
 };
 use stencilc_runtime::device::amount;
 use stencilc_runtime::{Allocations, Freight};
@@ -88,6 +89,11 @@ impl<'a> Explainer<'a> {
     ) -> Option<Section> {
         let text = || excerpt(self.program, span);
         let (span, title, lines) = match action {
+            &Action::Step { step, .. } if self.gives_values_back(step) => (
+                span,
+                text(),
+                vec![("rotation", "the two trade allocations; one copy follows the loop".into())],
+            ),
             Action::Step { step, selections } => {
                 let stencil = &self.ir.steps[step.0];
                 let title =
@@ -101,15 +107,14 @@ impl<'a> Explainer<'a> {
             }
             Action::Reduce { reduction, selection, .. } => {
                 let launch = &self.host.plan().reductions[reduction.0].launch;
-                (
-                    span,
-                    text(),
-                    self.launches(
-                        std::slice::from_ref(launch),
-                        std::slice::from_ref(selection),
-                        changes,
-                    ),
-                )
+                let mut lines = self.launches(
+                    std::slice::from_ref(launch),
+                    std::slice::from_ref(selection),
+                    changes,
+                );
+                let stays = self.gpu.plan().reductions[reduction.0].merge.is_some();
+                lines.extend(stays.then(|| ("GPU", "the result stays on the device".into())));
+                (span, text(), lines)
             }
             &Action::ReduceAlong { target, reduction, ref selection } => {
                 (span, text(), self.along(reduction, target, selection, changes))
@@ -120,6 +125,13 @@ impl<'a> Explainer<'a> {
             _ => return None,
         };
         Some((format!("{}: {title}", place(self.program, span)), lines))
+    }
+
+    /// Whether it was a copy in a loop, and now stands after the loop and goes the other way.
+    fn gives_values_back(&self, id: StepId) -> bool {
+        let (lines, mut targets) =
+            (&self.ir.steps[id.0].assignments, self.host.plan().steps[id.0].targets());
+        targets.next().is_some_and(|field| lines.iter().all(|line| line.field != field))
     }
 
     fn exchange(&self, id: ExchangeId) -> Section {

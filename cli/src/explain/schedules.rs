@@ -65,6 +65,9 @@ impl Explainer<'_> {
             remarks
                 .push(format!("no {deeper}time blocking, as {}", obstacle.describe(self.program)));
         }
+        if plan.steps[id.0].launches.iter().any(|it| self.gpu.has_stages(it)) {
+            remarks.push("`plain` computes what it shifts once, in stages".into());
+        }
         if !group
             .candidates
             .iter()

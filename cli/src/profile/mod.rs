@@ -197,7 +197,11 @@ pub fn describe(plan: &Plan, activity: &Activity) -> (&'static str, String) {
         Activity::Reduction(id) => {
             let mut span = SourceSpan::default();
             program.walk(|statement, _| match &statement.action {
-                Action::Reduce { reduction, .. } if reduction == id => span = statement.span,
+                Action::Reduce { reduction, .. } | Action::ReduceAlong { reduction, .. }
+                    if reduction == id =>
+                {
+                    span = statement.span
+                }
                 _ => {}
             });
             statement(span)

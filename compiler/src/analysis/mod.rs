@@ -6,4 +6,5 @@ pub mod dependence;
 pub mod ghosts;
 pub mod places;
 pub mod precision;
+pub mod residents;
 pub mod scalars;

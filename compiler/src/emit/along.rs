@@ -9,7 +9,8 @@ use super::code::{Code, Value, lanes_of};
 use super::gpu::{across_warp, special_register, tile_start};
 use super::host::{each_vector, moved};
 use super::prefetch::ask_along_rows;
-use super::reduce::{Accumulator, result};
+use super::reduce::Accumulator;
+use super::totals::result;
 use crate::kernel::{AlongNest, Body, Effect, Parameter, Schedule};
 
 /// How many results along a row a CPU gathers at once. Their accumulators stay in the nearest cache.

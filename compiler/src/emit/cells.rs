@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use inkwell::IntPredicate::{SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, Mul, Sub};
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Scalar, Storage, Type};
+use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
 
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
@@ -49,7 +49,7 @@ impl<'a, 'c> Frame<'a, 'c> {
         arguments: &[Value<'c>],
         index: Type,
     ) -> Self {
-        let (axes, operands) = arguments.split_at(3 * body.domain.extents.len());
+        let (axes, operands) = arguments.split_at(body.first_parameter());
         let arguments =
             body.parameters.iter().zip(operands).map(|(parameter, &word)| match *parameter {
                 Parameter::Scalar(ty) => code.of_bits(ty, word),
@@ -170,7 +170,15 @@ impl<'c> Cells<'_, 'c> {
             },
             Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
             Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
-            Op::Narrowed(a, modulus) => code.narrowed(operand(a), graph[a].ty, modulus),
+            Op::Narrowed(a, modulus) => {
+                let unrounded = match graph[a].op {
+                    Op::Unary(Unary::Floor | Unary::Ceil, real) => {
+                        self.values.get(&graph.resolve(real, at)).copied()
+                    }
+                    _ => None,
+                };
+                code.narrowed([operand(a), unrounded.unwrap_or(operand(a))], graph[a].ty, modulus)
+            }
             Op::Cast(a) => code.cast(operand(a), graph[a].ty, ty),
             Op::InRange { index, len, .. } => {
                 let index = operand(index);

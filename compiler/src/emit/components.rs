@@ -192,6 +192,8 @@ impl<'a> Template<'a> {
             parameters: source.body.parameters.clone(),
             effects: Vec::new(),
             domain: source.body.domain.clone(),
+            siblings: Vec::new(),
+            resident: Vec::new(),
             odd_phase: Vec::new(),
             kept: Vec::new(),
         };

@@ -30,12 +30,17 @@ impl<'c> Code<'_, 'c> {
         self.get(result)
     }
 
-    /// `Op::Narrowed`.
-    pub fn narrowed(&self, value: Value<'c>, from: Type, modulus: Option<i64>) -> Value<'c> {
-        let size = self.unary(Unary::Abs, from, value);
+    /// `Op::Narrowed`. The test is on what the value was rounded from, which serves both cells around a place.
+    pub fn narrowed(
+        &self,
+        [value, unrounded]: [Value<'c>; 2],
+        from: Type,
+        modulus: Option<i64>,
+    ) -> Value<'c> {
+        let size = self.unary(Unary::Abs, from, unrounded);
         let result = self.variable(self.convert(FPToSI, value, Type::I32));
         self.rarely(
-            self.compare_reals(FloatPredicate::UGE, size, self.like(value, NARROW)),
+            self.compare_reals(FloatPredicate::UGE, size, self.like(value, NARROW / 2)),
             || {
                 let wide = self.cast(value, from, Type::I64);
                 let clamped = self.clamp(wide, self.like(wide, -NARROW), self.like(wide, NARROW));

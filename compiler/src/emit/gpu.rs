@@ -238,7 +238,7 @@ pub fn observe<'c>(
 }
 
 /// Stores the targets' cells of such a run.
-fn store<'c>(frame: &Frame<'_, 'c>, cells: &mut Cells<'_, 'c>, offsets: &[Offset]) {
+pub fn store<'c>(frame: &Frame<'_, 'c>, cells: &mut Cells<'_, 'c>, offsets: &[Offset]) {
     let (code, masks, mut stores) = (frame.code, masks(cells, offsets), Vec::new());
     for &effect in &frame.body.effects {
         if let Effect::Store { field, component, value } = effect {
@@ -309,7 +309,12 @@ pub fn across_warp<'c>(code: &Code<'_, 'c>, op: &str, mut value: Value<'c>) -> V
 }
 
 /// Likewise, over a block.
-fn across_block<'c>(code: &Code<'_, 'c>, op: &str, value: Value<'c>, threads: i64) -> Value<'c> {
+pub fn across_block<'c>(
+    code: &Code<'_, 'c>,
+    op: &str,
+    value: Value<'c>,
+    threads: i64,
+) -> Value<'c> {
     let (value, number) = (across_warp(code, op, value), |value: i64| code.number(value as i32));
     let shared = shared_memory(code, "warp_results", threads / WARP * 8);
     let slot = |warp| code.element(shared, Type::I64, warp);

@@ -26,11 +26,15 @@ pub fn emit<'c>(
     nest: &HostNest,
 ) {
     let axis = schedule.order.last().copied().unwrap_or(0);
-    let frame = Frame {
+    let mut frame = Frame {
         lanes: schedule.lanes,
         axis,
         ..Frame::new(code, body, storages, arguments, Type::I64)
     };
+    // LLVM then knows which lanes are the odd ones, for places such as `x // 2`.
+    if !body.domain.divided[axis] {
+        frame.origin[axis] = code.constant(0_i64, 1);
+    }
     let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, schedule.lanes));
     let outermost = schedule.order.first().copied().unwrap_or(0);
     let loops = Loops {
@@ -88,7 +92,11 @@ impl<'c> Loops<'_, 'c> {
             if self.nest.stages.is_empty() {
                 return self.rows(order, &bounds, self.frame.corner(), rows);
             }
-            return scratch::emit(self.frame, self.nest, order, &bounds, |frame, plane| {
+            let (crew, parts) = (
+                scratch::Thread(self.frame, order),
+                (&self.nest.stages[..], &self.nest.bricks[..]),
+            );
+            return scratch::emit(self.frame, &crew, parts, order, &bounds, |frame, plane| {
                 Loops { frame, prefetcher: None, buffers: None, ..*self }.rows(
                     order,
                     &plane,
@@ -189,6 +197,10 @@ impl<'c> Loops<'_, 'c> {
         let mask = (!whole).then(|| cells.inside([0; _]));
         if let Some(prefetcher) = self.prefetcher.as_ref().filter(|_| whole) {
             prefetcher.ask(&cells, rows);
+        }
+        if let Some(bytes) = self.nest.upcoming.filter(|_| whole && are_usual && !self.nest.unroll)
+        {
+            ask_for_upcoming(frame, bytes);
         }
         let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
         if !frame.body.kept.is_empty() {

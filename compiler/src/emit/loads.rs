@@ -1,91 +1,53 @@
 //! Loads at computed indices. Where those rise evenly from lane to lane, one wide load and a
-//! shuffle take the place of a gather. Where they mostly rise by 1, a few wide loads do.
+//! shuffle take the place of a gather. For those that mostly rise by 1, see `drift`.
 
 use inkwell::IntPredicate::EQ;
-use inkwell::values::InstructionOpcode::{Add, And, Sub, Xor};
+use inkwell::values::InstructionOpcode::{Add, And};
 use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_plan::{Binary, Scalar, Type, Unary};
+use stencilc_plan::{Binary, Scalar, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::Value;
-use super::prefetch::ask_ahead;
-use crate::ir::{Graph, Instance, NodeId, Op};
+use super::drift::{Drift, drifts};
+use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::Source;
 use crate::target::Entry;
 
-/// The corners of a cube. The values of more loads would not stay in registers.
-const MOST_TOGETHER: usize = 8;
 /// The lanes that lie outside the box then stay within an allocation's slack.
 const STEEPEST: i64 = 4;
 
 /// How a node's value changes from one lane to the next.
 #[derive(Clone, Copy, PartialEq)]
-enum Slope {
+pub enum Slope {
     Even(i64),
     /// As a node that rises by 1, divided by a number.
     Stairs(NodeId, i64),
 }
 
-const FLAT: Option<Slope> = Some(Slope::Even(0));
+pub const FLAT: Option<Slope> = Some(Slope::Even(0));
 
 /// What is known of a body's loads.
 #[derive(Clone)]
 pub struct Loads {
     /// By node.
     slopes: Vec<Option<Slope>>,
-    /// For each load whose place drifts with its cell, all those that are served together with it.
-    together: FxHashMap<NodeId, Vec<NodeId>>,
-}
-
-/// The values that an index is made of, but for integer arithmetic and the way of rounding.
-fn ingredients(graph: &Graph<Source>, index: NodeId) -> Vec<NodeId> {
-    let (mut seen, mut found, mut pending) = (FxHashSet::default(), Vec::new(), vec![index]);
-    while let Some(id) = pending.pop() {
-        match graph[id].op {
-            _ if !seen.insert(id) => {}
-            Op::Unary(Unary::Floor | Unary::Ceil, real) => found.push(real),
-            Op::Load(..) | Op::Element(..) | Op::Input(Source::Cell { .. }) => found.push(id),
-            op => pending.extend(op.operands()),
-        }
-    }
-    found.into_iter().sorted().dedup().collect()
+    drifts: Vec<Drift>,
 }
 
 impl Frame<'_, '_> {
+    /// The same for one lane.
+    pub fn scalar(&self) -> Self {
+        Self { lanes: 1, loads: Default::default(), ..self.clone() }
+    }
+
     fn loads(&self) -> &Loads {
         self.loads.get_or_init(|| {
             let slopes = self.find_slopes();
-            let drifts = self.lanes > 1 && self.code.isa.entry == Entry::Function;
-            let together = if drifts { self.find_drifting(&slopes) } else { FxHashMap::default() };
-            Loads { slopes, together }
+            let has_vectors = self.lanes > 1 && self.code.isa.entry == Entry::Function;
+            let drifts =
+                if has_vectors { drifts(&self.body.graph, self.axis, &slopes) } else { Vec::new() };
+            Loads { slopes, drifts }
         })
-    }
-
-    /// The loads at places such as `x - u*dt`. Those of the same ingredients jump in the same lanes.
-    fn find_drifting(&self, slopes: &[Option<Slope>]) -> FxHashMap<NodeId, Vec<NodeId>> {
-        let (graph, mut follows, mut loads) = (&self.body.graph, Vec::new(), Vec::new());
-        for (id, node) in graph.nodes() {
-            follows.push(match node.op {
-                Op::Coordinate(axis) | Op::Local(axis) => axis == self.axis,
-                // A stride, which is no part of a place.
-                Op::Binary(Binary::Mul, a, _)
-                    if slopes[a.index()].is_some() && !node.ty.is_real() =>
-                {
-                    false
-                }
-                Op::Load(array, index, _) => {
-                    if follows[index.index()] && slopes[index.index()].is_none() {
-                        loads.push(((array, ingredients(graph, index)), id));
-                    }
-                    false
-                }
-                op => op.operands().any(|it| follows[it.index()]),
-            });
-        }
-        let alike = loads.into_iter().into_group_map();
-        let groups = alike.values().flat_map(|loads| loads.chunks(MOST_TOGETHER));
-        groups.flat_map(|group| group.iter().map(|&id| (id, group.to_vec()))).collect()
     }
 
     fn find_slopes(&self) -> Vec<Option<Slope>> {
@@ -145,10 +107,8 @@ impl<'c> Cells<'_, 'c> {
             return load(self.safe_index(index, last).0);
         }
         let loads = frame.loads();
-        if let Some(group) = loads.together.get(&id) {
-            let values =
-                self.runs(array, &group.iter().map(|&it| (it, at)).collect_vec(), self.known(last));
-            self.values.extend(group.iter().map(|&it| (it, at)).zip(values));
+        if let Some(drift) = loads.drifts.iter().find(|it| it.has(id)) {
+            self.load_drifting(drift, array, at, self.known(last));
             return self.known((id, at));
         }
         let run = |skipped: i64, count: u32| {
@@ -196,53 +156,6 @@ impl<'c> Cells<'_, 'c> {
         }
     }
 
-    /// Takes the first lane that is not yet served, loads whole vectors from where its indices
-    /// point, and serves all lanes that this suits. In a smooth flow one or two rounds serve all.
-    fn runs(&mut self, array: Value<'c>, loads: &[Instance], last: Value<'c>) -> Vec<Value<'c>> {
-        let Frame { code, lanes, body, .. } = *self.frame;
-        let (ty, last) = (body.graph[loads[0].0].ty, code.lane(last, 0));
-        let start = |&(id, at): &Instance| {
-            let Op::Load(_, index, _) = body.graph[id].op else { unreachable!("it is a load") };
-            let ((index, at), width) = self.narrowest(body.graph.resolve(index, at));
-            // Where the vector begins that holds a lane's element in that very lane.
-            let starts =
-                code.op(Sub, self.value(index, at), code.resize(code.numbers(0..lanes), width));
-            let buffer = code.buffer(i64::from(lanes) * width.bytes() as i64);
-            code.store(buffer, starts, width.bytes(), false);
-            (starts, buffer, width, code.variable(code.ty(ty, lanes).const_zero()))
-        };
-        let (loads, left) =
-            (loads.iter().map(start).collect_vec(), code.variable(code.constant(true, lanes)));
-        let round = |lane, is_first: bool| {
-            let mut suits = code.constant(true, lanes);
-            for (number, &(starts, buffer, width, value)) in loads.iter().enumerate() {
-                let start = code.load(
-                    code.element(buffer, width, lane),
-                    code.ty(width, 1),
-                    width.bytes(),
-                    false,
-                );
-                suits = code.op(And, suits, code.compare(EQ, starts, code.splat(start, lanes)));
-                // The index of a lane outside the box may be anything.
-                let safe = code.fold("umin", code.resize(start, Type::I64), last);
-                let run =
-                    code.load(code.element(array, ty, safe), code.ty(ty, lanes), ty.bytes(), true);
-                // The first and the last corner lie in different planes.
-                if is_first && (number == 0 || number + 1 == loads.len()) {
-                    ask_ahead(code, code.element(array, ty, safe));
-                }
-                code.set(value, code.select(code.get(left), run, code.get(value)));
-            }
-            code.set(left, code.op(And, code.get(left), code.with(Xor, suits, 1)));
-        };
-        round(code.constant(0_i64, 1), true);
-        code.repeat_while(
-            || code.across_lanes("or", code.get(left)),
-            || round(code.first_true(code.get(left)), false),
-        );
-        loads.iter().map(|load| code.get(load.3)).collect()
-    }
-
     /// An index in the narrowest type that it had.
     fn narrowest(&self, index: Instance) -> (Instance, Type) {
         let graph = &self.frame.body.graph;
@@ -265,19 +178,9 @@ impl<'c> Cells<'_, 'c> {
 
     /// Computed as a scalar, so that no vector is needed for it.
     fn first_lane(&self, (id, at): Instance) -> Value<'c> {
-        let Frame { arguments, origin, bounds, stored, .. } = self.frame;
-        let (arguments, origin, bounds, stored) =
-            (arguments.clone(), origin.clone(), bounds.clone(), stored.clone());
-        Frame {
-            lanes: 1,
-            loads: Default::default(),
-            arguments,
-            origin,
-            bounds,
-            stored,
-            ..*self.frame
-        }
-        .at(&self.position)
-        .value(id, at)
+        let (&Frame { code, axis, lanes, .. }, mut position) = (self.frame, self.position.clone());
+        // It changes nothing, but tells LLVM where vectors begin.
+        position[axis] = code.with(And, position[axis], -i64::from(lanes));
+        self.frame.scalar().at(&position).value(id, at)
     }
 }

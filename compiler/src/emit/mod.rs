@@ -10,6 +10,7 @@ mod cells;
 mod code;
 mod components;
 mod coordinates;
+mod drift;
 mod gpu;
 mod host;
 mod kept;
@@ -19,9 +20,12 @@ mod maths;
 mod prefetch;
 mod reduce;
 mod regions;
+mod residents;
 mod scratch;
+mod staged;
 mod stream;
 mod subnormals;
+mod totals;
 mod window;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -154,6 +158,10 @@ impl Emitter<'_> {
             arguments = (0..).zip(&addresses).map(load).collect();
         }
 
+        if let KernelBody::Cells(body, _) | KernelBody::Scalars(body) = body {
+            residents::load(&code, &mut arguments, body);
+        }
+
         let storages = &self.plan.storages;
         let regions =
             || Regions::new(&code, &arguments, storages, on_gpu.then_some(kernel.threads));
@@ -182,11 +190,18 @@ impl Emitter<'_> {
                 Nest::Stream(nest) if on_gpu => {
                     stream::emit(&code, &arguments, storages, body, schedule, nest)
                 }
+                Nest::Staged(nest) if on_gpu => {
+                    staged::emit(&code, &arguments, storages, body, schedule, nest)
+                }
                 Nest::Along(nest) if nest.team.is_some() == on_gpu => {
                     along::emit(&code, &arguments, storages, body, schedule, nest)
                 }
                 _ => return Err(llvm_bug("the plan is for the other device")),
             },
+            KernelBody::Scalars(body) => residents::update(&code, &arguments, body),
+            &KernelBody::Merge(reducer) => {
+                residents::merge(&code, &arguments, reducer, kernel.threads.into())
+            }
             KernelBody::Pack(fields) => regions().pack(fields),
             KernelBody::Unpack(fields) => regions().unpack(fields),
             KernelBody::Copy(fields) => regions().copy(fields),

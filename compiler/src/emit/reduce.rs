@@ -22,7 +22,7 @@ pub struct Sum<'c> {
 }
 
 const EXPONENT_BIAS: i64 = 1023;
-const MANTISSA_BITS: i64 = 52;
+pub const MANTISSA_BITS: i64 = 52;
 
 impl<'c> Accumulator<'c> {
     /// At most how many vectors of 64-bit lanes it holds.
@@ -97,7 +97,7 @@ impl<'c> Accumulator<'c> {
                 let digits = sum.digits.map(|digit| {
                     across("add", code.convert(I::FPToSI, code.get(digit), Type::I64))
                 });
-                (level, sum.special_across(code, &across), digits)
+                (level, special_across(code, code.get(sum.special), &across), digits)
             }
         };
         let [a, b, c] = digits.map(|digit| [digit, code.with(I::AShr, digit, 63)]);
@@ -116,7 +116,7 @@ impl<'c> Code<'_, 'c> {
     }
 }
 
-fn folding(reducer: Reducer) -> &'static str {
+pub fn folding(reducer: Reducer) -> &'static str {
     match reducer {
         Reducer::RealSum | Reducer::IntegerSum => "add",
         Reducer::RealMin | Reducer::IntegerMin | Reducer::All => "smin",
@@ -139,74 +139,17 @@ fn key<'c>(code: &Code<'_, 'c>, reducer: Reducer, term: Value<'c>) -> Value<'c> 
     )
 }
 
-/// As `Reducer::result`, for a partial of at most 2^20 terms.
-pub fn result<'c>(
-    code: &Code<'_, 'c>,
-    reducer: Reducer,
-    words: [Value<'c>; PARTIAL_WORDS],
-) -> Value<'c> {
-    let [level, special, key, _, middle, _, low, _] = words;
-    let real = match reducer {
-        Reducer::RealSum => {
-            let special = code.convert(I::BitCast, special, Type::F64);
-            let sum =
-                code.op(I::FDiv, rounded_sum(code, [key, middle, low]), scale_at(code, level));
-            code.select(
-                code.compare_reals(Reals::UNE, special, code.like(special, 0)),
-                special,
-                sum,
-            )
-        }
-        Reducer::RealMin | Reducer::RealMax => {
-            let is_negative = code.compare(Ints::SLT, key, code.like(key, 0));
-            code.convert(
-                I::BitCast,
-                code.select(is_negative, code.with(I::Xor, key, i64::MAX), key),
-                Type::F64,
-            )
-        }
-        _ => return code.cast(key, Type::I64, reducer.result_type()),
-    };
-    code.select(
-        code.compare_reals(Reals::UNO, real, real),
-        code.constant(f64::NAN, lanes_of(real)),
-        real,
-    )
+/// The digits of a sum at a level that is higher `by` so much.
+pub fn lowered<'c>(code: &Code<'_, 'c>, digits: [Value<'c>; 3], by: Value<'c>) -> [Value<'c>; 3] {
+    std::array::from_fn(|place| {
+        (0..=place).fold(code.like(digits[0], 0), |other, distance| {
+            let is_case = code.compare(Ints::EQ, by, code.like(by, distance as i64));
+            code.select(is_case, digits[place - distance], other)
+        })
+    })
 }
 
-/// The digits' sum in units of the top one, rounded once.
-fn rounded_sum<'c>(code: &Code<'_, 'c>, [high, middle, low]: [Value<'c>; 3]) -> Value<'c> {
-    let carried = |to, from| code.op(I::Add, to, code.with(I::AShr, from, DIGIT_BITS));
-    let middle = carried(middle, low);
-    let power = |exponent: i64| code.constant(2_f64.powi(exponent as i32), lanes_of(high));
-    let digit = |word, place: i64| {
-        let bits =
-            code.convert(I::SIToFP, code.with(I::And, word, (1 << DIGIT_BITS) - 1), Type::F64);
-        code.op(I::FMul, bits, power(-place * DIGIT_BITS))
-    };
-    let (high, middle, low) = (
-        code.convert(I::SIToFP, carried(high, middle), Type::F64),
-        digit(middle, 1),
-        digit(low, 2),
-    );
-    let rounded = code.op(I::FAdd, high, middle);
-    let error = code.op(I::FSub, middle, code.op(I::FSub, rounded, high));
-    // Beside a large error the last digit would not fit, and all that counts is whether it is 0.
-    let is_large = code.compare_reals(
-        Reals::OGE,
-        code.unary(Unary::Abs, Type::F64, error),
-        power(8 - DIGIT_BITS),
-    );
-    let is_sticky =
-        code.op(I::And, is_large, code.compare_reals(Reals::OGT, low, code.like(low, 0)));
-    code.op(
-        I::FAdd,
-        rounded,
-        code.op(I::FAdd, error, code.select(is_sticky, power(-1 - DIGIT_BITS), low)),
-    )
-}
-
-fn scale_at<'c>(code: &Code<'_, 'c>, level: Value<'c>) -> Value<'c> {
+pub fn scale_at<'c>(code: &Code<'_, 'c>, level: Value<'c>) -> Value<'c> {
     let exponent =
         code.with(I::Add, code.with(I::Mul, level, -DIGIT_BITS), EXPONENT_BIAS - LOWEST_UNIT);
     code.convert(I::BitCast, code.with(I::Shl, exponent, MANTISSA_BITS), Type::F64)
@@ -260,40 +203,27 @@ impl<'c> Sum<'c> {
 
     /// Moves up to a higher level, dropping the digits that fall out at the bottom.
     fn rise(&self, code: &Code<'_, 'c>, from: Value<'c>, to: Value<'c>) {
-        let (by, old) = (code.op(I::Sub, to, from), self.digits.map(|digit| code.get(digit)));
-        for (place, &digit) in self.digits.iter().enumerate() {
-            let moved = (0..=place).fold(code.like(old[0], 0), |other, distance| {
-                code.select(
-                    code.compare(Ints::EQ, by, code.like(by, distance as i64)),
-                    old[place - distance],
-                    other,
-                )
-            });
-            code.set(digit, moved);
-        }
+        let moved =
+            lowered(code, self.digits.map(|digit| code.get(digit)), code.op(I::Sub, to, from));
+        self.digits.into_iter().zip(moved).for_each(|(digit, moved)| code.set(digit, moved));
         code.set(self.scale, scale_at(code, to));
     }
+}
 
-    /// The bits of the sum of the terms that are not finite. A NaN counts as both infinities.
-    fn special_across(
-        &self,
-        code: &Code<'_, 'c>,
-        across: &impl Fn(&str, Value<'c>) -> Value<'c>,
-    ) -> Value<'c> {
-        let special = code.get(self.special);
-        let flag = |how| {
-            code.cast(
-                code.compare_reals(how, special, code.like(special, 0)),
-                Type::Bool,
-                Type::I64,
-            )
-        };
-        let flags =
-            across("or", code.op(I::Or, flag(Reals::UGT), code.with(I::Shl, flag(Reals::ULT), 1)));
-        let sums = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-        (1..).zip(sums).fold(code.like(flags, 0), |other, (case, sum)| {
-            let is_case = code.compare(Ints::EQ, flags, code.like(flags, case));
-            code.select(is_case, code.like(flags, sum.to_bits() as i64), other)
-        })
-    }
+/// The bits of the sum of the terms that are not finite. A NaN counts as both infinities.
+pub fn special_across<'c>(
+    code: &Code<'_, 'c>,
+    special: Value<'c>,
+    across: &impl Fn(&str, Value<'c>) -> Value<'c>,
+) -> Value<'c> {
+    let flag = |how| {
+        code.cast(code.compare_reals(how, special, code.like(special, 0)), Type::Bool, Type::I64)
+    };
+    let flags =
+        across("or", code.op(I::Or, flag(Reals::UGT), code.with(I::Shl, flag(Reals::ULT), 1)));
+    let sums = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    (1..).zip(sums).fold(code.like(flags, 0), |other, (case, sum)| {
+        let is_case = code.compare(Ints::EQ, flags, code.like(flags, case));
+        code.select(is_case, code.like(flags, sum.to_bits() as i64), other)
+    })
 }

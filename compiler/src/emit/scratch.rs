@@ -1,17 +1,26 @@
-//! The stages of a heavy body on the CPU. Plane by plane, each runs just far enough ahead of the effects.
+//! The stages of a heavy body. Plane by plane, and on a CPU row by row, each runs just far enough ahead of the effects.
 
 use inkwell::IntPredicate::SGE;
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub, URem};
 use stencilc_plan::Type;
 
 use super::cells::Frame;
-use super::code::Value;
+use super::code::{Code, Value};
 use super::host::moved;
 use crate::ir::Offset;
-use crate::kernel::{HostNest, ScratchStage};
+use crate::kernel::ScratchStage;
 use crate::memory::CACHE_LINE;
+use crate::target::Entry;
 
-type Bounds<'c> = Vec<[Value<'c>; 2]>;
+pub type Bounds<'c> = Vec<[Value<'c>; 2]>;
+
+/// Whoever works on a brick: a CPU's thread, or a GPU's block.
+pub trait Crew<'c> {
+    /// The address of so much scratch memory.
+    fn memory(&self, bytes: i64) -> Value<'c>;
+    /// Does the work for each position in one plane or row of a stage. Afterwards all of the crew see what it stored.
+    fn share_out(&self, stage: &ScratchStage, bounds: &Bounds<'c>, work: &dyn Fn(&[Value<'c>]));
+}
 
 /// Where one value's planes lie.
 #[derive(Clone)]
@@ -20,6 +29,8 @@ pub struct Plane<'c> {
     ty: Type,
     /// From the outermost axis on: each with its first local coordinate and its count of cells.
     axes: Vec<(usize, Value<'c>, i64)>,
+    /// How many of those may be rings.
+    marches: usize,
 }
 
 impl<'c> Plane<'c> {
@@ -36,7 +47,7 @@ impl<'c> Plane<'c> {
         let (code, mut index, mut fixed) = (frame.code, frame.code.constant(0_i64, 1), 0);
         for (depth, &(axis, first, cells)) in self.axes.iter().enumerate() {
             let (mut distance, mut shift) = (code.op(Sub, position[axis], first), at[axis].into());
-            if depth == 0 && axis != frame.axis {
+            if depth < self.marches {
                 distance =
                     code.with(URem, code.with(Add, distance, std::mem::take(&mut shift)), cells);
             }
@@ -47,52 +58,65 @@ impl<'c> Plane<'c> {
     }
 }
 
-/// Works through one brick. `effects` gets the frame that holds all stages' values, and one plane.
+/// Works through one brick. `effects` gets the frame that holds all stages' values, and one plane or row.
 pub fn emit<'a, 'c>(
     frame: &Frame<'a, 'c>,
-    nest: &HostNest,
+    crew: &impl Crew<'c>,
+    (stages, bricks): (&[ScratchStage], &[(usize, i64)]),
     order: &[usize],
     brick: &Bounds<'c>,
-    effects: impl FnOnce(&Frame<'a, 'c>, Bounds<'c>),
+    effects: impl Fn(&Frame<'a, 'c>, Bounds<'c>),
 ) {
-    let (code, march) = (frame.code, (order.len() > 1).then(|| order[0]));
-    let in_plane = |mut bounds: Bounds<'c>, plane| {
-        march.inspect(|&axis| bounds[axis] = [plane, code.with(Add, plane, 1)]);
-        bounds
-    };
-    // A stage computes its foremost plane, and so begins as many planes early as it keeps.
+    let (code, marches) =
+        (frame.code, ScratchStage::marches(order, frame.code.isa.entry == Entry::Grid));
+    // A stage computes its foremost plane, and so begins as many planes early as it reaches over.
     let lead =
-        |stage: &ScratchStage| march.map_or(0, |axis| stage.reach[1][axis] - stage.reach[0][axis]);
-    let [first, end] = march.map_or([0_i64, 1].map(|it| code.constant(it, 1)), |axis| brick[axis]);
-    let earliest = code.with(Sub, first, nest.stages.iter().map(lead).max().unwrap_or(0).into());
-    code.count([earliest, end], false, |plane| {
+        |stage: &ScratchStage, axis: usize| i64::from(stage.reach[1][axis] - stage.reach[0][axis]);
+    let mut marched = brick.clone();
+    for &axis in &order[..marches] {
+        marched[axis][0] = code.with(
+            Sub,
+            brick[axis][0],
+            stages.iter().map(|it| lead(it, axis)).max().unwrap_or(0),
+        );
+    }
+    each_position(code, &order[..marches], &marched, 1, &frame.corner(), &|position| {
+        // Whether a stage has begun, and its part of the work.
+        let turn = |stage: &ScratchStage, mut bounds: Bounds<'c>| {
+            let mut has_begun = code.constant(true, 1);
+            for &axis in &order[..marches] {
+                let first = code.with(Sub, brick[axis][0], lead(stage, axis));
+                has_begun = code.op(And, has_begun, code.compare(SGE, position[axis], first));
+                bounds[axis] = [0, 1]
+                    .map(|end| code.with(Add, position[axis], (stage.reach[1][axis] + end).into()));
+            }
+            (has_begun, bounds)
+        };
         let mut frame = frame.clone();
-        for stage in &nest.stages {
+        for stage in stages {
             let bounds = surroundings(&frame, stage, order, brick);
-            let axes = order.iter().zip(stage.shape(order, &nest.bricks, frame.lanes));
+            let axes = order.iter().zip(stage.shape(order, marches, bricks, frame.lanes));
             let axes: Vec<_> = axes.map(|(&axis, cells)| (axis, bounds[axis][0], cells)).collect();
             let planes = stage.nodes.iter().map(|&id| {
                 let (ty, cells) =
                     (frame.body.graph[id].ty, axes.iter().map(|it| it.2).product::<i64>());
-                // A line between values keeps them out of each other's cache sets.
                 (
                     id,
                     Plane {
-                        address: code.buffer(cells * ty.bytes() as i64 + CACHE_LINE),
+                        address: crew.memory(cells * ty.bytes() as i64),
                         ty,
                         axes: axes.clone(),
+                        marches,
                     },
                 )
             });
             let planes: Vec<_> = planes.collect();
             let overhang =
                 stage.reach.as_flattened().iter().map(|it| it.abs().into()).max().unwrap_or(0);
-            let (own, foremost) = (
-                Frame { overhang, ..frame.clone() },
-                code.with(Add, plane, march.map_or(0, |axis| stage.reach[1][axis].into())),
-            );
-            code.when(code.compare(SGE, plane, code.with(Sub, first, lead(stage).into())), || {
-                each_vector(&own, order, &in_plane(bounds, foremost), &own.corner(), &|position| {
+            let (own, (has_begun, bounds)) =
+                (Frame { overhang, ..frame.clone() }, turn(stage, bounds));
+            code.when(has_begun, || {
+                crew.share_out(stage, &bounds, &|position| {
                     let mut cells = own.at(position);
                     for (id, plane) in &planes {
                         code.store(
@@ -106,9 +130,8 @@ pub fn emit<'a, 'c>(
             });
             frame.stored.extend(planes);
         }
-        code.when(code.compare(SGE, plane, first), || {
-            effects(&frame, in_plane(brick.clone(), plane))
-        });
+        let (has_begun, bounds) = turn(&ScratchStage::default(), brick.clone());
+        code.when(has_begun, || effects(&frame, bounds));
     });
 }
 
@@ -132,17 +155,35 @@ fn surroundings<'c>(
     bounds
 }
 
-fn each_vector<'c>(
-    frame: &Frame<'_, 'c>,
-    order: &[usize],
+/// One thread of a CPU, with the order of its loops.
+pub struct Thread<'a, 'c>(pub &'a Frame<'a, 'c>, pub &'a [usize]);
+
+impl<'c> Crew<'c> for Thread<'_, 'c> {
+    /// A line between values keeps them out of each other's cache sets.
+    fn memory(&self, bytes: i64) -> Value<'c> {
+        self.0.code.buffer(bytes + CACHE_LINE)
+    }
+
+    fn share_out(&self, _: &ScratchStage, bounds: &Bounds<'c>, work: &dyn Fn(&[Value<'c>])) {
+        each_position(self.0.code, self.1, bounds, self.0.lanes.into(), &self.0.corner(), work);
+    }
+}
+
+/// Along the last of the axes, in steps of `lanes`.
+fn each_position<'c>(
+    code: &Code<'_, 'c>,
+    axes: &[usize],
     bounds: &Bounds<'c>,
+    lanes: i64,
     position: &[Value<'c>],
     work: &dyn Fn(&[Value<'c>]),
 ) {
-    let Some((&axis, inner)) = order.split_first() else { return work(position) };
-    let (code, [lo, hi]) = (frame.code, bounds[axis]);
-    let step = code.like(lo, if inner.is_empty() { frame.lanes.into() } else { 1 });
-    code.advance(code.variable(lo), hi, step, |it| {
-        each_vector(frame, inner, bounds, &moved(position, axis, it), work)
-    });
+    let Some((&axis, inner)) = axes.split_first() else { return work(position) };
+    let [lo, hi] = bounds[axis];
+    code.advance(
+        code.variable(lo),
+        hi,
+        code.like(lo, if inner.is_empty() { lanes } else { 1 }),
+        |it| each_position(code, inner, bounds, lanes, &moved(position, axis, it), work),
+    );
 }

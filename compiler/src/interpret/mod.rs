@@ -105,7 +105,12 @@ impl Machine for Interpreter<'_> {
         lines.iter().try_for_each(|line| self.exchange_line(line))
     }
 
-    fn reduce(&mut self, id: ReductionId, cells: &CellBox, slots: &[Scalar]) -> Result<Partial> {
+    fn reduce(
+        &mut self,
+        id: ReductionId,
+        cells: &CellBox,
+        slots: &[Scalar],
+    ) -> Result<Option<Partial>> {
         let reduction = &self.ir.program.reductions[id.0];
         let (space, reducer) = (reduction.space, reduction.reducer);
         let cells = cells.intersect(&self.block(space, self.ranks.rank()));
@@ -115,7 +120,7 @@ impl Machine for Interpreter<'_> {
         formula.evaluate(self, &cells, None, |_, _, term| {
             total = reducer.merge(total, reducer.of_term(term));
         })?;
-        Ok(total)
+        Ok(Some(total))
     }
 
     fn reduce_along(

@@ -179,6 +179,18 @@ impl<I> Op<I> {
         }
     }
 
+    /// Roughly, in additions.
+    pub fn work(&self) -> usize {
+        match self {
+            Op::Constant(_) | Op::Input(_) | Op::Shift(..) => 0,
+            Op::Unary(Unary::Call(_), _)
+            | Op::Binary(Binary::Call(_) | Binary::Pow, ..)
+            | Op::Random(_) => 30,
+            Op::Unary(Unary::Sqrt, _) | Op::Binary(Binary::Div, ..) => 8,
+            _ => 1,
+        }
+    }
+
     /// Whether it may stop the run by itself.
     pub fn is_check(&self) -> bool {
         matches!(self, Op::InRange { .. } | Op::Guard { .. })
@@ -339,6 +351,19 @@ impl<I: Copy + Eq + Hash> Graph<I> {
             passes.push(test(&node.op) || node.op.operands().any(|id| passes[id.index()]));
         }
         passes
+    }
+
+    /// The nodes that are used at another cell.
+    pub fn shifted(&self) -> FxHashSet<NodeId> {
+        self.nodes
+            .iter()
+            .filter_map(|it| if let Op::Shift(of, _) = it.op { Some(of) } else { None })
+            .collect()
+    }
+
+    /// Of computing each node once; see [`Op::work`].
+    pub fn work(&self) -> usize {
+        self.nodes.iter().map(|node| node.op.work()).sum()
     }
 
     /// Looks through a shift.

@@ -39,7 +39,8 @@ impl Ir {
         ensure!(calls[self.steps.len()].is_empty(), "a statement has no step");
         for (step, calls) in self.steps.iter().zip(calls) {
             let (name, count) = (&step.name, calls.len());
-            ensure!(count == 1, "the step `{name}` has {count} statements");
+            let is_dropped = count == 0 && step.assignments.is_empty();
+            ensure!(count == 1 || is_dropped, "the step `{name}` has {count} statements");
             for line in &step.assignments {
                 let field = program.fields.get(line.field.0).ok_or("a target is missing")?;
                 let axes = calls[0].get(line.selection).map(|it| it.ranges.len());

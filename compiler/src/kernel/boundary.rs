@@ -35,6 +35,7 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
     let domain = Domain {
         extents: grid.axes.iter().map(|axis| axis.extent).collect(),
         periodic: vec![false; grid.axes.len()],
+        divided: vec![true; grid.axes.len()],
         axes: declared.space.axes().collect(),
         margin: 0,
         sweep: None,
@@ -42,7 +43,16 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
     let cells = Parameter::Field { storage: id, read: true, written: true };
     let effects = vec![Effect::Store { field: 0, component: 0, value }];
     let parameters = vec![cells, Parameter::Scalar(Type::I64)];
-    Ok(Some(Body { graph, parameters, effects, domain, odd_phase: Vec::new(), kept: Vec::new() }))
+    Ok(Some(Body {
+        graph,
+        parameters,
+        effects,
+        domain,
+        siblings: Vec::new(),
+        resident: Vec::new(),
+        odd_phase: Vec::new(),
+        kept: Vec::new(),
+    }))
 }
 
 /// `items[index - first]`, by halving.

@@ -6,6 +6,7 @@ mod checks;
 pub mod components;
 mod index;
 mod narrow;
+pub mod siblings;
 pub mod stream;
 
 use stencilc_plan::{Along, Binary, Combine, Point, Reducer, StorageId, Type};
@@ -30,18 +31,20 @@ pub enum KernelBody {
         values: Type,
         operator: Option<Binary>,
     },
+    /// See `stencilc_plan::Update`. Its effects are the values to set.
+    Scalars(Body),
+    Merge(Reducer),
 }
 
 impl KernelBody {
     /// For each of the kernel's arguments, whether it is an address.
     pub fn address_arguments(&self) -> Vec<bool> {
         let fields = match self {
-            Self::Cells(body, _) => {
-                let coordinates = std::iter::repeat_n(false, 3 * body.domain.extents.len());
-                return coordinates
-                    .chain(body.parameters.iter().map(Parameter::is_address))
-                    .collect();
+            Self::Cells(body, _) => return body.address_arguments().collect(),
+            Self::Scalars(body) => {
+                return body.address_arguments().chain(body.effects.iter().map(|_| true)).collect();
             }
+            Self::Merge(_) => return vec![true, false, true],
             Self::Pack(fields) => fields.len(),
             Self::Unpack(fields) => fields.len(),
             Self::Copy(fields) => 2 * fields.len(),
@@ -59,6 +62,10 @@ pub struct Body {
     pub parameters: Vec<Parameter>,
     pub effects: Vec<Effect>,
     pub domain: Domain,
+    /// Groups of nodes that are best computed together; see [`siblings`]. All their other users come after them.
+    pub siblings: Vec<Vec<NodeId>>,
+    /// The scalars among the parameters that come as addresses.
+    pub resident: Vec<usize>,
     /// Parameters whose components lie so many elements from their places.
     pub odd_phase: Vec<(usize, Vec<i64>)>,
     pub kept: Vec<Kept>,
@@ -126,6 +133,17 @@ pub enum Effect {
 }
 
 impl Effect {
+    pub fn map(self, mut new: impl FnMut(NodeId) -> NodeId) -> Self {
+        match self {
+            Self::Store { field, component, value } => {
+                Self::Store { field, component, value: new(value) }
+            }
+            Self::Check { failed, code } => Self::Check { failed: new(failed), code: new(code) },
+            Self::Reduce(reducer, term) => Self::Reduce(reducer, new(term)),
+            Self::Output(value) => Self::Output(new(value)),
+        }
+    }
+
     pub fn nodes(self) -> impl Iterator<Item = NodeId> {
         let (first, second) = match self {
             Self::Store { value, .. } | Self::Reduce(_, value) | Self::Output(value) => {
@@ -137,12 +155,14 @@ impl Effect {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Domain {
     /// The grid's.
     pub extents: Vec<i64>,
     /// The axes on which coordinates wrap.
     pub periodic: Vec<bool>,
+    /// The axes that ranks divide. Along the others, a block begins at 0.
+    pub divided: Vec<bool>,
     /// The axes of the space.
     pub axes: Vec<usize>,
     /// How far outside the grid the cell itself may lie.
@@ -151,6 +171,18 @@ pub struct Domain {
 }
 
 impl Body {
+    /// The position of the first parameter among the kernel's arguments.
+    pub fn first_parameter(&self) -> usize {
+        3 * self.domain.extents.len()
+    }
+
+    fn address_arguments(&self) -> impl Iterator<Item = bool> {
+        let parameters = self.parameters.iter().enumerate();
+        let parameters =
+            parameters.map(|(position, it)| it.is_address() || self.resident.contains(&position));
+        std::iter::repeat_n(false, self.first_parameter()).chain(parameters)
+    }
+
     /// What the effects need for the cells at these offsets.
     pub fn roots(&self, cells: &[Offset]) -> Vec<Instance> {
         let nodes = || self.effects.iter().flat_map(|effect| effect.nodes());
@@ -197,7 +229,15 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn has_stages(&self) -> bool {
-        matches!(&self.nest, Nest::Host(nest) if !nest.stages.is_empty())
+        !self.stages().is_empty()
+    }
+
+    pub fn stages(&self) -> &[ScratchStage] {
+        match &self.nest {
+            Nest::Host(nest) => &nest.stages,
+            Nest::Staged(nest) => &nest.stages,
+            _ => &[],
+        }
     }
 }
 
@@ -206,7 +246,18 @@ pub enum Nest {
     Host(HostNest),
     Gpu(GpuNest),
     Stream(Box<StreamNest>),
+    Staged(StagedNest),
     Along(AlongNest),
+}
+
+/// On a GPU, a block marches through its tile, and shares out the cells of each plane and stage among
+/// its threads. The scratch memory is its shared memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StagedNest {
+    pub threads: i64,
+    /// The tile along the axes of a plane.
+    pub bricks: Vec<(usize, i64)>,
+    pub stages: Vec<ScratchStage>,
 }
 
 /// The loops of a reduction along axes. A *position* is one slice of one result's terms.
@@ -234,7 +285,7 @@ pub struct HostNest {
     pub streaming: bool,
     /// How many bytes ahead the rows that are new to the cache are asked for.
     pub prefetch: Option<i64>,
-    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
+    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for, or else each vector.
     pub upcoming: Option<i64>,
     /// The reads that tell whether a vector is about to meet subnormals: a cell, and then its furthest neighbours.
     pub probes: Vec<Instance>,
@@ -242,28 +293,48 @@ pub struct HostNest {
 
 /// Intermediate results that are read at several offsets, and so are computed once into a scratch memory.
 /// That holds a ring of planes along the outermost axis, each as large as a brick and its surroundings.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ScratchStage {
     pub nodes: Vec<NodeId>,
     /// The least and the greatest offset from a cell of the box at which they are needed.
     pub reach: [Offset; 2],
+    /// The least offset at which they are needed by the last cell of a box. Planes before that are overwritten.
+    pub oldest: Offset,
 }
 
 impl ScratchStage {
+    /// Along how many axes stages march on a CPU, and on a GPU, whose threads share out a plane.
+    pub fn marches(order: &[usize], on_gpu: bool) -> usize {
+        (order.len() - 1).min(if on_gpu { 1 } else { 2 })
+    }
+
     /// The cells before and after a brick along an axis, which has so many lanes.
     pub fn margins(&self, axis: usize, lanes: u32) -> [i64; 2] {
         let whole = |cells: i32| -(-i64::from(cells)).div_euclid(lanes.into()) * i64::from(lanes);
         [whole(-self.reach[0][axis]), whole(self.reach[1][axis])]
     }
 
-    /// The cells that are kept along each axis of the loops.
-    pub fn shape(&self, order: &[usize], bricks: &[(usize, i64)], lanes: u32) -> Vec<i64> {
-        let kept = |&axis: &usize| {
+    /// The cells that are kept along each axis of the loops. The stages march along the first few of
+    /// those, and keep a ring along each, unless they need all its cells again in the next plane.
+    pub fn shape(
+        &self,
+        order: &[usize],
+        marches: usize,
+        bricks: &[(usize, i64)],
+        lanes: u32,
+    ) -> Vec<i64> {
+        let mut is_ring = true;
+        let kept = |(depth, &axis): (usize, &usize)| {
+            if is_ring && depth < marches {
+                let ring = i64::from(self.reach[1][axis] - self.oldest[axis]) + 1;
+                is_ring = ring == 1;
+                return ring;
+            }
             let [before, after] =
                 self.margins(axis, if order.last() == Some(&axis) { lanes } else { 1 });
             before + brick_size(bricks, axis).unwrap_or(1) + after
         };
-        order.iter().map(kept).collect()
+        order.iter().enumerate().map(kept).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 
 use stencilc_plan::{Binary, Scalar, Type, Unary};
 
-use super::{Body, Effect};
+use super::Body;
 use crate::ir::{Graph, NARROW, Node, NodeId, Op};
 
 /// The least and greatest value of an `I64` node.
@@ -60,15 +60,7 @@ pub fn narrow(body: Body) -> Body {
         copies.push(graph.exact(op, ty));
         twins.push(twin);
     }
-    let copy = |id: NodeId| copies[id.index()];
-    let effects = body.effects.iter().map(|&effect| match effect {
-        Effect::Store { field, component, value } => {
-            Effect::Store { field, component, value: copy(value) }
-        }
-        Effect::Check { failed, code } => Effect::Check { failed: copy(failed), code: copy(code) },
-        Effect::Reduce(reducer, term) => Effect::Reduce(reducer, copy(term)),
-        Effect::Output(value) => Effect::Output(copy(value)),
-    });
+    let effects = body.effects.iter().map(|effect| effect.map(|id| copies[id.index()]));
     Body { graph, effects: effects.collect(), ..body }
 }
 

@@ -59,7 +59,9 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
         if let KernelBody::Cells(body, schedule) = body {
             write_schedule(text, body, schedule)?;
         }
-        if let KernelBody::Cells(body, _) | KernelBody::Boundary(body) = body {
+        if let KernelBody::Cells(body, _) | KernelBody::Boundary(body) | KernelBody::Scalars(body) =
+            body
+        {
             write_body(text, body)?;
         }
     }
@@ -106,12 +108,9 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
     write!(text, "  order {order:?}, lanes {lanes}, tile {:?}", &tile[..axes])?;
     match nest {
         Nest::Host(nest) => {
-            writeln!(text, ", jam {:?}, streaming {}", nest.jam, nest.streaming)?;
-            nest.stages.iter().try_for_each(|stage| {
-                let [low, high] = stage.reach.each_ref().map(|end| &end[..axes]);
-                writeln!(text, "  stage of {} values from {low:?} to {high:?}", stage.nodes.len())
-            })
+            writeln!(text, ", jam {:?}, streaming {}", nest.jam, nest.streaming)
         }
+        Nest::Staged(nest) => writeln!(text, ", {} threads", nest.threads),
         Nest::Stream(nest) => {
             let (threads, overlap) = (&nest.threads[..axes], &nest.overlap[..axes]);
             let (rows, march, prefetch) =
@@ -129,7 +128,11 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
         Nest::Gpu(nest) => {
             writeln!(text, ", threads {:?}, march {:?}", &nest.threads[..axes], nest.march)
         }
-    }
+    }?;
+    schedule.stages().iter().try_for_each(|stage| {
+        let [low, high] = stage.reach.each_ref().map(|end| &end[..axes]);
+        writeln!(text, "  stage of {} values from {low:?} to {high:?}", stage.nodes.len())
+    })
 }
 
 fn write_body(text: &mut Formatter, body: &Body) -> fmt::Result {
@@ -148,6 +151,9 @@ fn write_body(text: &mut Formatter, body: &Body) -> fmt::Result {
     let names: FxHashMap<_, _> =
         roots.iter().zip(write_values(text, graph, &roots, leaf)?).collect();
     let name = |id: NodeId| &names[&id];
+    body.siblings
+        .iter()
+        .try_for_each(|group| writeln!(text, "  together: {} values", group.len()))?;
     body.effects.iter().try_for_each(|effect| match *effect {
         Effect::Store { field, component, value } => {
             writeln!(text, "  p{field}.{component} = {}", name(value))

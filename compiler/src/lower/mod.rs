@@ -5,6 +5,7 @@ mod dump;
 pub mod fuse;
 mod in_place;
 mod queries;
+mod residents;
 mod sparse;
 mod table;
 pub mod work;
@@ -12,16 +13,19 @@ pub mod work;
 use itertools::Itertools;
 use stencilc_plan::{
     Action, Combine, FieldId, FieldPlan, InPlace, Keeping, Launch, LoadTarget, Operand,
-    PackKernels, Plan, Program, Result, Rule, Space, Step,
+    PackKernels, Plan, Program, Residents, Result, Rule, Space, Step,
 };
 
 use self::fuse::Fused;
 use self::in_place::Streaming;
 use self::table::{Expected, KernelTable};
 use crate::analysis::ghosts;
+use crate::analysis::residents::resident_slots;
+use crate::analysis::scalars::Slots;
 use crate::ir::{Ir, LoopNest, Nests, StepNests};
 use crate::kernel::body::{BodyBuilder, Built};
 use crate::kernel::components::rebase;
+use crate::kernel::siblings::with_siblings;
 use crate::kernel::{HostNest, KernelBody, Nest, Parameter, Schedule, boundary};
 use crate::memory::{Memory, lay_out};
 use crate::schedule::Scheduler;
@@ -33,7 +37,9 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
     let memory = &lay_out(&fused.nests, &fused.drafts(), target)?;
     let Nests { ir, steps, swaps, .. } = &fused.nests;
     let (program, uses, host) = (&ir.program, Uses::of(ir), memory.target.cpu());
-    let mut lowering = Lowering { ir, memory, host, table: KernelTable::new(&memory.storage_of) };
+    let resident = if host.is_some() { Slots::default() } else { resident_slots(program) };
+    let mut lowering =
+        Lowering { ir, memory, host, resident, table: KernelTable::new(&memory.storage_of) };
     let mut plan = Plan {
         program: program.clone(),
         storages: memory.storages.clone(),
@@ -48,6 +54,7 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
         scatters: Vec::new(),
         exchanges: Vec::new(),
         swaps: Vec::new(),
+        residents: Residents::default(),
     };
     let mut in_place_obstacles = Vec::new();
     for (step, &repeated) in steps.iter().zip(&uses.repeated) {
@@ -60,6 +67,7 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
         plan.swaps.push((*pair, lowering.step(step, true)?.0));
     }
     lowering.queries(&mut plan, &fused.nests)?;
+    lowering.residents(&mut plan);
     for exchange in &program.exchanges {
         let lines = exchange.lines.iter().map(|line| (line.field, line.combine)).collect_vec();
         let expected = Expected { pack: true, unpack: true, copy: true };
@@ -107,6 +115,7 @@ struct Lowering<'a> {
     memory: &'a Memory,
     /// `None` for the GPU.
     host: Option<&'a Cpu>,
+    resident: Slots,
     table: KernelTable<'a>,
 }
 
@@ -168,6 +177,9 @@ impl Lowering<'_> {
     }
 
     fn launch(&mut self, name: &str, nest: &LoopNest, mut built: Built, repeated: bool) -> Launch {
+        if repeated {
+            built.body = with_siblings(built.body);
+        }
         let (extents, storages) = (nest.extents(&self.ir.program), &self.memory.storages);
         let scheduler = Scheduler {
             body: &built.body,
@@ -208,10 +220,11 @@ impl Lowering<'_> {
         &mut self,
         name: &str,
         nest: &LoopNest,
-        built: Built,
+        mut built: Built,
         schedule: Schedule,
         expected: bool,
     ) -> Launch {
+        self.take_by_address(&mut built.body, &mut built.operands);
         let program = &self.ir.program;
         Launch {
             kernel: self.table.add(name, KernelBody::Cells(built.body, schedule), expected),

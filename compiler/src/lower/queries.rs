@@ -22,10 +22,13 @@ impl<'a> Lowering<'a> {
         Nests { ir, reductions, views, .. }: &Nests,
     ) -> Result<()> {
         let (program, mut targets) = (&ir.program, FxHashMap::default());
-        program.walk(|statement, _| {
-            if let Action::ReduceAlong { target, reduction, .. } = statement.action {
-                targets.insert(reduction, &program.fields[target.0]);
+        let mut in_loops = FxHashSet::default();
+        program.walk(|statement, loops| match statement.action {
+            Action::ReduceAlong { target, reduction, .. } => {
+                _ = targets.insert(reduction, &program.fields[target.0])
             }
+            Action::Reduce { reduction, .. } if loops > 0 => _ = in_loops.insert(reduction),
+            _ => {}
         });
         let bounds: FxHashSet<_> = ir
             .windows
@@ -44,6 +47,7 @@ impl<'a> Lowering<'a> {
                         "reduce",
                         nest,
                         self.builder(nest, bounds.contains(&id)).query(nest, &[term], effect)?,
+                        in_loops.contains(&id) && self.outgrows_caches(nest),
                     )
                 }
             };
@@ -53,7 +57,7 @@ impl<'a> Lowering<'a> {
         for (id, values, nest) in izip!((0..).map(ViewId), &ir.views, views) {
             let built =
                 self.builder(nest, addresses.contains(&id)).query(nest, values, Effect::Output)?;
-            plan.views.push(self.query("view", nest, built));
+            plan.views.push(self.query("view", nest, built, false));
         }
         for window in ir.windows.iter().cloned() {
             let mover = self.table.add(
@@ -93,14 +97,26 @@ impl<'a> Lowering<'a> {
         if serves_window { builder.unchecked() } else { builder }
     }
 
-    fn query(&mut self, name: &str, nest: &LoopNest, built: Built) -> Query {
-        let launch = self.launch(name, nest, rebase(built, &self.memory.storages), false);
+    /// Whether it is on a CPU, and large enough to go through skewed tiles.
+    fn outgrows_caches(&self, nest: &LoopNest) -> bool {
+        self.host.is_some_and(|host| {
+            nest.extents(&self.ir.program).iter().product::<i64>() > 16 * host.few_cells
+        })
+    }
+
+    fn query(&mut self, name: &str, nest: &LoopNest, built: Built, repeated: bool) -> Query {
+        let launch = self.launch(name, nest, rebase(built, &self.memory.storages), repeated);
         self.with_ghosts(name, launch)
     }
 
     fn with_ghosts(&mut self, name: &str, launch: Launch) -> Query {
         let pack_kernels = self.ghost_pack_kernels(name, std::slice::from_ref(&launch));
-        Query { launch: Launch { selection: Some(0), ..launch }, pack_kernels, along: None }
+        Query {
+            launch: Launch { selection: Some(0), ..launch },
+            pack_kernels,
+            along: None,
+            merge: None,
+        }
     }
 
     fn along(

@@ -10,6 +10,7 @@ use stencilc_plan::{
 use crate::kernel::{KernelBody, Nest, Schedule, brick_size};
 
 const REGION_THREADS: u32 = 256;
+const MERGE_THREADS: u32 = 256;
 
 /// Which pack kernels the run is likely to need.
 pub struct Expected {
@@ -32,6 +33,7 @@ impl<'a> KernelTable<'a> {
 
     pub fn add(&mut self, name: &str, body: KernelBody, expected: bool) -> KernelId {
         let ((threads, shape), shared_bytes) = (shape(&body), dynamic_shared_bytes(&body));
+        let has_scratch = matches!(&body, KernelBody::Cells(_, it @ Schedule { nest: Nest::Host(_), .. }) if it.has_stages());
         let owner = matches!(body, KernelBody::Cells(..)).then(|| name.to_owned());
         let entry = self.kernels.entry((body, owner));
         let id = KernelId(entry.index());
@@ -39,7 +41,14 @@ impl<'a> KernelTable<'a> {
             // The number also keeps a name apart from PTX's words and the C library's.
             let name = name.chars().map(ascii).join("");
             let number = self.names.entry(name.clone()).and_modify(|n| *n += 1).or_default();
-            Kernel { name: format!("{name}_{number}"), threads, shared_bytes, expected, shape }
+            Kernel {
+                name: format!("{name}_{number}"),
+                threads,
+                shared_bytes,
+                has_scratch,
+                expected,
+                shape,
+            }
         });
         kernel.expected |= expected;
         id
@@ -102,13 +111,17 @@ fn dynamic_shared_bytes(body: &KernelBody) -> u32 {
 }
 
 fn shape(body: &KernelBody) -> (u32, KernelShape) {
-    let KernelBody::Cells(body, schedule) = body else {
-        return (REGION_THREADS, KernelShape::Regions);
+    let (body, schedule) = match body {
+        KernelBody::Cells(body, schedule) => (body, schedule),
+        KernelBody::Scalars(_) => return (1, KernelShape::Block),
+        KernelBody::Merge(_) => return (MERGE_THREADS, KernelShape::Block),
+        _ => return (REGION_THREADS, KernelShape::Regions),
     };
     let threads = match &schedule.nest {
         Nest::Host(_) => 1,
         Nest::Gpu(nest) => nest.threads.iter().product::<i64>() as u32,
         Nest::Stream(nest) => nest.all_threads() as u32,
+        Nest::Staged(nest) => nest.threads as u32,
         Nest::Along(nest) => {
             nest.team.map_or(1, |team| team * schedule.tile.iter().product::<i64>()) as u32
         }

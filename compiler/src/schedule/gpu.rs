@@ -18,6 +18,9 @@ const GPU_REGISTERS: usize = 96;
 
 impl Scheduler<'_> {
     pub fn for_gpu(&self) -> Schedule {
+        if let Some(staged) = self.staged_for_gpu() {
+            return staged;
+        }
         let order = self.order();
         let instances = self.body.instances(&[[0; _]]);
         let words = (self.element_bytes() as usize).div_ceil(4);

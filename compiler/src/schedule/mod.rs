@@ -7,6 +7,8 @@ mod host;
 mod scratch;
 mod shortlist;
 pub mod skew;
+mod staged;
+mod stages;
 mod stream;
 mod window;
 

@@ -156,6 +156,11 @@ pub trait Device {
         None
     }
 
+    /// Present if the device can keep scalars.
+    fn blocks(&mut self) -> Option<&mut dyn Blocks> {
+        None
+    }
+
     /// The device as one that gains from skewed tiles, if it is one.
     fn skewing(&mut self) -> Option<&mut dyn skew::Skewing> {
         None
@@ -177,6 +182,14 @@ pub trait Queues {
     fn select(&mut self, queue: Queue);
     /// Makes later work on `then` wait for all work so far on `first`.
     fn order(&mut self, first: Queue, then: Queue) -> Result<()>;
+}
+
+/// What a GPU needs to end a reduction, and to compute with its result, by itself.
+#[allow(clippy::missing_safety_doc)]
+pub trait Blocks {
+    /// Like [`Device::reduce`]. It gives the address and the count of the partials, which last until the next.
+    unsafe fn leave_partials(&mut self, job: CellJob, output: usize) -> Result<[u64; 2]>;
+    unsafe fn launch_block(&mut self, kernel: KernelId, arguments: &[u64]) -> Result<()>;
 }
 
 /// An allocation, which is freed when this is dropped.

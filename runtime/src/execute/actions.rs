@@ -56,9 +56,14 @@ impl Executor<'_> {
                 return Err(Box::new(Diagnostic { help: help.clone(), ..*failure }));
             }
             Action::Reduce { target, reduction, selection } => {
-                let value = self.reduce(*reduction, selection)?;
-                self.set(*target, value);
+                self.reduce(*reduction, selection)?
+                    .into_iter()
+                    .for_each(|it| self.set(*target, it));
             }
+            Action::Update(update, _) => {
+                self.context.machine.update(*update, &self.context.slots)?
+            }
+            Action::Fetch => self.context.machine.fetch(&mut self.context.slots)?,
             Action::ReduceAlong { target, reduction, selection } => {
                 let cells = self.cells(selection);
                 self.require_terms(*reduction, &cells)?;
@@ -155,15 +160,17 @@ impl Executor<'_> {
         Ok(seconds)
     }
 
-    fn reduce(&mut self, id: ReductionId, selection: &Selection) -> Result<Scalar> {
+    /// Nothing, if the result stays on the device.
+    fn reduce(&mut self, id: ReductionId, selection: &Selection) -> Result<Option<Scalar>> {
         let (program, ranks, cells) =
             (self.context.program, self.context.ranks, self.cells(selection));
         let (space, reducer) = (program.reductions[id.0].space, program.reductions[id.0].reducer);
         let mine = self.context.machine.reduce(id, &cells, &self.context.slots)?;
         let own = || cells.intersect(&space.block(&program.grids, ranks.rank()));
         self.require_terms(id, &if selection.own { own() } else { cells })?;
+        let Some(mine) = mine else { return Ok(None) };
         if selection.own || ranks.count() == 1 {
-            return Ok(reducer.result(mine));
+            return Ok(Some(reducer.result(mine)));
         }
         let mut total = reducer.empty();
         for (rank, bytes) in
@@ -175,7 +182,7 @@ impl Executor<'_> {
                 total = reducer.merge(total, Partial::from_words(&words));
             }
         }
-        Ok(reducer.result(total))
+        Ok(Some(reducer.result(total)))
     }
 
     fn require_terms(&self, id: ReductionId, cells: &CellBox) -> Result<()> {

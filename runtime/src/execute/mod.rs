@@ -142,9 +142,11 @@ impl<'w> Session<'w> {
         if executor.replay.is_none() {
             executor.foresee_outputs(proc, place.as_deref())?;
         }
+        executor.context.machine.deposit(&executor.context.slots)?;
         executor.run(&code, start)?;
-        executor.context.machine.finish()?;
-        let Context { slots, texts, .. } = &executor.context;
+        let Context { machine, slots, texts, .. } = &mut executor.context;
+        machine.finish()?;
+        machine.fetch(slots)?;
         self.variables = program
             .variables
             .iter()

@@ -2,6 +2,7 @@
 
 mod dense;
 mod moves;
+mod residents;
 mod subdomain;
 
 use std::array::from_fn;
@@ -122,7 +123,7 @@ impl<'a> Launcher<'a> {
     pub fn tiling(&self, kernel: KernelId) -> Result<&'a Tiling> {
         match &self.module.plan().kernels[kernel.0].shape {
             KernelShape::Cells(tiling) => Ok(tiling),
-            KernelShape::Regions => Err(Diagnostic::bug("a launch", "it has a region kernel")),
+            _ => Err(Diagnostic::bug("a launch", "its kernel is not for cells")),
         }
     }
 

@@ -3,9 +3,10 @@
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
     Array, CellBox, CellCheck, Diagnostic, FieldId, GridId, Launch, MAX_AXES, NOTHING_UPCOMING,
-    Operand, Partial, Plan, Point, Ranks, Reducer, Region, Result, Scalar, Space, ViewId, Word,
+    Operand, Partial, Plan, Point, Ranks, ReductionId, Region, Result, Scalar, Space, ViewId, Word,
 };
 
+use super::residents::ResidentScalars;
 use super::{Launcher, RegionKind, RegionTable};
 use crate::boxes::{dense_strides, dot, extents};
 use crate::comm::World;
@@ -22,6 +23,7 @@ pub struct Subdomain<'a> {
     pub arrays: Arrays,
     pub windows: Vec<WindowMemory>,
     pub versions: Versions,
+    pub(super) residents: ResidentScalars,
     /// For dense data on its way between the device and the host.
     pub(super) scratch: Option<Memory>,
     /// By a launch's address, for what its checks have passed.
@@ -59,10 +61,16 @@ impl Output {
 }
 
 impl<'a> Subdomain<'a> {
-    pub fn new(world: &'a World, launcher: Launcher<'a>, fields: Fields, arrays: Arrays) -> Self {
+    pub fn new(
+        world: &'a World,
+        mut launcher: Launcher<'a>,
+        fields: Fields,
+        arrays: Arrays,
+    ) -> Result<Self> {
         let (plan, rank, passed) = (launcher.module.plan(), world.rank(), FxHashMap::default());
         let windows = plan.windows.iter().map(|_| WindowMemory::default()).collect();
-        Self {
+        let residents = ResidentScalars::allocate(plan, &mut *launcher.device)?;
+        Ok(Self {
             plan,
             world,
             rank,
@@ -71,9 +79,10 @@ impl<'a> Subdomain<'a> {
             arrays,
             windows,
             versions: Versions::new(plan),
+            residents,
             scratch: None,
             passed,
-        }
+        })
     }
 
     /// To be called, on all ranks, when anything but a step has changed a field.
@@ -112,12 +121,17 @@ impl<'a> Subdomain<'a> {
         unsafe { device.launch(job, meanwhile) }
     }
 
+    /// A result that goes to a resident slot is not in the partial, and must come from one launch.
     pub fn launch_reduction(
         &mut self,
         call: &CellCall,
         cells: &CellBox,
-        reducer: Reducer,
+        id: ReductionId,
     ) -> Result<Partial> {
+        let reducer = self.plan.program.reductions[id.0].reducer;
+        if let Some(merge) = self.plan.reductions[id.0].merge {
+            return self.launch_merged(call, cells, merge).map(|()| reducer.empty());
+        }
         if cells.is_empty() {
             return Ok(reducer.empty());
         }
@@ -134,7 +148,7 @@ impl<'a> Subdomain<'a> {
         Ok(3 * self.launcher.tiling(launch.kernel)?.axes + output)
     }
 
-    fn job<'s>(
+    pub(super) fn job<'s>(
         &'s mut self,
         call: &CellCall,
         cells: &'s CellBox,
@@ -183,6 +197,7 @@ impl<'a> Subdomain<'a> {
                 self.fields.current(field) + storage.start as u64 * storage.element.bytes() as u64
             }
             Operand::Scalar(slot) => call.slots[slot.0].bits,
+            Operand::Resident(slot) => self.residents.address(self.plan, slot),
             Operand::Status => launcher.status.address,
             Operand::Output => call.output.map_or(0, |it| it.address),
             Operand::OutputStart => call.output.map_or(0, |it| it.start as u64),

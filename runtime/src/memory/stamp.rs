@@ -2,10 +2,14 @@
 //!
 //! Invariant: all ranks count a field's versions alike, as only collective calls raise them.
 
-use stencilc_plan::{Action, FieldId, Plan, Scalar, Sources, Step};
+use stencilc_plan::{Action, FieldId, Plan, Scalar, Slot, Sources, Step};
 
-/// By field, how often it has been changed or asked to change.
-pub struct Versions(Vec<u64>);
+pub struct Versions {
+    /// How often each has been changed or asked to change.
+    fields: Vec<u64>,
+    /// Likewise by slot, for those whose values the host does not know.
+    residents: Vec<u64>,
+}
 
 /// Versions, the bits of scalars, and whatever else its maker adds.
 #[derive(Default, PartialEq)]
@@ -13,15 +17,19 @@ pub struct Stamp(pub Vec<u64>);
 
 impl Versions {
     pub fn new(plan: &Plan) -> Self {
-        Self(vec![0; plan.fields.len()])
+        Self { fields: vec![0; plan.fields.len()], residents: vec![0; plan.program.slots.len()] }
     }
 
     pub fn of(&self, field: FieldId) -> u64 {
-        self.0[field.0]
+        self.fields[field.0]
     }
 
     pub fn raise(&mut self, field: FieldId) {
-        self.0[field.0] += 1;
+        self.fields[field.0] += 1;
+    }
+
+    pub fn raise_resident(&mut self, slot: Slot) {
+        self.residents[slot.0] += 1;
     }
 
     #[inline]
@@ -42,7 +50,9 @@ impl Versions {
 
     pub fn stamp(&self, sources: &Sources, slots: &[Scalar]) -> Stamp {
         let versions = sources.fields.iter().map(|&field| self.of(field));
-        Stamp(versions.chain(sources.slots.iter().map(|slot| slots[slot.0].bits)).collect())
+        let scalars =
+            sources.slots.iter().flat_map(|slot| [slots[slot.0].bits, self.residents[slot.0]]);
+        Stamp(versions.chain(scalars).collect())
     }
 }
 

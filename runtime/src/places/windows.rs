@@ -180,7 +180,7 @@ fn survey(
             let (reducer, launch) =
                 (program.reductions[id.0].reducer, &plan.reductions[id.0].launch);
             let call = CellCall { launch, origin: &block.lo, slots, output: None };
-            own.launch_reduction(&call, &flattened(&readers, axes).relative_to(&block.lo), reducer)
+            own.launch_reduction(&call, &flattened(&readers, axes).relative_to(&block.lo), id)
                 .map(|it| reducer.result(it).as_i64())
         });
         let (least, greatest, extent) = (least?, greatest?, read.hi[axis]);

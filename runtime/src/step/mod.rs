@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use stencilc_plan::{
-    CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, Reducer, Result, Scalar,
+    CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, ReductionId, Result, Scalar,
     ScatterId, StepId, Sweep, ViewId,
 };
 
@@ -63,7 +63,7 @@ impl<'a> Stepper<'a> {
         &mut self,
         prepared: &Prepared,
         slots: &[Scalar],
-        mut reducing: Option<(Reducer, &mut Partial)>,
+        mut reducing: Option<(ReductionId, &mut Partial)>,
     ) -> Result<()> {
         self.own.arrays.forget_storage();
         if prepared.reads_at_places {
@@ -95,10 +95,11 @@ impl<'a> Stepper<'a> {
             let call = CellCall { launch, origin: &place.block.lo, slots, output: None };
             let mut compute =
                 |own: &mut Subdomain, cells: &CellBox, meanwhile: &mut dyn FnMut()| {
-                    let Some((reducer, so_far)) = &mut reducing else {
+                    let Some((id, so_far)) = &mut reducing else {
                         return own.launch(&call, cells, meanwhile);
                     };
-                    own.launch_reduction(&call, cells, *reducer)
+                    let reducer = own.plan.program.reductions[id.0].reducer;
+                    own.launch_reduction(&call, cells, *id)
                         .map(|it| **so_far = reducer.merge(**so_far, it))
                 };
             if let Some((plan, mut request)) = under_way.take() {
@@ -268,17 +269,15 @@ impl<'a> Stepper<'a> {
     }
 
     /// Collective.
-    pub fn reduce(
-        &mut self,
-        prepared: &Prepared,
-        reducer: Reducer,
-        slots: &[Scalar],
-    ) -> Result<Partial> {
+    pub fn reduce(&mut self, prepared: &Prepared, slots: &[Scalar]) -> Result<Partial> {
+        let Routine::Reduction(id) = prepared.routine else {
+            return Err(Diagnostic::bug("a reduction", "another routine has been prepared"));
+        };
         self.provide(prepared, slots)?;
         let (launch, place) = (&prepared.routine.parts(self.own.plan).0[0], &prepared.places[0]);
         let call = CellCall { launch, origin: &place.block.lo, slots, output: None };
         self.own.launcher.enter(|| prepared.routine.activity())?;
-        let partial = self.own.launch_reduction(&call, &place.local, reducer)?;
+        let partial = self.own.launch_reduction(&call, &place.local, id)?;
         self.own.await_checks(launch, &place.local, slots)?;
         self.note_work(prepared, 1)?;
         self.own.launcher.leave().map(|()| partial)

@@ -195,7 +195,7 @@ impl<'a> Calls<'a> {
         let prepared = stepper.prepared(Routine::Reduction(id), std::slice::from_ref(cells))?;
         if !self.group.is_some_and(follows) {
             self.catch_up(stepper, chooser)?;
-            return stepper.reduce(&prepared, reducer, slots);
+            return stepper.reduce(&prepared, slots);
         }
         let output = stepper.own.output_argument(&plan.reductions[id.0].launch)?;
         let total = Arc::new(Total { reducer, output, so_far: reducer.empty().into() });
@@ -294,7 +294,7 @@ impl<'a> Calls<'a> {
             Call::Source(ref source) => source.run(&mut stepper.own),
             Call::Receiver(ref receiver) => receiver.run(stepper, &mut Vec::new()),
             Call::Reduce(Waiting { ref prepared, ref slots }, ref total) => {
-                stepper.reduce(prepared, total.reducer, slots).map(|it| _ = total.add(it))
+                stepper.reduce(prepared, slots).map(|it| _ = total.add(it))
             }
         })
     }

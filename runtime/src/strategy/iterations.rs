@@ -6,7 +6,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Diagnostic, Gathering, GroupId, Operand, Partial, Plan, Result, Scalar, Strategy,
+    Action, Diagnostic, Gathering, GroupId, Operand, Partial, Plan, Result, Scalar, Slot, Strategy,
 };
 
 use super::admission::load_timed;
@@ -83,6 +83,23 @@ impl<'a> Iterations<'a> {
     #[inline]
     pub fn catch_up(&mut self, stepper: &mut Stepper, chooser: &mut Chooser) -> Result<()> {
         if self.waiting.is_none() { Ok(()) } else { self.run_waiting(stepper, chooser, 0) }
+    }
+
+    /// Collective. Runs all that waits, if it reads any of these slots.
+    pub fn catch_up_on(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        changed: &[Slot],
+    ) -> Result<()> {
+        match self.waiting.map(|(id, _)| &stepper.own.plan.group(id).gathering) {
+            Some(Gathering::Iterations { slots, .. })
+                if slots.iter().any(|it| changed.contains(it)) =>
+            {
+                self.catch_up(stepper, chooser)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn run_waiting(
@@ -179,7 +196,7 @@ impl<'a> Iterations<'a> {
             Some(Action::Reduce { reduction, .. })
                 if launches.any(|it| it.operands.contains(&Operand::Output)) =>
             {
-                Some(plan.program.reductions[reduction.0].reducer).map(|it| (it, it.empty()))
+                Some((*reduction, plan.program.reductions[reduction.0].reducer.empty()))
             }
             _ => None,
         };
@@ -198,11 +215,7 @@ impl<'a> Iterations<'a> {
                                 Routine::Reduction(*reduction),
                                 &[selection.cells(slots)],
                             )?;
-                            stepper.reduce(
-                                &prepared,
-                                plan.program.reductions[reduction.0].reducer,
-                                slots,
-                            )?
+                            stepper.reduce(&prepared, slots)?
                         }
                     });
                 }

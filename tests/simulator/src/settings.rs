@@ -11,6 +11,7 @@ pub const DEFAULT_SHARED_BYTES: u64 = 48 << 10;
 
 pub struct Settings {
     pub statistics: Option<PathBuf>,
+    pub calls: Option<PathBuf>,
     /// An entry point, and which of its calls fails, counting from 1.
     pub failing_call: Option<(String, u64)>,
     /// An entry point, and the kernels for which it always fails.
@@ -54,6 +55,7 @@ impl Settings {
     pub fn from_environment() -> Result<Settings, String> {
         Ok(Settings {
             statistics: std::env::var_os("STENCILC_SIM_STATS").map(PathBuf::from),
+            calls: std::env::var_os("STENCILC_SIM_CALLS").map(PathBuf::from),
             failing_call: read("STENCILC_SIM_FAIL", "cuName:N", |text| {
                 let (name, call) = text.split_once(':')?;
                 Some((name.to_owned(), call.parse().ok().filter(|&call| call > 0)?))

@@ -233,3 +233,13 @@ fn it_tells_the_kinds_of_places_apart() {
         ],
     );
 }
+
+#[test]
+fn a_copy_that_became_a_swap_says_so() {
+    let program = stencilc_tests::Program::new(
+        "grid g [x: 8] periodic(x); field u, new: f64 on g
+         run { repeat 5 { new = u[x-1] + u[x+1]; u = new } }",
+    );
+    let report = Command::new(["explain", "test.stn"]).folder(program.folder()).succeed().stdout;
+    assert!(report.contains(": u = new\n  rotation  the two trade allocations"), "{report}");
+}

@@ -26,6 +26,7 @@ mod places;
 mod programs;
 mod ptx;
 mod random;
+mod resident_scalars;
 mod skewed_tiles;
 mod solvers;
 mod streaming;

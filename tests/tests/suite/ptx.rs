@@ -54,6 +54,14 @@ fn every_example_is_under_a_megabyte_and_hardly_spills() {
     });
 }
 
+#[test]
+fn no_solver_spills_more_than_a_few_bytes() {
+    check_all(programs_in("bench/applications"), |program| {
+        let (_folder, file) = build(&program, "sm_90");
+        assemble(&file, "sm_90", 64)
+    });
+}
+
 /// LLVM puts the parenthesis of a mere prototype on the next line.
 fn functions_defined(ptx: &str) -> usize {
     ptx.lines().filter(|line| line.starts_with(".func") && line.ends_with('(')).count()

@@ -12,7 +12,7 @@ fn programs_equal_the_interpreter() {
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{lines}\n{faults}");
     for word in
-        "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values explained-blocks between scatter over live-rule levels".split(' ')
+        "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values explained-blocks between scatter over live-rule levels resident-scalars fused-reduction rotated-copy".split(' ')
     {
         assert!(lines.contains(word), "no program ran with {word}:\n{lines}");
     }

@@ -1,6 +1,6 @@
 //! The solvers of the benchmark agree with their peers, and with the interpreter under their schedules.
 
-use stencilc_tests::{Backend, Job, check_all, repository};
+use stencilc_tests::{Backend, Command, Job, Program, check_all, repository};
 
 const CPU: Backend = Backend::Cpu { threads: 2 };
 
@@ -34,6 +34,20 @@ fn checksums_are_those_of_the_peers() {
 #[test]
 fn weno_in_stages_gives_the_interpreters_bits() {
     job("weno", 17, ("steps", 1)).strict_fp().validate().run(CPU);
+}
+
+/// Without `--strict-fp` a cell's two faces share their smoothness indicators.
+#[test]
+fn weno_has_the_same_bits_on_the_gpu_and_on_several_ranks() {
+    let checksum = |command: Command| {
+        let output = command.define("n", 17).define("steps", 1).succeed().stdout;
+        output.split_once("checksum").unwrap().1.to_owned()
+    };
+    let text = std::fs::read_to_string(repository("bench/applications/weno.stn")).unwrap();
+    let program = Program::new(&text.replace(":.12e}", "}"));
+    let expected = checksum(program.run().on_cpu());
+    assert_eq!(checksum(program.run().on_gpu()), expected);
+    assert_eq!(checksum(program.run().on_gpu().ranks(2)), expected);
 }
 
 #[test]

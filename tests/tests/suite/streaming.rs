@@ -154,9 +154,13 @@ struct Counts {
 }
 
 fn counts(name: &str, n: i64, steps: i64) -> Counts {
+    counts_of(Command::run(workload(name)), n, steps)
+}
+
+fn counts_of(command: Command, n: i64, steps: i64) -> Counts {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("counts.jsonl");
-    let command = Command::run(workload(name)).define("n", n).define("steps", steps);
+    let command = command.define("n", n).define("steps", steps);
     command.on_simulator().args(["--no-tune"]).env("STENCILC_SIM_STATS", &file).succeed();
     let is_step = |entry: &serde_json::Value| {
         let kernel = entry["kernel"].as_str().unwrap();
@@ -165,7 +169,7 @@ fn counts(name: &str, n: i64, steps: i64) -> Counts {
     let text = fs::read_to_string(file).unwrap();
     let entries = text.lines().map(|line| serde_json::from_str(line).unwrap());
     let entries = entries.filter(is_step).collect_vec();
-    assert!(!entries.is_empty(), "no step of {name} ran:\n{text}");
+    assert!(!entries.is_empty(), "no step ran:\n{text}");
     let total = |key: &str| entries.iter().map(|entry| entry[key].as_f64().unwrap()).sum::<f64>();
     let [loaded, stored] =
         ["sectors_loaded", "sectors_stored"].map(|key| total(key) * SECTOR_BYTES);
@@ -202,4 +206,16 @@ fn the_other_workloads_use_nine_tenths_of_each_sector() {
     {
         counts(name, n, steps).assert_sectors_are_used(name);
     }
+}
+
+#[test]
+fn half_precision_storage_halves_the_sectors_of_lattice_boltzmann() {
+    let text = fs::read_to_string(workload("lbm19")).unwrap();
+    let text = text.replace("[x: n, y: n, z: n]", "[x: 32, y: 32, z: n]");
+    let [single, half] = ["f32[19]", "f16[19]"].map(|element| {
+        let program = stencilc_tests::Program::new(&text.replace("f32[19]", element));
+        counts_of(program.run().args(["--schedule", "stream"]), 256, 1).bytes
+    });
+    let ratio = half / single;
+    assert!(ratio < 0.53, "{ratio}");
 }

@@ -99,21 +99,15 @@ impl<'c> Code<'_, 'c> {
         }
         let buffer = self.buffer(i64::from(lanes_of(vector)) * ty.bytes() as i64);
         self.store(buffer, vector, ty.bytes(), false);
-        let lane = |lane| {
-            let value = self.load(
-                self.element(buffer, ty, self.constant(lane, 1)),
-                self.ty(ty, 1),
-                ty.bytes(),
-                false,
-            );
-            // Or else LLVM would take the lanes out after all.
-            value
-                .as_instruction_value()
-                .into_iter()
-                .for_each(|load| load.set_volatile(true).expect("it is a load"));
-            value
-        };
+        let lane = |lane| self.load_anew(self.element(buffer, ty, self.constant(lane, 1)), ty);
         (0..i64::from(lanes_of(vector))).map(lane).collect()
+    }
+
+    /// A load that LLVM does not replace by what has just been stored or loaded there.
+    pub fn load_anew(&self, address: Value<'c>, ty: Type) -> Value<'c> {
+        let value = self.load(address, self.ty(ty, 1), ty.bytes(), false);
+        value.as_instruction_value().inspect(|load| load.set_volatile(true).expect("it is a load"));
+        value
     }
 
     pub fn copy_bytes(&self, from: Value<'c>, to: Value<'c>, bytes: Value<'c>) {

@@ -83,6 +83,8 @@ impl Control<'_, '_> {
             }
             Action::Swap(a, b) => format!("swap {}", self.names([*a, *b])),
             Action::Iterate(group, _) => format!("iterate {group:?}"),
+            Action::Update(update, _) => format!("update #{update}"),
+            Action::Fetch => "fetch".into(),
             Action::Exchange(id) => format!("exchange {}", program.exchanges[id.0].name),
             Action::Reduce { reduction, selection, .. } => {
                 format!("reduce #{} {}", reduction.0, cells(selection))

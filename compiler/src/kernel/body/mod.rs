@@ -189,6 +189,7 @@ impl<'a> BodyBuilder<'a> {
         let domain = Domain {
             extents: axes.iter().map(|axis| axis.extent).collect(),
             periodic: axes.iter().map(|axis| axis.periodic).collect(),
+            divided: axes.iter().map(|axis| axis.blocks > 1).collect(),
             axes: self.space.axes().collect(),
             margin: nest.margin,
             sweep: nest.sweep,
@@ -199,6 +200,8 @@ impl<'a> BodyBuilder<'a> {
             parameters,
             effects: self.effects,
             domain,
+            siblings: Vec::new(),
+            resident: Vec::new(),
             odd_phase: Vec::new(),
             kept: Vec::new(),
         };

@@ -1,4 +1,4 @@
-//! Makes one stencil of several iterations of a group, or of a step and a reduction.
+//! Makes one stencil of several iterations of a group, or of its steps and a reduction.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -127,20 +127,20 @@ fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), Drawback> {
     }
 }
 
-/// The group's step, whose kernel reduces the new values as it stores them.
+/// The group's steps, whose kernel reduces the new values as it stores them.
 pub fn with_reduction(ir: &mut Ir, group: &Members, steps: &[StepNests]) -> Option<Draft> {
-    let [Action::Step { step, selections }, Action::Reduce { reduction, selection, .. }] =
-        group.actions.as_slice()
-    else {
-        return None;
-    };
+    let Action::Reduce { reduction, selection, .. } = group.actions.last()? else { return None };
     let (space, term) = (group.space?, ir.reductions[reduction.0]);
     let mut composer = Composer::new(ir, space, selection);
     composer.iterate(&group.actions, steps);
     let term = composer.afterwards(term);
+    let line = |((field, component), value)| Assignment { field, component, selection: 0, value };
+    let assignments = composer.values.into_iter().map(line).collect();
 
-    let mut step = loop_nests(ir, &ir.steps[step.0], selections);
-    step.name += "_reduce";
+    let name = group.steps().map(|step| &steps[step.0].name).unique().join("_") + "_reduce";
+    let stencil =
+        Stencil { name, span: SourceSpan::default(), assignments, sweep: None, with_ghosts: false };
+    let mut step = loop_nests(ir, &stencil, std::slice::from_ref(selection));
     let nest = step.nests.first_mut()?;
     nest.reduction = Some((ir.program.reductions[reduction.0].reducer, term));
     let reads = Read::all(ir, &[term]);

@@ -9,12 +9,15 @@ use stencilc_plan::{
 
 use crate::analysis::dependence::Dependences;
 use crate::analysis::scalars::changing;
-use crate::ir::StepNests;
+use crate::ir::{Assignment, Read, StepNests};
+
+/// The most steps in one kernel with a reduction.
+const MOST_BEFORE_REDUCTION: usize = 4;
 
 /// The statements of a group, before it has candidates.
 #[derive(Clone, Default)]
 pub struct Members {
-    /// Steps and swaps; or one step and a reduction.
+    /// Steps and swaps; or steps and a reduction.
     pub actions: Vec<Action>,
     /// Those of their statements in their block.
     pub positions: Vec<usize>,
@@ -121,12 +124,12 @@ fn in_block(dependences: &Dependences, block: &[Statement]) -> Vec<Members> {
                 Some(Members { space: Some(fields[a.0].space), ..alone() })
             }
             Action::Reduce { reduction, ref selection, .. } => {
-                let step = open.pop_if(|last| can_reduce(dependences, last, reduction, selection));
-                groups.extend(join(&mut open));
-                open.extend(
-                    step.into_iter()
-                        .flat_map(|step| [step, Members { can_wait: false, ..alone() }]),
+                let steps = open.split_off(
+                    open.len() - before_reduction(dependences, &open, reduction, selection),
                 );
+                groups.extend(join(&mut open));
+                let last = (!steps.is_empty()).then(|| Members { can_wait: false, ..alone() });
+                open.extend(steps.into_iter().chain(last));
                 None
             }
             _ if action.sets().iter().any(is_read) => None,
@@ -143,26 +146,43 @@ fn in_block(dependences: &Dependences, block: &[Statement]) -> Vec<Members> {
     groups
 }
 
-/// Whether a step's one kernel has at hand all the new values that the reduction reads.
-fn can_reduce(
+/// How many of the last members one kernel can do together with a reduction of their results. None may
+/// shift another's targets, so the kernel computes nothing twice and needs no more memory.
+fn before_reduction(
     dependences: &Dependences,
-    member: &Members,
+    members: &[Members],
     id: ReductionId,
     cells: &Selection,
-) -> bool {
-    let Some(step) = member.steps().next() else { return false };
+) -> usize {
     let (ir, query) = (&dependences.nests.ir, &dependences.nests.reductions[id.0]);
-    let (lines, StepNests { selections, nests, .. }) =
-        (&ir.steps[step.0].assignments, &dependences.nests.steps[step.0]);
-    let mut of_new_values = query.reads.iter().filter(|read| {
-        lines.iter().any(|line| (line.field, line.component) == (read.field, read.component))
+    let alike = members.iter().rev().map_while(|member| {
+        let step = member.steps().next()?;
+        let (lines, StepNests { selections, nests, .. }) =
+            (&ir.steps[step.0].assignments, &dependences.nests.steps[step.0]);
+        let [nest] = &nests[..] else { return None };
+        let is_alike = member.space == Some(query.space)
+            && lines.iter().all(|line| selections[line.selection] == *cells);
+        is_alike.then_some((lines, &nest.reads))
     });
-    member.space == Some(query.space)
-        && nests.len() == 1
-        && lines.iter().all(|line| selections[line.selection] == *cells)
-        && of_new_values.clone().next().is_some()
-        && of_new_values.all(|read| read.offset == [0; _])
-        && dependences.is_total(ir.reductions[id.0])
+    let assigns = |lines: &[Assignment], read: &Read| {
+        lines.iter().any(|it| (it.field, it.component) == (read.field, read.component))
+    };
+    let shifts = |reads: &[Read], lines: &[Assignment]| {
+        reads
+            .iter()
+            .any(|it| it.offset != [0; _] && lines.iter().any(|line| line.field == it.field))
+    };
+    let mut taken: Vec<(&Vec<Assignment>, &Vec<Read>)> = Vec::new();
+    for (lines, reads) in alike.take(MOST_BEFORE_REDUCTION) {
+        if query.reads.iter().any(|it| it.offset != [0; _] && assigns(lines, it))
+            || taken.iter().any(|later| shifts(later.1, lines) || shifts(reads, later.0))
+        {
+            break;
+        }
+        taken.push((lines, reads));
+    }
+    let is_related = taken.iter().any(|step| query.reads.iter().any(|it| assigns(step.0, it)));
+    if is_related && dependences.is_total(ir.reductions[id.0]) { taken.len() } else { 0 }
 }
 
 /// Takes the members, and makes them one group if there is a step among them.

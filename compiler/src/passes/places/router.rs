@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{
-    Access, Axis, Binary, CellCheck, Fault, FieldId, GhostRegion, MOST_MIRRORS, Need, Point,
-    Result, Route, Scatter, SourceSpan, Space, Type, Unary, Word,
+    Access, Axis, Binary, CellCheck, Fault, FieldId, GhostRegion, GridId, MOST_MIRRORS, Need,
+    Point, Result, Route, Scatter, SourceSpan, Space, Type, Unary, Word,
 };
 
 use super::windows::{Draft, Group};
@@ -269,7 +269,13 @@ impl<'a> Router<'a> {
         let is_own = |(place, &(node, _)): (&Place, &(NodeId, _))| {
             ir.graph[node].op == Op::Coordinate(place.axis)
         };
-        if grid == reader && places.iter().zip(coordinates).all(is_own) {
+        let shape = |grid: GridId| {
+            ir.program.grids[grid.0]
+                .axes
+                .iter()
+                .map(|it| (it.extent, it.periodic, it.blocks, it.pitch))
+        };
+        if shape(grid).eq(shape(reader)) && places.iter().zip(coordinates).all(is_own) {
             return ir.graph.exact(Op::Input(Input::Read(field, component)), element);
         }
         let (mut local, mut layers) = (Vec::new(), Vec::new());

@@ -8,8 +8,8 @@ mod quotients;
 mod sums;
 mod uses;
 
-use rustc_hash::FxHashMap;
-use stencilc_plan::{Scatter, Unary};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stencilc_plan::{Binary, Scatter, Unary};
 
 use self::uses::{Fate, Uses};
 use crate::ir::{Graph, Input, Ir, Node, NodeId, Op, Rounding};
@@ -25,6 +25,11 @@ pub fn simplify(mut ir: Ir) -> Ir {
             graph: &mut graph,
             uses: Uses::of(source, roots, fate),
             can_fail,
+            squared: source
+                .operations(roots.iter().copied())
+                .into_iter()
+                .filter_map(base_of_square)
+                .collect(),
             finished: FxHashMap::default(),
             unit: Unit::default(),
         };
@@ -55,12 +60,20 @@ pub fn simplify(mut ir: Ir) -> Ir {
     Ir { graph, ..ir }
 }
 
+fn base_of_square(op: Op<Input>) -> Option<NodeId> {
+    match op {
+        Op::Binary(Binary::Mul, base, same) if base == same => Some(base),
+        _ => None,
+    }
+}
+
 /// For one stencil or query.
 struct Simplifier<'a> {
     source: &'a Graph<Input>,
     graph: &'a mut Graph<Input>,
     uses: Uses,
     can_fail: &'a [bool],
+    squared: FxHashSet<NodeId>,
     /// The results for shifted expressions.
     finished: FxHashMap<NodeId, Signed>,
     unit: Unit,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
 
 use super::{Signed, Simplifier};
-use crate::ir::{NodeId, Op, Rounding, along};
+use crate::ir::{Input, NodeId, Op, Rounding, along};
 
 /// A constant times a node of the source graph.
 #[derive(Clone, Copy)]
@@ -25,6 +25,8 @@ impl Simplifier<'_> {
     pub(super) fn arithmetic(&mut self, id: NodeId) -> Option<Signed> {
         let ty = self.source[id].ty;
         if let Some(terms) = self.split(Term { factor: 1.0, id, is_open: true }) {
+            let terms =
+                if self.squared.contains(&id) { self.in_standard_order(ty, terms) } else { terms };
             return Some(self.sum(ty, terms));
         }
         let Op::Binary(op @ (Binary::Mul | Binary::Div), a, b) = self.source[id].op else {
@@ -42,6 +44,27 @@ impl Simplifier<'_> {
         match self.source[id].op {
             Op::Constant(value) => Some(value.as_f64()),
             _ => None,
+        }
+    }
+
+    /// Makes a difference of cells the same whether it is written from the left or from the right, and
+    /// whatever shares its terms. WENO's smoothness indicators then serve both faces of a cell.
+    fn in_standard_order(&self, ty: Type, terms: Vec<Term>) -> Vec<Term> {
+        let is_cell = |id: NodeId| {
+            matches!(self.source[id].op, Op::Input(Input::Read(..)) | Op::Shift(..))
+                || self.uses.is_shifted(id)
+        };
+        let of_cell = |term: Term| match self.split(term).as_deref() {
+            _ if is_cell(term.id) => Some(term),
+            Some(&[only]) if is_cell(only.id) && self.is_soluble(term.id) => Some(only),
+            _ => None,
+        };
+        match self.flatten(ty, terms.clone()).into_iter().map(of_cell).collect::<Option<Vec<_>>>() {
+            Some(cells) => cells
+                .into_iter()
+                .sorted_by(|a, b| a.factor.abs().total_cmp(&b.factor.abs()))
+                .collect(),
+            None => terms,
         }
     }
 

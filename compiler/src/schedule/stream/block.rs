@@ -14,7 +14,7 @@ const WARM_UPS: i64 = 5;
 const SHORTEST_MARCH: i64 = 8;
 const LONGEST_MARCH: i64 = 1024;
 /// The terms that a thread may add up for one tile; see `Tiling::blocks`.
-const MOST_TERMS: i64 = 512;
+const MOST_TERMS: i64 = 4096;
 /// The shared memory with which a reduction ends.
 const REDUCTION_BYTES: i64 = 256;
 /// A ring is deep enough to keep so many bytes under way for a multiprocessor, within these depths.

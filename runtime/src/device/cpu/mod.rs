@@ -34,6 +34,8 @@ pub(super) struct Cpu {
     available: u64,
     allocator: memory::Allocator,
     kernels: Vec<Option<HostKernel>>,
+    /// Whether any kernel keeps a scratch memory on the stack.
+    has_scratch: bool,
     /// Each thread's part of the present launch.
     shares: Vec<Tiles>,
 }
@@ -42,7 +44,14 @@ impl Cpu {
     /// `cores` has one for each thread, or none.
     pub fn open(threads: usize, cores: &[usize], available: u64) -> Result<Self> {
         let (pool, allocator) = (Pool::start(threads, cores)?, memory::Allocator::default());
-        Ok(Self { pool, available, allocator, kernels: Vec::new(), shares: Vec::new() })
+        Ok(Self {
+            pool,
+            available,
+            allocator,
+            kernels: Vec::new(),
+            has_scratch: false,
+            shares: Vec::new(),
+        })
     }
 
     fn kernel(&self, id: KernelId) -> Result<HostKernel> {
@@ -71,6 +80,15 @@ impl Cpu {
             });
         };
         self.pool.run(|share| shares[share].count(), &work, between);
+    }
+}
+
+/// The calling thread may be a host program's, with a small stack.
+fn with_stack(has_scratch: bool, work: impl FnOnce()) {
+    if has_scratch {
+        stacker::maybe_grow(pool::STACK_BYTES / 2, pool::STACK_BYTES, work)
+    } else {
+        work()
     }
 }
 
@@ -157,6 +175,7 @@ impl Device for Cpu {
         };
         self.pool.run_after(|| compile(0), |share| compiles(share) + items, &work);
         let entries = module.host(kernels)?;
+        self.has_scratch |= kernels.iter().any(|id| module.plan().kernels[id.0].has_scratch);
         self.kernels.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {
             self.kernels[id.0] = Some(entry);
@@ -167,7 +186,8 @@ impl Device for Cpu {
     unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()> {
         let kernel = self.kernel(job.kernel)?;
         // SAFETY: the caller vouches for the arguments, and the boxes of the calls are disjoint.
-        self.spread(job, |arguments| unsafe { kernel(arguments.as_ptr()) }, meanwhile);
+        let call = |arguments: &mut [u64]| unsafe { kernel(arguments.as_ptr()) };
+        with_stack(self.has_scratch, || self.spread(job, call, meanwhile));
         Ok(())
     }
 
@@ -181,7 +201,7 @@ impl Device for Cpu {
             let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
             *total = reducer.merge(*total, Partial::from_words(&partial));
         };
-        self.spread(job, call, &mut || ());
+        with_stack(self.has_scratch, || self.spread(job, call, &mut || ()));
         Ok(total.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 

@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 
 use stencilc_plan::{Diagnostic, Result};
 
+/// Half of it holds a kernel's scratch memory, and all else that a call needs.
+pub(super) const STACK_BYTES: usize = 2 * (stencilc_plan::MOST_SCRATCH_BYTES as usize + (1 << 20));
+
 /// How long an idle thread stays awake for the next job.
 const WAKEFUL: Duration = Duration::from_micros(300);
 /// Polls between two offers of the core to other threads.
@@ -56,7 +59,7 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new() };
         for thread in 1..threads {
             let (shared, core) = (Arc::clone(&pool.shared), cores.get(thread).copied());
-            let worker = std::thread::Builder::new().spawn(move || {
+            let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
                 core.into_iter().for_each(pin_to);
                 shared.serve(thread);
             });

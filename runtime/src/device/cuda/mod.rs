@@ -15,7 +15,9 @@ use std::rc::Rc;
 use cudarc::driver::sys;
 use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Result};
 
-use super::{CellJob, Clock, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box};
+use super::{
+    Blocks, CellJob, Clock, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box,
+};
 use crate::Module;
 pub(super) use binding::{Binding, bind};
 pub use cards::{Card, cards, driver_version, has_driver, none_shown, version_name};
@@ -25,6 +27,8 @@ use graph::{Entry, KernelLaunch};
 
 /// The simulator has this in its name while it gives timings.
 const MADE_UP_CLOCK: &str = "made-up clock";
+
+const PARTIAL_BYTES: usize = size_of::<[u64; PARTIAL_WORDS]>();
 
 pub(super) struct Cuda {
     context: Rc<Context>,
@@ -197,13 +201,12 @@ impl Device for Cuda {
     }
 
     unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
-        let blocks = job.tiling.blocks(job.cells) as usize;
-        let bytes = blocks * size_of::<[u64; PARTIAL_WORDS]>();
-        let (device, host) = self.partials(bytes)?;
-        job.arguments[output] = device;
-        // SAFETY: the caller vouches for the other arguments, and both rooms hold all partials.
+        // SAFETY: passed on to the caller.
+        let [device, blocks] = unsafe { self.leave_partials(job, output)? };
+        let (blocks, bytes) = (blocks as usize, blocks as usize * PARTIAL_BYTES);
+        let (_, host) = self.partials(bytes)?;
+        // SAFETY: both rooms hold all partials.
         let partials = unsafe {
-            self.launch(job, &mut || ())?;
             let stream = self.stream()?;
             call!(self.context.primary => cuMemcpyDtoHAsync_v2(host as _, device, bytes, stream))?;
             call!(self.context.primary => cuStreamSynchronize(stream))?;
@@ -261,6 +264,10 @@ impl Device for Cuda {
         Some(self)
     }
 
+    fn blocks(&mut self) -> Option<&mut dyn Blocks> {
+        Some(self)
+    }
+
     fn finish(&mut self) -> Result<()> {
         self.context.synchronise()
     }
@@ -273,5 +280,20 @@ impl Queues for Cuda {
 
     fn order(&mut self, first: Queue, then: Queue) -> Result<()> {
         self.context.order(first, then)
+    }
+}
+
+impl Blocks for Cuda {
+    unsafe fn leave_partials(&mut self, job: CellJob, output: usize) -> Result<[u64; 2]> {
+        let blocks = job.tiling.blocks(job.cells) as usize;
+        let (address, _) = self.partials(blocks * PARTIAL_BYTES)?;
+        job.arguments[output] = address;
+        // SAFETY: the caller vouches for the other arguments, and the room holds all partials.
+        unsafe { self.launch(job, &mut || ()).map(|()| [address, blocks as u64]) }
+    }
+
+    unsafe fn launch_block(&mut self, kernel: KernelId, arguments: &[u64]) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.enqueue(kernel, 1, arguments) }
     }
 }

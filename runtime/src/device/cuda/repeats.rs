@@ -5,8 +5,10 @@
 
 use stencilc_plan::Result;
 
-/// How many launches in a row must repeat before a batch is made. Its period is at most half.
+/// A batch is made once the latest launches repeat: so many of them, and at least two periods.
 const EVIDENCE: usize = 96;
+/// It leaves room for a V-cycle whose buffers take several cycles to come round.
+const LONGEST_PERIOD: usize = 1536;
 /// A batch is the fewest whole periods with this many launches.
 const BATCH: usize = 24;
 const REMEMBERED: usize = 8;
@@ -101,23 +103,30 @@ impl<S: Sink> Repeats<S> {
             return Ok(());
         }
         self.history.push(launch);
-        if self.history.len() < EVIDENCE {
+        let (history, len) = (&self.history, self.history.len());
+        if len % EVIDENCE != 0 {
             return Ok(());
         }
-        let history = &self.history;
-        if let Some(period) = (1..=EVIDENCE / 2).find(|&p| history[p..] == history[..EVIDENCE - p])
-        {
-            let launches = history[EVIDENCE - BATCH.next_multiple_of(period)..].to_vec();
-            match sink.make_batch(&launches) {
-                Ok(batch) => {
-                    self.batches.truncate(REMEMBERED - 1);
-                    self.batches.insert(0, (launches, batch));
-                }
-                Err(error) => self.failure = Some(sink.check().map(|()| error.message)?),
+        let repeats = |&period: &usize| {
+            let latest = &history[len - EVIDENCE.max(2 * period)..];
+            latest[period..].iter().rev().eq(latest[..latest.len() - period].iter().rev())
+        };
+        let Some(period) = (1..=LONGEST_PERIOD.min(len / 2)).find(repeats) else {
+            if len >= 4 * LONGEST_PERIOD {
+                self.history.drain(..2 * LONGEST_PERIOD);
             }
-            self.rest = self.batches_made * EVIDENCE;
-            self.batches_made += 1;
+            return Ok(());
+        };
+        let launches = history[len - BATCH.next_multiple_of(period)..].to_vec();
+        match sink.make_batch(&launches) {
+            Ok(batch) => {
+                self.batches.truncate(REMEMBERED - 1);
+                self.batches.insert(0, (launches, batch));
+            }
+            Err(error) => self.failure = Some(sink.check().map(|()| error.message)?),
         }
+        self.rest = self.batches_made * EVIDENCE;
+        self.batches_made += 1;
         self.history.clear();
         Ok(())
     }
@@ -181,6 +190,16 @@ mod tests {
             let log = run(&[(0..10_000).map(|index| index % period).collect()]);
             assert_eq!(log.batches.get(), 1, "period {period}");
             assert!(log.calls.get() < 600, "period {period}: {} calls", log.calls.get());
+        }
+    }
+
+    #[test]
+    fn a_long_period_becomes_one_batch_whatever_came_before() {
+        for period in [49, 200, LONGEST_PERIOD] {
+            let before = (0..7000).map(|index| period + index);
+            let log = run(&[before.chain((0..40 * period).map(|index| index % period)).collect()]);
+            assert_eq!(log.batches.get(), 1, "period {period}");
+            assert!(log.calls.get() < 7000 + 3 * period + 2 * EVIDENCE, "period {period}");
         }
     }
 

@@ -99,8 +99,11 @@ impl Driver {
         Ok(())
     }
 
-    /// Fails the call that `STENCILC_SIM_FAIL` names, with or without its version suffix.
+    /// Logs a call, and fails the one that `STENCILC_SIM_FAIL` names, with or without its version suffix.
     pub fn count_call(&mut self, entry: &str) -> Outcome {
+        if let Ok(Settings { calls: Some(log), .. }) = settings() {
+            append(log, &format!("{entry}\n"))?;
+        }
         let Ok(Settings { failing_call: Some((name, failing)), .. }) = settings() else {
             return Ok(());
         };
