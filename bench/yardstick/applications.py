@@ -79,6 +79,7 @@ def in_a_plane(shot: str) -> str:
     """The shot without its y axis, on a grid of about as many cells."""
     for old, new in [
         ("param n = 256", "param n = 4096"),
+        ("n**3", "n**2"),
         (", y: n", ""),
         ("(h, h, h)", "(h, h)"),
         ("[x, y, z]", "[x, z]"),

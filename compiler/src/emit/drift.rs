@@ -60,14 +60,13 @@ pub fn drifts(graph: &Graph<Source>, axis: usize, slopes: &[Option<Slope>]) -> V
             let index = narrowest(graph, index);
             let (rising, others): (Vec<_>, Vec<_>) =
                 terms(graph, index).into_iter().partition(|it| follows[it.index()]);
-            let keys =
-                others.iter().map(|&term| keys(graph, slopes, term)).collect::<Option<Vec<_>>>();
-            match (&rising[..], keys) {
-                (&[rising], Some(keys)) => {
-                    drift.loads.push((load, rising, others));
-                    drift.keys.extend(keys.concat());
-                }
-                _ => drift.loads.push((load, index, Vec::new())),
+            if let [rising] = rising[..] {
+                drift.keys.extend(
+                    others.iter().flat_map(|&term| keys(graph, slopes, term).unwrap_or(vec![term])),
+                );
+                drift.loads.push((load, rising, others));
+            } else {
+                drift.loads.push((load, index, Vec::new()));
             }
         }
         Drift { keys: drift.keys.into_iter().unique().collect(), ..drift }
@@ -112,7 +111,8 @@ fn terms(graph: &Graph<Source>, mut sum: NodeId) -> Vec<NodeId> {
     terms.into_iter().chain([sum]).rev().collect()
 }
 
-/// Where what differs from lane to lane enters a term's integer arithmetic, if that is always as a wide integer.
+/// Where what differs from lane to lane enters a term's integer arithmetic, if that is always as a
+/// wide integer that lanes may have in common.
 fn keys(graph: &Graph<Source>, slopes: &[Option<Slope>], term: NodeId) -> Option<Vec<NodeId>> {
     let (mut seen, mut keys, mut pending) = (FxHashSet::default(), Vec::new(), vec![term]);
     while let Some(id) = pending.pop() {
@@ -125,7 +125,9 @@ fn keys(graph: &Graph<Source>, slopes: &[Option<Slope>], term: NodeId) -> Option
             continue;
         } else if is_arithmetic {
             pending.extend(op.operands());
-        } else if matches!(graph[id].ty, Type::I32 | Type::I64) && !matches!(op, Op::Shift(..)) {
+        } else if matches!(graph[id].ty, Type::I32 | Type::I64)
+            && !matches!(op, Op::Shift(..) | Op::Coordinate(_) | Op::Local(_))
+        {
             keys.push(id);
         } else {
             return None;

@@ -198,10 +198,6 @@ impl<'c> Loops<'_, 'c> {
         if let Some(prefetcher) = self.prefetcher.as_ref().filter(|_| whole) {
             prefetcher.ask(&cells, rows);
         }
-        if let Some(bytes) = self.nest.upcoming.filter(|_| whole && are_usual && !self.nest.unroll)
-        {
-            ask_for_upcoming(frame, bytes);
-        }
         let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
         if !frame.body.kept.is_empty() {
             cells.with_kept(mask, effects);

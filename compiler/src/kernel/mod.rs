@@ -285,7 +285,7 @@ pub struct HostNest {
     pub streaming: bool,
     /// How many bytes ahead the rows that are new to the cache are asked for.
     pub prefetch: Option<i64>,
-    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for, or else each vector.
+    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
     pub upcoming: Option<i64>,
     /// The reads that tell whether a vector is about to meet subnormals: a cell, and then its furthest neighbours.
     pub probes: Vec<Instance>,

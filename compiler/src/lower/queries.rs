@@ -22,13 +22,10 @@ impl<'a> Lowering<'a> {
         Nests { ir, reductions, views, .. }: &Nests,
     ) -> Result<()> {
         let (program, mut targets) = (&ir.program, FxHashMap::default());
-        let mut in_loops = FxHashSet::default();
-        program.walk(|statement, loops| match statement.action {
-            Action::ReduceAlong { target, reduction, .. } => {
-                _ = targets.insert(reduction, &program.fields[target.0])
+        program.walk(|statement, _| {
+            if let Action::ReduceAlong { target, reduction, .. } = statement.action {
+                targets.insert(reduction, &program.fields[target.0]);
             }
-            Action::Reduce { reduction, .. } if loops > 0 => _ = in_loops.insert(reduction),
-            _ => {}
         });
         let bounds: FxHashSet<_> = ir
             .windows
@@ -47,7 +44,6 @@ impl<'a> Lowering<'a> {
                         "reduce",
                         nest,
                         self.builder(nest, bounds.contains(&id)).query(nest, &[term], effect)?,
-                        in_loops.contains(&id) && self.outgrows_caches(nest),
                     )
                 }
             };
@@ -57,7 +53,7 @@ impl<'a> Lowering<'a> {
         for (id, values, nest) in izip!((0..).map(ViewId), &ir.views, views) {
             let built =
                 self.builder(nest, addresses.contains(&id)).query(nest, values, Effect::Output)?;
-            plan.views.push(self.query("view", nest, built, false));
+            plan.views.push(self.query("view", nest, built));
         }
         for window in ir.windows.iter().cloned() {
             let mover = self.table.add(
@@ -97,15 +93,8 @@ impl<'a> Lowering<'a> {
         if serves_window { builder.unchecked() } else { builder }
     }
 
-    /// Whether it is on a CPU, and large enough to go through skewed tiles.
-    fn outgrows_caches(&self, nest: &LoopNest) -> bool {
-        self.host.is_some_and(|host| {
-            nest.extents(&self.ir.program).iter().product::<i64>() > 16 * host.few_cells
-        })
-    }
-
-    fn query(&mut self, name: &str, nest: &LoopNest, built: Built, repeated: bool) -> Query {
-        let launch = self.launch(name, nest, rebase(built, &self.memory.storages), repeated);
+    fn query(&mut self, name: &str, nest: &LoopNest, built: Built) -> Query {
+        let launch = self.launch(name, nest, rebase(built, &self.memory.storages), false);
         self.with_ghosts(name, launch)
     }
 

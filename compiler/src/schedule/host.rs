@@ -23,8 +23,6 @@ const PREFETCH_BYTES: [i64; 2] = [4096, 512];
 const COLD_SHARE: i64 = 10;
 /// The processor drops prefetches when it has too many under way.
 const MOST_UPCOMING_LINES: i64 = 8;
-/// For about how many fields of the steps before it a reduction asks.
-const UPCOMING_FIELDS: i64 = 3;
 
 const PLACED_PLANES: usize = 8;
 
@@ -44,17 +42,6 @@ impl Scheduler<'_> {
     pub fn for_skewed_tiles(&self, host: &Cpu) -> Option<Schedule> {
         let mut schedule = self.repeated.then(|| self.host_schedule(host, false))?;
         if let Nest::Host(nest) = &mut schedule.nest {
-            // It finds its terms in the caches, and so has the memory's bandwidth to spare.
-            if self.body.reducer().is_some()
-                && nest.bricks.is_empty()
-                && self.bytes() > host.shared_cache
-            {
-                let cells = nest.jam.iter().map(|jam| i64::from(jam.1)).product::<i64>()
-                    * i64::from(schedule.lanes);
-                let lines = (cells * UPCOMING_FIELDS * self.element_bytes() / CACHE_LINE)
-                    .clamp(1, MOST_UPCOMING_LINES);
-                (nest.upcoming, nest.prefetch) = (Some(lines * CACHE_LINE), None);
-            }
             if nest.unroll && self.bytes() > host.shared_cache {
                 nest.upcoming = self.upcoming_bytes(nest, &schedule.order);
             }

@@ -15,7 +15,7 @@ pub struct Link<'a> {
     /// The cells to write, in local coordinates.
     pub(crate) cells: CellBox,
     pub(crate) skew: Point,
-    /// If any kernel of the chain prefetches for later tiles.
+    /// If the kernel prefetches for later tiles. Its last argument is then `Operand::Upcoming`.
     pub(crate) footprint: Option<Footprint<'a>>,
     /// If the kernel reduces.
     pub(crate) total: Option<Arc<Total>>,
@@ -41,8 +41,6 @@ pub(crate) struct Footprint<'a> {
     pub allocations: Vec<(u64, &'a Storage)>,
     /// How far beyond its cells it reads.
     pub reach: Point,
-    /// Whether its own kernel prefetches. Its last argument is then `Operand::Upcoming`.
-    pub asks_ahead: bool,
 }
 
 #[derive(Clone)]

@@ -201,7 +201,7 @@ impl Device for Cpu {
             let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
             *total = reducer.merge(*total, Partial::from_words(&partial));
         };
-        with_stack(self.has_scratch, || self.spread(job, call, &mut || ()));
+        self.spread(job, call, &mut || ());
         Ok(total.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 

@@ -11,9 +11,9 @@ use stencilc_plan::{
 
 use super::pool::{OwnLine, spin_until};
 use super::upcoming::Upcoming;
-use super::{Cpu, with_copy, with_stack};
+use super::{Cpu, with_copy};
 use crate::boxes::cut;
-use crate::device::skew::{Footprint, Link, Skewing, Work};
+use crate::device::skew::{Link, Skewing, Work};
 use crate::device::{CellJob, Device, set_box};
 
 impl Skewing for Cpu {
@@ -59,7 +59,7 @@ impl Skewing for Cpu {
             let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             taken.take_while(|&strip| strip < strips).for_each(run_strip);
         };
-        with_stack(self.has_scratch, || self.pool.run(|_| 1, &take_strips, &mut || ()));
+        self.pool.run(|_| 1, &take_strips, &mut || ());
         Ok(())
     }
 
@@ -113,15 +113,13 @@ impl Cut {
 
 /// # Safety
 /// The kernel is the link's, whose arguments are what it expects, and the cells are among the link's.
-/// A link that asks ahead gets a list from [`Upcoming`].
+/// A link with a footprint gets a list from [`Upcoming`].
 unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
     if cells.is_empty() {
         return;
     }
     with_copy(&link.arguments, |arguments| {
-        if let (Some(Footprint { asks_ahead: true, .. }), Some(last)) =
-            (&link.footprint, arguments.last_mut())
-        {
+        if let (Some(_), Some(last)) = (&link.footprint, arguments.last_mut()) {
             *last = upcoming.as_mut_ptr() as u64;
         }
         if let (Work::Cells(tiling), Some(total)) = (&link.work, &link.total) {

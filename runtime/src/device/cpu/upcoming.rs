@@ -1,8 +1,7 @@
 //! Lists the memory that a strip's next tile is the first to touch.
 //!
 //! The rows of a tiled layout are too short for the processor's prefetcher, so each launch would
-//! wait for these bricks. Kernels ask for them a tile earlier, spread over all their work. In any
-//! layout a reduction does so, as it would leave the memory idle.
+//! wait for these bricks. Kernels ask for them a tile earlier, spread over all their work.
 
 use std::array::from_fn;
 use std::cmp::Reverse;
@@ -194,7 +193,6 @@ mod tests {
                 allocations: vec![(0, &storage), (1 << 30, &storage)],
                 // Far beyond the ghost cells, as for a field on fewer axes.
                 reach: diagonal(1000),
-                asks_ahead: true,
             }),
             total: None,
         });

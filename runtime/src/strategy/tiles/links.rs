@@ -39,8 +39,6 @@ struct Linker<'s, 'a> {
     /// they trade allocations with a field of other rules.
     changing: Vec<FieldId>,
     refilled: Vec<FieldId>,
-    /// Whether any kernel asks for the memory of later tiles.
-    prefetches: bool,
 }
 
 /// Collective. Also fills the ghost cells that stay as they are.
@@ -78,10 +76,7 @@ pub fn link<'a>(
         .map(|&it| (it, plan.fields[it.0].storage, own.fields.rules(it)));
     let shifted = shifted.collect_vec();
     let refilled = shifted.iter().filter(|a| shifted.iter().any(|b| a.1 == b.1 && a.2 != b.2));
-    let mut launches =
-        calls.iter().filter_map(Call::waiting).flat_map(|it| it.prepared.routine.parts(plan).0);
     let mut linker = Linker {
-        prefetches: !in_place && launches.any(|it| it.operands.last() == Some(&Operand::Upcoming)),
         block: tiles.space.block(&plan.program.grids, own.rank),
         own,
         halos,
@@ -143,7 +138,7 @@ pub fn link<'a>(
 impl<'a> Linker<'_, 'a> {
     /// Links the copies to the ends of whole rows, and gives the other needs that change.
     fn link_ghosts(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<Vec<Ghost>> {
-        let Self { own, halos, chain, block, whole, changing, refilled, .. } = self;
+        let Self { own, halos, chain, block, whole, changing, refilled } = self;
         let (plan, pack_kernels) = (own.plan, waiting.prepared.routine.parts(own.plan).2);
         let (mut needs, steady): (Vec<_>, Vec<_>) =
             waiting.prepared.needs.iter().partition(|ghost| changing.contains(&ghost.field));
@@ -209,7 +204,7 @@ impl<'a> Linker<'_, 'a> {
     }
 
     fn link_launches(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<()> {
-        let Self { own, chain, prefetches, .. } = self;
+        let Self { own, chain, .. } = self;
         let (plan, (launches, buffered, _)) = (own.plan, waiting.prepared.routine.parts(own.plan));
         let (streamed, double_buffered) = buffered.split_at(phase.map_or(0, |_| buffered.len()));
         let streamed = streamed.iter().map(|it| own.fields.reserve_own(it)).collect_vec();
@@ -262,11 +257,8 @@ impl<'a> Linker<'_, 'a> {
             }
             let work = Work::Cells(own.launcher.tiling(kernel)?);
             let reach = reach_of(launch);
-            let footprint = prefetches.then(|| Footprint {
-                allocations: allocations(own, launch),
-                reach,
-                asks_ahead,
-            });
+            let footprint =
+                asks_ahead.then(|| Footprint { allocations: allocations(own, launch), reach });
             let link = Link {
                 kernel,
                 arguments,
