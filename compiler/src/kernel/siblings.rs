@@ -26,13 +26,13 @@ pub fn with_siblings(body: Body) -> Body {
     let graph = &body.graph;
     if !SIZES.contains(&graph.nodes().len())
         || body.domain.sweep.is_some()
-        || graph.nodes().any(|it| matches!(it.1.op, Op::Load(..)))
+        || graph.nodes().any(|it| matches!(it.1.op, Op::Load(..) | Op::Cons(..)))
     {
         return body;
     }
     let spans = spans(graph);
     let rewritten = |groups: &[&Vec<NodeId>]| Rewriter::new(graph, &spans).rewrite(&body, groups);
-    let (plain, frontiers) = (rewritten(&[]).graph.work(), frontiers(graph, &spans));
+    let (plain, frontiers) = (rewritten(&[]).graph.work(), frontiers(&body, &spans));
     let gains = frontiers.iter().filter_map(|(shape, nodes)| {
         let Body { graph, siblings, .. } = rewritten(&[nodes]);
         Some((plain.checked_sub(graph.work() + STORED_WORK * siblings[0].len())?, shape, nodes))
@@ -76,15 +76,16 @@ fn centre(span: Span) -> Offset {
     add_offsets(span[0], shape(span).map(|size| size / 2))
 }
 
-/// For each shape of span, the values that go into wider ones, if they lie about different cells.
-fn frontiers(graph: &Graph<Source>, spans: &[Option<Span>]) -> Vec<(Offset, Vec<NodeId>)> {
+/// For each shape of span, the values that go into wider ones or into effects, if they lie about different cells.
+fn frontiers(body: &Body, spans: &[Option<Span>]) -> Vec<(Offset, Vec<NodeId>)> {
+    let (graph, roots) = (&body.graph, body.roots(&[[0; _]]).into_iter().map(|root| root.0));
     let shape_of = |id: NodeId| spans[id.index()].map(shape);
     let uses = graph.nodes().flat_map(|(user, node)| {
         node.op.operands().map(move |it| (user, graph.resolve(it, [0; _]).0))
     });
-    let uses = uses.filter(|&(user, used)| shape_of(user) != shape_of(used));
-    let groups =
-        uses.filter_map(|(_, used)| Some((shape_of(used)?, used))).unique().into_group_map();
+    let uses =
+        uses.filter(|&(user, used)| shape_of(user) != shape_of(used)).map(|it| it.1).chain(roots);
+    let groups = uses.filter_map(|used| Some((shape_of(used)?, used))).unique().into_group_map();
     let groups = groups.into_iter().filter(|(_, nodes)| {
         !nodes.iter().map(|it| spans[it.index()]).all_equal()
             && nodes.iter().all(|&it| graph[it].ty != Type::Bool && !is_leaf(graph[it].op))
