@@ -8,7 +8,7 @@ use std::array::from_fn;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_plan::{Binary, Type};
+use stencilc_plan::Binary;
 
 use super::{Body, Source};
 use crate::ir::{Graph, Instance, Node, NodeId, Offset, Op, add_offsets};
@@ -88,7 +88,7 @@ fn frontiers(body: &Body, spans: &[Option<Span>]) -> Vec<(Offset, Vec<NodeId>)> 
     let groups = uses.filter_map(|used| Some((shape_of(used)?, used))).unique().into_group_map();
     let groups = groups.into_iter().filter(|(_, nodes)| {
         !nodes.iter().map(|it| spans[it.index()]).all_equal()
-            && nodes.iter().all(|&it| graph[it].ty != Type::Bool && !is_leaf(graph[it].op))
+            && nodes.iter().all(|&it| graph[it].ty.is_real() && !is_leaf(graph[it].op))
     });
     groups.sorted().rev().take(MOST_SHAPES).collect()
 }

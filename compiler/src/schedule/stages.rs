@@ -36,6 +36,9 @@ struct Drafts(Vec<(ScratchStage, usize)>);
 fn divide(body: &Body, siblings: &[Vec<NodeId>], left_out: &[NodeId]) -> Vec<ScratchStage> {
     let (graph, is_shifted) = (&body.graph, body.graph.shifted());
     let (mut drafts, mut placed) = (Drafts(vec![Default::default()]), FxHashMap::default());
+    // The lanes beyond a row's end find anything in the scratch memory, which must not become an index.
+    let has_indices = graph.nodes().any(|it| matches!(it.1.op, Op::Element(..)));
+    let can_be_stored = |ty: Type| ty.is_real() || ty != Type::Bool && !has_indices;
     let mut uses = vec![Users::default(); graph.nodes().len()];
     body.roots(&[[0; _]]).into_iter().for_each(|(id, at)| _ = uses[id.index()].insert((0, at)));
     for id in (0..uses.len() as u32).rev().map(NodeId) {
@@ -53,7 +56,7 @@ fn divide(body: &Body, siblings: &[Vec<NodeId>], left_out: &[NodeId]) -> Vec<Scr
         let mut users = std::mem::take(&mut uses[id.index()]);
         let may_be_stored = users.len() > 1
             && is_shifted.contains(&id)
-            && graph[id].ty != Type::Bool
+            && can_be_stored(graph[id].ty)
             && !left_out.contains(&id);
         let number = placed.get(&id).copied();
         if let Some(number) = number
