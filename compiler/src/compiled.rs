@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result, StepId};
 
-use crate::emit::{Backend, Emitter, Loaded};
+use crate::emit::{Backend, Emitter, Linked};
 use crate::ir::Ir;
 use crate::kernel::{KernelBody, Nest, Schedule};
 use crate::lower::Lowered;
@@ -19,7 +19,7 @@ pub struct Compiled {
     /// With its rounding settled.
     ir: Ir,
     lowered: Lowered,
-    loaded: Mutex<Vec<Loaded>>,
+    loaded: Mutex<Vec<Linked>>,
 }
 
 impl Compiled {
@@ -96,8 +96,11 @@ impl KernelSource for Compiled {
 
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {
         // Any of the runtime's threads may ask.
-        let load = || self.emitter(kernels, Backend::new(host::isa())?).load();
-        let (loaded, entries) = stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, load)?;
+        let emit = || self.emitter(kernels, Backend::new(host::isa())?).object();
+        let loaded = Linked::new(&stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, emit)?)?;
+        // SAFETY: these are the object's kernels.
+        let entry = |id: &KernelId| unsafe { loaded.kernel(&self.plan().kernels[id.0].name) };
+        let entries = kernels.iter().map(entry).collect::<Result<_>>()?;
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner).push(loaded);
         Ok(entries)
     }

@@ -5,8 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Launch, Plan, Point, Program, ReductionId, ScatterId, Slot, SourceSpan, Space, StepId,
-    excerpt, place,
+    Action, KernelId, Launch, Plan, Point, Program, ReductionId, ScatterId, Slot, SourceSpan,
+    Space, StepId, excerpt, place,
 };
 
 /// Every step in a loop is in one group. An inner loop may be part of a group of its outer one.
@@ -47,6 +47,7 @@ pub enum Gathering {
         fuses: bool,
         /// One that follows the calls, and goes through the tiles with the last of them.
         reduction: Option<ReductionId>,
+        overlap: Option<Overlap>,
         /// The work on a few cells that may wait among the calls.
         sparse: Vec<Sparse>,
     },
@@ -58,6 +59,17 @@ pub enum Gathering {
         /// If not, each iteration runs at once.
         can_wait: bool,
     },
+}
+
+/// A kernel that reduces one tile while it takes a step through the next, so that the reduction's
+/// arithmetic hides behind the step's traffic.
+///
+/// It takes the reduction's arguments, and then the operands of the step's one launch. The box is the
+/// reduction's, and the step's fields come moved by the distance to its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overlap {
+    pub step: StepId,
+    pub kernel: KernelId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -215,7 +215,8 @@ impl Plan {
             (Strategy::Plain, Gathering::Iterations { body, .. }) => are_whole(body),
             (Strategy::Kernels { actions, .. }, Gathering::Iterations { .. }) => are_whole(actions),
             (Strategy::Kernels { .. }, _) | (_, Gathering::Iterations { .. }) => false,
-            (_, Gathering::Calls { .. }) => true,
+            (_, Gathering::Calls { overlap, .. }) => overlap
+                .is_none_or(|it| steps.contains(&it.step) && it.kernel.0 < self.kernels.len()),
         };
         steps.iter().all(|step| step.0 < self.steps.len())
             && (1..=candidates.len()).contains(tried)

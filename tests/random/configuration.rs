@@ -220,6 +220,9 @@ fn traits(ir: &Ir, compiled: &Compiled, schedule: &str) -> String {
             }
         })
     };
+    let overlaps = |(_, group): (_, &Group)| {
+        matches!(group.gathering, Gathering::Calls { overlap: Some(_), .. })
+    };
     // On a GPU, other kernels may have stood in.
     let has_stages = has_stages
         && (["skew", "inplace", "buffered", Candidate::PLAIN]
@@ -233,6 +236,9 @@ fn traits(ir: &Ir, compiled: &Compiled, schedule: &str) -> String {
         (has_stages, " stages"),
         (has_stages && compiled.ir().contains("\n  together:"), " siblings"),
         (plan.groups().any(reduces), " fused-reduction"),
+        (compiled.ir().contains(", fission ["), " fission"),
+        (compiled.ir().contains(" from even rows"), " even-rows"),
+        (schedule == "skew" && plan.groups().any(overlaps), " overlapped-reduction"),
         (!plan.residents.slots.is_empty(), " resident-scalars"),
         (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
     ];

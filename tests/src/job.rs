@@ -94,6 +94,17 @@ impl Job {
         Self { schedule: Some(name.into()), ..self }
     }
 
+    /// The plan and the kernels for this machine's CPU, as `--emit ir` prints them.
+    pub fn host_ir(&self) -> String {
+        let compile = || {
+            let (_, ir) = Recipe::of_source(self.source.clone(), &self.defines, self.ranks)
+                .expect("it is valid");
+            let options = Options { target: Target::this_cpu(2), strict_fp: self.strict_fp };
+            Pipeline::default().compile(&ir, &options).expect("it compiles").ir()
+        };
+        on_threads([compile]).remove(0)
+    }
+
     /// Panics with the diagnostic if the program fails.
     pub fn run(&self, backend: Backend) -> Finished {
         let finished = self.try_run(backend);

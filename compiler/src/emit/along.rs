@@ -7,10 +7,12 @@ use stencilc_plan::{Along, PARTIAL_WORDS, Reducer, Storage, Type};
 use super::cells::Frame;
 use super::code::{Code, Value, lanes_of};
 use super::gpu::{across_warp, special_register, tile_start};
-use super::host::{each_vector, moved};
+use super::host::{each_position, each_vector, moved};
+use super::narrow_sums::{MOST_TERMS, NarrowSum};
 use super::prefetch::ask_along_rows;
 use super::reduce::Accumulator;
 use super::totals::result;
+use crate::ir::Op;
 use crate::kernel::{AlongNest, Body, Effect, Parameter, Schedule};
 
 /// How many results along a row a CPU gathers at once. Their accumulators stay in the nearest cache.
@@ -38,9 +40,13 @@ pub fn emit<'c>(
     match nest.team {
         Some(team) => loops.on_gpu(schedule, team),
         None if nest.along.slices[axis] > 0 => {
-            each(frame, &schedule.order, &frame.corner(), &|it| loops.lanes_along_terms(it))
+            each_position(code, &schedule.order, &frame.bounds, &frame.corner(), &|it| {
+                loops.lanes_along_terms(it)
+            })
         }
-        None => each(frame, outer, &frame.corner(), &|it| loops.lanes_along_results(it)),
+        None => each_position(code, outer, &frame.bounds, &frame.corner(), &|it| {
+            loops.lanes_along_results(it)
+        }),
     }
 }
 
@@ -52,19 +58,6 @@ struct Loops<'a, 'c> {
     reducer: Reducer,
     /// The reduced axes other than the innermost, from the outermost on.
     reduced: Vec<usize>,
-}
-
-/// Goes through a frame's box along these axes.
-fn each<'c>(
-    frame: &Frame<'_, 'c>,
-    axes: &[usize],
-    position: &[Value<'c>],
-    work: &dyn Fn(&[Value<'c>]),
-) {
-    let Some((&axis, inner)) = axes.split_first() else { return work(position) };
-    frame.code.count(frame.bounds[axis], false, |it| {
-        each(frame, inner, &moved(position, axis, it), work)
-    });
 }
 
 impl<'a, 'c> Loops<'a, 'c> {
@@ -102,28 +95,25 @@ impl<'a, 'c> Loops<'a, 'c> {
 
     /// Writes the partials or results of one position, or of a vector of them.
     fn write(&self, position: &[Value<'c>], words: [Value<'c>; PARTIAL_WORDS], lanes: u32) {
-        let (code, frame) = (self.code, Frame { lanes, ..self.frame.clone() });
-        let (cells, words) = (frame.at(position), words.map(|word| code.splat(word, lanes)));
-        let store = |(number, value): (i64, Value<'c>), ty| {
-            let address = code.element(
-                frame.argument(Parameter::Output),
-                ty,
-                cells.output_index(number, [0; _]),
-            );
-            code.store_lanes(
-                address,
-                value,
-                ty,
-                (lanes_of(value) > 1).then(|| cells.inside([0; _])),
-            );
-        };
+        let (code, words) = (self.code, words.map(|word| self.code.splat(word, lanes)));
         match self.along.result {
-            Some(ty) => store(
-                (0, code.cast(result(code, self.reducer, words), self.reducer.result_type(), ty)),
-                ty,
-            ),
-            None => (0..).zip(words).for_each(|word| store(word, Type::I64)),
+            Some(ty) => {
+                let value =
+                    code.cast(result(code, self.reducer, words), self.reducer.result_type(), ty);
+                self.store(position, 0, value, ty);
+            }
+            None => (0..)
+                .zip(words)
+                .for_each(|(number, word)| self.store(position, number, word, Type::I64)),
         }
+    }
+
+    fn store(&self, position: &[Value<'c>], number: i64, value: Value<'c>, ty: Type) {
+        let frame = Frame { lanes: lanes_of(value), ..self.frame.clone() };
+        let (code, cells) = (self.code, frame.at(position));
+        let address =
+            code.element(frame.argument(Parameter::Output), ty, cells.output_index(number, [0; _]));
+        code.store_lanes(address, value, ty, (frame.lanes > 1).then(|| cells.inside([0; _])));
     }
 
     /// Calls `work` with the first cell of each vector that holds some of these.
@@ -145,18 +135,57 @@ impl<'a, 'c> Loops<'a, 'c> {
         });
     }
 
-    fn lanes_along_terms(&self, position: &[Value<'c>]) {
-        let (code, axis, slice) = (self.code, self.frame.axis, self.slice(position));
-        let total = Accumulator::new(code, self.reducer, slice.lanes);
+    /// Goes through a slice whose rows lie along a reduced axis.
+    fn terms(
+        &self,
+        slice: &Frame<'_, 'c>,
+        position: &[Value<'c>],
+        work: impl Fn(&[Value<'c>], bool),
+    ) {
+        let (code, axis) = (self.code, slice.axis);
         let [lo, hi] = slice.bounds[axis];
         code.when(code.compare(SLT, lo, hi), || {
-            each(&slice, &self.reduced, position, &|row| {
-                self.row(&slice, [lo, hi], |first, is_whole| {
-                    self.add(&slice, &moved(row, axis, first), &total, is_whole)
+            each_position(code, &self.reduced, &slice.bounds, position, &|row| {
+                self.row(slice, [lo, hi], |first, is_whole| {
+                    work(&moved(row, axis, first), is_whole)
                 })
             });
         });
-        self.write(position, total.finish(code, |op, value| code.across_lanes(op, value)), 1);
+    }
+
+    fn lanes_along_terms(&self, position: &[Value<'c>]) {
+        let (&Frame { code, body, lanes, .. }, slice) = (self.frame, self.slice(position));
+        let by_digits = || {
+            let total = Accumulator::new(code, self.reducer, lanes);
+            self.terms(&slice, position, |cell, is_whole| self.add(&slice, cell, &total, is_whole));
+            self.write(position, total.finish(code, |op, value| code.across_lanes(op, value)), 1);
+        };
+        let terms: i64 = self.along.slices.iter().filter(|&&cells| cells > 0).product();
+        if let ([Effect::Reduce(Reducer::RealSum, wide)], Some(ty)) =
+            (&body.effects[..], self.along.result)
+            && let Op::Cast(term) = body.graph[*wide].op
+            && body.graph[term].ty == Type::F32
+            && lanes > 1
+            && terms <= MOST_TERMS
+        {
+            let total = NarrowSum::new(code, lanes);
+            self.terms(&slice, position, |cell, is_whole| {
+                let mut cells = slice.at(cell);
+                ask_along_rows(&cells);
+                total.add(
+                    code,
+                    cells.value(term, [0; _]),
+                    (!is_whole).then(|| cells.inside([0; _])),
+                );
+            });
+            let [sum, is_exact] = total.finish(code, terms);
+            return code.branch(
+                is_exact,
+                || self.store(position, 0, code.cast(sum, Type::F64, ty), ty),
+                by_digits,
+            );
+        }
+        by_digits();
     }
 
     fn lanes_along_results(&self, position: &[Value<'c>]) {
@@ -179,7 +208,7 @@ impl<'a, 'c> Loops<'a, 'c> {
                     )
                 };
                 self.vectors(row, |first| _ = total(first, true));
-                each(&slice, &self.reduced, position, &|cell| {
+                each_position(code, &self.reduced, &slice.bounds, position, &|cell| {
                     self.row(&slice, row, |first, is_whole| {
                         self.add(&slice, &moved(cell, axis, first), &total(first, false), is_whole)
                     })
@@ -216,7 +245,7 @@ impl<'a, 'c> Loops<'a, 'c> {
         }
         code.when(is_active, || {
             let (slice, total) = (self.slice(&position), Accumulator::new(code, self.reducer, 1));
-            each(&slice, &self.reduced, &position, &|row| {
+            each_position(code, &self.reduced, &slice.bounds, &position, &|row| {
                 if self.along.slices[axis] == 0 {
                     return self.add(&slice, row, &total, true);
                 }

@@ -17,6 +17,12 @@ pub fn llvm_bug(error: impl Display) -> Box<Diagnostic> {
     Diagnostic::bug("code generation", error)
 }
 
+pub fn register_targets() {
+    // LLVM's list of back ends must not be read while it grows.
+    static REGISTER: Once = Once::new();
+    REGISTER.call_once(target::register);
+}
+
 pub struct Backend {
     pub isa: Isa,
     machine: TargetMachine,
@@ -24,16 +30,14 @@ pub struct Backend {
 
 impl Backend {
     pub fn new(isa: Isa) -> Result<Self> {
-        // LLVM's list of back ends must not be read while it grows.
-        static REGISTER: Once = Once::new();
-        REGISTER.call_once(target::register);
+        register_targets();
         let triple = TargetTriple::create(isa.triple);
         let machine = Target::from_triple(&triple).map_err(llvm_bug)?.create_target_machine(
             &triple,
             &isa.processor,
             &isa.features,
             OptimizationLevel::Default,
-            RelocMode::Default,
+            if isa.entry == Entry::Function { RelocMode::PIC } else { RelocMode::Default },
             CodeModel::Default,
         );
         Ok(Self { isa, machine: machine.ok_or_else(|| llvm_bug("no such target"))? })
@@ -44,7 +48,7 @@ impl Backend {
         module.set_data_layout(&self.machine.get_target_data().get_data_layout());
     }
 
-    /// The JIT takes its instruction set from each function, not from a target machine.
+    /// LLVM inlines a function only into one with all its extensions.
     pub fn tune(&self, context: &Context, module: &Module, more_features: &str) {
         let Isa { processor, features, entry: Entry::Function, .. } = &self.isa else { return };
         let features = &format!("{features}{more_features}");
@@ -61,6 +65,15 @@ impl Backend {
 
     pub fn run_passes(&self, module: &Module, passes: &str) -> Result<()> {
         module.run_passes(passes, &self.machine, PassBuilderOptions::create()).map_err(llvm_bug)
+    }
+
+    pub fn object(&self, module: &Module) -> Result<Vec<u8>> {
+        Ok(self
+            .machine
+            .write_to_memory_buffer(module, FileType::Object)
+            .map_err(llvm_bug)?
+            .as_slice()
+            .to_vec())
     }
 
     pub fn assembly(&self, module: &Module) -> Result<String> {

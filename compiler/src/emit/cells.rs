@@ -6,12 +6,13 @@
 use std::cell::OnceCell;
 
 use inkwell::IntPredicate::{SGE, SLT};
-use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, Mul, Sub};
+use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, FPToSI, Mul, Sub};
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
 
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
+use super::coordinates::unrounded;
 use super::loads::Loads;
 use super::scratch::Plane;
 use crate::ir::{Instance, Node, NodeId, Offset, Op, add_offsets, along};
@@ -36,6 +37,11 @@ pub struct Frame<'a, 'c> {
     pub loads: OnceCell<Loads>,
     /// The nodes whose values an earlier stage has left in a scratch memory.
     pub stored: FxHashMap<NodeId, Plane<'c>>,
+    /// The values that earlier loops of a fission have left in buffers, and the cell at which those begin.
+    pub buffered: FxHashMap<Instance, Value<'c>>,
+    pub stretch: Option<Value<'c>>,
+    /// A buffer like those, whose bytes tell the cells that keep values; see `kept`.
+    pub walls: Option<Value<'c>>,
     /// How far outside the box the position may lie.
     pub overhang: i64,
 }
@@ -69,6 +75,9 @@ impl<'a, 'c> Frame<'a, 'c> {
             axis: 0,
             loads: OnceCell::new(),
             stored: FxHashMap::default(),
+            buffered: FxHashMap::default(),
+            stretch: None,
+            walls: None,
             overhang: 0,
         }
     }
@@ -96,8 +105,12 @@ impl<'a, 'c> Frame<'a, 'c> {
             frame: self,
             position: position.to_vec(),
             aligned: Vec::new(),
+            jammed: [0; _],
             values: FxHashMap::default(),
             are_tiny: false,
+            are_inside: false,
+            near: Vec::new(),
+            asked: Vec::new(),
         }
     }
 }
@@ -109,9 +122,17 @@ pub struct Cells<'a, 'c> {
     pub position: Vec<Value<'c>>,
     /// Axes, and numbers that are known to divide the position along them.
     pub aligned: Vec<(usize, i64)>,
+    /// The greatest offsets of the rows that are computed together, all of which lie in the box.
+    pub jammed: Offset,
     pub values: FxHashMap<Instance, Value<'c>>,
     /// Whether `F32`s are likely to be subnormal.
     pub are_tiny: bool,
+    /// Whether all lanes are known to lie in the box, so that their indices are valid.
+    pub are_inside: bool,
+    /// Places between cells that are known to be finite, and to fit `I32`s.
+    pub near: Vec<Instance>,
+    /// The rows of strided loads that have been asked for ahead, by the terms of their indices.
+    pub asked: Vec<Vec<NodeId>>,
 }
 
 impl<'c> Cells<'_, 'c> {
@@ -128,6 +149,11 @@ impl<'c> Cells<'_, 'c> {
     }
 
     pub fn known(&self, instance @ (id, at): Instance) -> Value<'c> {
+        let Frame { code, body, lanes, .. } = *self.frame;
+        if let Some(&buffer) = self.frame.buffered.get(&instance) {
+            let ty = body.graph[id].ty;
+            return code.load(self.in_buffer(buffer, ty), code.ty(ty, lanes), ty.bytes(), false);
+        }
         match self.frame.stored.get(&id) {
             Some(plane) => plane.load(self.frame, &self.position, at),
             None => self.values[&instance],
@@ -137,7 +163,9 @@ impl<'c> Cells<'_, 'c> {
     /// What is yet to be computed for these values, operands first.
     pub fn missing(&self, roots: &[Instance]) -> Vec<Instance> {
         self.frame.body.graph.instances_until(roots, |instance| {
-            self.values.contains_key(&instance) || self.frame.stored.contains_key(&instance.0)
+            self.values.contains_key(&instance)
+                || self.frame.stored.contains_key(&instance.0)
+                || self.frame.buffered.contains_key(&instance)
         })
     }
 
@@ -156,6 +184,9 @@ impl<'c> Cells<'_, 'c> {
             }
             Op::Coordinate(axis) => self.coordinate(axis, at, ty),
             Op::Local(axis) => self.local(axis, at, ty),
+            Op::Unary(Unary::IsFinite, a) if self.near.contains(&graph.resolve(a, at)) => {
+                code.constant(true, lanes)
+            }
             Op::Unary(op, a) => code.unary(op, graph[a].ty, operand(a)),
             Op::Binary(Binary::Mul, a, b) if is_tiny => {
                 code.through_doubles(FMul, operand(a), operand(b))
@@ -170,15 +201,13 @@ impl<'c> Cells<'_, 'c> {
             },
             Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
             Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
-            Op::Narrowed(a, modulus) => {
-                let unrounded = match graph[a].op {
-                    Op::Unary(Unary::Floor | Unary::Ceil, real) => {
-                        self.values.get(&graph.resolve(real, at)).copied()
-                    }
-                    _ => None,
-                };
-                code.narrowed([operand(a), unrounded.unwrap_or(operand(a))], graph[a].ty, modulus)
-            }
+            Op::Narrowed(a, modulus) => match unrounded(graph, (a, at)) {
+                place if self.near.contains(&place) => code.convert(FPToSI, operand(a), Type::I32),
+                place => {
+                    let place = self.values.get(&place).copied().unwrap_or(operand(a));
+                    code.narrowed([operand(a), place], graph[a].ty, modulus)
+                }
+            },
             Op::Cast(a) => code.cast(operand(a), graph[a].ty, ty),
             Op::InRange { index, len, .. } => {
                 let index = operand(index);
@@ -239,7 +268,8 @@ impl<'c> Cells<'_, 'c> {
         let origin = code.splat(code.resize(self.frame.origin[axis], ty), lanes);
         let (global, extent) =
             (code.op(Add, self.local(axis, at, ty), origin), domain.extents[axis]);
-        let outside = i64::from(at[axis]).abs() + domain.margin + self.frame.overhang;
+        let beyond = i64::from(at[axis]) - i64::from(at[axis].clamp(0, self.jammed[axis]));
+        let outside = beyond.abs() + domain.margin + self.frame.overhang;
         if !domain.periodic[axis] || outside == 0 {
             return global;
         }

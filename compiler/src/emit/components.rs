@@ -192,10 +192,7 @@ impl<'a> Template<'a> {
             parameters: source.body.parameters.clone(),
             effects: Vec::new(),
             domain: source.body.domain.clone(),
-            siblings: Vec::new(),
-            resident: Vec::new(),
-            odd_phase: Vec::new(),
-            kept: Vec::new(),
+            ..Body::default()
         };
         let (copies, components) = Default::default();
         let mut this = Self { source, body, holes: Vec::new(), varying, copies, components };

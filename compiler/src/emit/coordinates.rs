@@ -2,11 +2,43 @@
 
 use inkwell::FloatPredicate;
 use inkwell::IntPredicate::{EQ, SGT, UGE};
-use inkwell::values::InstructionOpcode::{FPToSI, Sub};
+use inkwell::values::InstructionOpcode::{FPToSI, Or, Sub};
+use itertools::Itertools;
 use stencilc_plan::{Binary, Scalar, Type, Unary};
 
+use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
-use crate::ir::NARROW;
+use crate::ir::{Graph, Instance, NARROW, Op};
+use crate::kernel::Source;
+
+/// What a place was before it was rounded to a cell.
+pub fn unrounded(graph: &Graph<Source>, (id, at): Instance) -> Instance {
+    match graph[id].op {
+        Op::Unary(Unary::Floor | Unary::Ceil, real) => graph.resolve(real, at),
+        _ => graph.resolve(id, at),
+    }
+}
+
+impl<'c> Cells<'_, 'c> {
+    /// Calls `work`, which computes the `roots`. If they have places between cells, it does so in two
+    /// branches, and in the usual one none of those places needs a test of its own.
+    pub fn with_near_places(mut self, roots: &[Instance], work: impl Fn(&mut Self)) {
+        let Frame { code, body, .. } = *self.frame;
+        let is_nested = body.graph.uses(|op| matches!(op, Op::Narrowed(..)));
+        let places =
+            self.missing(roots).into_iter().filter_map(|(id, at)| match body.graph[id].op {
+                Op::Narrowed(rounded, _) if !is_nested[rounded.index()] => {
+                    Some(unrounded(&body.graph, (rounded, at)))
+                }
+                _ => None,
+            });
+        let places = places.unique().collect_vec();
+        let far = places.iter().map(|&(id, at)| code.is_far(self.value(id, at), body.graph[id].ty));
+        let Some(far) = far.reduce(|a, b| code.op(Or, a, b)) else { return work(&mut self) };
+        let mut near = Cells { near: places, ..self.clone() };
+        code.branch(code.seldom(far), || work(&mut self), || work(&mut near));
+    }
+}
 
 impl<'c> Code<'_, 'c> {
     /// `Op::Near`.
@@ -30,6 +62,15 @@ impl<'c> Code<'_, 'c> {
         self.get(result)
     }
 
+    /// NaN counts as far.
+    fn is_far(&self, place: Value<'c>, ty: Type) -> Value<'c> {
+        self.compare_reals(
+            FloatPredicate::UGE,
+            self.unary(Unary::Abs, ty, place),
+            self.like(place, NARROW / 2),
+        )
+    }
+
     /// `Op::Narrowed`. The test is on what the value was rounded from, which serves both cells around a place.
     pub fn narrowed(
         &self,
@@ -37,22 +78,17 @@ impl<'c> Code<'_, 'c> {
         from: Type,
         modulus: Option<i64>,
     ) -> Value<'c> {
-        let size = self.unary(Unary::Abs, from, unrounded);
         let result = self.variable(self.convert(FPToSI, value, Type::I32));
-        self.rarely(
-            self.compare_reals(FloatPredicate::UGE, size, self.like(value, NARROW / 2)),
-            || {
-                let wide = self.cast(value, from, Type::I64);
-                let clamped = self.clamp(wide, self.like(wide, -NARROW), self.like(wide, NARROW));
-                let far = modulus.map_or(clamped, |modulus| {
-                    self.binary_constant(Binary::Mod, wide, modulus.into())
-                });
-                self.set(
-                    result,
-                    self.resize(self.select(self.compare(EQ, wide, clamped), wide, far), Type::I32),
-                );
-            },
-        );
+        self.rarely(self.is_far(unrounded, from), || {
+            let wide = self.cast(value, from, Type::I64);
+            let clamped = self.clamp(wide, self.like(wide, -NARROW), self.like(wide, NARROW));
+            let far = modulus
+                .map_or(clamped, |modulus| self.binary_constant(Binary::Mod, wide, modulus.into()));
+            self.set(
+                result,
+                self.resize(self.select(self.compare(EQ, wide, clamped), wide, far), Type::I32),
+            );
+        });
         self.get(result)
     }
 

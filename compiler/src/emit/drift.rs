@@ -94,7 +94,8 @@ fn ingredients(graph: &Graph<Source>, index: NodeId) -> Vec<NodeId> {
     found.into_iter().sorted().dedup().collect()
 }
 
-fn narrowest(graph: &Graph<Source>, index: NodeId) -> NodeId {
+/// An index in the narrowest type that it had.
+pub fn narrowest(graph: &Graph<Source>, index: NodeId) -> NodeId {
     match graph[index].op {
         Op::Cast(narrow) if graph[narrow].ty == Type::I32 => narrowest(graph, narrow),
         _ => index,
@@ -102,7 +103,7 @@ fn narrowest(graph: &Graph<Source>, index: NodeId) -> NodeId {
 }
 
 /// Indices are summed from left to right.
-fn terms(graph: &Graph<Source>, mut sum: NodeId) -> Vec<NodeId> {
+pub fn terms(graph: &Graph<Source>, mut sum: NodeId) -> Vec<NodeId> {
     let mut terms = Vec::new();
     while let Op::Binary(Binary::Add, rest, last) = graph[sum].op {
         terms.push(last);
@@ -140,7 +141,7 @@ impl<'c> Cells<'_, 'c> {
     /// Gives all of a drift's loads their values. `last` is the greatest index of the array.
     pub fn load_drifting(&mut self, drift: &Drift, array: Value<'c>, at: Offset, last: Value<'c>) {
         let Frame { code, lanes, body, .. } = *self.frame;
-        let (graph, scalar) = (&body.graph, self.frame.scalar());
+        let (graph, scalar, are_inside) = (&body.graph, self.frame.scalar(), self.are_inside);
         let (ty, last) = (graph[drift.loads[0].0].ty, code.lane(last, 0));
         let rising = drift.loads.iter().map(|load| load.1).unique().collect_vec();
         let compared =
@@ -185,9 +186,10 @@ impl<'c> Cells<'_, 'c> {
                 let start = starts[rising.iter().position(|it| it == term).unwrap_or(0)];
                 let others = others.iter().map(|&it| cell.value(it, at)).collect_vec();
                 let start = others.into_iter().rfold(start, |sum, it| code.op(Add, sum, it));
+                let start = code.resize(start, Type::I64);
                 // The index of a lane outside the box may be anything.
-                let first =
-                    code.element(array, ty, code.fold("umin", code.resize(start, Type::I64), last));
+                let start = if are_inside { start } else { code.fold("umin", start, last) };
+                let first = code.element(array, ty, start);
                 // The first and the last corner lie in different planes.
                 if is_first && (number == 0 || number + 1 == values.len()) {
                     ask_ahead(code, first);

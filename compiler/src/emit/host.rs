@@ -9,6 +9,7 @@ use stencilc_plan::{Storage, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
+use super::in_place::stores_in_place;
 use super::prefetch::{Prefetcher, ask_for_upcoming};
 use super::reduce::Accumulator;
 use super::scratch;
@@ -31,19 +32,22 @@ pub fn emit<'c>(
         axis,
         ..Frame::new(code, body, storages, arguments, Type::I64)
     };
-    // LLVM then knows which lanes are the odd ones, for places such as `x // 2`.
-    if !body.domain.divided[axis] {
-        frame.origin[axis] = code.constant(0_i64, 1);
+    // LLVM then knows which lanes and rows are the odd ones, for places such as `x // 2`.
+    for (origin, _) in frame.origin.iter_mut().zip(&body.domain.divided).filter(|it| !it.1) {
+        *origin = code.constant(0_i64, 1);
     }
     let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, schedule.lanes));
     let outermost = schedule.order.first().copied().unwrap_or(0);
+    let buffers = nest.window.as_ref().map(|window| Buffers::new(&frame, window));
+    let prefetcher =
+        nest.prefetch.map(|bytes| Prefetcher { frame: &frame, nest, outermost, bytes });
     let loops = Loops {
         code,
         frame: &frame,
         nest,
         total: total.as_ref(),
-        buffers: nest.window.as_ref().map(|window| Buffers::new(&frame, window)),
-        prefetcher: nest.prefetch.map(|bytes| Prefetcher { frame: &frame, nest, outermost, bytes }),
+        buffers: buffers.as_ref(),
+        prefetcher: prefetcher.as_ref(),
     };
     loops.bricks(&nest.bricks, frame.bounds.clone(), &schedule.order);
     if let Some(total) = &total {
@@ -52,13 +56,14 @@ pub fn emit<'c>(
     }
 }
 
+#[derive(Clone, Copy)]
 struct Loops<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
     nest: &'a HostNest,
-    prefetcher: Option<Prefetcher<'a, 'c>>,
+    prefetcher: Option<&'a Prefetcher<'a, 'c>>,
     total: Option<&'a Accumulator<'c>>,
-    buffers: Option<Buffers<'a, 'c>>,
+    buffers: Option<&'a Buffers<'a, 'c>>,
 }
 
 /// Rows that are computed together.
@@ -123,7 +128,15 @@ impl<'c> Loops<'_, 'c> {
         let [lo, hi] = bounds[axis];
         let at = |coordinate| moved(&position, axis, coordinate);
         if inner.is_empty() && self.frame.lanes > 1 {
-            return self.vectors([lo, hi], &position, rows);
+            if !rows.are_usual {
+                return self.vectors([lo, hi], &position, rows);
+            }
+            return self.frame.with_fission(
+                &self.nest.fission,
+                [lo, hi],
+                &position,
+                |frame, stretch| Loops { frame, ..*self }.vectors(stretch, &position, rows),
+            );
         }
         let begin = |rows: Rows, end| {
             if let (Some(buffers), [along_row], true) = (&self.buffers, inner, rows.are_usual) {
@@ -145,13 +158,40 @@ impl<'c> Loops<'_, 'c> {
         };
         let together = Rows { offsets: &repeated(rows.offsets, axis, count), are_usual: true };
         let (next, end) = (code.variable(lo), code.with(Sub, hi, i64::from(count) - 1));
+        let single = Rows { offsets: rows.offsets, are_usual: false };
+        if self.nest.jams_even_rows {
+            return code.repeat_while(
+                || code.compare(SLT, code.get(next), hi),
+                || {
+                    let row = code.get(next);
+                    let even = code.with(And, row, -i64::from(count));
+                    let are_together =
+                        code.op(And, code.compare(EQ, row, even), code.compare(SLT, row, end));
+                    code.branch(
+                        are_together,
+                        || self.rows(inner, bounds, at(even), together),
+                        || self.rows(inner, bounds, at(row), single),
+                    );
+                    code.set(
+                        next,
+                        code.op(
+                            Add,
+                            row,
+                            code.select(
+                                are_together,
+                                code.like(row, count.into()),
+                                code.like(row, 1),
+                            ),
+                        ),
+                    );
+                },
+            );
+        }
         begin(together, end);
         code.advance(next, end, code.like(lo, count.into()), |first| {
             self.rows(inner, bounds, at(first), together);
         });
-        code.count([code.get(next), hi], false, |row| {
-            self.rows(inner, bounds, at(row), Rows { offsets: rows.offsets, are_usual: false })
-        });
+        code.count([code.get(next), hi], false, |row| self.rows(inner, bounds, at(row), single));
     }
 
     fn vectors(&self, [lo, hi]: [Value<'c>; 2], position: &[Value<'c>], rows: Rows) {
@@ -181,7 +221,7 @@ impl<'c> Loops<'_, 'c> {
     fn cells(&self, position: &[Value<'c>], rows: Rows, known: Lanes) {
         let (frame, whole) = (self.frame, known != Lanes::Masked);
         let Rows { offsets: rows, are_usual } = rows;
-        let buffers = self.buffers.as_ref().filter(|_| are_usual);
+        let buffers = self.buffers.filter(|_| are_usual);
         let mut cells = frame.at(position);
         // As many rows as a tile has fit into it only from its beginning.
         let begins = |&(axis, size): &(usize, i64)| {
@@ -194,8 +234,12 @@ impl<'c> Loops<'_, 'c> {
                 || known == Lanes::InBrick && axis == frame.axis
         };
         cells.aligned = self.nest.bricks.iter().copied().filter(begins).collect();
+        cells.are_inside = whole;
+        for &(axis, count) in self.nest.jam.iter().filter(|_| are_usual) {
+            cells.jammed[axis] = count - 1;
+        }
         let mask = (!whole).then(|| cells.inside([0; _]));
-        if let Some(prefetcher) = self.prefetcher.as_ref().filter(|_| whole) {
+        if let Some(prefetcher) = self.prefetcher.filter(|_| whole) {
             prefetcher.ask(&cells, rows);
         }
         let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
@@ -205,6 +249,8 @@ impl<'c> Loops<'_, 'c> {
             let is_rare = frame.code.seldom(cells.look_tiny(&self.nest.probes));
             let mut tiny = Cells { are_tiny: true, ..cells.clone() };
             frame.code.branch(is_rare, || effects(&mut tiny), || effects(&mut cells));
+        } else if whole && are_usual {
+            cells.with_near_places(&frame.body.roots(rows), effects);
         } else {
             effects(&mut cells);
         }
@@ -219,6 +265,18 @@ impl<'c> Loops<'_, 'c> {
     ) {
         let (code, frame, position) = (self.code, self.frame, &cells.position.clone());
         buffers.inspect(|buffers| buffers.take(cells, position));
+        if mask.is_none()
+            && buffers.is_none()
+            && !frame.body.odd_phase.is_empty()
+            && let Some(stores) = stores_in_place(frame, rows)
+        {
+            for (read, field, component, (id, at)) in stores {
+                read.into_iter().for_each(|(id, at)| _ = cells.value(id, at));
+                let store = Store { field, component, at, value: cells.value(id, at) };
+                self.store(cells, position, &store, None);
+            }
+            return;
+        }
         let mut waiting = Vec::new();
         for &at in rows {
             for &effect in &frame.body.effects {
@@ -334,6 +392,20 @@ pub fn each_vector<'c>(
             );
         },
     );
+}
+
+/// Goes through a box along these axes.
+pub fn each_position<'c>(
+    code: &Code<'_, 'c>,
+    axes: &[usize],
+    bounds: &Bounds<'c>,
+    position: &[Value<'c>],
+    work: &dyn Fn(&[Value<'c>]),
+) {
+    let Some((&axis, inner)) = axes.split_first() else { return work(position) };
+    code.count(bounds[axis], false, |it| {
+        each_position(code, inner, bounds, &moved(position, axis, it), work)
+    });
 }
 
 pub fn moved<'c>(position: &[Value<'c>], axis: usize, coordinate: Value<'c>) -> Vec<Value<'c>> {

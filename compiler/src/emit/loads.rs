@@ -8,7 +8,8 @@ use stencilc_plan::{Binary, Scalar, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::Value;
-use super::drift::{Drift, drifts};
+use super::drift::{Drift, drifts, narrowest, terms};
+use super::prefetch::ask_ahead;
 use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::Source;
 use crate::target::Entry;
@@ -37,7 +38,7 @@ pub struct Loads {
 impl Frame<'_, '_> {
     /// The same for one lane.
     pub fn scalar(&self) -> Self {
-        Self { lanes: 1, loads: Default::default(), ..self.clone() }
+        Self { lanes: 1, loads: Default::default(), buffered: Default::default(), ..self.clone() }
     }
 
     fn loads(&self) -> &Loads {
@@ -111,10 +112,29 @@ impl<'c> Cells<'_, 'c> {
             self.load_drifting(drift, array, at, self.known(last));
             return self.known((id, at));
         }
-        let run = |skipped: i64, count: u32| {
-            let first = code.with(Add, self.first_lane(index), skipped);
-            code.load(code.element(array, ty, first), code.ty(ty, count), ty.bytes(), true)
+        let starts = (loads.slopes[index.0.index()].is_some()).then(|| {
+            // Summed in 64 bits, the terms that stay the same along a row leave its loop.
+            let terms = terms(&body.graph, narrowest(&body.graph, index.0)).into_iter();
+            terms.map(|term| code.resize(self.first_lane((term, index.1)), Type::I64)).collect_vec()
+        });
+        let first = |skipped: i64| {
+            let sum = starts
+                .iter()
+                .flatten()
+                .fold(code.constant(skipped, 1), |sum, &term| code.op(Add, sum, term));
+            code.element(array, ty, sum)
         };
+        let run = |skipped, count| code.load(first(skipped), code.ty(ty, count), ty.bytes(), true);
+        if let Some(Slope::Even(2..=STEEPEST)) = loads.slopes[index.0.index()]
+            && self.are_inside
+        {
+            let mut row = terms(&body.graph, narrowest(&body.graph, index.0));
+            row.retain(|term| loads.slopes[term.index()] == FLAT);
+            if !self.asked.contains(&row) {
+                ask_ahead(code, first(0));
+                self.asked.push(row);
+            }
+        }
         match loads.slopes[index.0.index()] {
             FLAT => code.splat(run(0, 1), lanes),
             Some(Slope::Even(rise)) if rise.unsigned_abs() <= STEEPEST as u64 => {
@@ -156,20 +176,14 @@ impl<'c> Cells<'_, 'c> {
         }
     }
 
-    /// An index in the narrowest type that it had.
-    fn narrowest(&self, index: Instance) -> (Instance, Type) {
-        let graph = &self.frame.body.graph;
-        match graph[index.0].op {
-            Op::Cast(narrow) if graph[narrow].ty == Type::I32 => {
-                (graph.resolve(narrow, index.1), Type::I32)
-            }
-            _ => (index, Type::I64),
-        }
-    }
-
     /// The index of a lane outside the box may be anything, so it is kept within `0..=last`.
     fn safe_index(&self, index: Instance, last: Instance) -> (Value<'c>, Type) {
-        let (code, (index, ty)) = (self.frame.code, self.narrowest(index));
+        let (code, graph) = (self.frame.code, &self.frame.body.graph);
+        let index = graph.resolve(narrowest(graph, index.0), index.1);
+        let ty = graph[index.0].ty;
+        if self.are_inside {
+            return (self.known(index), ty);
+        }
         let most = if ty == Type::I32 { i32::MAX.into() } else { i64::MAX };
         let last =
             code.resize(code.fold("smin", self.known(last), code.like(self.known(last), most)), ty);
@@ -181,6 +195,6 @@ impl<'c> Cells<'_, 'c> {
         let (&Frame { code, axis, lanes, .. }, mut position) = (self.frame, self.position.clone());
         // It changes nothing, but tells LLVM where vectors begin.
         position[axis] = code.with(And, position[axis], -i64::from(lanes));
-        self.frame.scalar().at(&position).value(id, at)
+        Cells { jammed: self.jammed, ..self.frame.scalar().at(&position) }.value(id, at)
     }
 }

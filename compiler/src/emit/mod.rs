@@ -11,12 +11,16 @@ mod code;
 mod components;
 mod coordinates;
 mod drift;
+mod fission;
 mod gpu;
 mod host;
+mod in_place;
 mod kept;
+mod link;
 mod lists;
 mod loads;
 mod maths;
+mod narrow_sums;
 mod prefetch;
 mod reduce;
 mod regions;
@@ -28,18 +32,18 @@ mod subnormals;
 mod totals;
 mod window;
 
+use inkwell::AddressSpace;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
-use inkwell::execution_engine::ExecutionEngine;
 use inkwell::module::Module;
 use inkwell::values::FunctionValue;
-use inkwell::{AddressSpace, OptimizationLevel};
-use stencilc_plan::{HostKernel, Kernel, KernelId, Plan, Result, Type};
+use stencilc_plan::{Kernel, KernelId, Plan, Result, Type};
 
 pub use self::backend::Backend;
 use self::backend::llvm_bug;
 use self::code::{Code, Value};
 use self::components::emit_rolled;
+pub use self::link::Linked;
 use self::regions::Regions;
 use crate::kernel::{KernelBody, Nest};
 use crate::target::Entry;
@@ -58,16 +62,6 @@ pub struct Emitter<'a> {
     pub backend: Backend,
 }
 
-/// Keeps host code alive.
-pub struct Loaded {
-    // Dropped first, as it borrows the context.
-    _engine: ExecutionEngine<'static>,
-    _context: Box<Context>,
-}
-
-// SAFETY: nothing else refers to the engine or its context, which are only ever dropped.
-unsafe impl Send for Loaded {}
-
 impl Emitter<'_> {
     pub fn llvm(&self) -> Result<String> {
         Ok(self.module(&Context::create())?.to_string())
@@ -77,22 +71,8 @@ impl Emitter<'_> {
         self.backend.assembly(&self.module(&Context::create())?)
     }
 
-    pub fn load(&self) -> Result<(Loaded, Vec<HostKernel>)> {
-        let context = Box::new(Context::create());
-        // SAFETY: the box keeps the context in place, and outlives all that borrows it: the locals
-        // below, and the engine in `Loaded`.
-        let module = self.module(unsafe { &*std::ptr::from_ref(&*context) })?;
-        let engine =
-            module.create_jit_execution_engine(OptimizationLevel::Default).map_err(llvm_bug)?;
-        let entry = |id: &KernelId| {
-            let address =
-                engine.get_function_address(&self.plan.kernels[id.0].name).map_err(llvm_bug)?;
-            // SAFETY: `declare` gave the function this signature.
-            Ok(unsafe { std::mem::transmute::<usize, HostKernel>(address) })
-        };
-        let entries = self.kernels.iter().map(entry).collect::<Result<_>>()?;
-        drop(module);
-        Ok((Loaded { _engine: engine, _context: context }, entries))
+    pub fn object(&self) -> Result<Vec<u8>> {
+        self.backend.object(&self.module(&Context::create())?)
     }
 
     fn module<'c>(&self, context: &'c Context) -> Result<Module<'c>> {

@@ -126,6 +126,9 @@ impl<'a, 'c> Regions<'a, 'c> {
                 axis: 0,
                 loads: Default::default(),
                 stored: Default::default(),
+                buffered: Default::default(),
+                stretch: None,
+                walls: None,
                 overhang: 0,
             };
             let mut cells = frame.at(&cell.position);

@@ -4,9 +4,9 @@ use inkwell::IntPredicate::SGE;
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub, URem};
 use stencilc_plan::Type;
 
-use super::cells::Frame;
-use super::code::{Code, Value};
-use super::host::moved;
+use super::cells::{Cells, Frame};
+use super::code::Value;
+use super::host::{each_position, moved};
 use crate::ir::Offset;
 use crate::kernel::ScratchStage;
 use crate::memory::CACHE_LINE;
@@ -19,7 +19,13 @@ pub trait Crew<'c> {
     /// The address of so much scratch memory.
     fn memory(&self, bytes: i64) -> Value<'c>;
     /// Does the work for each position in one plane or row of a stage. Afterwards all of the crew see what it stored.
-    fn share_out(&self, stage: &ScratchStage, bounds: &Bounds<'c>, work: &dyn Fn(&[Value<'c>]));
+    fn share_out(
+        &self,
+        frame: &Frame<'_, 'c>,
+        stage: &ScratchStage,
+        bounds: &Bounds<'c>,
+        work: &dyn Fn(Cells<'_, 'c>),
+    );
 }
 
 /// Where one value's planes lie.
@@ -80,7 +86,7 @@ pub fn emit<'a, 'c>(
             stages.iter().map(|it| lead(it, axis)).max().unwrap_or(0),
         );
     }
-    each_position(code, &order[..marches], &marched, 1, &frame.corner(), &|position| {
+    each_position(code, &order[..marches], &marched, &frame.corner(), &|position| {
         // Whether a stage has begun, and its part of the work.
         let turn = |stage: &ScratchStage, mut bounds: Bounds<'c>| {
             let mut has_begun = code.constant(true, 1);
@@ -116,11 +122,10 @@ pub fn emit<'a, 'c>(
             let (own, (has_begun, bounds)) =
                 (Frame { overhang, ..frame.clone() }, turn(stage, bounds));
             code.when(has_begun, || {
-                crew.share_out(stage, &bounds, &|position| {
-                    let mut cells = own.at(position);
+                crew.share_out(&own, stage, &bounds, &|mut cells| {
                     for (id, plane) in &planes {
                         code.store(
-                            plane.cell(&own, position, [0; _]),
+                            plane.cell(&own, &cells.position, [0; _]),
                             cells.value(*id, [0; _]),
                             plane.ty.bytes(),
                             false,
@@ -164,26 +169,20 @@ impl<'c> Crew<'c> for Thread<'_, 'c> {
         self.0.code.buffer(bytes + CACHE_LINE)
     }
 
-    fn share_out(&self, _: &ScratchStage, bounds: &Bounds<'c>, work: &dyn Fn(&[Value<'c>])) {
-        each_position(self.0.code, self.1, bounds, self.0.lanes.into(), &self.0.corner(), work);
+    fn share_out(
+        &self,
+        frame: &Frame<'_, 'c>,
+        stage: &ScratchStage,
+        bounds: &Bounds<'c>,
+        work: &dyn Fn(Cells<'_, 'c>),
+    ) {
+        let (&Frame { code, axis, lanes, .. }, outer) = (frame, &self.1[..self.1.len() - 1]);
+        each_position(code, outer, bounds, &frame.corner(), &|row| {
+            frame.with_fission(&stage.fission, bounds[axis], row, |frame, [lo, hi]| {
+                code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
+                    work(frame.at(&moved(row, axis, first)))
+                })
+            })
+        });
     }
-}
-
-/// Along the last of the axes, in steps of `lanes`.
-fn each_position<'c>(
-    code: &Code<'_, 'c>,
-    axes: &[usize],
-    bounds: &Bounds<'c>,
-    lanes: i64,
-    position: &[Value<'c>],
-    work: &dyn Fn(&[Value<'c>]),
-) {
-    let Some((&axis, inner)) = axes.split_first() else { return work(position) };
-    let [lo, hi] = bounds[axis];
-    code.advance(
-        code.variable(lo),
-        hi,
-        code.like(lo, if inner.is_empty() { lanes } else { 1 }),
-        |it| each_position(code, inner, bounds, lanes, &moved(position, axis, it), work),
-    );
 }

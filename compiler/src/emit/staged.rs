@@ -4,7 +4,7 @@ use inkwell::IntPredicate::SLT;
 use inkwell::values::InstructionOpcode::{Add, And, UDiv, URem};
 use stencilc_plan::{Storage, Type};
 
-use super::cells::Frame;
+use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use super::gpu::{
     barrier, for_each_tile, observe, shared_memory, special_register, store, tile_start,
@@ -36,8 +36,7 @@ pub fn emit<'c>(
             order,
             &brick,
             |frame, plane| {
-                block.share_out(&ScratchStage::default(), &plane, &|position| {
-                    let mut cells = frame.at(position);
+                block.share_out(frame, &ScratchStage::default(), &plane, &|mut cells| {
                     observe(frame, &mut cells, &[[0; _]], total);
                     store(frame, &mut cells, &[[0; _]]);
                 });
@@ -57,7 +56,13 @@ impl<'c> Crew<'c> for Block<'_, 'c> {
         shared_memory(self.code, "stage", bytes)
     }
 
-    fn share_out(&self, stage: &ScratchStage, bounds: &Bounds<'c>, work: &dyn Fn(&[Value<'c>])) {
+    fn share_out(
+        &self,
+        frame: &Frame<'_, 'c>,
+        stage: &ScratchStage,
+        bounds: &Bounds<'c>,
+        work: &dyn Fn(Cells<'_, 'c>),
+    ) {
         let Self { code, order, nest } = *self;
         let shape = order.iter().zip(stage.shape(order, 0, &nest.bricks, 1));
         let plane: Vec<_> = shape.skip(ScratchStage::marches(order, true)).rev().collect();
@@ -76,7 +81,7 @@ impl<'c> Crew<'c> for Block<'_, 'c> {
                     code.op(And, is_needed, code.compare(SLT, position[axis], bounds[axis][1]));
                 number = code.with(UDiv, number, size);
             }
-            code.when(is_needed, || work(&position));
+            code.when(is_needed, || work(frame.at(&position)));
         });
         barrier(code);
     }

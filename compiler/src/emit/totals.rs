@@ -117,12 +117,11 @@ fn result_of<'c>(
 
 /// The digits' sum in units of the top one, rounded once.
 fn rounded_sum<'c>(code: &Code<'_, 'c>, [high, middle, low]: [Value<'c>; 3]) -> Value<'c> {
-    let carried = |to, from| code.op(I::Add, to, code.with(I::AShr, from, DIGIT_BITS));
+    let carried = |to, from| code.op(I::Add, to, halves(code, from)[0]);
     let middle = carried(middle, low);
     let power = |exponent: i64| code.constant(2_f64.powi(exponent as i32), lanes_of(high));
     let digit = |word, place: i64| {
-        let bits =
-            code.convert(I::SIToFP, code.with(I::And, word, (1 << DIGIT_BITS) - 1), Type::F64);
+        let bits = code.convert(I::SIToFP, halves(code, word)[1], Type::F64);
         code.op(I::FMul, bits, power(-place * DIGIT_BITS))
     };
     let (high, middle, low) = (

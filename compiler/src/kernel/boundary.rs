@@ -43,16 +43,7 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
     let cells = Parameter::Field { storage: id, read: true, written: true };
     let effects = vec![Effect::Store { field: 0, component: 0, value }];
     let parameters = vec![cells, Parameter::Scalar(Type::I64)];
-    Ok(Some(Body {
-        graph,
-        parameters,
-        effects,
-        domain,
-        siblings: Vec::new(),
-        resident: Vec::new(),
-        odd_phase: Vec::new(),
-        kept: Vec::new(),
-    }))
+    Ok(Some(Body { graph, parameters, effects, domain, ..Body::default() }))
 }
 
 /// `items[index - first]`, by halving.

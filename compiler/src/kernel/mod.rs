@@ -56,7 +56,7 @@ impl KernelBody {
 }
 
 /// What a kernel does for one cell. Integer nodes, coordinates too, may be narrowed to `I32`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Body {
     pub graph: Graph<Source>,
     pub parameters: Vec<Parameter>,
@@ -274,7 +274,11 @@ pub struct HostNest {
     pub bricks: Vec<(usize, i64)>,
     /// Outer axes, and how many of their rows are computed together to share their work.
     pub jam: Vec<(usize, i32)>,
+    /// Whether those rows begin with an even one.
+    pub jams_even_rows: bool,
     pub window: Option<Box<Window>>,
+    /// Of the effects' loop.
+    pub fission: Fission,
     /// They come before the effects, for each plane of each brick, in this order.
     pub stages: Vec<ScratchStage>,
     /// Whether a whole row of a brick is unrolled, which tells where the layout's tiles meet.
@@ -300,7 +304,12 @@ pub struct ScratchStage {
     pub reach: [Offset; 2],
     /// The least offset at which they are needed by the last cell of a box. Planes before that are overwritten.
     pub oldest: Offset,
+    pub fission: Fission,
 }
+
+/// On the CPU, the loops that run along a row before its last one. Each is given by what it leaves to the later ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Fission(pub Vec<Vec<Instance>>);
 
 impl ScratchStage {
     /// Along how many axes stages march on a CPU, and on a GPU, whose threads share out a plane.

@@ -4,11 +4,11 @@ use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{FieldId, Launch, Limit, Loop, Need, Operand, Plan, place};
+use stencilc_plan::{FieldId, Gathering, Launch, Limit, Loop, Need, Operand, Plan, place};
 
 use super::Lowered;
 use crate::ir::{NodeId, Offset, Op, write_values};
-use crate::kernel::{Body, Effect, KernelBody, Nest, Schedule, Source};
+use crate::kernel::{Body, Effect, Fission, KernelBody, Nest, Schedule, Source};
 
 impl fmt::Display for Lowered {
     fn fmt(&self, text: &mut Formatter) -> fmt::Result {
@@ -43,6 +43,13 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
                 let kind = if position < group.tried { "candidate" } else { "on request" };
                 let colon = if kernels.is_empty() { "" } else { ":" };
                 writeln!(text, "    {kind} {}{colon}{kernels}", candidate.name)?;
+            }
+            if let Gathering::Calls { overlap: Some(it), .. } = group.gathering {
+                writeln!(
+                    text,
+                    "    in tiles, {} overlaps its reduction",
+                    plan.steps[it.step.0].name
+                )?;
             }
             let mut reasons = group.obstacle.iter().map(|it| it.describe(&plan.program));
             reasons.try_for_each(|reason| writeln!(text, "    no deeper, as {reason}"))?;
@@ -108,7 +115,13 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
     write!(text, "  order {order:?}, lanes {lanes}, tile {:?}", &tile[..axes])?;
     match nest {
         Nest::Host(nest) => {
-            writeln!(text, ", jam {:?}, streaming {}", nest.jam, nest.streaming)
+            let even = if nest.jams_even_rows { " from even rows" } else { "" };
+            write!(text, ", jam {:?}{even}, streaming {}", nest.jam, nest.streaming)?;
+            let fissions = nest.stages.iter().map(|it| &it.fission).chain([&nest.fission]);
+            for Fission(loops) in fissions.filter(|it| !it.0.is_empty()) {
+                write!(text, ", fission {:?}", loops.iter().map(Vec::len).collect_vec())?;
+            }
+            writeln!(text)
         }
         Nest::Staged(nest) => writeln!(text, ", {} threads", nest.threads),
         Nest::Stream(nest) => {

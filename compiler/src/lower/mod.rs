@@ -170,9 +170,14 @@ impl Lowering<'_> {
         let mut add =
             |body| self.table.add(name, KernelBody::Cells(body, schedule.clone()), expected);
         let kernels = bodies.map(&mut add);
-        let keeping = streaming
-            .keeper(built)
-            .map(|body| Keeping { kernel: add(body), fields: streaming.kept_fields() });
+        let mut schedule = schedule;
+        if let Nest::Host(nest) = &mut schedule.nest {
+            nest.fission = Default::default();
+        }
+        let keeping = streaming.keeper(built).map(|body| Keeping {
+            kernel: self.table.add(name, KernelBody::Cells(body, schedule), expected),
+            fields: streaming.kept_fields(),
+        });
         Some(InPlace { kernels, fields: streaming.fields.clone(), keeping })
     }
 

@@ -92,10 +92,7 @@ impl Lowering<'_> {
             effects: arithmetic.values.values().map(|&value| Effect::Output(value)).collect(),
             graph: arithmetic.graph,
             domain: Domain::default(),
-            siblings: Vec::new(),
-            resident: Vec::new(),
-            odd_phase: Vec::new(),
-            kept: Vec::new(),
+            ..Body::default()
         };
         let mut operands = arithmetic.inputs.into_iter().map(Operand::Scalar).collect_vec();
         self.take_by_address(&mut body, &mut operands);

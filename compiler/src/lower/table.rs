@@ -110,7 +110,7 @@ fn dynamic_shared_bytes(body: &KernelBody) -> u32 {
     }
 }
 
-fn shape(body: &KernelBody) -> (u32, KernelShape) {
+pub fn shape(body: &KernelBody) -> (u32, KernelShape) {
     let (body, schedule) = match body {
         KernelBody::Cells(body, schedule) => (body, schedule),
         KernelBody::Scalars(_) => return (1, KernelShape::Block),

@@ -14,6 +14,7 @@ use stencilc_plan::{
 };
 
 use crate::analysis::bounds::is_whole;
+use crate::analysis::dependence::fields_read;
 use crate::analysis::places::views_of;
 use crate::ir::{Assignment, Input, Ir, Node, NodeId, Op, Read};
 
@@ -22,7 +23,7 @@ const LOOKAHEAD: usize = 256;
 
 pub fn rotate_copies(mut ir: Ir) -> Ir {
     let in_rules =
-        fields_read(&ir, ir.boundaries.iter().flatten().flatten().flatten().copied().collect());
+        fields_reached(&ir, ir.boundaries.iter().flatten().flatten().flatten().copied().collect());
     let mut pass = Pass { ir: &mut ir, in_rules };
     for proc in 0..pass.ir.program.procs.len() {
         let mut body = std::mem::take(&mut pass.ir.program.procs[proc].body);
@@ -61,12 +62,13 @@ impl Pass<'_> {
             statement.action.blocks_mut().for_each(|inner| self.block(inner));
             let mut around = [Vec::new(), Vec::new()];
             if let Action::Loop(body) | Action::For { body, .. } = &mut statement.action {
-                for step in body.iter().filter_map(|it| it.action.step()).collect_vec() {
-                    let Some(position) = body.iter().position(|it| it.action.step() == Some(step))
-                    else {
-                        continue;
-                    };
-                    if let Some(copy) = self.copy(&body[position].action) {
+                let copies =
+                    body.iter().filter_map(|it| self.copy(&it.action).and(it.action.step()));
+                for step in copies.collect_vec() {
+                    if let Some(position) =
+                        body.iter().position(|it| it.action.step() == Some(step))
+                        && let Some(copy) = self.copy(&body[position].action)
+                    {
                         self.swap(copy, body, position, &mut around)
                             .or_else(|| self.merge(copy, body, position));
                     }
@@ -244,7 +246,7 @@ impl Pass<'_> {
                     Action::Break => touch.breaks = true,
                     _ => {}
                 }
-                let read = fields_read(ir, values);
+                let read = fields_reached(ir, values);
                 for (role, field) in [to, from].iter().enumerate() {
                     touch.reads[role] |= read.contains(field) || used.contains(field);
                     touch.writes[role] |= assigned.contains(field) || used.contains(field);
@@ -256,21 +258,20 @@ impl Pass<'_> {
 }
 
 /// At any place.
-fn fields_read(ir: &Ir, values: Vec<NodeId>) -> Vec<FieldId> {
-    let (mut fields, mut pending, mut seen) = (Vec::new(), values, Vec::new());
+fn fields_reached(ir: &Ir, values: Vec<NodeId>) -> Vec<FieldId> {
+    let (mut operations, mut pending, mut seen) = (Vec::new(), values, Vec::new());
     while !pending.is_empty() {
         for op in ir.graph.operations(std::mem::take(&mut pending)) {
-            match op {
-                Op::Input(Input::Read(field, _)) => fields.push(field),
-                Op::Placed(id, _) if !seen.contains(&id) => {
-                    seen.push(id);
-                    pending.push(ir.placements[id.0].value);
-                }
-                _ => {}
+            if let Op::Placed(id, _) = op
+                && !seen.contains(&id)
+            {
+                seen.push(id);
+                pending.push(ir.placements[id.0].value);
             }
+            operations.push(op);
         }
     }
-    fields
+    fields_read(&operations).collect()
 }
 
 /// The value, with the copy's source in the place of its target.

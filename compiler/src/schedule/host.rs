@@ -1,8 +1,9 @@
 //! The CPU's schedule: vector width, rows computed together, and tiles that fit the caches.
 
 use itertools::Itertools;
-use stencilc_plan::{MAX_HOST_CELLS, Point, Storage, Type};
+use stencilc_plan::{Binary, MAX_HOST_CELLS, Point, Storage, Type};
 
+use super::fission::fission;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
 use crate::ir::{Instance, Offset, Op, along, repeated};
@@ -125,13 +126,30 @@ impl Scheduler<'_> {
             .extend(order.last().zip(window.as_ref()).map(|(&axis, window)| (axis, window.cells)));
         let second = jam.filter(|_| tiled.is_none() && window.is_none() && !streaming);
         let second = second.and_then(|(jammed, _)| self.second_jam(&order, jammed, &rows));
-        let jam = jam.into_iter().chain(second).collect();
+        let halved =
+            self.halved_axes(&order).filter(|_| can_jam && tiled.is_none() && window.is_none());
+        let halved = halved.map(|axis| (axis, 2)).collect_vec();
+        let jams_even_rows = !halved.is_empty() && instances.len() << halved.len() <= LARGE_BODY;
+        let jam = if jams_even_rows { halved } else { jam.into_iter().chain(second).collect_vec() };
         let window = window.map(Box::new);
         let probes = (host.slow_subnormals && can_jam)
             .then(|| self.probes(&order))
             .flatten()
             .unwrap_or_default();
+        let may_be_cut = peel
+            && self.cells() > host.few_cells
+            && lanes > 1
+            && tiled.is_none()
+            && window.is_none()
+            && probes.is_empty();
+        let together =
+            jam.iter().fold(vec![[0; _]], |rows, &(axis, count)| repeated(&rows, axis, count));
+        let fission = order.last().filter(|_| may_be_cut).map_or_else(Default::default, |&axis| {
+            fission(self.body, &self.body.roots(&together), &Default::default(), axis)
+        });
         let nest = Nest::Host(HostNest {
+            fission,
+            jams_even_rows,
             bricks,
             jam,
             window,
@@ -209,6 +227,30 @@ impl Scheduler<'_> {
         let (single, double) = (self.work(rows), self.work(&repeated(rows, axis, 2)));
         let pays = double * 10 <= single * 17 && double <= 2 * JAMMED_BODY;
         (pays && self.extents[axis] >= 8).then_some((axis, 2))
+    }
+
+    /// Of the two axes around the rows, those along which two cells read the same one of a coarser grid.
+    fn halved_axes(&self, order: &[usize]) -> impl Iterator<Item = usize> {
+        let graph = &self.body.graph;
+        let is_halved = |&axis: &usize| {
+            let follows = graph.uses(|op| *op == Op::Coordinate(axis));
+            let halves = graph.uses(|op| {
+                matches!(*op, Op::Binary(Binary::FloorDiv, of, by)
+                    if follows[of.index()] && matches!(graph[by].op, Op::Constant(it) if it.as_i64() == 2))
+            });
+            graph
+                .nodes()
+                .any(|it| matches!(it.1.op, Op::Load(_, index, _) if halves[index.index()]))
+        };
+        order
+            .iter()
+            .rev()
+            .skip(1)
+            .take(2)
+            .rev()
+            .copied()
+            .filter(move |&axis| self.extents[axis] >= 8)
+            .filter(is_halved)
     }
 
     /// The arrays that are read side by side.

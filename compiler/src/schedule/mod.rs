@@ -2,6 +2,7 @@
 
 mod along;
 mod card;
+mod fission;
 mod gpu;
 mod host;
 mod scratch;

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use stencilc_plan::MOST_SCRATCH_BYTES;
 
 use super::Scheduler;
+use super::fission::fission;
 use super::stages::stages;
 use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::{Body, HostNest, Nest, Schedule, ScratchStage, brick_size};
@@ -15,6 +16,10 @@ pub(super) const WORTHWHILE: f64 = 0.75;
 /// The scratch memory, in a core's own caches. Wide bricks save more work at their sides than they
 /// lose to the shared cache.
 const OWN_CACHES: i64 = 6;
+/// In additions: effects that cost little more than masking their lanes does.
+const LIGHT_EFFECTS: f64 = 100.0;
+/// In operations: values that are too cheap for a loop each.
+const SMALL_LOOP: usize = 48;
 /// The cells of a brick along a row, and along the other axes: at most, and at least.
 const ROW: [i64; 2] = [512, 16];
 const ACROSS: [i64; 2] = [32, 2];
@@ -69,13 +74,25 @@ impl Scheduler<'_> {
             .filter(|it| it.0 != row)
             .for_each(|&(axis, size)| tile[axis] = tile[axis].min(size));
         let (jam, window) = Default::default();
+        let (mut stages, mut staged) = (independent_parts(body, stages), FxHashSet::default());
+        for stage in &mut stages {
+            stage.fission = fission(
+                body,
+                &stage.nodes.iter().map(|&id| (id, [0; _])).collect_vec(),
+                &staged,
+                row,
+            );
+            staged.extend(&stage.nodes);
+        }
         let nest = HostNest {
+            fission: fission(body, &body.roots(&[[0; _]]), &staged, row),
             bricks,
             jam,
             window,
             stages,
+            jams_even_rows: false,
             unroll: false,
-            peel: false,
+            peel: rest < LIGHT_EFFECTS,
             streaming,
             prefetch: None,
             upcoming: None,
@@ -118,4 +135,62 @@ pub(super) fn divided_work(body: &Body, stages: &[ScratchStage]) -> (Vec<f64>, f
 /// Roughly, in additions.
 pub(super) fn work(body: &Body, instances: &[Instance]) -> usize {
     instances.iter().map(|it| body.graph[it.0].op.work()).sum()
+}
+
+/// Some values of a stage.
+#[derive(Default)]
+struct Part {
+    nodes: Vec<NodeId>,
+    operations: FxHashSet<Instance>,
+    /// The values of stages that they load.
+    loads: FxHashSet<NodeId>,
+}
+
+impl Part {
+    fn absorb(&mut self, other: Self) {
+        self.nodes.extend(other.nodes);
+        self.operations.extend(other.operations);
+        self.loads.extend(other.loads);
+    }
+}
+
+/// Gives the values of a stage that share no work a loop each, whose constants then stay in registers.
+fn independent_parts(body: &Body, stages: Vec<ScratchStage>) -> Vec<ScratchStage> {
+    let (mut staged, mut all) = (FxHashSet::default(), Vec::new());
+    for stage in stages {
+        let mut singles = Vec::new();
+        for &id in &stage.nodes {
+            let mut own = Part { nodes: vec![id], ..Part::default() };
+            let used = body.graph.instances_until(&[(id, [0; _])], |(id, _)| {
+                own.loads.extend(staged.get(&id));
+                staged.contains(&id)
+            });
+            own.operations.extend(used.into_iter().filter(|it| body.graph[it.0].op.work() > 0));
+            singles.push(own);
+            staged.insert(id);
+        }
+        singles.sort_by_key(|it| stage.nodes.iter().any(|id| it.loads.contains(id)));
+        let mut parts: Vec<Part> = Vec::new();
+        for mut own in singles {
+            // It goes last, so a part that loads from one which joins it must join too.
+            for part in std::mem::take(&mut parts) {
+                let joins = !part.operations.is_disjoint(&own.operations)
+                    || own.nodes.iter().any(|it| part.loads.contains(it));
+                if joins { own.absorb(part) } else { parts.push(part) }
+            }
+            parts.push(own);
+        }
+        let joined = parts.into_iter().coalesce(|mut a, b| {
+            if a.operations.len() + b.operations.len() > SMALL_LOOP {
+                return Err((a, b));
+            }
+            a.absorb(b);
+            Ok(a)
+        });
+        all.extend(joined.map(|part| ScratchStage {
+            nodes: part.nodes.into_iter().sorted().collect(),
+            ..stage.clone()
+        }));
+    }
+    all
 }

@@ -104,7 +104,7 @@ impl Drafts {
         let number =
             drafts.iter().enumerate().position(suits).filter(|_| may_share).unwrap_or_else(|| {
                 let depth = users.iter().map(|user| drafts[user.0].1 + 1).max().unwrap_or(1);
-                drafts.push((ScratchStage { nodes: Vec::new(), reach, oldest }, depth));
+                drafts.push((ScratchStage { reach, oldest, ..Default::default() }, depth));
                 drafts.len() - 1
             });
         let stage = &mut drafts[number].0;

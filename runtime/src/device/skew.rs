@@ -8,6 +8,7 @@ use super::points::Points;
 
 /// One launch of a chain. Its part of the tile `lo..hi` is `lo - skew..hi - skew`, which is far
 /// enough behind the earlier launches to find their results, and to overwrite nothing they need.
+#[derive(Clone)]
 pub struct Link<'a> {
     pub(crate) kernel: KernelId,
     pub(crate) arguments: Vec<u64>,
@@ -19,6 +20,15 @@ pub struct Link<'a> {
     pub(crate) footprint: Option<Footprint<'a>>,
     /// If the kernel reduces.
     pub(crate) total: Option<Arc<Total>>,
+}
+
+/// See `stencilc_plan::Overlap`. The reduction is the chain's last link.
+pub struct Overlapping {
+    pub(crate) kernel: KernelId,
+    /// The number of the step's link.
+    pub(crate) step: usize,
+    /// For each of its operands, the bytes by which it moves for a cell along each axis.
+    pub(crate) strides: Vec<Point>,
 }
 
 pub(crate) struct Total {
@@ -37,6 +47,7 @@ impl Total {
 }
 
 /// The memory that a link works on.
+#[derive(Clone)]
 pub(crate) struct Footprint<'a> {
     pub allocations: Vec<(u64, &'a Storage)>,
     /// How far beyond its cells it reads.
@@ -56,7 +67,12 @@ pub(crate) enum Work<'a> {
 #[allow(clippy::missing_safety_doc)]
 pub trait Skewing {
     /// Gives the results of running the links one after the other. Trusts their arguments and skews.
-    unsafe fn run_chain(&mut self, links: &[Link], shape: &[(usize, i64)]) -> Result<()>;
+    unsafe fn run_chain(
+        &mut self,
+        links: &[Link],
+        shape: &[(usize, i64)],
+        overlap: Option<&Overlapping>,
+    ) -> Result<()>;
     /// Runs one link on the cells given.
     unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()>;
     /// Swaps the bytes of two stretches of memory that do not overlap.

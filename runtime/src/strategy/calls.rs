@@ -249,6 +249,8 @@ impl<'a> Calls<'a> {
         calls: &[Call],
     ) -> Result<()> {
         let Choice { group, decision, in_place } = choice;
+        let overlap =
+            if let Gathering::Calls { overlap, .. } = group.gathering { overlap } else { None };
         let calls_of = |&step| calls.iter().positions(|it| it.step() == Some(step)).collect_vec();
         let mut starts =
             group.steps.iter().map(calls_of).find(|it| !it.is_empty()).unwrap_or(vec![0]);
@@ -270,7 +272,7 @@ impl<'a> Calls<'a> {
                 match &candidate.strategy {
                     Strategy::Skewed(tiles) | Strategy::InPlace(tiles) if gains => {
                         chooser.scheduled_blocks += 1;
-                        run_chain(stepper, chain, tiles, in_place)
+                        run_chain(stepper, chain, tiles, in_place, overlap)
                     }
                     _ => self.run_in_order(stepper, chooser, chain),
                 }

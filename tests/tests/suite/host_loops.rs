@@ -2,7 +2,7 @@
 //! The grids are large enough for them, and leave rows and cells over.
 
 use itertools::iproduct;
-use stencilc_tests::{Command, Program, check_all};
+use stencilc_tests::{Backend, Command, Job, Program, check_all};
 
 const LIMITED_DIFFUSION: &str = "let lap = 4*u - (u[x+1] + u[x-1] + u[y+1] + u[y-1])
     fn flux(a) { let f = lap[a+1] - lap; if f * (u[a+1] - u) > 0 then 0 else f }
@@ -74,4 +74,64 @@ fn large_bricks_equal_the_default_layout() {
         }",
     );
     program.run().args(["--schedule", "skew", "--threads", "2"]).on_cpu().succeed();
+}
+
+/// Under `--strict-fp`, with the interpreter's bits, on one rank and on three.
+fn validate_with(sign: &str, schedules: &[&str], text: &str) {
+    let job = Job::text(text).strict_fp().validate();
+    assert!(job.host_ir().contains(sign), "no `{sign}` in\n{}", job.host_ir());
+    for (ranks, schedule) in iproduct!([1, 3], schedules) {
+        job.clone().ranks(ranks).schedule(schedule).run(Backend::Cpu { threads: 2 });
+    }
+}
+
+#[test]
+fn a_long_chain_is_cut_into_loops_over_stretches_of_a_row() {
+    validate_with(
+        ", fission [",
+        &SCHEDULES,
+        "grid g [x: 31, y: 523]
+        field u: f64 on g boundary(edge)
+        fn series(a, n) = if n == 0 then 1 else 1 / n + a * series(a, n - 1)
+        stencil step { u[y in 3..519] = 1 / series(1 / series((u[x-1] + u[y+3]) / 4, 20), 20) }
+        run { u = random(1); repeat 3 { step() } }",
+    );
+}
+
+#[test]
+fn the_cells_that_read_one_coarse_cell_are_computed_together() {
+    validate_with(
+        " from even rows",
+        &["plain"],
+        "grid coarse [x: 11, y: 9, z: 12] periodic(x, y, z)
+        grid fine [x: 22, y: 18, z: 24] periodic(x, y, z)
+        field c: f64 on coarse
+        field u: f64 on fine
+        run {
+          c = random(1)
+          repeat 2 {
+            u += c[x ~ (x - 1) / 2, y ~ (y - 1) / 2, z ~ (z - 1) / 2] + x[x+1] * y[y-1]
+            u[x in 3..20, y in 1..16] += c[x = x // 2, y = y // 2, z = z // 2]
+          }
+        }",
+    );
+}
+
+/// Columns whose terms differ little in size take a short cut. The others must not.
+#[test]
+fn column_sums_of_narrow_reals_are_exact() {
+    let text = "grid g [x: 64, z: 250]
+        field u: f32 on g
+        field total: f64 on g[x]
+        run {
+          u = (random(1) - 0.5) * 2.0**(if z % 2 == 0 then x - 140 else z % 3 - 140)
+          total = sum(u, over = z)
+          u = (1 + random(2)) * 2.0**(if z == 7 then 0 else x)
+          u[x = 3, z = 5] = 1e38 * 10
+          u[x = 4] = -0.0
+          total = if x % 2 == 0 then total else sum(u, over = z)
+        }";
+    for text in [text.to_owned(), text.replace("x % 2 == 0", "x % 2 == 1")] {
+        Job::text(&text).strict_fp().validate().run(Backend::Cpu { threads: 2 });
+    }
 }

@@ -200,10 +200,7 @@ impl<'a> BodyBuilder<'a> {
             parameters,
             effects: self.effects,
             domain,
-            siblings: Vec::new(),
-            resident: Vec::new(),
-            odd_phase: Vec::new(),
-            kept: Vec::new(),
+            ..Body::default()
         };
         Ok(Built { body: narrow(body), operands, first_components: Vec::new(), checks, checked })
     }

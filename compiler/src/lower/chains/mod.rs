@@ -7,6 +7,7 @@
 //! ```
 
 mod events;
+mod overlap;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -52,6 +53,7 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
     });
     lowered.plan.loops = chainer.loops;
     lowered.plan.steps.iter_mut().zip(slabs).for_each(|(step, slabs)| step.slabs = slabs);
+    overlap::add_overlaps(&mut lowered, target);
     lowered
 }
 
@@ -312,7 +314,12 @@ impl Chainer<'_> {
             if let Event::Sparse { work, .. } = event { Some(*work) } else { None }
         });
         Some(Group {
-            gathering: Gathering::Calls { fuses, reduction, sparse: sparse.collect() },
+            gathering: Gathering::Calls {
+                fuses,
+                reduction,
+                overlap: None,
+                sparse: sparse.collect(),
+            },
             tried: tried.len(),
             candidates: [tried, skewed, in_place]
                 .concat()
@@ -328,7 +335,12 @@ impl Chainer<'_> {
         Group {
             name: format!("{}#{}", self.plan.steps[steps[0].0].name, steps[0].0),
             steps,
-            gathering: Gathering::Calls { fuses: false, reduction: None, sparse: Vec::new() },
+            gathering: Gathering::Calls {
+                fuses: false,
+                reduction: None,
+                overlap: None,
+                sparse: Vec::new(),
+            },
             candidates: vec![Candidate::plain()],
             tried: 1,
             obstacle,

@@ -1,6 +1,7 @@
 //! The host's cores as a device. All work is done when its call returns.
 
 mod memory;
+mod overlap;
 mod pipeline;
 mod pool;
 mod tiles;

@@ -9,15 +9,22 @@ use stencilc_plan::{
     CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, PARTIAL_WORDS, Partial, Region, Result,
 };
 
+use super::overlap::Overlapper;
 use super::pool::{OwnLine, spin_until};
 use super::upcoming::Upcoming;
 use super::{Cpu, with_copy};
 use crate::boxes::cut;
-use crate::device::skew::{Link, Skewing, Work};
+use crate::device::skew::{Link, Overlapping, Skewing, Work};
 use crate::device::{CellJob, Device, set_box};
 
 impl Skewing for Cpu {
-    unsafe fn run_chain(&mut self, links: &[Link], shape: &[(usize, i64)]) -> Result<()> {
+    unsafe fn run_chain(
+        &mut self,
+        links: &[Link],
+        shape: &[(usize, i64)],
+        overlap: Option<&Overlapping>,
+    ) -> Result<()> {
+        let overlap = overlap.map(|it| Overlapper::new(self, links, it)).transpose()?;
         let links = links.iter().filter(|link| !link.cells.is_empty());
         let calls =
             links.map(|link| Ok((self.kernel(link.kernel)?, link))).collect::<Result<Vec<_>>>()?;
@@ -41,6 +48,7 @@ impl Skewing for Cpu {
                 rest /= cut.count;
             }
             let mut upcoming = Upcoming::new(calls.iter().map(|call| call.1), &tile, march.axis);
+            let mut overlap = overlap.clone();
             for iteration in 0..march.count {
                 while !spin_until(|| {
                     strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > iteration
@@ -50,10 +58,16 @@ impl Skewing for Cpu {
                 for &(kernel, link) in &calls {
                     let cells = tile.relative_to(&link.skew).intersect(&link.cells);
                     // SAFETY: the caller vouches for the link, and all tiles before this are done.
-                    unsafe { call(kernel, link, &cells, list) };
+                    unsafe {
+                        if !overlap.as_mut().is_some_and(|it| it.takes(kernel, link, &cells)) {
+                            call(kernel, link, &cells, list);
+                        }
+                    }
                 }
                 progress[strip].0.store(iteration + 1, Ordering::Release);
             }
+            // SAFETY: as above.
+            overlap.iter_mut().for_each(|it| unsafe { it.finish() });
         };
         let take_strips = |_, _| {
             let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
@@ -114,7 +128,7 @@ impl Cut {
 /// # Safety
 /// The kernel is the link's, whose arguments are what it expects, and the cells are among the link's.
 /// A link with a footprint gets a list from [`Upcoming`].
-unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
+pub(super) unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
     if cells.is_empty() {
         return;
     }

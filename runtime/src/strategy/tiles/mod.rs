@@ -14,10 +14,14 @@ mod chain;
 mod links;
 mod phase;
 
-use stencilc_plan::{Result, StepId, Tiles};
+use std::array::from_fn;
 
+use stencilc_plan::{Operand, Overlap, Plan, Result, StepId, Storage, Tiles};
+
+use self::links::Remainder;
 use super::calls::{Call, Waiting};
 use crate::boxes::around;
+use crate::device::skew::Overlapping;
 use crate::halo::Job;
 use crate::launch::Subdomain;
 use crate::step::Stepper;
@@ -28,10 +32,15 @@ pub fn run_chain(
     calls: &[Call],
     tiles: &Tiles,
     in_place: bool,
+    overlap: Option<Overlap>,
 ) -> Result<()> {
     let (chain, mut remainders) = links::link(stepper, calls, tiles, in_place)?;
+    let overlap = overlap.and_then(|it| overlapping(stepper.own.plan, calls, &remainders, it));
+    stepper.own.launcher.require(overlap.iter().map(|it| it.kernel))?;
     // SAFETY: the links follow the plan's operands and reaches.
-    unsafe { stepper.own.launcher.skewing()?.run_chain(&chain.links, &tiles.shape)? };
+    unsafe {
+        stepper.own.launcher.skewing()?.run_chain(&chain.links, &tiles.shape, overlap.as_ref())?
+    };
     let mut links = chain.links.iter().zip(&chain.boxes);
     for (call, remainder) in calls.iter().zip(&mut remainders) {
         let mut finish = |own: &mut Subdomain| -> Result<()> {
@@ -76,6 +85,30 @@ pub fn run_chain(
         leave_tiles(stepper, call.step());
     }
     remainders.last().and_then(|it| it.phase).map_or(Ok(()), |last| last.settle(&mut stepper.own))
+}
+
+/// With the step's last call, if the chain ends in the reduction.
+fn overlapping(
+    plan: &Plan,
+    calls: &[Call],
+    remainders: &[Remainder],
+    Overlap { step, kernel }: Overlap,
+) -> Option<Overlapping> {
+    let call = calls.iter().rposition(|it| it.step() == Some(step))?;
+    let strides = plan.steps[step.0].launches[0].operands.iter().map(|operand| match *operand {
+        Operand::Current(field) | Operand::Next(field) => {
+            let Storage { axes, element, .. } = plan.storage(field);
+            from_fn(|axis| axes.get(axis).map_or(0, |map| map.step() * element.bytes() as i64))
+        }
+        _ => [0; _],
+    });
+    // A call's launch is its last link.
+    let step = remainders[..=call].iter().map(|it| it.links).sum::<usize>() - 1;
+    matches!(calls.last()?, Call::Reduce(..)).then(|| Overlapping {
+        kernel,
+        step,
+        strides: strides.collect(),
+    })
 }
 
 fn leave_tiles(stepper: &Stepper, step: Option<StepId>) {
