@@ -21,6 +21,8 @@ target_directory() {
   project_cargo metadata --format-version 1 --no-deps | sed -E 's/.*"target_directory":"([^"]*)".*/\1/'
 }
 
+version() { sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml"; }
+
 # Builds the optimised binary and prints its path.
 release_binary() {
   project_cargo build --release --locked --bin stencilc >&2 || return

@@ -12,7 +12,7 @@
 //!     field u: f64 on g
 //!     stencil diffuse(rate) { u += rate * (u[x-1] - 2*u + u[x+1]) }
 //! ";
-//! let mut ring = Setup::from_source("ring.stn", source).export("diffuse(f64)").start()?;
+//! let mut ring = Setup::from_source("ring.stn", source).start()?;
 //! ring.update::<f64, _>("u", |mut u| u[2] = 8.0)?;
 //! ring.call("diffuse", &[0.25.into()])?;
 //! assert_eq!(ring.read::<f64>("u")?.as_slice(), Some(&[0.0, 2.0, 4.0, 2.0, 0.0][..]));
@@ -30,10 +30,20 @@
 // Without the command, nothing reads what is kept for it.
 #![cfg_attr(not(feature = "compiler"), allow(dead_code))]
 
+// The command uses the library as any other program would.
+extern crate self as stencilc;
+
 mod api;
 #[cfg(feature = "compiler")]
 mod build;
 mod built;
+#[cfg(feature = "compiler")]
+mod cache;
+#[cfg(feature = "compiler")]
+#[doc(hidden)]
+pub mod command;
+#[cfg(feature = "compiler")]
+mod comments;
 #[cfg(feature = "compiler")]
 mod explain;
 mod failure;
@@ -52,7 +62,16 @@ mod validate;
 pub use mpi;
 pub use {half, ndarray};
 
-pub use self::api::{Argument, Device, Element, Error, Part, Setup, Simulation};
+#[cfg(feature = "compiler")]
+pub use self::api::Program;
+pub use self::api::{
+    Argument, ArrayInfo, AxisInfo, Callable, Device, Element, ElementType, Error, Location, Part,
+    Progress, RawArray, Setup, SharedArray, Simulation, Value,
+};
+
+/// For the Python module, whose MPI is that of mpi4py.
+#[doc(hidden)]
+pub use stencilc_runtime::comm::library as mpi_library;
 
 #[cfg(feature = "compiler")]
 #[doc(hidden)]

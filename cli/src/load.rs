@@ -7,6 +7,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 #[cfg(feature = "compiler")]
 use stencilc_compiler::{Compiled, Options, Pipeline, Target, ir::Ir, target::Cpu};
+#[cfg(feature = "compiler")]
+use stencilc_plan::ProcId;
 use stencilc_plan::{Diagnostic, Plan, Program, Ranks, Result};
 use stencilc_runtime::Module;
 use stencilc_runtime::comm::World;
@@ -14,21 +16,27 @@ use stencilc_runtime::device::{self, Device, DeviceChoice};
 
 use crate::built::Built;
 use crate::failure::Failure;
+use crate::recipe::Recipe;
 #[cfg(feature = "compiler")]
-use crate::recipe::{Recipe, read_source};
+use crate::{cache::DiskCache, recipe::read_source};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Origin {
     /// Of a source file or a built program.
     Path(PathBuf),
     #[cfg(feature = "compiler")]
     Text(stencilc_plan::Source),
+    /// With all that it imports.
+    #[cfg(feature = "compiler")]
+    Recipe(Recipe),
 }
 
 pub struct Order<'a> {
     pub origin: &'a Origin,
     pub defines: &'a [(String, String)],
     pub exports: &'a [String],
+    /// Whether a host program may call what it has not exported.
+    pub is_hosted: bool,
     pub device: DeviceChoice,
     pub threads: Option<usize>,
     pub strict_fp: bool,
@@ -54,6 +62,8 @@ pub struct Loaded {
     pub device: Box<dyn Device>,
     /// A built program may ask for it too.
     pub strict_fp: bool,
+    /// From which it can be compiled again.
+    pub recipe: Recipe,
 }
 
 pub struct Code {
@@ -100,24 +110,37 @@ fn load_own(
     world: &World,
     notify: &mut dyn FnMut(Notice),
 ) -> Result<Loaded, Failure> {
-    let main = match order.origin {
+    match order.origin {
         Origin::Path(path) if Built::is_at(path) => {
-            return load_built(&Built::read(path)?, order, world, notify);
+            load_built(&Built::read(path)?, order, world, notify)
         }
-        #[cfg(feature = "compiler")]
-        Origin::Path(path) => read_source(path).map_err(Diagnostic::error)?,
-        #[cfg(feature = "compiler")]
-        Origin::Text(source) => source.clone(),
         #[cfg(not(feature = "compiler"))]
-        Origin::Path(path) => format!("`{}` is no built program", path.display()),
-    };
-    cfg_select! {
-        feature = "compiler" => {
-            let (_, ir) = Recipe::exporting(main, order.defines, order.exports, world.count())?;
-            Failure::warnings_of(&ir).for_each(|warning| notify(Notice::Warned(&warning)));
-            compile_for(open_device(order, world, notify)?, order.guard(ir)?, order.strict_fp, world)
+        Origin::Path(path) => {
+            Err(without_compiler(&format!("`{}` is no built program", path.display())))
         }
-        _ => Err(without_compiler(&main)),
+        #[cfg(feature = "compiler")]
+        origin => {
+            let (recipe, ir) = match origin {
+                Origin::Path(path) => order
+                    .apply(Recipe::of(read_source(path).map_err(Diagnostic::error)?))
+                    .complete(world.count())?,
+                Origin::Text(source) => {
+                    order.apply(Recipe::of(source.clone())).complete(world.count())?
+                }
+                Origin::Recipe(recipe) => {
+                    let recipe = order.apply(recipe.clone());
+                    recipe.check(world.count()).map(|ir| (recipe, ir))?
+                }
+            };
+            Failure::warnings_of(&ir).for_each(|warning| notify(Notice::Warned(&warning)));
+            let (device, strict_fp) = (open_device(order, world, notify)?, order.strict_fp);
+            let code = compile(
+                order.guard(ir)?,
+                Options { target: target_of(&*device, world)?, strict_fp },
+                None,
+            )?;
+            Ok(Loaded { code, device, strict_fp, recipe })
+        }
     }
 }
 
@@ -157,18 +180,21 @@ fn load_built(
         None => built.misfit(world.count(), device.gpu_capability()),
     };
     let strict_fp = order.strict_fp || built.header.strict_fp;
+    let recipe = order.apply(built.header.recipe.clone());
     let Some(reason) = misfit else {
         let code = Code {
             module: built.load()?,
             #[cfg(feature = "compiler")]
             compiled: None,
         };
-        return Ok(Loaded { code, device, strict_fp });
+        return Ok(Loaded { code, device, strict_fp, recipe });
     };
     notify(Notice::Recompiling(&reason));
     cfg_select! {
         feature = "compiler" => {
-            compile_for(device, order.guard(built.header.recipe.check(world.count())?)?, strict_fp, world)
+            let ir = order.guard(recipe.check(world.count())?)?;
+            let code = compile(ir, Options { target: target_of(&*device, world)?, strict_fp }, None)?;
+            Ok(Loaded { code, device, strict_fp, recipe })
         }
         _ => Err(without_compiler(&format!("the built program does not fit, as {reason}"))),
     }
@@ -176,38 +202,44 @@ fn load_built(
 
 /// Collective.
 #[cfg(feature = "compiler")]
-pub fn compile_for(
-    device: Box<dyn Device>,
-    ir: Ir,
-    strict_fp: bool,
-    world: &World,
-) -> Result<Loaded, Failure> {
-    let target = match device.gpu_capability() {
-        Some(capability) => Target::Gpu { capability },
-        None => {
-            // Nodes may differ, but ranks must choose alike, so all schedule for rank 0's processor.
-            let bug = |cause| Diagnostic::bug("describing the processor", cause);
-            let own = serde_json::to_vec(&Cpu::detect(device.threads())).map_err(bug)?;
-            Target::Cpu(serde_json::from_slice(&world.all_gather(&own)?[0]).map_err(bug)?)
-        }
-    };
-    let compiled = Pipeline::default()
-        .compile(&ir, &Options { target, strict_fp })
+pub fn target_of(device: &dyn Device, world: &World) -> Result<Target> {
+    if let Some(capability) = device.gpu_capability() {
+        return Ok(Target::Gpu { capability });
+    }
+    // Nodes may differ, but ranks must choose alike, so all schedule for rank 0's processor.
+    let bug = |cause| Diagnostic::bug("describing the processor", cause);
+    let own = serde_json::to_vec(&Cpu::detect(device.threads())).map_err(bug)?;
+    Ok(Target::Cpu(serde_json::from_slice(&world.all_gather(&own)?[0]).map_err(bug)?))
+}
+
+/// With a number among the entry points, only that one's kernels are compiled before they are used.
+#[cfg(feature = "compiler")]
+pub fn compile(ir: Ir, options: Options, entry: Option<usize>) -> Result<Code, Failure> {
+    let mut compiled = Pipeline::default()
+        .compile(&ir, &options)
         .map_err(|diagnostic| Failure::within(&ir.program.sources, diagnostic))?;
+    compiled.cache = DiskCache::open()?.map(|cache| Box::new(cache) as _);
+    entry.into_iter().for_each(|entry| compiled.expect_only(ProcId(entry)));
     let compiled = Arc::new(compiled);
-    let code = Code { module: Module::new(compiled.clone())?, compiled: Some((compiled, ir)) };
-    Ok(Loaded { code, device, strict_fp })
+    Ok(Code { module: Module::new(compiled.clone())?, compiled: Some((compiled, ir)) })
 }
 
 #[cfg(not(feature = "compiler"))]
-fn without_compiler(cause: &str) -> Failure {
+pub fn without_compiler(cause: &str) -> Failure {
     Diagnostic::error(format!("{cause}, and the compiler has been left out of this build"))
         .help("run `stencilc build` for this GPU and rank count, or add the feature `dynamic-llvm`")
         .into()
 }
 
-#[cfg(feature = "compiler")]
 impl Order<'_> {
+    fn apply(&self, mut recipe: Recipe) -> Recipe {
+        recipe.defines.extend_from_slice(self.defines);
+        recipe.exports.extend_from_slice(self.exports);
+        recipe.is_hosted = self.is_hosted;
+        recipe
+    }
+
+    #[cfg(feature = "compiler")]
     fn guard(&self, ir: Ir) -> Result<Ir> {
         if self.trap_nan { Pipeline::default().trap(ir) } else { Ok(ir) }
     }

@@ -72,6 +72,7 @@ pub fn run(
         origin,
         defines,
         exports: &[],
+        is_hosted: false,
         device,
         threads,
         strict_fp,
@@ -79,11 +80,13 @@ pub fn run(
         needs_sources,
         shared_settings: format!("{:?}", (schedule, tune, validate, profile, has_files)),
     };
-    let Loaded { code, device, strict_fp } =
+    let Loaded { code, device, strict_fp, .. } =
         load(&order, world, &mut |notice| notify(Event::Loading(notice)))?;
     if code.plan().program.run_block().is_none() {
         let refusal = Diagnostic::error("the built program has nothing to run but its exports");
-        return Err(refusal.help("call those from Rust, or give it a `run` block").into());
+        return Err(refusal
+            .help("call those from Python, C or Rust, or give it a `run` block")
+            .into());
     }
     let settings = RunSettings { strict_fp, ..settings };
     carry_out(&code, device, settings, world, output, notify).map_err(|fault| code.failure(fault))
@@ -115,12 +118,12 @@ fn carry_out(
     let options = execute::Options { output, resume, strict_fp, replay: None, record };
     let program = &code.plan().program;
     let warn = &mut |warning| notify(Event::Warned(&code.failure(warning)));
-    let record = Session::watched(watch).execute(
+    let record = Session::default().execute(
         program,
         &mut instance,
         world,
         options,
-        Entry::run_block(program),
+        Entry { watch, ..Entry::run_block(program) },
         warn,
     )?;
     instance.watch(Watch::default());

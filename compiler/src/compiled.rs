@@ -2,9 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use stencilc_plan::{CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, Result, StepId};
+use stencilc_plan::{
+    CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, ProcId, Result, StepId,
+};
 
-use crate::emit::{Backend, Emitter, Linked};
+use crate::emit::{Backend, CodeCache, Emitter, Linked};
 use crate::ir::Ir;
 use crate::kernel::{KernelBody, Nest, Schedule};
 use crate::lower::Lowered;
@@ -20,16 +22,47 @@ pub struct Compiled {
     ir: Ir,
     lowered: Lowered,
     loaded: Mutex<Vec<Linked>>,
+    pub cache: Option<Box<dyn CodeCache>>,
 }
 
 impl Compiled {
     pub(crate) fn new(target: Target, ir: Ir, lowered: Lowered) -> Self {
-        Self { target, ir, lowered, loaded: Mutex::default() }
+        Self { target, ir, lowered, loaded: Mutex::default(), cache: None }
     }
 
     /// `--emit ir`: the whole program, and then its plan and kernels.
     pub fn ir(&self) -> String {
         format!("{}\n{}", self.ir, self.lowered)
+    }
+
+    /// Leaves the steps of the other entry points to be compiled at their first use.
+    pub fn expect_only(&mut self, entry: ProcId) {
+        let plan = &mut self.lowered.plan;
+        let mut own = Vec::new();
+        plan.program.walk_block(&plan.program.procs[entry.0].body, 0, &mut |it, _| {
+            own.extend(it.action.step())
+        });
+        let (mut kept, mut postponed) = (Vec::new(), Vec::new());
+        let mut sort = |is_own: bool, launch: &Launch| {
+            let in_place = launch.in_place.iter().flat_map(|it| it.kernels);
+            let kernels = in_place.chain(launch.cached).chain([launch.kernel]);
+            if is_own { kept.extend(kernels) } else { postponed.extend(kernels) }
+        };
+        for (id, step) in plan.steps.iter().enumerate().take(self.ir.steps.len()) {
+            step.launches.iter().for_each(|launch| sort(own.contains(&StepId(id)), launch));
+        }
+        for (_, group) in plan.groups() {
+            let is_own = group.steps.iter().any(|step| own.contains(step));
+            group
+                .candidates
+                .iter()
+                .flat_map(|it| it.launches(plan))
+                .for_each(|launch| sort(is_own, launch));
+        }
+        postponed
+            .iter()
+            .filter(|it| !kept.contains(it))
+            .for_each(|it| plan.kernels[it.0].expected = false);
     }
 
     pub fn work(&self, launch: &Launch) -> CellWork {
@@ -81,7 +114,13 @@ impl Compiled {
     }
 
     fn emitter<'a>(&'a self, kernels: &'a [KernelId], backend: Backend) -> Emitter<'a> {
-        Emitter { plan: self.plan(), bodies: &self.lowered.bodies, kernels, backend }
+        Emitter {
+            plan: self.plan(),
+            bodies: &self.lowered.bodies,
+            kernels,
+            backend,
+            cache: self.cache.as_deref(),
+        }
     }
 }
 
@@ -91,7 +130,8 @@ impl KernelSource for Compiled {
     }
 
     fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String> {
-        self.emitter(kernels, self.gpu(kernels, capability)?).assembly()
+        let emit = || self.emitter(kernels, self.gpu(kernels, capability)?).assembly();
+        stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, emit)
     }
 
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>> {

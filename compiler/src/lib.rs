@@ -38,6 +38,7 @@ mod compiled;
 mod pipeline;
 
 pub use compiled::Compiled;
+pub use emit::CodeCache;
 pub use lower::work::CellWork;
 pub use pipeline::{Options, Pipeline};
 pub use target::Target;

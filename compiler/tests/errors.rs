@@ -30,7 +30,7 @@ fn read(path: &Path) -> Result<Source, String> {
 
 fn ir(main: Source, defines: &[(&str, &str)], ranks: usize) -> Result<Ir, Rejection> {
     let defines = defines.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    let request = Request { main, defines, exports: Vec::new(), ranks };
+    let request = Request { is_hosted: false, main, defines, exports: Vec::new(), ranks };
     let mut load = |from: &str, path: &str| read(&Path::new(from).with_file_name(path));
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     thread.spawn(move || Pipeline::default().check(&request, &mut load)).unwrap().join().unwrap()

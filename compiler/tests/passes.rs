@@ -22,7 +22,7 @@ fn results(text: &str) -> IndexMap<String, String> {
     let cpu = Cpu { private_cache: 1 << 20, shared_cache: 1 << 24, ..Cpu::detect(2) };
     let target = if with.contains(&"gpu") { Target::RECENT_GPU } else { Target::Cpu(cpu) };
     let main = Source { name: "test.stn".into(), text: text.into() };
-    let request = Request { main, defines: Vec::new(), exports, ranks };
+    let request = Request { is_hosted: false, main, defines: Vec::new(), exports, ranks };
 
     let mut results = IndexMap::new();
     let mut pipeline = Pipeline::observed(|name, _, result| {

@@ -19,7 +19,8 @@ pub fn program(input: &[u8]) -> bool {
         }
         let main = Source { name: "fuzz.stn".into(), text: text.into() };
         let ranks = [1, 1, 2, 4][choices as usize % 4];
-        let request = Request { main, defines: Vec::new(), exports: Vec::new(), ranks };
+        let request =
+            Request { is_hosted: false, main, defines: Vec::new(), exports: Vec::new(), ranks };
         let ir = Pipeline::default()
             .check(&request, &mut |_, _| Err("there are no files".into()))
             .map_err(|rejection| Failure::within(&rejection.sources, rejection.diagnostic))?;

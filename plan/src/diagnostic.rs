@@ -38,6 +38,8 @@ pub enum Cause {
     ClosedOutput,
     /// As befits a file that is only imported.
     NoRunBlock,
+    /// The host program has asked for a stop, which came between two steps.
+    Interrupted,
 }
 
 impl Diagnostic {

@@ -23,6 +23,7 @@ mod scalar;
 mod schedule;
 mod space;
 mod storage;
+mod uses;
 mod verify;
 
 pub use arithmetic::*;
@@ -45,4 +46,5 @@ pub use schedule::*;
 pub use space::*;
 pub use stencilc_maths::Function;
 pub use storage::*;
+pub use uses::*;
 pub use verify::Broken;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Binary, FieldId, Grid, Point, ProcId, Reducer, Scalar, Slot, Source, SourceSpan, Space,
-    Statement, Type, ViewId,
+    Action, Binary, FieldId, Grid, Item, LoadTarget, Point, ProcId, Reducer, Scalar, Slot, Source,
+    SourceSpan, Space, Statement, Type, ViewId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Program {
     pub views: Vec<View>,
     pub scatters: Vec<Scatter>,
     pub variables: Vec<Variable>,
+    /// All that a host program could call, exported or not.
+    pub callables: Vec<Callable>,
     /// The type of each slot, which starts as zero; `None` for a text, which starts empty.
     pub slots: Vec<Option<Type>>,
     /// A proc comes after those that it calls.
@@ -35,9 +37,9 @@ impl Program {
         self.procs.iter().position(|proc| proc.role == Role::RunBlock).map(ProcId)
     }
 
-    pub fn export(&self, name: &str) -> Option<ProcId> {
-        let is_it = |proc: &Proc| proc.role == Role::Export && proc.name == name;
-        self.procs.iter().position(is_it).map(ProcId)
+    pub fn exports(&self, name: &str) -> impl Iterator<Item = (ProcId, &Proc)> {
+        let procs = self.procs.iter().enumerate().map(|(id, proc)| (ProcId(id), proc));
+        procs.filter(move |(_, proc)| proc.role == Role::Export && proc.name == name)
     }
 
     /// The procs in which an execution can start.
@@ -91,9 +93,27 @@ impl Program {
 pub struct Proc {
     pub name: String,
     pub role: Role,
-    /// What a host program passes to an export.
+    /// What a host program passes to an export, and the slots of the run scalars among that.
+    pub signature: Vec<Passed>,
     pub parameters: Vec<Slot>,
     pub body: Vec<Statement>,
+    /// What an export returns: slots, or lists of them.
+    pub result: Option<Item>,
+}
+
+/// An argument for which an export is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Passed {
+    Scalar(Type),
+    Constant(i64),
+    Array(LoadTarget),
+}
+
+/// A stencil, an exchange or a proc.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Callable {
+    pub name: String,
+    pub parameters: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +136,7 @@ pub struct Param {
 /// A `var` among the declarations. It keeps its value from one execution to the next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
+    pub name: String,
     pub slot: Slot,
     pub start: Start,
 }

@@ -3,16 +3,18 @@
 //! Invariant: whatever decides that ranks communicate is worked out from the plan and from global
 //! boxes alone, so all ranks decide alike without asking each other.
 
+use std::sync::Arc;
+
 use stencilc_plan::{
     BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, Gathering, GroupId,
     LoadTarget, Machine, Partial, Ranks, ReductionId, Result, Scalar, ScatterId, StepId, ViewId,
 };
 
 use crate::comm::World;
-use crate::device::{Current, Device};
+use crate::device::{Current, Device, Memory};
 use crate::halo::{Ghosts, Halos, Messenger};
-use crate::launch::{Dense, Launcher, Subdomain};
-use crate::memory::{Arrays, Fields, check_memory};
+use crate::launch::{Dense, Direction, Launcher, Strided, Subdomain};
+use crate::memory::{Arrays, Fields, Inheritance, check_memory};
 use crate::step::Stepper;
 use crate::strategy::{Admissions, Buffered, Calls, Chooser, Iterations, load_expected};
 use crate::watch::Watch;
@@ -56,9 +58,20 @@ impl<'a> Instance<'a> {
     /// Collective. Allocates all fields and buffers, and loads the kernels that are expected to run.
     pub fn new(
         module: &'a Module,
+        device: Box<dyn Device>,
+        world: &'a World,
+        settings: Settings,
+    ) -> Result<Self> {
+        Self::inheriting(module, device, world, settings, Inheritance::default())
+    }
+
+    /// Collective.
+    pub fn inheriting(
+        module: &'a Module,
         mut device: Box<dyn Device>,
         world: &'a World,
         mut settings: Settings,
+        inheritance: Inheritance,
     ) -> Result<Self> {
         let plan = module.plan();
         if plan.program.ranks != world.count() {
@@ -71,10 +84,14 @@ impl<'a> Instance<'a> {
         let admissions = Admissions::new(plan, &mut settings.schedule);
         let mut chooser = Chooser::new(plan, &*device, world, &settings)?;
         let buffered = Buffered::choose(plan, &*device, world, &settings, &mut chooser)?;
-        check_memory(plan, &*device, buffered.saved_bytes(plan))?;
+        check_memory(
+            plan,
+            &*device,
+            buffered.saved_bytes(plan) + inheritance.saved_bytes(plan, &*device),
+        )?;
 
         let ghosts = Ghosts::new(plan);
-        let fields = Fields::allocate(plan, &ghosts.counts(), &mut *device)?;
+        let fields = Fields::allocate(plan, &ghosts.counts(), inheritance, &mut *device)?;
         let arrays = Arrays::allocate(&plan.program, &mut *device)?;
         let direct = settings.cuda_aware_mpi
             && device.gpu_capability().is_some()
@@ -112,6 +129,54 @@ impl<'a> Instance<'a> {
             LoadTarget::Buffer(buffer) => self.stepper.own.arrays.buffers[buffer.0].address,
         };
         self.device().gpu_capability().is_none().then_some(address as *mut u8)
+    }
+
+    /// A field's present allocation, or a buffer.
+    pub fn memory(&self, target: LoadTarget) -> Arc<Memory> {
+        Arc::clone(match target {
+            LoadTarget::Field(field) => self.stepper.own.fields.memory(field),
+            LoadTarget::Buffer(buffer) => &self.stepper.own.arrays.buffers[buffer.0],
+        })
+    }
+
+    /// For an [`Inheritance`]. Nothing can run afterwards.
+    pub fn give_up(&mut self, field: FieldId) -> Arc<Memory> {
+        self.stepper.own.fields.give_up(field)
+    }
+
+    /// Puts a field whose storage is lent at an address, or back in memory of its own. It moves no value.
+    ///
+    /// # Safety
+    /// Until the next such call, an array with that storage lies there.
+    pub unsafe fn lend(&mut self, field: FieldId, address: Option<u64>) {
+        self.stepper.own.fields.lend(field, address);
+    }
+
+    /// Like `read_field` and `write_field`, for an array in the device's memory.
+    ///
+    /// # Safety
+    /// The cells lie in the block or its manual halo, and the array has room for them.
+    pub unsafe fn copy_cells(
+        &mut self,
+        field: FieldId,
+        cells: &CellBox,
+        array: Strided,
+        direction: Direction,
+    ) -> Result<()> {
+        let (plan, rank) = (self.stepper.own.plan, self.stepper.own.rank);
+        let kernels = &plan.fields[field.0].pack_kernels;
+        let kernel = if direction == Direction::IntoField { kernels.unpack } else { kernels.pack };
+        let block = plan.program.fields[field.0].space.block(&plan.program.grids, rank);
+        // SAFETY: passed on to the caller.
+        unsafe { self.dense().move_cells(field, kernel, &cells.relative_to(&block.lo), array)? };
+        self.stepper.own.launcher.device.finish()
+    }
+
+    /// After an interruption: drops the steps that have been put off, and waits for the others.
+    pub fn drop_waiting(&mut self) -> Result<()> {
+        self.calls.drop_waiting();
+        self.iterations.drop_waiting();
+        self.stepper.own.launcher.device.finish()
     }
 
     pub fn forget_copies(&mut self) {

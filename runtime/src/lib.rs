@@ -23,5 +23,6 @@ pub mod watch;
 
 pub use halo::{Freight, Traffic};
 pub use instance::{Instance, Settings, Statistics};
-pub use memory::Allocations;
+pub use launch::{Direction, Strided};
+pub use memory::{Allocations, Inheritance};
 pub use module::Module;

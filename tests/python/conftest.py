@@ -1,8 +1,11 @@
-"""Runs the binary that STENCILC names, on programs in a temporary folder."""
+"""Runs the binary that STENCILC names, and the Python module beside it, in a temporary folder."""
 
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -10,8 +13,24 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("STENCILC", ROOT / "target/debug/stencilc")).resolve()
 
+LINK = [ROOT / "scripts/link-python", BINARY.parent]
+os.environ["PYTHONPATH"] = subprocess.check_output(LINK, text=True).strip()
+sys.path.insert(0, os.environ["PYTHONPATH"])
+CACHES = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = CACHES.name
+
 OPEN_MPI = (ROOT / "tests/open-mpi.env").read_text().splitlines()
 ENVIRONMENT = os.environ | dict(line.split("=") for line in OPEN_MPI if "=" in line)
+
+
+def launched(command, ranks, mpi="openmpi"):
+    if ranks == 1:
+        return command
+    launcher = shutil.which(f"mpirun.{mpi}") or mpi == "openmpi" and shutil.which("mpirun")
+    if not launcher:
+        pytest.skip(f"there is no mpirun of {mpi}")
+    options = ["--oversubscribe", "--bind-to", "none"] if mpi == "openmpi" else []
+    return [launcher, *options, "-n", str(ranks), *command]
 
 
 class Workspace:
@@ -41,11 +60,7 @@ class Workspace:
             "--device",
             device,
         ]
-        if ranks > 1:
-            launcher = shutil.which("mpirun.openmpi") or shutil.which("mpirun")
-            if not launcher:
-                pytest.skip("there is no mpirun")
-            command = [launcher, "--oversubscribe", "--bind-to", "none", "-n", str(ranks), *command]
+        command = launched(command, ranks)
         if device == "cuda":
             command = [ROOT / "scripts/with-simulator", *command]
         if disk:
@@ -80,6 +95,25 @@ class Workspace:
         status, _, errors = self.finish(*arguments, **options)
         assert status == 1, errors
         return errors
+
+    def execute(self, *command, ranks=1, mpi="openmpi", variables=None, status=0):
+        """What any other command prints."""
+        done = subprocess.run(
+            launched(command, ranks, mpi),
+            cwd=self.folder,
+            env=ENVIRONMENT | (variables or {}),
+            text=True,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=300,
+            check=False,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout if status == 0 else done.stderr
+
+    def python(self, script, wrapper=(), **options):
+        (self / "script.py").write_text(textwrap.dedent(script))
+        return self.execute(*wrapper, sys.executable, "script.py", **options)
 
     def files(self):
         """All files but the program, hidden ones too, with their contents."""

@@ -2,7 +2,8 @@
 
 A `stn` block with a `run` is run. Any other is checked, with what a comment `<!-- stn: ... -->`
 right above it adds; `...` there stands for the block. A block that begins with `# NAME.stn` is
-saved for the page's `console` blocks, in whose output `...` stands for any text.
+saved for the page's `console` blocks, in whose output `...` stands for any text. A page's
+`python` blocks run as one script.
 """
 
 import doctest
@@ -10,7 +11,7 @@ import re
 import subprocess
 
 import pytest
-from conftest import BINARY, ENVIRONMENT, ROOT
+from conftest import BINARY, ENVIRONMENT, ROOT, Workspace
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:<!-- stn: ([^\n]*) -->\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -64,7 +65,7 @@ def test_programs_and_sessions(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     blocks = BLOCK.findall(page.read_text())
     assert 2 * len(blocks) == page.read_text().count("```"), "a block is indented or not closed"
-    sessions = "".join(text for _, language, text in blocks if language == "console")
+    sessions = "".join(text for _, language, text in blocks if language in ("console", "python"))
     for context, language, text in blocks:
         if language == "stn" and (file := re.match(r"# (\S+\.stn)\n", text)):
             assert file[1] in sessions
@@ -73,6 +74,10 @@ def test_programs_and_sessions(page, tmp_path):
             try_program(context, text, tmp_path)
         elif language == "console":
             try_session(text, tmp_path)
+    if script := "".join(text for _, language, text in blocks if language == "python"):
+        if page.name == "README.md":
+            (tmp_path / "block.stn").rename(tmp_path / "heat.stn")
+        Workspace(tmp_path).python(script)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -100,9 +105,17 @@ def test_the_command_lines_page_has_every_option(tmp_path):
         assert [option for option in options if option not in page] == []
 
 
-def test_the_rust_on_the_apis_page_is_the_examples():
-    examples = " ".join(path.read_text() for path in ROOT.glob("cli/examples/*.rs")).split()
-    blocks = BLOCK.findall((ROOT / "docs/rust-api.md").read_text())
-    excerpts = [" ".join(text.split()) for _, language, text in blocks if language == "rust"]
+@pytest.mark.parametrize(
+    ("page", "wanted", "files"),
+    [
+        ("rust-api", "rust", "cli/examples/*.rs"),
+        ("c", "c", "capi/examples/*.c"),
+        ("fortran", "fortran", "capi/examples/*.f90"),
+    ],
+)
+def test_a_hosts_code_is_the_examples(page, wanted, files):
+    examples = " ".join(path.read_text() for path in ROOT.glob(files)).split()
+    blocks = BLOCK.findall((ROOT / f"docs/{page}.md").read_text())
+    excerpts = [" ".join(text.split()) for _, language, text in blocks if language == wanted]
     assert excerpts
     assert [excerpt for excerpt in excerpts if excerpt not in " ".join(examples)] == []

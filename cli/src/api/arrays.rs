@@ -8,10 +8,11 @@ use ndarray::{
     ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, CowArray, Dimension, IxDyn, ShapeBuilder,
     StrideShape,
 };
-use stencilc_plan::{Diagnostic, LoadTarget, Machine, Ranks, Type};
+use stencilc_plan::{Diagnostic, LoadTarget, Ranks, Result, Type};
+use stencilc_runtime::Direction;
 
 use super::part::{Located, locate};
-use super::{Error, Part, Simulation};
+use super::{ElementType, Error, Part, RawArray, Simulation};
 
 /// The types of fields and buffers: `f32`, `f64`, `i32`, `i64`, `u8`, [`half::f16`] and [`half::bf16`].
 pub trait Element: sealed::Element {}
@@ -52,16 +53,21 @@ impl Simulation {
 
     /// A part where it lies, if that is possible, and else a copy.
     ///
-    /// On the CPU only a part that spans several tiles is copied. On a GPU every part is.
+    /// On the CPU only a part that spans several tiles, or of a bound field, is copied. On a GPU every part is.
     pub fn view<'a, T: Element>(
         &self,
         part: impl Into<Part<'a>>,
     ) -> Result<CowArray<'_, T, IxDyn>, Error> {
         let part = self.locate_as::<T>(part.into())?;
+        // An earlier view of the copy may still be alive, so a bound field is not shown in place.
+        if matches!(part.target, LoadTarget::Field(field) if self.bindings.has(field)) {
+            self.synchronise(part.target, Direction::IntoField).map_err(Error::of)?;
+            return Ok(self.download(&part).map_err(Error::of)?.into());
+        }
         Ok(match self.in_place(&part) {
             // SAFETY: see `in_place`. Whatever writes there needs `&mut self`.
             Some((shape, first)) => unsafe { ArrayViewD::from_shape_ptr(shape, first) }.into(),
-            None => self.download(&part)?.into(),
+            None => self.download(&part).map_err(Error::of)?.into(),
         })
     }
 
@@ -77,15 +83,24 @@ impl Simulation {
             let message = format!("`{name}` has the shape {own:?} here, but is given {given:?}");
             return Err(Error::of(Diagnostic::error(message)));
         }
-        self.note_write(&part);
-        match self.in_place(&part) {
+        self.changing(&part, |this| match this.in_place(&part) {
             Some((shape, first)) => {
                 // SAFETY: see `in_place`. `&mut self` keeps every other view away.
                 unsafe { ArrayViewMutD::from_shape_ptr(shape, first) }.assign(values);
                 Ok(())
             }
-            None => self.upload(&part, &values.view().into_dyn()),
-        }
+            None => this.upload(&part, &values.view().into_dyn()),
+        })
+        .map_err(Error::of)
+    }
+
+    /// Collective. A copy of a whole field on every rank, or of each rank's own buffer.
+    pub fn gather<T: Element>(&mut self, name: &str) -> Result<ArrayD<T>, Error> {
+        let mut whole = ArrayD::from_elem(self.array(name)?.shape, T::zeroed());
+        let array =
+            RawArray::new(whole.as_mut_ptr().cast(), ElementType::of(T::TYPE), whole.shape());
+        // SAFETY: the array is new.
+        unsafe { self.gather_raw(name, &array) }.map(|()| whole)
     }
 
     /// Lets `change` work on a part: where it lies, or on a copy that is then written back.
@@ -95,17 +110,31 @@ impl Simulation {
         change: impl FnOnce(ArrayViewMutD<'_, T>) -> R,
     ) -> Result<R, Error> {
         let part = self.locate_as::<T>(part.into())?;
-        self.note_write(&part);
-        if let Some((shape, first)) = self.in_place(&part) {
-            // SAFETY: see `in_place`. `&mut self` keeps every other view away.
-            return Ok(change(unsafe { ArrayViewMutD::from_shape_ptr(shape, first) }));
-        }
-        let mut copy = self.download(&part)?;
-        let result = change(copy.view_mut());
-        self.upload(&part, &copy.view()).map(|()| result)
+        self.changing(&part, |this| {
+            if let Some((shape, first)) = this.in_place(&part) {
+                // SAFETY: see `in_place`. `&mut self` keeps every other view away.
+                return Ok(change(unsafe { ArrayViewMutD::from_shape_ptr(shape, first) }));
+            }
+            let mut copy = this.download(&part)?;
+            let result = change(copy.view_mut());
+            this.upload(&part, &copy.view()).map(|()| result)
+        })
+        .map_err(Error::of)
     }
 
-    fn locate<'a>(&self, part: Part<'a>) -> Result<Located<'a>, Error> {
+    /// `change` works on the field's own memory, and its array follows if it is bound.
+    pub(super) fn changing<R>(
+        &mut self,
+        part: &Located,
+        change: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<R> {
+        self.note_write(part);
+        self.synchronise(part.target, Direction::IntoField)?;
+        let result = change(self)?;
+        self.synchronise(part.target, Direction::OutOfField).map(|()| result)
+    }
+
+    pub(super) fn locate<'a>(&self, part: Part<'a>) -> Result<Located<'a>, Error> {
         locate(part, self.code().plan(), self.world().rank()).map_err(Error::of)
     }
 
@@ -122,37 +151,37 @@ impl Simulation {
     /// aligned and initialised, and lie in one allocation that lives as long as the simulation.
     fn in_place<T>(&self, part: &Located) -> Option<(StrideShape<IxDyn>, *mut T)> {
         let (first, strides) = part.strided.as_ref().filter(|_| !part.shape().contains(&0))?;
-        let allocation = self.with_instance(|instance| instance.host_address(part.target))?;
+        let allocation = self
+            .running
+            .with_instance(|instance| Ok(instance.host_address(part.target)))
+            .ok()??;
         let shape = IxDyn(&part.shape()).strides(IxDyn(strides));
         Some((shape, allocation.cast::<T>().wrapping_add(*first)))
     }
 
-    fn note_write(&mut self, part: &Located) {
+    pub(super) fn note_write(&mut self, part: &Located) {
         if let LoadTarget::Field(field) = part.target {
             self.written[field.0] = 1;
         }
-        self.with_instance(|instance| instance.forget_copies());
+        _ = self.running.with_instance(|instance| {
+            instance.forget_copies();
+            Ok(())
+        });
     }
 
-    fn download<T: Element>(&self, part: &Located) -> Result<ArrayD<T>, Error> {
-        let mut values = vec![T::zeroed(); part.shape().iter().product()];
-        let dense = bytemuck::cast_slice_mut(&mut values);
-        let read = self.with_instance(|instance| match part.target {
-            LoadTarget::Field(field) => instance.read_field(field, &part.cells, dense),
-            LoadTarget::Buffer(buffer) => instance.read_buffer(buffer, 0, dense),
-        });
-        read.map_err(Error::of)?;
-        let array = ArrayD::from_shape_vec(part.shape(), values);
-        array.map_err(|error| Error::of(Diagnostic::bug("a copy", error)))
+    fn download<T: Element>(&self, part: &Located) -> Result<ArrayD<T>> {
+        let mut values = ArrayD::from_elem(part.shape(), T::zeroed());
+        // SAFETY: the array is new.
+        unsafe { self.copy(part, &part.dense(values.as_mut_ptr().cast()), Direction::OutOfField) }
+            .map(|()| values)
     }
 
-    fn upload<T: Element>(&mut self, part: &Located, values: &ArrayViewD<T>) -> Result<(), Error> {
-        let values = values.as_standard_layout();
-        let dense = bytemuck::cast_slice(values.as_slice().unwrap_or_default());
-        let written = self.with_instance(|instance| match part.target {
-            LoadTarget::Field(field) => instance.write_field(field, &part.cells, dense),
-            LoadTarget::Buffer(buffer) => instance.write_buffer(buffer, 0, dense),
-        });
-        written.map_err(Error::of)
+    fn upload<T: Element>(&self, part: &Located, values: &ArrayViewD<T>) -> Result<()> {
+        let array = RawArray {
+            strides: values.strides().to_vec(),
+            ..part.dense(values.as_ptr().cast_mut().cast())
+        };
+        // SAFETY: the array is borrowed, and only read.
+        unsafe { self.copy(part, &array, Direction::IntoField) }
     }
 }

@@ -5,6 +5,8 @@ use stencilc_plan::{
     BufferId, CellBox, Diagnostic, Field, FieldId, LoadTarget, Plan, Result, Storage, Type,
 };
 
+use super::{ElementType, RawArray};
+
 /// Some of one rank's values. A name converts to the rank's block of that field, or to its buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Part<'a> {
@@ -54,6 +56,15 @@ pub(super) struct Located<'a> {
 }
 
 impl Located<'_> {
+    pub fn bytes(&self) -> usize {
+        self.shape().iter().product::<usize>() * self.element.bytes()
+    }
+
+    /// A row-major array of its type and shape.
+    pub fn dense(&self, address: *mut u8) -> RawArray {
+        RawArray::new(address, ElementType::of(self.element), &self.shape())
+    }
+
     pub fn shape(&self) -> Vec<usize> {
         self.ranges.iter().map(|range| (range.end - range.start) as usize).collect()
     }

@@ -2,14 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use stencilc_plan::Diagnostic;
+use stencilc_plan::{Diagnostic, Ranks};
 use stencilc_runtime::Settings;
-use stencilc_runtime::comm::World;
+use stencilc_runtime::comm::{World, library};
 use stencilc_runtime::device::{DeviceChoice, MOST_THREADS};
+use stencilc_runtime::watch::{Pace, Position};
 
-use super::simulation::{Notes, conclude, telling_of_panics};
+use super::simulation::{Host, Notes, conclude, telling_of_panics};
 use super::{Error, Simulation};
 use crate::STACK_BYTES;
 use crate::load::{Notice, Order, Origin, load};
@@ -27,6 +29,18 @@ pub enum Device {
     Cuda,
 }
 
+/// How far a call has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// In this call, over all ranks.
+    pub cell_updates: u64,
+    /// The finished iterations of the outermost loop that has finished any.
+    pub iterations: Option<u64>,
+    /// How many that loop has in all, unless it is a `while`.
+    pub total: Option<u64>,
+}
+
 /// A program and its settings, from which a [`Simulation`] starts.
 ///
 /// Nothing is read or checked before the start. The defaults are those of `stencilc run`.
@@ -41,6 +55,7 @@ pub struct Setup {
     tune: bool,
     cuda_aware_mpi: bool,
     output: Box<dyn Write>,
+    pace: Option<Pace>,
 }
 
 impl Setup {
@@ -59,7 +74,7 @@ impl Setup {
         Self::new(Origin::Text(stencilc_plan::Source { name: name.into(), text: text.into() }))
     }
 
-    fn new(origin: Origin) -> Self {
+    pub(super) fn new(origin: Origin) -> Self {
         Self {
             origin,
             defines: Vec::new(),
@@ -70,6 +85,7 @@ impl Setup {
             tune: true,
             cuda_aware_mpi: true,
             output: Box::new(io::stdout()),
+            pace: None,
         }
     }
 
@@ -79,11 +95,11 @@ impl Setup {
         self
     }
 
-    /// Compiles a stencil, exchange or proc for [`Simulation::call`].
+    /// Compiles a stencil, exchange or proc at the start, and not at its first [call](Simulation::call).
     ///
     /// The signature is its name, with the type of each parameter if it has any: `"diffuse"`, or
-    /// `"advance(i64, f64, bool)"`. A program with an export needs no `run` block. A built program
-    /// has the exports that `stencilc build --export` gave it.
+    /// `"advance(i64, f64, bool)"`. A field, a buffer or an integer may stand for a type. A built
+    /// program has the exports that `stencilc build --export` gave it.
     pub fn export(mut self, signature: &str) -> Self {
         self.exports.push(signature.into());
         self
@@ -119,6 +135,23 @@ impl Setup {
         Self { output: Box::new(output), ..self }
     }
 
+    /// `report` is called after a call's first steps, and then several times a second, as far as the
+    /// steps are that short. If it breaks, the call ends with an [interruption](Error::is_interruption).
+    ///
+    /// On one rank the simulation can go on after that: the fields are as some step has left them, and
+    /// the variables as they were before the call. On several it counts as a failure.
+    pub fn on_progress(
+        self,
+        mut report: impl FnMut(Progress) -> ControlFlow<()> + 'static,
+    ) -> Self {
+        let show = move |Position { cell_updates, iterations }| {
+            let (iterations, total) =
+                (iterations.map(|it| it.done as u64), iterations.and_then(|it| it.total));
+            report(Progress { cell_updates, iterations, total })
+        };
+        Self { pace: Some(Pace::new(show)), ..self }
+    }
+
     /// Starts on one rank, without MPI. All fields and buffers are zero, and nothing has run.
     pub fn start(self) -> Result<Simulation, Error> {
         self.start_in(World::in_process(1).remove(0), false)
@@ -137,6 +170,32 @@ impl Setup {
         self.start_in(World::within(communicator).map_err(Error::of)?, true)
     }
 
+    /// Collective. Like `start_on`, with the MPI that the host program links, and the Fortran handle of
+    /// one of its communicators. It needs no feature.
+    ///
+    /// # Safety
+    /// The handle is that of a live communicator.
+    pub unsafe fn start_on_fortran(self, handle: i32) -> Result<Simulation, Error> {
+        // SAFETY: passed on to the caller.
+        self.start_in(unsafe { World::within_loaded(None, Some(handle)) }.map_err(Error::of)?, true)
+    }
+
+    /// Collective. Starts on all processes of a launcher such as `mpirun`, once the host has started MPI.
+    /// Without a launcher it starts on one rank.
+    pub fn start_as_launched(self) -> Result<Simulation, Error> {
+        if !library::is_launched() {
+            return self.start();
+        }
+        // SAFETY: no handle is given.
+        let world = unsafe { World::within_loaded(None, None) }.map_err(|cause| {
+            let refusal =
+                Diagnostic::error(format!("a launcher has started this process, but {cause}"));
+            Error::of(refusal.help("start MPI first, or run the program without a launcher"))
+        })?;
+        library::check_launched(world.count()).map_err(Error::of)?;
+        self.start_in(world, true)
+    }
+
     fn start_in(self, world: World, uses_mpi: bool) -> Result<Simulation, Error> {
         stacker::grow(STACK_BYTES, || {
             let mut notes = Notes::default();
@@ -150,9 +209,15 @@ impl Setup {
             };
             let loaded = telling_of_panics(&world, || load(&self.order()?, &world, &mut note));
             let loaded = conclude(&world, loaded)?;
-            let Self { cuda_aware_mpi, tune, output, .. } = self;
-            let options = Settings { cuda_aware_mpi, tune, ..Settings::default() };
-            Simulation::new(loaded, options, (world, uses_mpi), output, notes)
+            let Self { cuda_aware_mpi, tune, output, pace, threads, .. } = self;
+            let settings =
+                Settings { cuda_aware_mpi, tune, strict_fp: loaded.strict_fp, schedule: None };
+            Simulation::new(
+                loaded,
+                (world, pace),
+                Host { settings, threads, uses_mpi, output },
+                notes,
+            )
         })
     }
 
@@ -171,6 +236,7 @@ impl Setup {
             origin,
             defines,
             exports,
+            is_hosted: true,
             device,
             threads,
             strict_fp,

@@ -6,55 +6,54 @@
 use std::cell::RefCell;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::rc::Rc;
 
 use itertools::Itertools;
-use stencilc_plan::{Diagnostic, FieldId, Machine, Program, Ranks, Result, Scalar, Type};
+use stencilc_plan::{Diagnostic, Program, Ranks, Result};
 use stencilc_runtime::comm::{Outcome, World, library};
-use stencilc_runtime::device::Current;
-use stencilc_runtime::execute::{Entry, Options, Session};
-use stencilc_runtime::{Instance, Settings};
+use stencilc_runtime::device::{Current, Device};
+use stencilc_runtime::execute::Session;
+use stencilc_runtime::watch::{Pace, Watch};
+use stencilc_runtime::{Inheritance, Instance, Settings};
 
 use super::Error;
-use crate::STACK_BYTES;
+use super::binding::Bindings;
+use super::raw::{Guarded, Sharers};
 use crate::failure::Failure;
 use crate::load::{Code, Loaded};
-
-/// A value for a parameter of an export. Make it with `.into()`.
-#[derive(Clone, Copy, Debug)]
-pub struct Argument(Scalar);
-
-macro_rules! arguments {
-    ($($from:ty as $wide:ty),*) => {$(
-        impl From<$from> for Argument {
-            fn from(value: $from) -> Self {
-                Self(<$wide>::from(value).into())
-            }
-        }
-    )*};
-}
-
-arguments!(i32 as i64, i64 as i64, f32 as f64, f64 as f64, bool as bool);
+use crate::recipe::Recipe;
 
 /// One rank's fields and buffers on its device, and the code that works on them.
 ///
-/// [`run`](Self::run), [`call`](Self::call) and dropping it are *collective*: all ranks do them
+/// [`run`](Self::run), the [calls](Self::call), [`gather`](Self::gather) and dropping it are *collective*: all ranks do them
 /// together, and all get an error if one fails, panics or asks for something else. After that the fields
 /// can still be read, but hold unspecified values, and every further call fails. The other methods
 /// concern one rank alone.
 ///
 /// It stays on the thread that started it, and leaves that thread's current CUDA context as it is.
 pub struct Simulation {
-    running: Running,
+    pub(super) running: Running,
     /// Set for the dropping of `running`, in which MPI may withdraw messages in device memory.
-    current: Current,
-    session: Session<'static>,
-    output: Box<dyn Write>,
-    strict_fp: bool,
-    uses_mpi: bool,
+    current: Guarded<Current>,
+    pub(super) session: Session,
+    pub(super) host: Host,
+    pub(super) recipe: Recipe,
+    /// How many entry points it started with.
+    pub(super) first_entries: usize,
     has_failed: bool,
-    notes: Notes,
-    /// By field, whether the host has changed it on this rank since the last call.
+    pub(super) notes: Notes,
+    /// By declared field, whether the host has changed it on this rank since the last call.
     pub(super) written: Vec<u8>,
+    pub(super) bindings: Bindings,
+    pub(super) sharers: Sharers,
+}
+
+/// What the host has asked for.
+pub(super) struct Host {
+    pub settings: Settings,
+    pub threads: Option<usize>,
+    pub uses_mpi: bool,
+    pub output: Box<dyn Write>,
 }
 
 /// What came up while loading.
@@ -65,64 +64,82 @@ pub(super) struct Notes {
     pub passed_over_gpu: Option<String>,
 }
 
-type Driven<'a> = RefCell<Instance<'a>>;
+pub(super) struct Owned {
+    pub code: Code,
+    pub world: Rc<World>,
+    pub pace: Option<Rc<Pace>>,
+}
+
+/// Nothing, once it has made room for one that could not start.
+type Driven<'a> = RefCell<Guarded<Instance<'a>>>;
 
 self_cell::self_cell!(
-    struct Running {
-        owner: (Code, World),
+    pub(super) struct Running {
+        owner: Owned,
         #[not_covariant]
         dependent: Driven,
     }
 );
 
-impl Simulation {
+impl Running {
     /// Collective.
-    pub(super) fn new(
-        Loaded { code, device, strict_fp }: Loaded,
-        options: Settings,
-        (world, uses_mpi): (World, bool),
-        output: Box<dyn Write>,
-        notes: Notes,
-    ) -> Result<Self, Error> {
-        let written = vec![0; code.plan().fields.len()];
-        let running = Running::try_new((code, world), |(code, world)| {
-            let options = Settings { strict_fp, ..options };
-            let start = || Instance::new(&code.module, device, world, options);
-            let instance = telling_of_panics(world, start);
-            conclude(world, instance.map(RefCell::new).map_err(|fault| code.failure(fault)))
-        })?;
-        let (current, session, has_failed) = (Current::default(), Session::default(), false);
-        Ok(Self {
-            running,
-            current,
-            session,
-            output,
-            strict_fp,
-            uses_mpi,
-            has_failed,
-            notes,
-            written,
+    pub fn start(
+        owned: Owned,
+        device: Box<dyn Device>,
+        settings: &Settings,
+        inheritance: Inheritance,
+    ) -> Result<Self, Failure> {
+        Self::try_new(owned, |Owned { code, world, pace }| {
+            let instance =
+                Instance::inheriting(&code.module, device, world, settings.clone(), inheritance);
+            let mut instance = instance.map_err(|fault| code.failure(fault))?;
+            instance.watch(Watch { pace: pace.as_deref(), timeline: None });
+            Ok(RefCell::new(Guarded(Some(instance))))
         })
     }
 
-    /// Collective. Runs the program's `run` block, on the fields as they are.
-    pub fn run(&mut self) -> Result<(), Error> {
-        self.execute("the `run` block", Ok(Entry::run_block(self.program())))
+    pub fn with_instance<T>(&self, work: impl FnOnce(&mut Instance) -> Result<T>) -> Result<T> {
+        self.with_dependent(|_, instance| {
+            work(instance.borrow_mut().0.as_mut().ok_or_else(earlier_failure)?)
+        })
     }
+}
 
-    /// Collective. Runs a stencil, exchange or proc that has been [exported](super::Setup::export),
-    /// and waits for the device. An integer also serves for an `f64`.
-    ///
-    /// Steps are time-blocked only within one call, so a loop is fastest inside a proc.
-    pub fn call(&mut self, name: &str, arguments: &[Argument]) -> Result<(), Error> {
-        let values = arguments.iter().map(|argument| argument.0).collect_vec();
-        let request = format!("`{name}({:?})`", values.iter().format(", "));
-        self.execute(&request, export(self.program(), name, &values))
+fn earlier_failure() -> Box<Diagnostic> {
+    Diagnostic::error("an earlier call has failed")
+}
+
+impl Simulation {
+    /// Collective.
+    pub(super) fn new(
+        Loaded { code, device, recipe, .. }: Loaded,
+        (world, pace): (World, Option<Pace>),
+        host: Host,
+        notes: Notes,
+    ) -> Result<Self, Error> {
+        let (program, world) = (&code.plan().program, Rc::new(world));
+        let fields = program.fields.iter().take_while(|it| !it.is_temporary()).count();
+        let first_entries = program.procs.len();
+        let owned = Owned { code, world: Rc::clone(&world), pace: pace.map(Rc::new) };
+        let start = || Running::start(owned, device, &host.settings, Inheritance::default());
+        Ok(Self {
+            running: conclude(&world, telling_of_panics(&world, start))?,
+            current: Guarded(None),
+            session: Session::default(),
+            host,
+            recipe,
+            first_entries,
+            has_failed: false,
+            notes,
+            written: vec![0; fields],
+            bindings: Bindings::default(),
+            sharers: Sharers::default(),
+        })
     }
 
     /// The device of this rank, in words.
     pub fn device(&self) -> String {
-        self.with_instance(|instance| instance.device().describe())
+        self.running.with_instance(|instance| Ok(instance.device().describe())).unwrap_or_default()
     }
 
     /// Why a built program was compiled again, if it was. Edits to its PTX have no effect then.
@@ -141,74 +158,104 @@ impl Simulation {
     ///
     /// [`Device::Auto`]: super::Device::Auto
     pub fn fallbacks(&self) -> Vec<String> {
-        let later = self.with_instance(|instance| {
-            [instance.fallback().map(String::from), instance.device().fallback()]
+        let later = self.running.with_instance(|instance| {
+            Ok([instance.fallback().map(String::from), instance.device().fallback()])
         });
-        self.notes.passed_over_gpu.iter().cloned().chain(later.into_iter().flatten()).collect()
+        self.notes
+            .passed_over_gpu
+            .iter()
+            .cloned()
+            .chain(later.into_iter().flatten().flatten())
+            .collect()
     }
 
     pub(super) fn code(&self) -> &Code {
-        &self.running.borrow_owner().0
+        &self.running.borrow_owner().code
     }
 
     pub(super) fn world(&self) -> &World {
-        &self.running.borrow_owner().1
+        &self.running.borrow_owner().world
     }
 
     pub(super) fn program(&self) -> &Program {
         &self.code().plan().program
     }
 
-    pub(super) fn with_instance<T>(&self, work: impl FnOnce(&mut Instance) -> T) -> T {
-        self.running.with_dependent(|_, instance| work(&mut instance.borrow_mut()))
+    /// Collective. Unless all ranks get through `work`, the simulation has failed.
+    pub(super) fn together<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        if self.has_failed {
+            return Err(Error::of(earlier_failure()));
+        }
+        if self.host.uses_mpi && !library::is_running() {
+            return Err(Error::saying("MPI has been finalised"));
+        }
+        self.has_failed = true;
+        let world = Rc::clone(&self.running.borrow_owner().world);
+        let result = telling_of_panics(&world, || work(self));
+        // After a failure, messages in device memory may still be under way.
+        let _current = self.running.with_instance(|instance| instance.current_for_mpi());
+        let result =
+            if world.count() == 1 { result.map_err(Error) } else { conclude(&world, result) };
+        self.has_failed = result.is_err();
+        result
     }
 
-    fn execute(&mut self, request: &str, entry: Result<Entry>) -> Result<(), Error> {
-        if self.has_failed {
-            return Err(Error::of(Diagnostic::error("an earlier call has failed")));
+    /// Collective. Fails unless all ranks have this request and the same variables. Then each knows of
+    /// the fields that any has written. It gives whether any has the `flag`.
+    pub(super) fn agree(
+        &mut self,
+        request: impl FnOnce(&Self) -> String,
+        flag: bool,
+    ) -> Result<bool> {
+        if self.world().count() == 1 {
+            return Ok(flag);
         }
-        if self.uses_mpi && !library::is_running() {
-            return Err(Error::of(Diagnostic::error("MPI has been finalised")));
+        let program = self.program();
+        let values =
+            (0..program.variables.len()).map(|index| self.session.variable(program, index));
+        let variables =
+            crc32fast::hash(format!("{:?}", values.format("")).as_bytes()).to_le_bytes();
+        let own =
+            [&variables[..], &[flag.into()], &self.written, request(self).as_bytes()].concat();
+        let all = self.world().all_gather(&own)?;
+        let (flag, written) = (variables.len(), variables.len() + 1);
+        let asked =
+            |rank: usize| String::from_utf8_lossy(&all[rank][written + self.written.len()..]);
+        if let Some(rank) = (0..all.len()).find(|&rank| asked(rank) != asked(0)) {
+            let (first, other) = (asked(0), asked(rank));
+            return Err(Diagnostic::error(format!(
+                "rank 0 asks for {first}, but rank {rank} for {other}"
+            ))
+            .help("all ranks must make the same calls, with the same arguments"));
         }
-        let Self { running, session, output, strict_fp, written, notes, .. } = self;
-        let (output, strict_fp) = (&mut **output, *strict_fp);
-        let mut work = |(code, world): &(Code, World), instance: &mut Instance| {
-            // Ranks decide alike which ghost cells are stale, so one's write counts for all.
-            for field in agree(world, request, written)? {
-                instance.field_written(field)?;
-            }
-            written.fill(0);
-            // A wrong name is the same on all ranks by now, and harms nothing.
-            let Ok(entry) = entry else { return Ok(()) };
-            let options = Options { output, resume: None, strict_fp, replay: None, record: false };
-            let warn = &mut |it| notes.warnings.push(code.failure(it).render_warning(false));
-            session.execute(&code.plan().program, instance, world, options, entry, warn).map(drop)
-        };
-        self.has_failed = true;
-        running.with_dependent_mut(|owner, instance| {
-            let work = || stacker::grow(STACK_BYTES, || work(owner, instance.get_mut()));
-            let result = telling_of_panics(&owner.1, work);
-            // After a failure, messages in device memory may still be under way.
-            let _current = instance.get_mut().current_for_mpi();
-            conclude(&owner.1, result.map_err(|fault| owner.0.failure(fault)))
-        })?;
-        self.has_failed = false;
-        entry.map(drop).map_err(Error::of)
+        if let Some(rank) = all.iter().position(|theirs| theirs[..flag] != all[0][..flag]) {
+            return Err(Diagnostic::error(format!(
+                "rank {rank} has other values in the variables than rank 0"
+            ))
+            .help("set a variable on all ranks alike"));
+        }
+        for (field, is_written) in self.written.iter_mut().enumerate() {
+            *is_written = all.iter().any(|theirs| theirs[written + field] == 1).into();
+        }
+        Ok(all.iter().any(|theirs| theirs[flag] == 1))
     }
 }
 
 impl Drop for Simulation {
     fn drop(&mut self) {
         self.current =
-            self.with_instance(|instance| instance.current_for_mpi()).unwrap_or_default();
-        let world = self.world();
-        if self.uses_mpi && !library::is_running() {
-            world.abandon();
+            Guarded(self.running.with_instance(|instance| instance.current_for_mpi()).ok());
+        if self.host.uses_mpi && !library::is_running() {
+            self.world().abandon();
         } else if std::thread::panicking() {
             // The other ranks learn of it in their present or next call. It may be known already.
-            world.conclude::<()>(Err(Diagnostic::error("the host program has panicked")));
+            self.world().conclude::<()>(Err(Diagnostic::error("the host program has panicked")));
         } else if !self.has_failed {
-            world.conclude(agree(world, "the end of the simulation", &self.written));
+            let agreed = self.agree(|_| "the end of the simulation".into(), false);
+            self.world().conclude(agreed);
         }
     }
 }
@@ -229,39 +276,4 @@ pub(super) fn conclude<T>(world: &World, result: Result<T, Failure>) -> Result<T
         (_, Err(failure)) => Err(Error(failure)),
         (_, Ok(_)) => Err(Error::of(Diagnostic::error("another rank has failed"))),
     }
-}
-
-/// Collective. Fails unless all ranks have this request, and gives the fields that any has written.
-fn agree(world: &World, request: &str, written: &[u8]) -> Result<Vec<FieldId>> {
-    let all = world.all_gather(&[written, request.as_bytes()].concat())?;
-    let asked =
-        |rank: usize| String::from_utf8_lossy(all[rank].get(written.len()..).unwrap_or(&[]));
-    if let Some(rank) = (0..all.len()).find(|&rank| asked(rank) != asked(0)) {
-        let (first, other) = (asked(0), asked(rank));
-        return Err(Diagnostic::error(format!(
-            "rank 0 asks for {first}, but rank {rank} for {other}"
-        ))
-        .help("all ranks must make the same calls, with the same arguments"));
-    }
-    let is_written = |&field: &usize| all.iter().any(|theirs| theirs.get(field) == Some(&1));
-    Ok((0..written.len()).filter(is_written).map(FieldId).collect())
-}
-
-fn export<'a>(program: &Program, name: &str, values: &'a [Scalar]) -> Result<Entry<'a>> {
-    let Some(proc) = program.export(name) else {
-        return Err(Diagnostic::error(format!("`{name}` has not been exported"))
-            .help("name it in `Setup::export`, or in `stencilc build --export`"));
-    };
-    let types = program.procs[proc.0]
-        .parameters
-        .iter()
-        .filter_map(|slot| program.slots[slot.0])
-        .collect_vec();
-    let fits =
-        |(value, &ty): (&Scalar, &Type)| value.ty == ty || (value.ty, ty) == (Type::I64, Type::F64);
-    if values.len() != types.len() || !values.iter().zip(&types).all(fits) {
-        let (takes, given) = (types.iter().join(", "), values.iter().map(|it| it.ty).join(", "));
-        return Err(Diagnostic::error(format!("`{name}` takes ({takes}), but is given ({given})")));
-    }
-    Ok(Entry { proc: Some(proc), arguments: values })
 }

@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -29,7 +30,10 @@ struct State {
 impl Bar {
     pub fn pace(&self) -> Pace {
         let state = Rc::clone(&self.0);
-        Pace::new(move |position| state.borrow_mut().show(position))
+        Pace::new(move |position| {
+            state.borrow_mut().show(position);
+            ControlFlow::Continue(())
+        })
     }
 
     /// Until the next drawing.

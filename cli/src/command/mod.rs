@@ -4,7 +4,6 @@
 
 mod arguments;
 mod bar;
-mod comments;
 mod doctor;
 mod format;
 mod lsp;
@@ -14,10 +13,11 @@ mod params;
 mod profile;
 mod signals;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use clap::error::ErrorKind;
@@ -32,12 +32,33 @@ use self::arguments::{Arguments, Build, Check, Command, Device, Explain, Run};
 use self::bar::Bar;
 use self::narrator::Narrator;
 
+const SUCCESS: u8 = 0;
+const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
-pub fn main() -> ExitCode {
+/// What this executable must be given first to be the command, as Python must `-m stencilc`.
+static OWN_ARGUMENTS: OnceLock<&[&str]> = OnceLock::new();
+
+/// Gives the exit status. The arguments begin with the command's name.
+pub fn main(arguments: Vec<OsString>, own_arguments: &'static [&'static str]) -> u8 {
+    OWN_ARGUMENTS.get_or_init(|| own_arguments);
+    match std::thread::Builder::new()
+        .stack_size(stencilc::STACK_BYTES)
+        .spawn(|| carry_out(arguments))
+    {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => {
+            let failure = Diagnostic::error(format!("cannot reserve a stack of 1 GB: {error}"));
+            report(&failure.help("raise the limit on virtual memory, `ulimit -v`").into());
+            FAILURE
+        }
+    }
+}
+
+fn carry_out(words: Vec<OsString>) -> u8 {
     let launched = Instant::now();
     signals::survive_file_size_limit();
-    let result = match Arguments::try_parse().map(|arguments| arguments.command) {
+    let result = match Arguments::try_parse_from(&words).map(|arguments| arguments.command) {
         Ok(Command::Run(arguments)) => {
             return with_ranks(|world| run(&arguments, world?, launched));
         }
@@ -49,7 +70,7 @@ pub fn main() -> ExitCode {
         }
         // The rest needs no MPI, and so works even where a launcher's variables only linger.
         _ if !library::is_first_process() => Ok(()),
-        Err(answer) => match params::program_in(std::env::args_os()) {
+        Err(answer) => match params::program_in(words) {
             Some(program) if answer.kind() == ErrorKind::DisplayHelp => {
                 help_with(&program, &answer)
             }
@@ -67,44 +88,44 @@ pub fn main() -> ExitCode {
 }
 
 /// Joins the launcher's other processes, if any. One of them learns why, if that fails.
-fn with_ranks(work: impl FnOnce(stencilc_plan::Result<&World>) -> Result<(), Failure>) -> ExitCode {
+fn with_ranks(work: impl FnOnce(stencilc_plan::Result<&World>) -> Result<(), Failure>) -> u8 {
     panics::end_all_ranks_at_a_panic();
     let world = match World::start() {
         Outcome::Done(world) => world,
         Outcome::Report(refusal) => return finish_alone(work(Err(refusal))),
         // If another process failed first, the launcher could end the one that speaks too soon.
-        Outcome::Silent => return ExitCode::SUCCESS,
+        Outcome::Silent => return SUCCESS,
     };
     let result = work(Ok(&world));
     let verdict = result.as_ref().map_err(|failure| failure.diagnostic.clone());
     match (world.conclude(verdict), &result) {
-        (Outcome::Done(()), _) => return ExitCode::SUCCESS,
+        (Outcome::Done(()), _) => return SUCCESS,
         (Outcome::Report(cause), Err(failure)) if cause.cause != Cause::ClosedOutput => {
             report(failure)
         }
         _ => {}
     }
     // The launcher passes on the status of whichever rank ends first, so all give the same.
-    result.err().as_ref().map_or(ExitCode::FAILURE, status_of)
+    result.err().as_ref().map_or(FAILURE, status_of)
 }
 
-fn finish_alone(result: Result<(), Failure>) -> ExitCode {
-    result.inspect_err(report).err().as_ref().map_or(ExitCode::SUCCESS, status_of)
+fn finish_alone(result: Result<(), Failure>) -> u8 {
+    result.inspect_err(report).err().as_ref().map_or(SUCCESS, status_of)
 }
 
-fn status_of(failure: &Failure) -> ExitCode {
-    if failure.wrong_usage { WRONG_USAGE.into() } else { ExitCode::FAILURE }
+fn status_of(failure: &Failure) -> u8 {
+    if failure.wrong_usage { WRONG_USAGE } else { FAILURE }
 }
 
-pub fn report(failure: &Failure) {
+fn report(failure: &Failure) {
     // There is nowhere to say that standard error is closed.
     let _ = writeln!(anstream::stderr(), "{}", failure.render(true));
 }
 
 /// Prints the help, the version, or what is wrong with the command line.
-fn answer_usage(answer: &clap::Error) -> ExitCode {
+fn answer_usage(answer: &clap::Error) -> u8 {
     let _ = answer.print();
-    if answer.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS }
+    if answer.use_stderr() { WRONG_USAGE } else { SUCCESS }
 }
 
 /// Prints the help of `run`, and then the program's own.

@@ -14,7 +14,7 @@ use stencilc_grammar::syntax::DeclarationKind;
 use stencilc_plan::Source;
 
 use super::arguments::Arguments;
-use super::comments::{comment_at, heading};
+use crate::comments::{comment_at, heading};
 
 /// The program in a command line that asks for the help of `run`.
 pub fn program_in(arguments: impl IntoIterator<Item = OsString>) -> Option<PathBuf> {

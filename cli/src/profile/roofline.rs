@@ -7,7 +7,7 @@ use stencilc_runtime::execute::{Options, execute};
 use stencilc_runtime::{Instance, Settings};
 
 use crate::Recipe;
-use crate::load::{Loaded, compile_for};
+use crate::load::{compile, target_of};
 
 const PROGRAM: &str = include_str!("roofline.stn");
 const ROW_BYTES: u64 = 4096 * 4;
@@ -22,12 +22,14 @@ pub fn measure(device: DeviceChoice, threads: Option<usize>, world: &World) -> R
     let rows = (room.fold(MOST_BYTES, u64::min) / ROW_BYTES).max(1);
 
     let source = Source { name: "roofline.stn".into(), text: PROGRAM.into() };
-    let loaded = Recipe::of_source(source, &[("rows".into(), rows.to_string())], world.count())
-        .and_then(|(_, ir)| compile_for(device, ir, false, world));
-    let Loaded { code, device, strict_fp } = loaded.map_err(|failure| failure.diagnostic)?;
+    let options =
+        stencilc_compiler::Options { target: target_of(&*device, world)?, strict_fp: false };
+    let code = Recipe::of_source(source, &[("rows".into(), rows.to_string())], world.count())
+        .and_then(|(_, ir)| compile(ir, options, None))
+        .map_err(|failure| failure.diagnostic)?;
     let (plan, mut printed) = (code.plan(), Vec::new());
     let output = &mut printed;
-    let options = Options { output, resume: None, strict_fp, replay: None, record: false };
+    let options = Options { output, resume: None, strict_fp: false, replay: None, record: false };
     Instance::new(&code.module, device, world, Settings::default())
         .and_then(|mut instance| execute(&plan.program, &mut instance, world, options))
         .map_err(|fault| Diagnostic::error(format!("cannot measure the roofline: {fault}")))?;

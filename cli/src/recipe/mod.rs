@@ -16,10 +16,13 @@ pub struct Recipe {
     sources: Vec<Source>,
     imports: Vec<Import>,
     /// Names and values, as `-D` takes them.
-    defines: Vec<(String, String)>,
+    pub(crate) defines: Vec<(String, String)>,
     /// As `--export` takes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    exports: Vec<String>,
+    pub(crate) exports: Vec<String>,
+    /// Whether a host program may add to those, so that it needs no entry point yet.
+    #[serde(skip)]
+    pub(crate) is_hosted: bool,
 }
 
 /// Which of the sources an `import` names.

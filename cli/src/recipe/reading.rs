@@ -43,11 +43,27 @@ impl Recipe {
         ranks: usize,
     ) -> Result<(Self, Ir), Failure> {
         let (defines, exports) = (defines.to_vec(), exports.to_vec());
-        Self { defines, exports, ..Self::of(main) }.gather(|it, load| it.check_with(ranks, load))
+        Self { defines, exports, ..Self::of(main) }.complete(ranks)
     }
 
-    fn of(main: Source) -> Self {
-        Self { sources: vec![main], imports: Vec::new(), defines: Vec::new(), exports: Vec::new() }
+    /// Checks a recipe of one source, and adds the files that it imports.
+    pub(crate) fn complete(self, ranks: usize) -> Result<(Self, Ir), Failure> {
+        self.gather(|it, load| it.check_with(ranks, load))
+    }
+
+    /// Like [`Self::complete`], but it looks only at the syntax.
+    pub(crate) fn parse(self) -> Result<(Self, Parsed), Failure> {
+        self.gather(|it, load| parse(&it.sources[0], load).map_err(failure))
+    }
+
+    pub(crate) fn of(main: Source) -> Self {
+        Self {
+            sources: vec![main],
+            imports: Vec::new(),
+            defines: Vec::new(),
+            exports: Vec::new(),
+            is_hosted: false,
+        }
     }
 
     /// Notes the files that `work` imports.
@@ -89,8 +105,13 @@ impl Recipe {
     ) -> Result<Ir, Failure> {
         let main = self.sources.first().cloned();
         let main = main.ok_or_else(|| Diagnostic::error("the built plan holds no source"))?;
-        let request =
-            Request { main, defines: self.defines.clone(), exports: self.exports.clone(), ranks };
+        let request = Request {
+            main,
+            defines: self.defines.clone(),
+            exports: self.exports.clone(),
+            is_hosted: self.is_hosted,
+            ranks,
+        };
         Pipeline::default().check(&request, load).map_err(failure)
     }
 }
@@ -101,9 +122,7 @@ pub fn parse_program(file: &Path) -> Result<Option<Parsed>, Failure> {
         return Ok(None);
     }
     let main = read_source(file).map_err(Diagnostic::error)?;
-    let (_, parsed) =
-        Recipe::of(main.clone()).gather(|_, load| parse(&main, load).map_err(failure))?;
-    Ok(Some(parsed))
+    Ok(Some(Recipe::of(main).parse()?.1))
 }
 
 fn failure(Rejection { sources, diagnostic, bad_define }: Rejection) -> Failure {

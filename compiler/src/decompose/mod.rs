@@ -72,7 +72,7 @@ pub fn decompose(mut ir: Ir) -> Result<Ir> {
         }
     }
     ir.program.grids = grids;
-    ir.splits.clear();
+    ir.seen_grids = ir.splits.drain(..).positions(|it| it.is_seen).map(GridId).collect();
     Ok(ir)
 }
 

@@ -4,7 +4,7 @@ use inkwell::IntPredicate::{EQ, SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub, UDiv, URem};
 use stencilc_plan::{Along, PARTIAL_WORDS, Reducer, Storage, Type};
 
-use super::cells::Frame;
+use super::cells::{Cells, Frame};
 use super::code::{Code, Value, lanes_of};
 use super::gpu::{across_warp, special_register, tile_start};
 use super::host::{each_position, each_vector, moved};
@@ -79,7 +79,7 @@ impl<'a, 'c> Loops<'a, 'c> {
         total: &Accumulator<'c>,
         is_whole: bool,
     ) {
-        let mut cells = slice.at(position);
+        let mut cells = Cells { are_inside: is_whole, ..slice.at(position) };
         let mask = (!is_whole).then(|| cells.inside([0; _]));
         if is_whole && slice.lanes > 1 {
             ask_along_rows(&cells);
@@ -170,7 +170,7 @@ impl<'a, 'c> Loops<'a, 'c> {
         {
             let total = NarrowSum::new(code, lanes);
             self.terms(&slice, position, |cell, is_whole| {
-                let mut cells = slice.at(cell);
+                let mut cells = Cells { are_inside: is_whole, ..slice.at(cell) };
                 ask_along_rows(&cells);
                 total.add(
                     code,

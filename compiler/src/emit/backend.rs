@@ -67,18 +67,7 @@ impl Backend {
         module.run_passes(passes, &self.machine, PassBuilderOptions::create()).map_err(llvm_bug)
     }
 
-    pub fn object(&self, module: &Module) -> Result<Vec<u8>> {
-        Ok(self
-            .machine
-            .write_to_memory_buffer(module, FileType::Object)
-            .map_err(llvm_bug)?
-            .as_slice()
-            .to_vec())
-    }
-
-    pub fn assembly(&self, module: &Module) -> Result<String> {
-        let text =
-            self.machine.write_to_memory_buffer(module, FileType::Assembly).map_err(llvm_bug)?;
-        Ok(String::from_utf8_lossy(text.as_slice()).trim_end_matches('\0').to_owned())
+    pub fn code(&self, module: &Module, form: FileType) -> Result<Vec<u8>> {
+        Ok(self.machine.write_to_memory_buffer(module, form).map_err(llvm_bug)?.as_slice().to_vec())
     }
 }

@@ -372,6 +372,9 @@ impl<'c> Cells<'_, 'c> {
         if !is_contiguous(storage, axis, lanes) {
             return self.gather(self.addresses(field, component, position, at), ty, !written);
         }
+        if storage.is_lent && !self.are_inside {
+            return code.load_lanes(cell(at), ty, self.inside([0; _]));
+        }
         let skew = at[axis].rem_euclid(lanes as i32);
         if map.tile == 1 || skew == 0 {
             return run(0, at);

@@ -5,7 +5,7 @@
 
 use inkwell::IntPredicate::{EQ, SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
-use stencilc_plan::{Storage, Type};
+use stencilc_plan::{LENT_ALIGNMENT, Storage, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
@@ -337,7 +337,11 @@ impl<'c> Loops<'_, 'c> {
         let Store { field, component, at, value } = *store;
         let Frame { lanes, axis, .. } = *self.frame;
         let (storage, read, _) = self.frame.field(field);
-        let bytes = storage.element.bytes() * lanes as usize;
+        let size = storage.element.bytes();
+        // A streaming store to a host's array goes in as many pieces as it must.
+        let pieces = if storage.is_lent { [LENT_ALIGNMENT, 8] } else { [size * lanes as usize; 2] };
+        let alignment =
+            pieces.into_iter().find(|bytes| is_aligned(storage, axis, (bytes / size) as u32));
         if lanes > 1 && !is_contiguous(storage, axis, lanes) {
             self.code.store_lanes(
                 cells.addresses(field, component, position, at),
@@ -348,11 +352,11 @@ impl<'c> Loops<'_, 'c> {
         } else if self.nest.streaming
             && !read
             && mask.is_none()
-            && bytes >= 32
+            && size * lanes as usize >= 32
             && !storage.element.is_half()
-            && is_aligned(storage, axis, lanes)
+            && let Some(alignment) = alignment
         {
-            self.code.store(cells.address(field, component, at), value, bytes, true);
+            self.code.store(cells.address(field, component, at), value, alignment, true);
         } else {
             self.code.store_lanes(
                 cells.address(field, component, at),

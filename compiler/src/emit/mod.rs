@@ -6,6 +6,7 @@ mod address;
 mod along;
 mod arithmetic;
 mod backend;
+mod cache;
 mod cells;
 mod code;
 mod components;
@@ -36,11 +37,13 @@ use inkwell::AddressSpace;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
 use inkwell::module::Module;
+use inkwell::targets::FileType;
 use inkwell::values::FunctionValue;
 use stencilc_plan::{Kernel, KernelId, Plan, Result, Type};
 
 pub use self::backend::Backend;
 use self::backend::llvm_bug;
+pub use self::cache::CodeCache;
 use self::code::{Code, Value};
 use self::components::emit_rolled;
 pub use self::link::Linked;
@@ -60,32 +63,54 @@ pub struct Emitter<'a> {
     pub bodies: &'a [KernelBody],
     pub kernels: &'a [KernelId],
     pub backend: Backend,
+    pub cache: Option<&'a dyn CodeCache>,
 }
 
 impl Emitter<'_> {
     pub fn llvm(&self) -> Result<String> {
-        Ok(self.module(&Context::create())?.to_string())
+        let context = Context::create();
+        let module = self.draft(&context)?;
+        self.optimise(&context, &module).map(|()| module.to_string())
     }
 
     pub fn assembly(&self) -> Result<String> {
-        self.backend.assembly(&self.module(&Context::create())?)
+        Ok(String::from_utf8_lossy(&self.code(FileType::Assembly)?)
+            .trim_end_matches('\0')
+            .to_owned())
     }
 
     pub fn object(&self) -> Result<Vec<u8>> {
-        self.backend.object(&self.module(&Context::create())?)
+        self.code(FileType::Object)
     }
 
-    fn module<'c>(&self, context: &'c Context) -> Result<Module<'c>> {
+    fn code(&self, form: FileType) -> Result<Vec<u8>> {
+        let context = Context::create();
+        let module = self.draft(&context)?;
+        let cache =
+            self.cache.map(|cache| (cache, cache::key(&module, &self.backend.isa) ^ form as u128));
+        if let Some(code) = cache.and_then(|(cache, key)| cache.get(key)) {
+            return Ok(code);
+        }
+        self.optimise(&context, &module)?;
+        let code = self.backend.code(&module, form)?;
+        cache.inspect(|(cache, key)| cache.put(*key, &code));
+        Ok(code)
+    }
+
+    fn draft<'c>(&self, context: &'c Context) -> Result<Module<'c>> {
         let module = context.create_module("stencilc");
         self.backend.adopt(&module);
         for id in self.kernels {
             self.define(context, &module, &self.plan.kernels[id.0], &self.bodies[id.0])?;
         }
-        maths::link(context, &module, &self.backend)?;
-        self.backend.tune(context, &module, "");
         module.verify().map_err(llvm_bug)?;
-        self.backend.run_passes(&module, PASSES)?;
         Ok(module)
+    }
+
+    fn optimise<'c>(&self, context: &'c Context, module: &Module<'c>) -> Result<()> {
+        maths::link(context, module, &self.backend)?;
+        self.backend.tune(context, module, "");
+        self.backend.run_passes(module, PASSES)
     }
 
     fn define<'c>(

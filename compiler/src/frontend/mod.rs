@@ -67,6 +67,8 @@ pub struct Request {
     pub defines: Vec<(String, String)>,
     /// Each, such as `advance(i64, f64)`, becomes an entry point. With any, no `run` is needed.
     pub exports: Vec<String>,
+    /// Whether a host program may ask for entry points later, so that none is needed now.
+    pub is_hosted: bool,
     pub ranks: usize,
 }
 

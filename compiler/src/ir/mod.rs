@@ -19,8 +19,8 @@ pub use print::write_values;
 use rustc_hash::FxHashMap;
 pub use stencilc_plan::Sweep;
 use stencilc_plan::{
-    Access, Array, Diagnostic, FieldId, GridId, Need, Program, Slot, SourceSpan, Space, Window,
-    WindowId, Word,
+    Access, Array, Diagnostic, FieldId, GridId, Need, Program, Slot, SourceSpan, Space, Storage,
+    Window, WindowId, Word,
 };
 
 /// Functions are inlined, and constants folded. The lists are indexed by the ids of `program`.
@@ -29,6 +29,10 @@ pub struct Ir {
     pub program: Program,
     /// By grid, until the grids are divided.
     pub splits: Vec<Split>,
+    /// From then on, those whose blocks the program can see.
+    pub seen_grids: Vec<GridId>,
+    /// The fields that a host program has bound to arrays of its own.
+    pub host_arrays: Vec<HostArray>,
     pub graph: Graph<Input>,
     /// For each field, axis of its grid and side: the value of each component's rule, in the field's
     /// type, or nothing if no rule there has one. That of an odd mirror is `2e`, with the wall's
@@ -45,6 +49,16 @@ pub struct Ir {
     pub views: Vec<Vec<NodeId>>,
     /// What is allowed, but likely a mistake.
     pub warnings: Vec<Diagnostic>,
+}
+
+/// How a host program's array is laid out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostArray {
+    pub field: FieldId,
+    /// The field's axes, from the one with the longest stride to the one with the shortest.
+    pub order: Vec<usize>,
+    /// Its address map, if kernels can work on the array itself.
+    pub storage: Option<Storage>,
 }
 
 /// What the division of a grid among ranks must respect.

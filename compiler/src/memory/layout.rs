@@ -7,7 +7,7 @@ use stencilc_plan::{
 };
 
 use crate::analysis::ghosts::{self, Layers};
-use crate::ir::LoopNest;
+use crate::ir::{Ir, LoopNest};
 use crate::limits;
 use crate::target::Target;
 
@@ -17,9 +17,10 @@ pub const CACHE_LINE: i64 = 64;
 
 /// The distinct address maps, and that of each field. `traders` are stored alike.
 pub fn address_maps(
-    program: &Program,
+    Ir { program, host_arrays, .. }: &Ir,
     nests: &[&LoopNest],
     traders: &[[FieldId; 2]],
+    lent: Vec<Option<Storage>>,
     target: Target,
 ) -> Result<(Vec<Storage>, Vec<StorageId>)> {
     let mut class = (0..program.fields.len()).collect_vec();
@@ -42,11 +43,16 @@ pub fn address_maps(
         }
     }
     let mut storages = IndexSet::new();
-    let ids = program.fields.iter().zip(class).map(|(field, class)| {
+    let ids = program.fields.iter().zip(class).zip(lent).map(|((field, class), lent)| {
         let sweeps = nests.iter().filter(|nest| nest.space.grid == field.space.grid);
         let swept = sweeps.filter_map(|nest| Some(nest.sweep?.axis)).collect_vec();
         let layers = field.manual_halo.map_or(layers[class], |halo| [[halo; _]; 2]);
-        let storage = address_map(program, field, layers, &swept, target);
+        // Copies from a host's array, and stencils beside one, are fastest in its order.
+        let arrays = host_arrays
+            .iter()
+            .filter(|it| program.fields[it.field.0].space.grid == field.space.grid);
+        let order = arrays.max_by_key(|it| it.order.len()).map_or(&[][..], |it| &it.order);
+        let storage = lent.or_else(|| address_map(program, field, layers, (&swept, order), target));
         Ok(StorageId(storages.insert_full(storage.ok_or_else(|| too_large(field))?).0))
     });
     let ids = ids.collect::<Result<_>>()?;
@@ -71,7 +77,7 @@ fn address_map(
     program: &Program,
     field: &Field,
     layers: Layers,
-    swept: &[usize],
+    (swept, host_order): (&[usize], &[usize]),
     target: Target,
 ) -> Option<Storage> {
     let grid = &program.grids[field.space.grid.0];
@@ -83,6 +89,9 @@ fn address_map(
         Some(layout) => (fastest_first(layout.outer), fastest_first(layout.inner)),
         None => (fastest_first(Order::Right), Vec::new()),
     };
+    if field.layout.is_none() && outer.iter().all(|axis| host_order.contains(axis)) {
+        outer.sort_by_key(|axis| host_order.iter().rev().position(|it| it == axis));
+    }
     // A sweep's columns run side by side, so rows must lie across them.
     if field.layout.is_none()
         && let Some(across) = outer.iter().position(|axis| !swept.contains(axis))
@@ -134,6 +143,7 @@ fn address_map(
         axes,
         start: SLACK,
         len: 0,
+        is_lent: false,
     };
     storage.start += (-storage.index(0, &[0; _])).rem_euclid(128 / bytes);
     storage.len =

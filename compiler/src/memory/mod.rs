@@ -1,6 +1,7 @@
 //! What a program's steps and queries ask of memory: address maps and back buffers.
 
 mod layout;
+mod lent;
 
 use itertools::Itertools;
 pub use layout::{CACHE_LINE, SLACK, is_aligned, is_contiguous};
@@ -24,8 +25,9 @@ pub fn lay_out(nests: &Nests, fused: &[&StepNests], target: Target) -> Result<Me
     let buffered = steps().flat_map(|step| &step.double_buffered);
     let rotations = buffered.flat_map(|it| it.rotated.iter().map(|&other| [it.field, other]));
     let traders = nests.trades.iter().copied().chain(rotations).collect_vec();
-    let (storages, storage_of) =
-        layout::address_maps(&nests.ir.program, &all.collect_vec(), &traders, target)?;
+    let all = all.collect_vec();
+    let lent = lent::lent_storages(nests, &all, &traders);
+    let (storages, storage_of) = layout::address_maps(&nests.ir, &all, &traders, lent, target)?;
     let needed = |step: &StepNests, storage| {
         let fresh = step.double_buffered.iter().filter(|it| !it.reuses_oldest);
         fresh.filter(|it| storage_of[it.field.0] == StorageId(storage)).count()

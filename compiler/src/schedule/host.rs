@@ -119,7 +119,7 @@ impl Scheduler<'_> {
         let unroll = peel
             && self.body.kept.is_empty()
             && brick_row.is_some_and(|row| self.can_unroll(row, lanes, work));
-        let window = (can_jam && tiled.is_none() && lanes > 1)
+        let window = (can_jam && tiled.is_none() && lanes > 1 && !self.has_lent_field())
             .then(|| self.window(&order, jam, &rows))
             .flatten();
         bricks
@@ -137,6 +137,7 @@ impl Scheduler<'_> {
             .flatten()
             .unwrap_or_default();
         let may_be_cut = peel
+            && !self.has_lent_field()
             && self.cells() > host.few_cells
             && lanes > 1
             && tiled.is_none()

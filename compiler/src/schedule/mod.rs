@@ -39,6 +39,11 @@ impl Scheduler<'_> {
         self.body.storages().map(|id| &self.storages[id.0])
     }
 
+    /// Then nothing may be computed for cells outside the box.
+    fn has_lent_field(&self) -> bool {
+        self.fields().any(|field| field.is_lent)
+    }
+
     /// The address map of a parameter that is a field.
     fn storage(&self, field: usize) -> &Storage {
         &self.storages[self.body.storage_of(field).0]

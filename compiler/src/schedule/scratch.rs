@@ -110,6 +110,7 @@ impl Scheduler<'_> {
         // A stage computes cells outside the box, whose addresses only plain rows make harmless.
         self.fields().all(|it| it.axes.iter().all(|map| map.tile == 1) && it.axes[row].step() <= 1)
             && self.body.domain.sweep.is_none()
+            && !self.has_lent_field()
             && self.body.odd_phase.is_empty()
             && !self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Load(..)))
     }
@@ -180,14 +181,16 @@ fn independent_parts(body: &Body, stages: Vec<ScratchStage>) -> Vec<ScratchStage
             }
             parts.push(own);
         }
-        let joined = parts.into_iter().coalesce(|mut a, b| {
-            if a.operations.len() + b.operations.len() > SMALL_LOOP {
-                return Err((a, b));
+        let mut joined: Vec<Part> = Vec::new();
+        for part in parts {
+            match joined.last_mut() {
+                Some(last) if last.operations.len() + part.operations.len() <= SMALL_LOOP => {
+                    last.absorb(part)
+                }
+                _ => joined.push(part),
             }
-            a.absorb(b);
-            Ok(a)
-        });
-        all.extend(joined.map(|part| ScratchStage {
+        }
+        all.extend(joined.into_iter().map(|part| ScratchStage {
             nodes: part.nodes.into_iter().sorted().collect(),
             ..stage.clone()
         }));

@@ -65,36 +65,47 @@ impl Launcher {
         }
     }
 
-    #[cfg(feature = "mpi")]
-    pub fn join(&self) -> Outcome<World> {
-        let world = match super::mpi::start() {
-            Ok(world) if world.count > 1 || (self.fewest() <= 1 && self.rank == 0) => world,
-            Ok(_) => {
-                super::mpi::end();
-                let refusal = Diagnostic::error(format!(
-                    "the launcher started {}, but the ranks cannot find each other: it does not \
-                     belong to the MPI of this stencilc, {}",
-                    self.evidence(),
-                    super::mpi::library_name(),
-                ))
-                .help(
-                    "use that MPI's own launcher (`mpirun.openmpi` or `mpiexec.mpich` on Debian), \
-                     or give `srun` the `--mpi` type that suits it",
-                );
-                // Where the launcher gives no number, rank 0 cannot know that there are others.
-                return self.refuse(refusal, if self.fewest() > 1 { 0 } else { 1 });
-            }
-            Err(refusal) => return self.refuse(refusal, 0),
-        };
-        Outcome::Done(world)
+    pub fn has_company(&self) -> bool {
+        self.fewest() > 1 || self.rank > 0
     }
 
-    #[cfg(not(feature = "mpi"))]
+    /// Whether it is sure that there are no other processes.
+    pub fn is_alone(&self) -> bool {
+        !self.has_company()
+            && self.size.is_some_and(|it| it.0.ends_with("_SIZE") && !it.0.contains("LOCAL"))
+    }
+
+    pub fn foreign(&self) -> Box<Diagnostic> {
+        Diagnostic::error(format!(
+            "the launcher started {}, but the ranks cannot find each other: it does not \
+             belong to the MPI of this stencilc, {}",
+            self.evidence(),
+            super::mpi::library_name(),
+        ))
+        .help(
+            "use that MPI's own launcher (`mpirun.openmpi` or `mpiexec.mpich` on Debian), \
+             or give `srun` the `--mpi` type that suits it",
+        )
+    }
+
     pub fn join(&self) -> Outcome<World> {
-        let message =
-            format!("a launcher started {}, but stencilc was built without MPI", self.evidence());
-        let help = "run it without the launcher, or build it with the feature `mpi`";
-        self.refuse(Diagnostic::error(message).help(help), 0)
+        if super::mpi::abi::library().is_none() {
+            let message = format!(
+                "a launcher started {}, but stencilc was built without MPI",
+                self.evidence()
+            );
+            let help = "run it without the launcher, or build it with the feature `mpi`; the wheel needs mpi4py";
+            return self.refuse(Diagnostic::error(message).help(help), 0);
+        }
+        match super::mpi::start() {
+            Ok(world) if world.count > 1 || !self.has_company() => Outcome::Done(world),
+            Ok(_) => {
+                super::mpi::end();
+                // Where the launcher gives no number, rank 0 cannot know that there are others.
+                self.refuse(self.foreign(), if self.fewest() > 1 { 0 } else { 1 })
+            }
+            Err(refusal) => self.refuse(refusal, 0),
+        }
     }
 
     fn refuse(&self, refusal: Box<Diagnostic>, speaker: usize) -> Outcome<World> {

@@ -8,7 +8,6 @@ mod collective;
 mod gather;
 mod launcher;
 pub mod library;
-#[cfg(feature = "mpi")]
 mod mpi;
 mod pairs;
 #[cfg(test)]
@@ -73,7 +72,6 @@ enum Starter {
     /// The ranks are threads.
     Nobody,
     Command,
-    #[cfg(feature = "mpi")]
     Host,
 }
 
@@ -168,7 +166,7 @@ impl World {
 
     /// Whether messages and collectives may lie in a GPU's memory. Only a rank on a GPU asks.
     pub(crate) fn accepts_device_memory(&self, hides_gpus: bool) -> bool {
-        self.is_mpi() && self.count > 1 && library::takes_device_pointers(hides_gpus).is_ok()
+        self.is_mpi() && self.count > 1 && mpi::cuda::takes_device_pointers(hides_gpus).is_ok()
     }
 
     /// # Safety

@@ -81,6 +81,14 @@ pub trait Device {
     fn describe(&self) -> String;
     /// 90 for a GPU of compute capability 9.0.
     fn gpu_capability(&self) -> Option<u32>;
+    /// The driver's number for a GPU.
+    fn gpu_ordinal(&self) -> Option<usize> {
+        None
+    }
+    /// Waits for all that a host program has given a GPU, on any stream.
+    fn await_host(&self) -> Result<()> {
+        Ok(())
+    }
     /// Those of the host that run kernels.
     fn threads(&self) -> usize {
         0
@@ -197,6 +205,16 @@ pub struct Memory {
     pub(crate) address: u64,
     pub(crate) bytes: usize,
     _owner: Box<dyn Any>,
+}
+
+impl Memory {
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn none() -> Self {
+        Self { address: 0, bytes: 0, _owner: Box::new(()) }
+    }
 }
 
 /// The device is the thread's current one until this is dropped.

@@ -119,7 +119,7 @@ impl Executor<'_> {
                 let clock = if self.has_read_clock { self.seconds() } else { 0.0 };
                 let (context, progress) = (&mut self.context, Progress { place, live, clock });
                 let warning =
-                    files::checkpoint(context, &mut self.files, &folder, progress, self.strict_fp)?;
+                    files::checkpoint(context, self.files, &folder, progress, self.strict_fp)?;
                 self.warn(span, warning);
             }
             _ => return Err(Diagnostic::bug("the executor", "a statement was not flattened")),

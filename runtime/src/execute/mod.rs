@@ -8,6 +8,7 @@ mod code;
 mod foresee;
 mod items;
 mod record;
+mod session;
 
 use std::io::Write;
 use std::path::Path;
@@ -19,12 +20,13 @@ use stencilc_plan::{
     Text,
 };
 
-use crate::files::{self, Context, Files, Outline, Rendered, Warning};
+use crate::files::{self, Context, Files, Outline, Warning};
 pub use crate::files::{OwnDraft, abandon_files, user_path};
 use crate::watch::Watch;
 use code::Instruction;
 pub use record::Record;
 use record::Replay;
+pub use session::{Session, Value};
 
 pub struct Options<'a> {
     /// Where rank 0 prints.
@@ -63,103 +65,18 @@ pub struct Entry<'a> {
     pub proc: Option<ProcId>,
     /// One for each of its parameters.
     pub arguments: &'a [Scalar],
+    pub watch: Watch<'a>,
 }
 
 impl Entry<'_> {
     pub fn run_block(program: &Program) -> Self {
-        Self { proc: program.run_block(), arguments: &[] }
-    }
-}
-
-/// What lasts from one execution on a machine to the next: the clock, the program's variables, and the
-/// files that grow.
-#[derive(Default)]
-pub struct Session<'w> {
-    watch: Watch<'w>,
-    files: Files,
-    foreseen: FxHashSet<(Outline, bool)>,
-    warned: FxHashSet<SourceSpan>,
-    started: Option<Instant>,
-    /// None before the first execution.
-    variables: Vec<(Scalar, Rendered)>,
-}
-
-impl<'w> Session<'w> {
-    pub fn watched(watch: Watch<'w>) -> Self {
-        Self { watch, ..Self::default() }
-    }
-
-    /// Like [`execute`], from any entry point. Rank 0 gets a statement's first warning.
-    pub fn execute(
-        &mut self,
-        program: &Program,
-        machine: &mut dyn Machine,
-        ranks: &dyn Ranks,
-        options: Options,
-        entry: Entry,
-        warn: &mut dyn FnMut(Box<Diagnostic>),
-    ) -> Result<Record> {
-        let mut executor = Executor {
-            context: Context::new(program, machine, ranks),
-            files: std::mem::take(&mut self.files),
-            foreseen: &mut self.foreseen,
-            warned: &mut self.warned,
-            listener: warn,
-            output: options.output,
-            strict_fp: options.strict_fp,
-            record: options.record.then(Record::default),
-            replay: options.replay.map(Replay::new),
-            started: *self.started.get_or_insert_with(Instant::now),
-            earlier_seconds: 0.0,
-            has_read_clock: false,
-            selections: Vec::new(),
-            watch: self.watch,
-        };
-        let Context { slots, texts, .. } = &mut executor.context;
-        for (variable, kept) in program.variables.iter().zip(&self.variables) {
-            (slots[variable.slot.0], texts[variable.slot.0]) = kept.clone();
-        }
-        let place = match (&mut executor.replay, options.resume) {
-            (Some(replay), _) => replay.start(&mut executor.context)?,
-            (None, Some(folder)) => Some(executor.resume(folder)?),
-            (None, None) => None,
-        };
-        let (proc, code, start) = match (&place, entry.proc) {
-            (Some(place), _) => code::after_checkpoint(program, place)
-                .ok_or_else(|| Diagnostic::bug("the executor", "a checkpoint was not flattened"))?,
-            (None, Some(ProcId(id))) => {
-                (&program.procs[id], code::flatten(program, &program.procs[id]), 0)
-            }
-            (None, None) => {
-                self.files = executor.files;
-                return Ok(Record::default());
-            }
-        };
-        proc.parameters
-            .iter()
-            .zip(entry.arguments)
-            .for_each(|(&slot, &value)| executor.set(slot, value));
-        if executor.replay.is_none() {
-            executor.foresee_outputs(proc, place.as_deref())?;
-        }
-        executor.context.machine.deposit(&executor.context.slots)?;
-        executor.run(&code, start)?;
-        let Context { machine, slots, texts, .. } = &mut executor.context;
-        machine.finish()?;
-        machine.fetch(slots)?;
-        self.variables = program
-            .variables
-            .iter()
-            .map(|it| (slots[it.slot.0], texts[it.slot.0].clone()))
-            .collect();
-        self.files = executor.files;
-        Ok(executor.record.unwrap_or_default())
+        Self { proc: program.run_block(), arguments: &[], watch: Watch::default() }
     }
 }
 
 struct Executor<'a> {
     context: Context<'a>,
-    files: Files,
+    files: &'a mut Files,
     /// The names that have been tried, each with whether a failure was to stop the run.
     foreseen: &'a mut FxHashSet<(Outline, bool)>,
     warned: &'a mut FxHashSet<SourceSpan>,
@@ -181,7 +98,7 @@ impl Executor<'_> {
     /// Gives the place of the checkpoint.
     fn resume(&mut self, folder: &Path) -> Result<String> {
         let resumption = files::resume(&mut self.context, folder, self.strict_fp)?;
-        self.files = resumption.files;
+        *self.files = resumption.files;
         self.earlier_seconds = resumption.clock;
         self.has_read_clock = resumption.clock > 0.0;
         if let Some(record) = &mut self.record {
@@ -203,6 +120,7 @@ impl Executor<'_> {
                         && target < next
                     {
                         pace.iterate(target..=next - 1, None);
+                        pace.go_on()?;
                     }
                     next = target;
                 }
@@ -223,6 +141,7 @@ impl Executor<'_> {
                             body..=next - 1,
                             Some(self.value(to).as_i64().abs_diff(value)),
                         );
+                        pace.go_on()?;
                     }
                     if self.count(counter, value, to) {
                         next = body;

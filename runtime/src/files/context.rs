@@ -38,7 +38,7 @@ impl<'a> Context<'a> {
         let mut slots =
             Vec::from_iter(program.slots.iter().map(|ty| Scalar::zero(ty.unwrap_or(Type::I64))));
         let mut texts = vec![Rendered::default(); program.slots.len()];
-        for Variable { slot, start } in &program.variables {
+        for Variable { slot, start, .. } in &program.variables {
             match start {
                 Start::Scalar(value) => slots[slot.0] = *value,
                 Start::Text(text) => texts[slot.0].text.clone_from(text),

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use stencilc_plan::{
-    CellBox, Diagnostic, FieldId, KernelId, Region, Result, Scalar, Space, Type, ViewId,
+    CellBox, Diagnostic, FieldId, KernelId, Point, Region, Result, Scalar, Space, Type, ViewId,
 };
 
 use super::{RegionKind, Subdomain, region};
@@ -15,6 +15,20 @@ const SLAB_BYTES: usize = 8 << 20;
 /// Moves cells between a subdomain and the host.
 pub struct Dense<'s, 'a> {
     pub own: &'s mut Subdomain<'a>,
+}
+
+/// Values of cells at an address that kernels can reach. Strides are in bytes.
+#[derive(Clone, Copy)]
+pub struct Strided {
+    pub address: u64,
+    pub strides: Point,
+    pub component_stride: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    IntoField,
+    OutOfField,
 }
 
 /// What a dense array holds.
@@ -143,20 +157,42 @@ impl Dense<'_, '_> {
     ) -> Result<()> {
         let Shape { space, element, values, .. } = self.shape_of(id);
         let (size, axes) = (element.bytes() as i64, space.axes().collect::<Vec<_>>());
-        let other = dense_strides(&extents(slab), &axes, values as i64 * size);
+        let strides = dense_strides(&extents(slab), &axes, values as i64 * size);
+        // SAFETY: the slab lies in the field's block or halo, and `dense` has room for it.
+        unsafe {
+            self.move_cells(
+                id,
+                kernel,
+                slab,
+                Strided { address: dense, strides, component_stride: size },
+            )
+        }
+    }
+
+    /// # Safety
+    /// The local box lies in the field's block or halo, and the array has its cells.
+    pub unsafe fn move_cells(
+        &mut self,
+        id: FieldId,
+        kernel: KernelId,
+        slab: &CellBox,
+        array: Strided,
+    ) -> Result<()> {
+        let (Strided { address, strides: other, component_stride }, values) =
+            (array, self.shape_of(id).values);
         let order = self.own.plan.storage(id).axis_order();
         // A part's components follow each other, while its dense values are in the cache.
         let mut regions = Vec::new();
         for part in cut(slab, &order, self.own.launcher.device.region_cells()) {
             let first = dot(&part.relative_to(&slab.lo).lo, &other);
             regions.extend((0..values).map(|component| {
-                let offset = first + component as i64 * size;
+                let offset = first + component as i64 * component_stride;
                 Region { offset, other, ..region(0, component, &part) }
             }));
         }
         match self.own.launcher.table(kernel, RegionKind::Linear, &regions, |_| order.clone())? {
-            // SAFETY: the slab lies in the field's block or halo, and `dense` has room for it.
-            Some(table) => unsafe { self.own.regions(&table, dense, &[id], 1) },
+            // SAFETY: passed on to the caller.
+            Some(table) => unsafe { self.own.regions(&table, address, &[id], 1) },
             None => Ok(()),
         }
     }

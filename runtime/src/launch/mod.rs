@@ -10,7 +10,7 @@ use std::array::from_fn;
 use itertools::Itertools;
 use stencilc_plan::{CellBox, Diagnostic, KernelId, KernelShape, MAX_AXES, Region, Result, Tiling};
 
-pub use self::dense::Dense;
+pub use self::dense::{Dense, Direction, Strided};
 pub use self::moves::{Moves, Run, list_region};
 pub use self::subdomain::{CellCall, Output, Subdomain};
 use crate::Module;

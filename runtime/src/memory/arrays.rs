@@ -3,6 +3,7 @@
 
 use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stencilc_plan::{BufferId, Diagnostic, Program, Result, Storage};
@@ -13,7 +14,7 @@ const PAGE: usize = 4096;
 const MAX_PAGES: usize = 1024;
 
 pub struct Arrays {
-    pub buffers: Vec<Memory>,
+    pub buffers: Vec<Arc<Memory>>,
     pub tables: Vec<Memory>,
     buffer_pages: Pages,
     storage_pages: Pages,
@@ -84,7 +85,9 @@ impl Pages {
 impl Arrays {
     pub fn allocate(program: &Program, device: &mut dyn Device) -> Result<Self> {
         let buffers = (program.buffers.iter())
-            .map(|buffer| device.allocate(buffer.element_count() * buffer.element.bytes()))
+            .map(|buffer| {
+                device.allocate(buffer.element_count() * buffer.element.bytes()).map(Arc::new)
+            })
             .collect::<Result<_>>()?;
         let mut tables = Vec::new();
         for table in &program.tables {

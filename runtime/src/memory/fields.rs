@@ -1,7 +1,10 @@
 //! The allocations of the fields, which pass from name to name, and what their ghost cells hold.
 
+use std::sync::Arc;
+
 use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, Plan, Range, Result};
 
+use super::Inheritance;
 use crate::device::{Device, Memory, Span};
 
 /// A selection of fewer cells than this leaves most pages of a large field alone.
@@ -24,7 +27,12 @@ pub struct Fields {
 }
 
 struct Allocation {
-    memory: Memory,
+    /// A host program may hold on to it.
+    memory: Arc<Memory>,
+    /// That of the memory, or of a host program's array that stands in for it.
+    address: u64,
+    /// Whether it holds values from the start, or is about to get them.
+    is_inherited: bool,
     storage: usize,
     ghosts: GhostState,
 }
@@ -56,19 +64,41 @@ impl GhostState {
 
 impl Fields {
     /// `regions` counts the ghost regions of each storage.
-    pub fn allocate(plan: &Plan, regions: &[usize], device: &mut dyn Device) -> Result<Self> {
+    pub fn allocate(
+        plan: &Plan,
+        regions: &[usize],
+        inheritance: Inheritance,
+        device: &mut dyn Device,
+    ) -> Result<Self> {
         let mut allocations = Vec::new();
-        let mut allocate = |storage: usize| {
+        let mut allocate = |storage: usize, field: Option<FieldId>| {
             let stale = vec![false; regions[storage]];
             let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
-            let memory = device.allocate(plan.storages[storage].bytes())?;
-            allocations.push(Allocation { memory, storage, ghosts });
+            let kept =
+                inheritance.kept.iter().find(|it| Some(it.0) == field).map(|it| Arc::clone(&it.1));
+            let is_inherited =
+                kept.is_some() || field.is_some_and(|it| inheritance.refilled.contains(&it));
+            let memory = kept.map_or_else(
+                || device.allocate(plan.storages[storage].bytes()).map(Arc::new),
+                Ok,
+            )?;
+            allocations.push(Allocation {
+                address: memory.address,
+                memory,
+                is_inherited,
+                storage,
+                ghosts,
+            });
             Ok(allocations.len() - 1)
         };
-        let current: Vec<_> =
-            plan.fields.iter().map(|field| allocate(field.storage.0)).collect::<Result<_>>()?;
+        let current: Vec<_> = plan
+            .fields
+            .iter()
+            .enumerate()
+            .map(|(id, field)| allocate(field.storage.0, Some(FieldId(id))))
+            .collect::<Result<_>>()?;
         let back_buffers = (plan.back_buffers.iter().enumerate())
-            .map(|(storage, &count)| (0..count).map(|_| allocate(storage)).collect())
+            .map(|(storage, &count)| (0..count).map(|_| allocate(storage, None)).collect())
             .collect::<Result<_>>()?;
         let rules_of = |index: usize| {
             let field = &plan.program.fields[index];
@@ -103,7 +133,9 @@ impl Fields {
         if !has_large_step(plan) {
             return spans;
         }
-        let used = self.allocations.iter().enumerate().filter(|(index, _)| !idle.contains(&index));
+        let used = self.allocations.iter().enumerate().filter(|(index, it)| {
+            !idle.contains(&index) && !it.is_inherited && !plan.storages[it.storage].is_lent
+        });
         for (_, Allocation { memory, storage, .. }) in used {
             let storage = &plan.storages[*storage];
             let is_planar = storage.axes.iter().all(|map| map.step() <= storage.component_stride);
@@ -116,11 +148,33 @@ impl Fields {
     }
 
     pub fn current(&self, field: FieldId) -> u64 {
-        self.allocations[self.current[field.0]].memory.address
+        self.allocations[self.current[field.0]].address
     }
 
     pub fn next(&self, field: FieldId) -> u64 {
-        self.allocations[self.next[field.0]].memory.address.wrapping_sub(self.rewound[field.0])
+        self.allocations[self.next[field.0]].address.wrapping_sub(self.rewound[field.0])
+    }
+
+    pub fn memory(&self, field: FieldId) -> &Arc<Memory> {
+        &self.allocations[self.current[field.0]].memory
+    }
+
+    /// The field can no longer be used.
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "a host program may count references on any thread"
+    )]
+    pub fn give_up(&mut self, field: FieldId) -> Arc<Memory> {
+        std::mem::replace(
+            &mut self.allocations[self.current[field.0]].memory,
+            Arc::new(Memory::none()),
+        )
+    }
+
+    /// Puts the field at an address, or back in its own memory.
+    pub fn lend(&mut self, field: FieldId, address: Option<u64>) {
+        let allocation = &mut self.allocations[self.current[field.0]];
+        allocation.address = address.unwrap_or(allocation.memory.address);
     }
 
     pub fn offset(&self, field: FieldId, component: usize) -> i64 {
@@ -175,7 +229,7 @@ impl Fields {
     pub fn spares(&self, plan: &Plan, fields: &[FieldId]) -> Result<Vec<u64>> {
         let mut free: Vec<_> = self.back_buffers.iter().map(|free| free.iter()).collect();
         let spare = |field: &FieldId| {
-            Some(self.allocations[*free[plan.fields[field.0].storage.0].next()?].memory.address)
+            Some(self.allocations[*free[plan.fields[field.0].storage.0].next()?].address)
         };
         fields
             .iter()

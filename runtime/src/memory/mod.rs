@@ -5,13 +5,40 @@ mod fields;
 mod stamp;
 mod windows;
 
-use stencilc_plan::{Diagnostic, Plan, Result};
+use std::sync::Arc;
+
+use stencilc_plan::{Diagnostic, FieldId, Plan, Result};
 
 pub use self::arrays::Arrays;
 pub use self::fields::Fields;
 pub use self::stamp::{Stamp, Versions};
 pub use self::windows::{WindowLayout, WindowMemory};
-use crate::device::{Device, amount};
+use crate::device::{Device, Memory, amount};
+
+/// What an instance takes over from one of an earlier plan for the same program.
+#[derive(Default)]
+pub struct Inheritance {
+    /// The fields that are stored as they were.
+    pub kept: Vec<(FieldId, Arc<Memory>)>,
+    /// Those whose values wait in the host's memory, which is freed as they are written.
+    pub refilled: Vec<FieldId>,
+}
+
+impl Inheritance {
+    /// Of the plan's, those that take no further memory.
+    pub(crate) fn saved_bytes(&self, plan: &Plan, device: &dyn Device) -> u128 {
+        let is_saved = |field: &FieldId| {
+            plan.storage(*field).is_lent
+                || self.kept.iter().any(|it| it.0 == *field)
+                || device.gpu_capability().is_none() && self.refilled.contains(field)
+        };
+        (0..plan.fields.len())
+            .map(FieldId)
+            .filter(is_saved)
+            .map(|it| plan.storage(it).bytes() as u128)
+            .sum()
+    }
+}
 
 /// The bytes that each rank allocates.
 pub struct Allocations {

@@ -146,6 +146,10 @@ impl<'a> Calls<'a> {
         Ok(())
     }
 
+    pub fn drop_waiting(&mut self) {
+        (self.waiting, self.group) = (Vec::new(), None);
+    }
+
     /// Whether this work may join the calls that wait.
     fn takes(&self, work: Sparse) -> bool {
         let lists = |it: Choice| matches!(&it.group.gathering, Gathering::Calls { sparse, .. } if sparse.contains(&work));

@@ -79,6 +79,10 @@ impl<'a> Iterations<'a> {
         Ok(())
     }
 
+    pub fn drop_waiting(&mut self) {
+        (self.waiting, self.reduced) = (None, None);
+    }
+
     /// Collective. Runs all that waits.
     #[inline]
     pub fn catch_up(&mut self, stepper: &mut Stepper, chooser: &mut Chooser) -> Result<()> {

@@ -14,6 +14,7 @@ use crate::comm::World;
 use crate::device::{Clock, Device};
 use crate::step::Stepper;
 use crate::tune::{Cache, DecisionId, Policy, Trial, Tuner};
+use crate::watch::Pace;
 
 /// With fewer values than this in all fields, a step is too short to time.
 const TINY: u128 = 1 << 17;
@@ -51,6 +52,7 @@ impl Chooser {
         trial: Option<f64>,
         work: impl FnOnce(&mut Stepper<'a>, &mut Self) -> Result<()>,
     ) -> Result<()> {
+        stepper.own.launcher.watch.pace.map_or(Ok(()), Pace::go_on)?;
         let Some(preparation) = trial else { return work(stepper, self) };
         stepper.own.launcher.device.finish()?;
         stepper.own.world.all_gather(&[])?;

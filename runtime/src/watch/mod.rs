@@ -1,6 +1,7 @@
 //! Looks on at a run: how far it has come, and where its time goes.
 //!
-//! Invariant: watching sends no message and changes no choice, so one rank may do it alone.
+//! Invariant: watching sends no message and changes no choice, so one rank may do it alone. A stop is
+//! a failure of that rank.
 
 mod pace;
 mod timeline;

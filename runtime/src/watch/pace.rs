@@ -4,13 +4,15 @@
 //! Invariant: a position counts only work that the device has finished.
 
 use std::cell::RefCell;
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::time::{Duration, Instant};
+
+use stencilc_plan::{Cause, Diagnostic, Result};
 
 /// The device is waited for, and the clock read, about this often.
 const LOOKS: RangeInclusive<Duration> = Duration::from_millis(40)..=Duration::from_millis(160);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Position {
     /// Over all ranks.
     pub cell_updates: u64,
@@ -40,7 +42,10 @@ struct State {
     stride: u64,
     due: u64,
     looked: Instant,
-    show: Box<dyn FnMut(Position)>,
+    show: Box<dyn FnMut(Position) -> ControlFlow<()>>,
+    is_stopped: bool,
+    /// The latest, and the coarse time at which it was shown.
+    shown: (Position, Duration),
 }
 
 struct Loop {
@@ -53,8 +58,8 @@ struct Loop {
 }
 
 impl Pace {
-    /// `show` is called several times a second, as far as the steps are that short.
-    pub fn new(show: impl FnMut(Position) + 'static) -> Self {
+    /// `show` is called several times a second, as far as the steps are that short. It may stop the run.
+    pub fn new(show: impl FnMut(Position) -> ControlFlow<()> + 'static) -> Self {
         Self(RefCell::new(State {
             asked: 0,
             done: 0,
@@ -64,7 +69,33 @@ impl Pace {
             due: 1,
             looked: Instant::now(),
             show: Box::new(show),
+            is_stopped: false,
+            shown: (Position::default(), coarse_time()),
         }))
+    }
+
+    /// For another execution.
+    pub fn restart(&self) {
+        let state = &mut *self.0.borrow_mut();
+        (state.asked, state.done, state.cell_updates, state.stride, state.due) = (0, 0, 0, 1, 1);
+        (state.looked, state.is_stopped, state.shown) =
+            (Instant::now(), false, (Position::default(), coarse_time()));
+        state.loops.clear();
+    }
+
+    /// Between two steps: fails if the run is to stop. A loop without steps gets its looks from this.
+    #[inline]
+    pub(crate) fn go_on(&self) -> Result<()> {
+        let state = &mut *self.0.borrow_mut();
+        if coarse_time() > state.shown.1 + 2 * *LOOKS.end() {
+            state.tell(state.shown.0);
+        }
+        match state.is_stopped {
+            true => {
+                Err(Diagnostic::error("the call was interrupted").caused_by(Cause::Interrupted))
+            }
+            false => Ok(()),
+        }
     }
 
     #[inline]
@@ -113,11 +144,24 @@ impl Pace {
         let start = coming.map_or(u64::MAX, |it| it.first + 1);
         state.due = state.done.saturating_add(state.stride).min(start);
         let iterations = begun.map(|index| state.loops[index].iterations_at(state.done));
-        (state.show)(Position { cell_updates: state.cell_updates, iterations });
+        state.tell(Position { cell_updates: state.cell_updates, iterations });
     }
 }
 
+/// A clock that is cheap enough for every iteration.
+fn coarse_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the result goes to a live place.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 impl State {
+    fn tell(&mut self, position: Position) {
+        self.is_stopped |= (self.show)(position).is_break();
+        self.shown = (position, coarse_time());
+    }
+
     /// It takes the place of the loops within it.
     fn open_loop(&mut self, instructions: RangeInclusive<usize>, left: Option<u64>) {
         let is_within = |inner: &Loop| instructions.contains(inner.instructions.end());
@@ -157,7 +201,13 @@ mod tests {
         fn new() -> Self {
             let shown = Rc::new(Cell::new(None));
             let kept = Rc::clone(&shown);
-            Self(Pace::new(move |position| kept.set(position.iterations)), shown)
+            Self(
+                Pace::new(move |position| {
+                    kept.set(position.iterations);
+                    ControlFlow::Continue(())
+                }),
+                shown,
+            )
         }
 
         /// Asks for all iterations of a loop of two steps.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use stencilc::ndarray::{Array2, ArrayD, Dimension, arr1, s};
-use stencilc::{Device, Error, Part, Setup, Simulation};
+use stencilc::{Device, ElementType, Error, Part, RawArray, Setup, Simulation, Value};
 use stencilc_tests::{Command, Program, repository};
 
 /// `the_same_holds_on_a_gpu` sets this, since the simulator must be in place when a process starts.
@@ -52,6 +52,24 @@ fn calls_take_their_arguments_and_see_what_the_host_wrote() {
     assert_eq!(rows, "step,total,gain[0]\n1,10.0,5.0\n2,48.0,2.0\n");
     ring.run().unwrap();
     assert_eq!(u(&ring), [100.0; 4]);
+}
+
+#[test]
+fn calls_need_no_export_and_work_on_the_hosts_arrays() {
+    let text = "grid g [x: 3]; field u, v: f64 on g; var t = 1.0
+        proc add(a, b) { a += t * b; t += 1; return [sum(a), t] }";
+    let program = stencilc::Program::parse("test.stn", text, &[]).unwrap();
+    let (mut line, mut own) = (program.setup().device(device()).start().unwrap(), [1.0, 2.0, 3.0]);
+    let array = RawArray::new(own.as_mut_ptr().cast(), ElementType::F64, &[3]);
+    // SAFETY: `own` outlives the simulation, and is read only after that.
+    unsafe { line.bind("u", array) }.unwrap();
+    line.write("v", &arr1(&[1.0, 0.0, 0.5])).unwrap();
+    line.set_variable("t", 2).unwrap();
+    let fields = ["u", "v"].map(|name| line.argument(name).unwrap());
+    assert_eq!(line.evaluate("add", &fields).unwrap(), Value::List(vec![9.0.into(), 3.0.into()]));
+    assert_eq!(line.gather::<f64>("u").unwrap()[2], 4.0);
+    drop(line);
+    assert_eq!(own, [3.0, 2.0, 4.0]);
 }
 
 #[test]
@@ -143,8 +161,12 @@ fn mistakes_are_errors() {
     assert!(message(setup(text).threads(0).start()).contains("from 1 to"));
 
     let mut line = setup(text).export("need(i64)").start().unwrap();
-    assert_eq!(message(line.call("nede", &[])), "`nede` has not been exported");
-    assert_eq!(message(line.call("need", &[0.5.into()])), "`need` takes (i64), but is given (f64)");
+    assert_eq!(
+        message(line.call("nede", &[])),
+        "the program has no stencil, exchange or proc `nede`"
+    );
+    assert_eq!(message(line.call("need", &[])), "`need` takes (n), but is given 0 arguments");
+    assert!(message(line.call("need", &[true.into()])).contains("truth value"));
     assert_eq!(message(line.view::<f32>("u")), "`u` holds f64, not f32");
     assert!(message(line.view::<f64>("")).contains("no field or buffer"));
     assert!(message(line.view::<f64>(Part::with_ghosts("u"))).contains("no `manual_halo`"));

@@ -107,8 +107,8 @@ fn a_contest_finds_the_fastest_on_the_slowest_rank_and_the_next_run_starts_there
     assert_eq!(case.others_than_plain().into_iter().filter(has_run).collect_vec(), [fastest]);
 
     let folders = fs::read_dir(case.program.file("cache/stencilc")).unwrap();
-    let folders = folders.map(|entry| entry.unwrap().file_name()).collect_vec();
-    assert_eq!(folders, ["made-up-schedules"], "no run on a card reads these timings");
+    let folders = folders.map(|entry| entry.unwrap().file_name()).sorted().collect_vec();
+    assert_eq!(folders, ["code", "made-up-schedules"], "no run on a card reads these timings");
 }
 
 #[test]

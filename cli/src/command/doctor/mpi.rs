@@ -18,7 +18,9 @@ pub(super) fn examine(refusal: Option<&Diagnostic>) -> Vec<Finding> {
     }
     let Some(library) = comm::library::name() else {
         let found = Finding::ok("MPI", "left out of this build, so programs run on one rank");
-        return vec![found.note("build stencilc with the feature `mpi`")];
+        return vec![
+            found.note("build stencilc with the feature `mpi`, or install mpi4py beside the wheel"),
+        ];
     };
     let found = Finding::ok("MPI", &library);
     // A launcher's process cannot hand its place to a child, and has started MPI already.
@@ -56,6 +58,7 @@ fn reason_in(answer: &str) -> Option<&str> {
 /// Only a started MPI knows whether it is CUDA-aware, and one that cannot start ends its process.
 fn probe_in_child() -> Result<String, String> {
     let mut child = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
+    child.args(crate::command::OWN_ARGUMENTS.get().copied().unwrap_or_default());
     // Open MPI would start a daemon for a process without a launcher.
     child.args(["doctor", "--probe-mpi"]).env("OMPI_MCA_ess_singleton_isolated", "1");
     // In a shell that Slurm started, MPI would look for the step's other tasks.

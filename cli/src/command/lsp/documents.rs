@@ -69,6 +69,7 @@ impl Documents {
 
     pub fn check(&self, main: &Document) -> Result<Ir, Rejection> {
         let request = Request {
+            is_hosted: false,
             main: main.source.clone(),
             defines: Vec::new(),
             exports: Vec::new(),

@@ -9,7 +9,7 @@ use stencilc_compiler::frontend::{Parsed, Reference};
 
 use super::documents::Documents;
 use super::positions;
-use crate::command::comments::comment_at;
+use crate::comments::comment_at;
 
 pub fn hover(documents: &Documents, at: &TextDocumentPositionParams) -> Option<Hover> {
     let (program, Reference { mention, definition }) = resolve(documents, at)?;

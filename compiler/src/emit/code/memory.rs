@@ -69,6 +69,14 @@ impl<'c> Code<'_, 'c> {
         self.annotate(store, alignment, streaming.then_some(("nontemporal", Some(1))));
     }
 
+    /// Touches no memory for the lanes outside `mask`, which get 0.
+    pub fn load_lanes(&self, address: Value<'c>, ty: Type, mask: Value<'c>) -> Value<'c> {
+        let zero = self.ty(ty, lanes_of(mask)).const_zero();
+        let arguments = [address, self.number(ty.bytes() as i32), mask, zero];
+        self.intrinsic("llvm.masked.load", &[zero.get_type(), address.get_type()], &arguments)
+            .expect("a load has a value")
+    }
+
     /// Stores the lanes in `mask`, from one address on or each at its own.
     pub fn store_lanes(
         &self,

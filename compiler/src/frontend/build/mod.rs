@@ -195,14 +195,16 @@ impl<'a> Builder<'a> {
         self.emit(Action::For { counter, from, to, body })
     }
 
-    pub fn add_proc(
-        &mut self,
-        name: &str,
-        role: Role,
-        parameters: Vec<Slot>,
-        body: Vec<Statement>,
-    ) -> ProcId {
-        self.ir.program.procs.push(Proc { name: name.into(), role, parameters, body });
+    pub fn add_proc(&mut self, name: &str, role: Role, body: Vec<Statement>) -> ProcId {
+        let (signature, parameters, result) = Default::default();
+        self.ir.program.procs.push(Proc {
+            name: name.into(),
+            role,
+            signature,
+            parameters,
+            body,
+            result,
+        });
         ProcId(self.ir.program.procs.len() - 1)
     }
 

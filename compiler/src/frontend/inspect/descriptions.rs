@@ -22,6 +22,7 @@ impl Parsed {
     /// Lines about the name that is defined at this place; the first is like its declaration.
     pub fn describe(&self, name: SourceSpan, ranks: usize) -> Vec<String> {
         let request = Request {
+            is_hosted: false,
             main: self.sources[0].clone(),
             defines: Vec::new(),
             exports: Vec::new(),

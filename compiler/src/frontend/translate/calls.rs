@@ -97,7 +97,7 @@ impl<'a> Translator<'a> {
         let (returned, (body, _)) = (self.returned.take(), body?);
         self.budget.spend(body.len() / 8)?;
         if !body.is_empty() {
-            let callee = self.add_proc(&proc.name.text, Role::Called, Vec::new(), body);
+            let callee = self.add_proc(&proc.name.text, Role::Called, body);
             let call = Statement { span: self.statement, action: Action::Call(callee) };
             self.block.push(call);
         }

@@ -92,7 +92,7 @@ impl<'a> Translator<'a> {
         self.check_exports(&self.algebra.request.exports)?;
         self.check_unused(files)?;
         let ir = self.finish()?;
-        if ir.program.procs.is_empty() {
+        if ir.program.procs.is_empty() && !self.algebra.request.is_hosted {
             let error =
                 Diagnostic::error("the program has no `run` block").caused_by(Cause::NoRunBlock);
             return Err(error.at(SourceSpan::default()).help("say what to do in `run { ... }`"));
@@ -109,7 +109,8 @@ impl<'a> Translator<'a> {
                 Op::Literal(text) => Start::Text(text.to_string()),
                 _ => Start::Scalar(self.as_constant(start).unwrap_or(false.into())),
             };
-            self.ir.program.variables.push(Variable { slot, start });
+            let name = self.text_at(global.span).into();
+            self.ir.program.variables.push(Variable { name, slot, start });
             // Checkpoints store this key.
             self.live.push((format!("{}@program", self.text_at(global.span)), slot));
         }
@@ -151,7 +152,7 @@ impl<'a> Translator<'a> {
             }
             self.in_frame(span.into(), [], |this| this.check_block(body))?;
             let body = std::mem::take(&mut self.block);
-            self.add_proc("run", Role::RunBlock, Vec::new(), body);
+            self.add_proc("run", Role::RunBlock, body);
         }
         Ok(())
     }

@@ -18,7 +18,8 @@ pub struct Control<'a, 'f> {
 
 impl Control<'_, '_> {
     pub fn procs(&mut self) -> fmt::Result {
-        for (id, Proc { name, role, parameters, body }) in self.ir.program.procs.iter().enumerate()
+        for (id, Proc { name, role, parameters, body, .. }) in
+            self.ir.program.procs.iter().enumerate()
         {
             let kind = if *role == Role::Called { "proc" } else { "entry" };
             writeln!(self.out, "\n{kind} {name}#{id}({})", self.typed(parameters))?;

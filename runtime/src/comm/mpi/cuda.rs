@@ -2,7 +2,7 @@
 //!
 //! A wrong yes crashes the run and a wrong no only slows it, so any doubt means no.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 
 /// For users who know better, where there is doubt.
@@ -21,7 +21,7 @@ pub fn takes_device_pointers(hides_gpus: bool) -> Result<(), &'static str> {
     if library.to_uppercase().contains("CRAY") {
         require(is_on("MPICH_GPU_SUPPORT_ENABLED"), "MPICH_GPU_SUPPORT_ENABLED is not 1")?;
     }
-    if let Some(query) = find(c"MPIX_GPU_query_support") {
+    if let Some(query) = find("MPIX_GPU_query_support") {
         type Query = unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
         let mut answer = 0;
         // SAFETY: where this extension exists, it has this signature.
@@ -37,7 +37,7 @@ pub fn takes_device_pointers(hides_gpus: bool) -> Result<(), &'static str> {
             // SAFETY: where Open MPI has this variable, it is a C `bool`.
             let is_set = |flag: *mut c_void| unsafe { flag.cast::<u8>().read() != 0 };
             require(
-                find(c"opal_cuda_support").is_some_and(is_set),
+                find("opal_cuda_support").is_some_and(is_set),
                 "its `opal_cuda_support` is off",
             )?;
         }
@@ -46,7 +46,7 @@ pub fn takes_device_pointers(hides_gpus: bool) -> Result<(), &'static str> {
         }
         None => return Err(SAYS_NO),
     }
-    let query = find(c"MPIX_Query_cuda_support").ok_or(SAYS_NO)?;
+    let query = find("MPIX_Query_cuda_support").ok_or(SAYS_NO)?;
     // SAFETY: where this extension exists, it has this signature.
     let answer = unsafe { transmute::<*mut c_void, unsafe extern "C" fn() -> c_int>(query)() };
     require(answer == 1, SAYS_NO)
@@ -60,9 +60,8 @@ fn is_on(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| value == "1")
 }
 
-fn find(symbol: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the name ends in a zero.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) }).filter(|it| !it.is_null())
+fn find(symbol: &str) -> Option<*mut c_void> {
+    super::mpi().scope.find(symbol)
 }
 
 fn open_mpi_major(library: &str) -> Option<u32> {

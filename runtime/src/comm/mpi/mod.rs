@@ -2,20 +2,20 @@
 //!
 //! MPI's own errors keep their default handler, which ends all ranks with MPI's message.
 
+pub(super) mod abi;
 pub(super) mod cuda;
 mod operations;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::path::Path;
 use std::ptr::null_mut;
 
-use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request, MPI_Status};
-use mpi::traits::Communicator;
-use operations::operation;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Collective, Diagnostic, Result, Type};
 
+use self::abi::{Handle, Library, Status};
+use self::operations::operation;
 use super::{Call, Channel, Message, Starter, Ticket, Transport, World};
 
 /// MPI counts in `int`s, so longer runs go in several calls.
@@ -25,56 +25,93 @@ const MOST_PERSISTENT: usize = 4096;
 const ALARM_TAG: c_int = Channel::Verdict as c_int + 1;
 
 struct Mpi {
-    ranks: MPI_Comm,
+    ranks: Handle,
     /// Whether a host program started MPI, so that `ranks` is a duplicate of its communicator.
     is_guest: bool,
     pending: RefCell<FxHashMap<Ticket, Pending>>,
     /// Receives only: a plain send of a small message is the faster one.
-    persistent: RefCell<FxHashMap<(Channel, Message), MPI_Request>>,
+    persistent: RefCell<FxHashMap<(Channel, Message), Handle>>,
     issued: Cell<u64>,
     alarm: Cell<Option<u64>>,
 }
 
 struct Pending {
-    requests: Vec<MPI_Request>,
+    requests: Vec<Handle>,
     receives: bool,
 }
 
 // SAFETY: MPI is started for calls from any one thread at a time, and `Mpi` is not `Sync`.
 unsafe impl Send for Mpi {}
 
+/// For all that comes after [`start`] or [`World::within`], which have found one.
+fn mpi() -> &'static Library {
+    abi::library().expect("MPI has been started")
+}
+
 pub(super) fn start() -> Result<World> {
+    let Library { functions, constants, .. } =
+        abi::library().ok_or_else(|| Diagnostic::error("there is no MPI"))?;
     let mut provided = 0;
     // SAFETY: MPI allows null arguments, and the result goes to a live integer.
     unsafe {
-        ffi::MPI_Init_thread(null_mut(), null_mut(), ffi::RSMPI_THREAD_SERIALIZED, &mut provided);
-    }
-    // SAFETY: the constant is set before `main`.
-    if provided < unsafe { ffi::RSMPI_THREAD_SERIALIZED } {
+        (functions.MPI_Init_thread)(
+            null_mut(),
+            null_mut(),
+            constants.thread_serialized,
+            &mut provided,
+        )
+    };
+    if provided < constants.thread_serialized {
         end();
         let message = format!("{} does not allow threads in its processes", library_name());
         return Err(Diagnostic::error(message).help("use an MPI that has MPI_THREAD_SERIALIZED"));
     }
     // SAFETY: this communicator lasts as long as MPI.
-    Ok(unsafe { world_of(ffi::RSMPI_COMM_WORLD, false) })
+    Ok(unsafe { world_of(constants.world, false) })
 }
 
 impl World {
     /// Collective. The ranks of a host program, whose own messages a duplicate keeps apart.
-    pub fn within(communicator: &impl Communicator) -> Result<Self> {
-        let (mut is_inter, mut ranks) = (0, communicator.as_raw());
+    #[cfg(feature = "mpi")]
+    pub fn within(communicator: &impl mpi::traits::Communicator) -> Result<Self> {
+        // SAFETY: the communicator is live.
+        unsafe { Self::duplicate(|| abi::handle(communicator.as_raw())) }
+    }
+
+    /// Likewise, by a Fortran handle, or else on all ranks. MPI is the one that the loaded library
+    /// `user` links, or else the program's.
+    ///
+    /// # Safety
+    /// The handle is that of a live communicator.
+    pub unsafe fn within_loaded(user: Option<&Path>, fortran: Option<c_int>) -> Result<Self> {
+        let library = abi::adopt(user)?;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            Self::duplicate(|| {
+                fortran.map_or(library.constants.world, |it| library.communicator(it))
+            })
+        }
+    }
+
+    /// # Safety
+    /// If MPI runs, the communicator is live.
+    unsafe fn duplicate(communicator: impl FnOnce() -> Handle) -> Result<Self> {
+        if !is_running() {
+            return Err(Diagnostic::error("MPI is not running"));
+        }
+        let (Library { functions, constants, .. }, communicator) = (mpi(), communicator());
+        let (mut is_inter, mut ranks) = (0, 0);
         // SAFETY: MPI runs, the communicator is live, and the results go to live places.
         unsafe {
-            if !is_running() {
-                return Err(Diagnostic::error("MPI is not running"));
-            }
-            ffi::MPI_Comm_test_inter(ranks, &mut is_inter);
-            if is_inter != 0 {
+            if (functions.MPI_Comm_test_inter)(communicator, &mut is_inter) != 0 {
+                return Err(Diagnostic::error("the communicator is not valid"));
+            } else if is_inter != 0 {
                 return Err(Diagnostic::error("a program cannot run on an intercommunicator"));
+            } else if (functions.MPI_Comm_dup)(communicator, &mut ranks) != 0 {
+                return Err(Diagnostic::error("MPI cannot duplicate the communicator"));
             }
-            ffi::MPI_Comm_dup(communicator.as_raw(), &mut ranks);
-            // No call here looks at an error code, so the host's handler must not let one pass.
-            ffi::MPI_Comm_set_errhandler(ranks, ffi::RSMPI_ERRORS_ARE_FATAL);
+            // No later call looks at an error code, so the host's handler must not let one pass.
+            (functions.MPI_Comm_set_errhandler)(ranks, constants.errors_are_fatal);
             Ok(world_of(ranks, true))
         }
     }
@@ -82,12 +119,12 @@ impl World {
 
 /// # Safety
 /// The communicator is live until the world is closed.
-unsafe fn world_of(ranks: MPI_Comm, is_guest: bool) -> World {
+unsafe fn world_of(ranks: Handle, is_guest: bool) -> World {
     let (mut rank, mut count) = (0, 0);
     // SAFETY: the results go to live integers.
     unsafe {
-        ffi::MPI_Comm_rank(ranks, &mut rank);
-        ffi::MPI_Comm_size(ranks, &mut count);
+        (mpi().functions.MPI_Comm_rank)(ranks, &mut rank);
+        (mpi().functions.MPI_Comm_size)(ranks, &mut count);
     }
     let (pending, persistent, issued, alarm) = Default::default();
     let transport = Mpi { ranks, is_guest, pending, persistent, issued, alarm };
@@ -95,25 +132,29 @@ unsafe fn world_of(ranks: MPI_Comm, is_guest: bool) -> World {
 }
 
 pub(super) fn is_running() -> bool {
-    mpi::is_initialized() && !mpi::is_finalized()
+    let Some(Library { functions, .. }) = abi::library() else { return false };
+    let (mut has_started, mut has_ended) = (0, 0);
+    // SAFETY: these may be called at any time, and the results go to live integers.
+    unsafe {
+        (functions.MPI_Initialized)(&mut has_started);
+        (functions.MPI_Finalized)(&mut has_ended);
+    }
+    has_started != 0 && has_ended == 0
 }
 
 pub(super) fn end() {
     // SAFETY: MPI has been started, and nothing calls it after this.
-    unsafe { ffi::MPI_Finalize() };
+    unsafe { (mpi().functions.MPI_Finalize)() };
 }
 
-/// Such as "Open MPI v4.1.4".
 pub(super) fn library_name() -> String {
-    let version = mpi::environment::library_version().unwrap_or_default();
-    let name = version.split([',', '\n', '\0']).next().unwrap_or_default();
-    name.split_whitespace().collect::<Vec<_>>().join(" ")
+    mpi().functions.library_name()
 }
 
 /// Ends all ranks at once.
 pub(super) fn abort(status: u8) {
     // SAFETY: MPI runs, and the process does not outlive the call.
-    unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, status.into()) };
+    unsafe { (mpi().functions.MPI_Abort)(mpi().constants.world, status.into()) };
 }
 
 impl Mpi {
@@ -125,12 +166,12 @@ impl Mpi {
             let (at, peer) = ((message.address as usize + start) as _, message.peer as c_int);
             // SAFETY: the caller vouches for the memory.
             unsafe {
-                let (byte, all) = (ffi::RSMPI_UINT8_T, self.ranks);
-                let mut request = ffi::RSMPI_REQUEST_NULL;
+                let (byte, all) = (datatype(Type::U8), self.ranks);
+                let mut request = 0;
                 if receives {
-                    ffi::MPI_Irecv(at, count, byte, peer, tag, all, &mut request);
+                    (mpi().functions.MPI_Irecv)(at, count, byte, peer, tag, all, &mut request);
                 } else {
-                    ffi::MPI_Isend(at, count, byte, peer, tag, all, &mut request);
+                    (mpi().functions.MPI_Isend)(at, count, byte, peer, tag, all, &mut request);
                 }
                 request
             }
@@ -138,7 +179,7 @@ impl Mpi {
         self.issue((0..message.bytes).step_by(MAX_COUNT).map(post).collect(), receives)
     }
 
-    fn issue(&self, requests: Vec<MPI_Request>, receives: bool) -> Ticket {
+    fn issue(&self, requests: Vec<Handle>, receives: bool) -> Ticket {
         let ticket = Ticket(self.issued.replace(self.issued.get() + 1));
         self.pending.borrow_mut().insert(ticket, Pending { requests, receives });
         ticket
@@ -168,8 +209,8 @@ impl Transport for Mpi {
             let request = persistent.entry(key).or_insert_with(|| {
                 let (at, count, peer) =
                     (message.address as _, message.bytes as _, message.peer as _);
-                let (byte, mut request) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_REQUEST_NULL);
-                ffi::MPI_Recv_init(
+                let (byte, mut request) = (datatype(Type::U8), 0);
+                (mpi().functions.MPI_Recv_init)(
                     at,
                     count,
                     byte,
@@ -180,7 +221,7 @@ impl Transport for Mpi {
                 );
                 request
             });
-            ffi::MPI_Start(request);
+            (mpi().functions.MPI_Start)(request);
             self.issue(vec![*request], true)
         }
     }
@@ -233,8 +274,8 @@ impl Transport for Mpi {
         let address = Box::into_raw(Box::new(completed)) as u64;
         // SAFETY: the results go to live integers, and the word that is sent is never freed.
         unsafe {
-            ffi::MPI_Comm_rank(self.ranks, &mut rank);
-            ffi::MPI_Comm_size(self.ranks, &mut count);
+            (mpi().functions.MPI_Comm_rank)(self.ranks, &mut rank);
+            (mpi().functions.MPI_Comm_size)(self.ranks, &mut count);
             for peer in (0..count).filter(|&peer| peer != rank) {
                 self.post(ALARM_TAG, &Message { peer: peer as usize, address, bytes: 8 }, false);
             }
@@ -255,11 +296,10 @@ impl Transport for Mpi {
         let mut pending: Vec<_> = self.pending.take().into_values().collect();
         for request in pending.iter_mut().filter(|p| p.receives).flat_map(|p| &mut p.requests) {
             // SAFETY: the request is live.
-            unsafe { ffi::MPI_Cancel(request) };
+            unsafe { (mpi().functions.MPI_Cancel)(request) };
         }
         let swallow_until = |done: &mut dyn FnMut() -> bool| {
-            // SAFETY: the constant is set before `main`.
-            while take_unexpected(self.ranks, unsafe { ffi::RSMPI_ANY_TAG }).is_some() || !done() {
+            while take_unexpected(self.ranks, mpi().constants.any_tag).is_some() || !done() {
                 std::thread::yield_now();
             }
         };
@@ -273,11 +313,11 @@ impl Transport for Mpi {
         swallow_until(&mut || is_complete(&mut departure));
         for mut request in self.persistent.take().into_values() {
             // SAFETY: the request is live, and inactive by now.
-            unsafe { ffi::MPI_Request_free(&mut request) };
+            unsafe { (mpi().functions.MPI_Request_free)(&mut request) };
         }
         if self.is_guest {
             // SAFETY: the duplicate is live, and nothing uses it after this.
-            unsafe { ffi::MPI_Comm_free(&mut { self.ranks }) };
+            unsafe { (mpi().functions.MPI_Comm_free)(&mut { self.ranks }) };
         } else {
             end();
         }
@@ -291,77 +331,90 @@ impl Pending {
     }
 }
 
-fn is_complete(request: &mut MPI_Request) -> bool {
+fn is_complete(request: &mut Handle) -> bool {
     let mut done = 0;
     // SAFETY: the request is live, or null since it completed.
-    unsafe { ffi::MPI_Test(request, &mut done, ffi::RSMPI_STATUS_IGNORE) };
+    unsafe { (mpi().functions.MPI_Test)(request, &mut done, &mut Status::default()) };
     done != 0
 }
 
-fn barrier(ranks: MPI_Comm) -> MPI_Request {
+fn barrier(ranks: Handle) -> Handle {
     // SAFETY: the result goes to a live request.
     unsafe {
-        let mut request = ffi::RSMPI_REQUEST_NULL;
-        ffi::MPI_Ibarrier(ranks, &mut request);
+        let mut request = 0;
+        (mpi().functions.MPI_Ibarrier)(ranks, &mut request);
         request
     }
 }
 
 /// A message from any rank that no receive was waiting for.
-fn take_unexpected(all: MPI_Comm, tag: c_int) -> Option<Vec<u8>> {
-    let (mut found, mut count, mut status) = (0, 0, MaybeUninit::<MPI_Status>::zeroed());
+fn take_unexpected(all: Handle, tag: c_int) -> Option<Vec<u8>> {
+    let (mut found, mut count, mut status) = (0, 0, Status::default());
     // SAFETY: a probe that finds a message fills in the status, and the vector has its size.
     unsafe {
-        let byte = ffi::RSMPI_UINT8_T;
-        ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, all, &mut found, status.as_mut_ptr());
+        let byte = datatype(Type::U8);
+        (mpi().functions.MPI_Iprobe)(mpi().constants.any_source, tag, all, &mut found, &mut status);
         if found == 0 {
             return None;
         }
-        let status = status.assume_init();
-        ffi::MPI_Get_count(&status, byte, &mut count);
+        let [source, tag] = mpi().constants.in_status.map(|at| bytemuck::cast_slice(&status)[at]);
+        (mpi().functions.MPI_Get_count)(&status, byte, &mut count);
         let mut bytes = vec![0_u8; count as usize];
-        let (at, ignore) = (bytes.as_mut_ptr().cast(), ffi::RSMPI_STATUS_IGNORE);
-        ffi::MPI_Recv(at, count, byte, status.MPI_SOURCE, status.MPI_TAG, all, ignore);
+        let (at, ignore) = (bytes.as_mut_ptr().cast(), &mut Status::default());
+        (mpi().functions.MPI_Recv)(at, count, byte, source, tag, all, ignore);
         Some(bytes)
     }
 }
 
 /// # Safety
 /// The call's runs are valid for MPI's `count`, from the element `start` on.
-unsafe fn blocking(call: &Call, all: MPI_Comm, rank: usize, start: usize, count: c_int) {
+unsafe fn blocking(call: &Call, all: Handle, rank: usize, start: usize, count: c_int) {
     let of = |operator| operation(operator, call.element);
     let at = |address: u64| (address as usize + start * call.element.bytes()) as *mut c_void;
-    let (from, to, root, ty) = (at(call.send), at(call.receive), call.root as _, datatype(call));
+    let (from, to, root, ty) =
+        (at(call.send), at(call.receive), call.root as _, datatype(call.element));
     // SAFETY: passed on to the caller.
     unsafe {
         match call.kind {
-            Collective::Reduce(op) => ffi::MPI_Reduce(from, to, count, ty, of(op), root, all),
-            Collective::AllReduce(op) => ffi::MPI_Allreduce(from, to, count, ty, of(op), all),
-            Collective::Scan(op) => ffi::MPI_Scan(from, to, count, ty, of(op), all),
-            Collective::ExScan(op) => ffi::MPI_Exscan(from, to, count, ty, of(op), all),
-            Collective::Gather => ffi::MPI_Gather(from, count, ty, to, count, ty, root, all),
-            Collective::AllGather => ffi::MPI_Allgather(from, count, ty, to, count, ty, all),
-            Collective::Scatter => ffi::MPI_Scatter(from, count, ty, to, count, ty, root, all),
-            Collective::AllToAll => ffi::MPI_Alltoall(from, count, ty, to, count, ty, all),
-            Collective::Broadcast if call.is_own_broadcast(rank) => {
-                ffi::MPI_Bcast(from, count, ty, root, all)
+            Collective::Reduce(op) => {
+                (mpi().functions.MPI_Reduce)(from, to, count, ty, of(op), root, all)
             }
-            Collective::Broadcast => ffi::MPI_Bcast(to, count, ty, root, all),
+            Collective::AllReduce(op) => {
+                (mpi().functions.MPI_Allreduce)(from, to, count, ty, of(op), all)
+            }
+            Collective::Scan(op) => (mpi().functions.MPI_Scan)(from, to, count, ty, of(op), all),
+            Collective::ExScan(op) => {
+                (mpi().functions.MPI_Exscan)(from, to, count, ty, of(op), all)
+            }
+            Collective::Gather => {
+                (mpi().functions.MPI_Gather)(from, count, ty, to, count, ty, root, all)
+            }
+            Collective::AllGather => {
+                (mpi().functions.MPI_Allgather)(from, count, ty, to, count, ty, all)
+            }
+            Collective::Scatter => {
+                (mpi().functions.MPI_Scatter)(from, count, ty, to, count, ty, root, all)
+            }
+            Collective::AllToAll => {
+                (mpi().functions.MPI_Alltoall)(from, count, ty, to, count, ty, all)
+            }
+            Collective::Broadcast if call.is_own_broadcast(rank) => {
+                (mpi().functions.MPI_Bcast)(from, count, ty, root, all)
+            }
+            Collective::Broadcast => (mpi().functions.MPI_Bcast)(to, count, ty, root, all),
         };
     }
 }
 
-fn datatype(call: &Call) -> MPI_Datatype {
-    // SAFETY: the constants are set before `main`.
-    unsafe {
-        match call.element {
-            Type::Bool | Type::U8 => ffi::RSMPI_UINT8_T,
-            // These are only ever broadcast.
-            Type::F16 | Type::BF16 => ffi::RSMPI_UINT16_T,
-            Type::I32 => ffi::RSMPI_INT32_T,
-            Type::I64 => ffi::RSMPI_INT64_T,
-            Type::F32 => ffi::RSMPI_FLOAT,
-            Type::F64 => ffi::RSMPI_DOUBLE,
-        }
+fn datatype(element: Type) -> Handle {
+    let [byte, half, int, long, float, double] = mpi().constants.types;
+    match element {
+        Type::Bool | Type::U8 => byte,
+        // These are only ever broadcast.
+        Type::F16 | Type::BF16 => half,
+        Type::I32 => int,
+        Type::I64 => long,
+        Type::F32 => float,
+        Type::F64 => double,
     }
 }

@@ -4,8 +4,10 @@
 
 use std::ffi::{c_int, c_void};
 
-use mpi::ffi::{self, MPI_Datatype, MPI_Op};
 use stencilc_plan::{Operator, Type};
+
+use super::abi::Handle;
+use super::mpi;
 
 const OWN: [(Operator, Type); 8] = [
     (Operator::Sum, Type::U8),
@@ -19,34 +21,32 @@ const OWN: [(Operator, Type); 8] = [
 ];
 
 thread_local! {
-    static CREATED: [MPI_Op; OWN.len()] = [
+    static CREATED: [Handle; OWN.len()] = [
         create::<0>(), create::<1>(), create::<2>(), create::<3>(),
         create::<4>(), create::<5>(), create::<6>(), create::<7>(),
     ];
 }
 
 /// MPI must have been started.
-pub(super) fn operation(operator: Operator, element: Type) -> MPI_Op {
+pub(super) fn operation(operator: Operator, element: Type) -> Handle {
     if let Some(position) = OWN.iter().position(|&own| own == (operator, element)) {
         return CREATED.with(|created| created[position]);
     }
-    // SAFETY: the constants are set before `main`.
-    unsafe {
-        match operator {
-            Operator::Sum => ffi::RSMPI_SUM,
-            Operator::Product => ffi::RSMPI_PROD,
-            Operator::Min => ffi::RSMPI_MIN,
-            Operator::Max => ffi::RSMPI_MAX,
-        }
+    let [sum, product, least, greatest] = mpi().constants.operators;
+    match operator {
+        Operator::Sum => sum,
+        Operator::Product => product,
+        Operator::Min => least,
+        Operator::Max => greatest,
     }
 }
 
-fn create<const POSITION: usize>() -> MPI_Op {
+fn create<const POSITION: usize>() -> Handle {
     const COMMUTES: c_int = 1;
     // SAFETY: the result goes to a live handle, which is only ever used on its own type.
     unsafe {
-        let mut operation = ffi::RSMPI_SUM;
-        ffi::MPI_Op_create(Some(combine::<POSITION>), COMMUTES, &mut operation);
+        let mut operation = 0;
+        (mpi().functions.MPI_Op_create)(combine::<POSITION>, COMMUTES, &mut operation);
         operation
     }
 }
@@ -57,7 +57,7 @@ unsafe extern "C" fn combine<const POSITION: usize>(
     terms: *mut c_void,
     totals: *mut c_void,
     count: *mut c_int,
-    _: *mut MPI_Datatype,
+    _: *mut Handle,
 ) {
     let (operator, element) = OWN[POSITION];
     // SAFETY: passed on to the caller.

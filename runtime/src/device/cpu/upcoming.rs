@@ -172,6 +172,7 @@ mod tests {
             axes,
             start: 0,
             len: 1 << 20,
+            is_lent: false,
         };
         let tiling = Tiling {
             axes: 3,

@@ -33,6 +33,7 @@ const PARTIAL_BYTES: usize = size_of::<[u64; PARTIAL_WORDS]>();
 pub(super) struct Cuda {
     context: Rc<Context>,
     description: String,
+    ordinal: usize,
     capability: u32,
     available: u64,
     hides_gpus: bool,
@@ -50,6 +51,7 @@ impl Cuda {
         Self {
             context,
             description: format!("GPU {ordinal}, {name} (sm_{capability})"),
+            ordinal: *ordinal,
             capability: *capability,
             available,
             hides_gpus,
@@ -98,6 +100,15 @@ impl Device for Cuda {
 
     fn gpu_capability(&self) -> Option<u32> {
         Some(self.capability)
+    }
+
+    fn gpu_ordinal(&self) -> Option<usize> {
+        Some(self.ordinal)
+    }
+
+    fn await_host(&self) -> Result<()> {
+        // SAFETY: the call takes no arguments.
+        unsafe { call!(self.context.primary => cuCtxSynchronize()) }
     }
 
     fn clock(&self) -> Result<Clock> {
