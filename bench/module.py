@@ -105,7 +105,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as caches:
         os.environ["XDG_CACHE_HOME"] = caches
         print("| from Python | measured |\n| --- | ---: |")
-        steps = map(bound_step, [(300, 300), (4000, 4000), (250, 250, 250)])
+        steps = map(bound_step, [(300, 300), (4000, 4000), (250, 250, 250), (256, 256, 256)])
         for rows in small_call(), whole_run(), *steps, starts():
             for name, figure in rows:
                 print(f"| {name} | {figure} |", flush=True)

@@ -21,13 +21,10 @@ pub struct Storage {
     pub start: i64,
     /// The elements to allocate, all zero at first, with slack at both ends for wide loads.
     pub len: i64,
-    /// Whether it is a host program's array. That has no slack, and is aligned to [`LENT_ALIGNMENT`] only.
+    /// Whether it is a host program's array. That has no slack, and only its elements are aligned.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_lent: bool,
 }
-
-/// In bytes. An array that begins in between has a `start`.
-pub const LENT_ALIGNMENT: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AxisMap {

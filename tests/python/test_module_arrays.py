@@ -160,3 +160,15 @@ def test_blocks_stay_on_the_gpu():
     second.bind("a", block)
     second.scale(2)
     assert np.array_equal(first["a"], 2 * values) and first.total() == 2 * values.sum()
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_large_arrays_stream_at_any_address(shift):
+    """The size is beyond any cache, and the rows begin anywhere in their cache lines."""
+    n, m = 2300, 4099
+    a, b = (np.zeros(n * m + by)[by:].reshape(n, m) for by in (1, 3 * shift))
+    a[:] = np.arange(m) % 7 + np.arange(n)[:, None] % 5
+    sim, expected = start(INNER, n=n, m=m), blurred(a, b)
+    sim.bind("a", a), sim.bind("b", b)
+    sim.blur()
+    assert np.array_equal(b, expected)

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
-use stencilc_plan::{AxisMap, FieldId, LENT_ALIGNMENT, LoadTarget, ProcId, Result, Storage, Use};
+use stencilc_plan::{AxisMap, FieldId, LoadTarget, ProcId, Result, Storage, Use};
 use stencilc_runtime::Direction;
 
 use super::part::{Located, locate};
@@ -130,7 +130,7 @@ impl Simulation {
     }
 
     fn layout_of(&self, Binding { field, array, .. }: &Binding) -> Layout {
-        let (program, size) = (self.program(), array.element.bytes());
+        let program = self.program();
         let declared = &program.fields[field.0];
         let span: isize = array
             .shape
@@ -149,14 +149,13 @@ impl Simulation {
             let tile_stride = axes.iter().find(|it| it.0 == axis).map_or(0, |it| it.1);
             AxisMap { ghosts: [0; 2], before: 0, tile: 1, tile_stride, stride: 0 }
         };
-        let start = (array.address as usize % LENT_ALIGNMENT / size) as i64;
         let storage = Storage {
             element: declared.element,
             components: declared.component_count(),
             component_stride: declared.components.map_or(span as i64 + 2, |_| stride(axes.len())),
             axes: (0..program.grid_of(*field).axes.len()).map(map).collect(),
-            start,
-            len: start + span as i64 + 1,
+            start: 0,
+            len: span as i64 + 1,
             is_lent: true,
         };
         let mut others = self.bindings.bound.iter().filter(|it| it.field != *field);
@@ -204,10 +203,8 @@ impl Simulation {
             for Binding { field, array, layout, is_lent } in &mut bindings.bound {
                 let storage = running.borrow_owner().code.plan().storage(*field);
                 *is_lent = layout.storage.as_ref() == Some(storage);
-                let address =
-                    array.address as u64 - storage.start as u64 * array.element.bytes() as u64;
                 // SAFETY: the array has that storage, and the host vouches for it while it is bound.
-                unsafe { instance.lend(*field, is_lent.then_some(address)) };
+                unsafe { instance.lend(*field, is_lent.then_some(array.address as u64)) };
             }
             Ok(())
         })

@@ -1,11 +1,11 @@
 //! The CPU's loops around a body: rows in memory order, whole vectors along each row.
 //!
-//! Vectors begin at multiples of their width. At a row's ends all lanes are loaded, which the
+//! Vectors begin at multiples of their width, or at the cache lines of a host's array. At a row's ends all lanes are loaded, which the
 //! allocation's slack allows, but only those inside the box have effects.
 
 use inkwell::IntPredicate::{EQ, SGE, SLT};
-use inkwell::values::InstructionOpcode::{Add, And, Mul, Sub};
-use stencilc_plan::{LENT_ALIGNMENT, Storage, Type};
+use inkwell::values::InstructionOpcode::{Add, And, LShr, Mul, Sub};
+use stencilc_plan::{Storage, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
@@ -196,10 +196,27 @@ impl<'c> Loops<'_, 'c> {
 
     fn vectors(&self, [lo, hi]: [Value<'c>; 2], position: &[Value<'c>], rows: Rows) {
         let Frame { code, axis, lanes, .. } = *self.frame;
+        // The cells are counted from the last cache line that begins before the row.
+        let lead = self.nest.anchor.map_or(code.like(lo, 0), |field| {
+            let start = self.frame.at(&moved(position, axis, code.like(lo, 0))).address(field, 0, [0; _]);
+            let size = self.frame.field(field).0.element.bytes();
+            code.with(And, code.with(LShr, code.word(start), size.ilog2().into()), i64::from(lanes) - 1)
+        });
+        let vector = |first, known| self.cells(&moved(position, axis, first), rows, known);
         let one_by_one = |peel| {
-            each_vector(self.frame, [lo, hi], peel, |first, is_whole| {
-                let known = if is_whole { Lanes::Whole } else { Lanes::Masked };
-                self.cells(&moved(position, axis, first), rows, known)
+            each_vector(self.frame, [lo, hi].map(|it| code.op(Add, it, lead)), peel, |first, is_whole| {
+                let first = code.op(Sub, first, lead);
+                if is_whole {
+                    return vector(first, Lanes::Whole);
+                } else if !(peel && self.nest.has_whole_ends) {
+                    return vector(first, Lanes::Masked);
+                }
+                let last = code.with(Sub, hi, lanes.into());
+                code.branch(
+                    code.compare(SGE, last, lo),
+                    || vector(code.clamp(first, lo, last), Lanes::Whole),
+                    || vector(first, Lanes::Masked),
+                );
             });
         };
         let brick = brick_size(&self.nest.bricks, axis);
@@ -337,33 +354,23 @@ impl<'c> Loops<'_, 'c> {
         let Store { field, component, at, value } = *store;
         let Frame { lanes, axis, .. } = *self.frame;
         let (storage, read, _) = self.frame.field(field);
-        let size = storage.element.bytes();
-        // A streaming store to a host's array goes in as many pieces as it must.
-        let pieces = if storage.is_lent { [LENT_ALIGNMENT, 8] } else { [size * lanes as usize; 2] };
-        let alignment =
-            pieces.into_iter().find(|bytes| is_aligned(storage, axis, (bytes / size) as u32));
+        let (code, bytes) = (self.code, storage.element.bytes() * lanes as usize);
         if lanes > 1 && !is_contiguous(storage, axis, lanes) {
-            self.code.store_lanes(
-                cells.addresses(field, component, position, at),
-                value,
-                storage.element,
-                mask,
-            );
-        } else if self.nest.streaming
-            && !read
-            && mask.is_none()
-            && size * lanes as usize >= 32
-            && !storage.element.is_half()
-            && let Some(alignment) = alignment
-        {
-            self.code.store(cells.address(field, component, at), value, alignment, true);
+            let addresses = cells.addresses(field, component, position, at);
+            return code.store_lanes(addresses, value, storage.element, mask);
+        }
+        let address = cells.address(field, component, at);
+        let cached = || code.store_lanes(address, value, storage.element, mask);
+        let streamed = || code.store(address, value, bytes, true);
+        if !self.nest.streaming || read || mask.is_some() || bytes < 32 || storage.element.is_half() {
+            cached();
+        } else if self.nest.anchor.is_some() {
+            let misalignment = code.with(And, code.word(address), bytes as i64 - 1);
+            code.branch(code.compare(EQ, misalignment, code.like(misalignment, 0)), streamed, cached);
+        } else if !storage.is_lent && is_aligned(storage, axis, lanes) {
+            streamed();
         } else {
-            self.code.store_lanes(
-                cells.address(field, component, at),
-                value,
-                storage.element,
-                mask,
-            );
+            cached();
         }
     }
 }

@@ -285,6 +285,10 @@ pub struct HostNest {
     pub unroll: bool,
     /// Whether whole vectors get a loop of their own, at the price of more code.
     pub peel: bool,
+    /// Whether a row's ends are whole vectors too, which compute some cells twice and need no mask.
+    pub has_whole_ends: bool,
+    /// The host's array at whose cache lines the vectors begin, wherever it lies.
+    pub anchor: Option<usize>,
     /// Whether fields that are only written bypass the caches.
     pub streaming: bool,
     /// How many bytes ahead the rows that are new to the cache are asked for.

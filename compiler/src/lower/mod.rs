@@ -11,7 +11,7 @@ mod table;
 pub mod work;
 
 use itertools::Itertools;
-use stencilc_plan::{
+use stencilc_plan::{Role, 
     Action, Combine, FieldId, FieldPlan, InPlace, Keeping, Launch, LoadTarget, Operand,
     PackKernels, Plan, Program, Residents, Result, Rule, Space, Step,
 };
@@ -90,7 +90,7 @@ pub struct Lowered {
 
 /// What the control program does with steps and fields.
 struct Uses {
-    /// For each step, whether it stands in a loop.
+    /// For each step, whether it stands in a loop, which may be a host program's.
     repeated: Vec<bool>,
     loaded: Vec<FieldId>,
     checkpoints: bool,
@@ -100,12 +100,15 @@ impl Uses {
     fn of(ir: &Ir) -> Self {
         let repeated = vec![false; ir.steps.len()];
         let mut uses = Self { repeated, loaded: Vec::new(), checkpoints: false };
-        ir.program.walk(|statement, loops| match statement.action {
-            Action::Step { step, .. } => uses.repeated[step.0] = loops > 0,
-            Action::Load { target: LoadTarget::Field(field), .. } => uses.loaded.push(field),
-            Action::Checkpoint { .. } => uses.checkpoints = true,
-            _ => {}
-        });
+        for entry in ir.program.entry_points() {
+            let loops = usize::from(entry.role == Role::Export);
+            ir.program.walk_block(&entry.body, loops, &mut |statement, loops| match statement.action {
+                Action::Step { step, .. } => uses.repeated[step.0] |= loops > 0,
+                Action::Load { target: LoadTarget::Field(field), .. } => uses.loaded.push(field),
+                Action::Checkpoint { .. } => uses.checkpoints = true,
+                _ => {}
+            });
+        }
         uses
     }
 }

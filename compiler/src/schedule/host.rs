@@ -7,7 +7,7 @@ use super::fission::fission;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
 use crate::ir::{Instance, Offset, Op, along, repeated};
-use crate::kernel::{HostNest, Nest, Parameter, Schedule, Source, Window, brick_size};
+use crate::kernel::{Effect, HostNest, Nest, Parameter, Schedule, Source, Window, brick_size};
 use crate::limits::MANY_COMPONENTS;
 use crate::memory::{CACHE_LINE, is_contiguous};
 use crate::target::Cpu;
@@ -25,6 +25,7 @@ const COLD_SHARE: i64 = 10;
 /// The processor drops prefetches when it has too many under way.
 const MOST_UPCOMING_LINES: i64 = 8;
 
+const PAGE_BYTES: i64 = 4096;
 const PLACED_PLANES: usize = 8;
 
 impl Scheduler<'_> {
@@ -106,7 +107,17 @@ impl Scheduler<'_> {
         let fits_tiles = |&(axis, rows): &(usize, i32)| {
             tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
         };
-        let jam = jam.filter(fits_tiles);
+        let anchor = self.anchor().filter(|_| peel && lanes > 1);
+        // Only rows that lie alike in their cache lines can all stream. But if they lie alike in
+        // their pages too, the loads of each wait for the streaming stores of the others.
+        let lie_alike = |&(axis, _): &(usize, i32)| {
+            let mut streamed = anchor.iter().filter(|_| streaming).map(|&it| self.storage(it));
+            streamed.all(|it| {
+                let bytes = it.axes[axis].step() * it.element.bytes() as i64;
+                bytes % CACHE_LINE == 0 && bytes % PAGE_BYTES != 0
+            })
+        };
+        let jam = jam.filter(fits_tiles).filter(lie_alike);
         let rows = jam.map_or(vec![[0; _]], |(axis, count)| repeated(&[[0; _]], axis, count));
         // The processor's own prefetcher keeps up with a few streams, but not with tiles.
         let prefetch = (!is_light || tiled.is_some()) && self.bytes() > host.shared_cache;
@@ -148,7 +159,16 @@ impl Scheduler<'_> {
         let fission = order.last().filter(|_| may_be_cut).map_or_else(Default::default, |&axis| {
             fission(self.body, &self.body.roots(&together), &Default::default(), axis)
         });
+        let has_whole_ends = peel
+            && !streaming
+            && (is_light || self.has_lent_field())
+            && window.is_none()
+            && fission.0.is_empty()
+            && self.vectors_begin_anywhere()
+            && self.is_repeatable();
         let nest = Nest::Host(HostNest {
+            has_whole_ends,
+            anchor,
             fission,
             jams_even_rows,
             bricks,
@@ -163,6 +183,29 @@ impl Scheduler<'_> {
             probes,
         });
         Schedule { order, lanes, tile, nest }
+    }
+
+    fn vectors_begin_anywhere(&self) -> bool {
+        self.fields().all(|field| field.axes.iter().all(|map| map.tile == 1))
+            && self.body.kept.is_empty()
+            && !self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Load(..)))
+    }
+
+    /// Whether computing a cell twice does no harm.
+    fn is_repeatable(&self) -> bool {
+        self.body.odd_phase.is_empty()
+            && self.body.effects.iter().all(|effect| {
+                matches!(*effect, Effect::Store { field, .. }
+                    if matches!(self.body.parameters[field], Parameter::Field { read: false, .. }))
+            })
+    }
+
+    fn anchor(&self) -> Option<usize> {
+        let lent = self.body.effects.iter().find_map(|effect| match *effect {
+            Effect::Store { field, .. } if self.storage(field).is_lent => Some(field),
+            _ => None,
+        });
+        lent.filter(|_| self.vectors_begin_anywhere())
     }
 
     /// For a light body that takes wide differences of an `f32` field, as those of waves do. A

@@ -90,7 +90,7 @@ impl Scheduler<'_> {
             jam,
             window,
             stages,
-            jams_even_rows: false,
+            jams_even_rows: false, has_whole_ends: false, anchor: None,
             unroll: false,
             peel: rest < LIGHT_EFFECTS,
             streaming,

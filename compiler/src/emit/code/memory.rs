@@ -16,11 +16,15 @@ impl<'c> Code<'_, 'c> {
         built(self.builder.build_cast(InstructionOpcode::IntToPtr, word, pointer, ""))
     }
 
+    pub fn word(&self, address: Value<'c>) -> Value<'c> {
+        self.convert(InstructionOpcode::PtrToInt, address, Type::I64)
+    }
+
     /// The address of `base[index]`, for each lane of `index`.
     pub fn element(&self, base: Value<'c>, ty: Type, index: Value<'c>) -> Value<'c> {
         if index.is_vector_value() {
             let base = self
-                .splat(self.convert(InstructionOpcode::PtrToInt, base, Type::I64), lanes_of(index));
+                .splat(self.word(base), lanes_of(index));
             let bytes =
                 self.with(InstructionOpcode::Mul, self.resize(index, Type::I64), ty.bytes() as i64);
             return self.pointer(self.op(InstructionOpcode::Add, base, bytes));

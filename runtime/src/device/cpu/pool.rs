@@ -4,6 +4,7 @@
 //! Invariant: a thread looks at the job only while it holds one of its items, and a job's call
 //! returns only when all its items are done. So no job waits for a thread that is asleep.
 
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
@@ -25,6 +26,8 @@ type Work<'a> = &'a (dyn Fn(usize, usize) + Sync);
 pub(super) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// By thread, if they are pinned.
+    cores: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -56,16 +59,36 @@ impl Pool {
         }
         let shares = (0..threads).map(|_| OwnLine::default()).collect();
         let shared = Arc::new(Shared { shares, ..Shared::default() });
-        let mut pool = Self { shared, workers: Vec::new() };
+        let cores = cores.get(..threads).unwrap_or_default().to_vec();
+        let mut pool = Self { shared, workers: Vec::new(), cores };
         for thread in 1..threads {
-            let (shared, core) = (Arc::clone(&pool.shared), cores.get(thread).copied());
-            let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-                core.into_iter().for_each(pin_to);
-                shared.serve(thread);
-            });
+            let shared = Arc::clone(&pool.shared);
+            let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || shared.serve(thread));
             pool.workers.push(worker.map_err(|error| refusal(&error))?);
+            pool.pin(thread);
         }
         Ok(pool)
+    }
+
+    /// A system that declines is only slower.
+    fn pin(&self, thread: usize) {
+        let Some(&core) = self.cores.get(thread) else { return };
+        // SAFETY: zeroes are an empty set, the core came out of such a set, and the thread is not joined.
+        unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(core, &mut set);
+            libc::pthread_setaffinity_np(self.workers[thread - 1].as_pthread_t(), size_of_val(&set), &set);
+        }
+    }
+
+    /// The system may leave the calling thread on a worker's core for long. That worker takes the free one.
+    fn make_way(&mut self) {
+        // SAFETY: the call only looks up a number.
+        let here = unsafe { libc::sched_getcpu() } as usize;
+        if let Some(thread @ 1..) = self.cores.iter().position(|&core| core == here) {
+            self.cores.swap(0, thread);
+            self.pin(thread);
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -75,6 +98,7 @@ impl Pool {
     /// Does `items(share)` items of each thread's share. The calling thread calls `between` after
     /// each of those that it does.
     pub fn run(&mut self, items: impl Fn(usize) -> usize, work: Work, between: &mut dyn FnMut()) {
+        self.make_way();
         let _job = self.publish(items, &work);
         self.shared.drain(0, between);
     }
@@ -86,6 +110,7 @@ impl Pool {
         items: impl Fn(usize) -> usize,
         work: Work,
     ) -> T {
+        self.make_way();
         let _job = self.publish(items, &work);
         first()
     }
@@ -165,16 +190,6 @@ impl Shared {
         let left = self.shares[share].0.fetch_update(Ordering::Acquire, Ordering::Relaxed, take);
         let (first, end) = range(left.ok()?);
         Some(if from_front { first } else { end - 1 })
-    }
-}
-
-/// A system that declines is only slower.
-fn pin_to(core: usize) {
-    // SAFETY: zeroes are an empty set, and the core came out of such a set.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(core, &mut set);
-        libc::sched_setaffinity(0, size_of_val(&set), &set);
     }
 }
 
