@@ -25,14 +25,14 @@ add_package_licences() {
 
 # Likewise for the crates that the other arguments, which are cargo's, bring in.
 add_crate_licences() {
-  local folder=$1/crates name version file
+  local folder=$1/crates name version
   mkdir "$folder"
-  cargo tree "${@:2}" --edges normal,no-proc-macro --no-dedupe --prefix none --format '{p} {l}' |
+  cargo tree "${@:2}" --edges normal,build,no-proc-macro --no-dedupe --prefix none --format '{p} {l}' |
     grep -v '^stencilc' | sort -u >"$folder/index"
   while read -r name version _; do
-    for file in "${cargo_home:?}"/registry/src/*/"$name-${version#v}"/{LICEN,COPY,NOTICE}*; do
-      if [[ -f $file ]]; then install -D -m 644 -t "$folder/$name-${version#v}" "$file"; fi
-    done
+    # A crate may hold a C library, with a licence of its own further down.
+    (cd "${cargo_home:?}"/registry/src/*/"$name-${version#v}" && mkdir -p "$folder/$name-${version#v}" &&
+      find . -maxdepth 3 -type f -regex '.*/\(LICEN\|COPY\|NOTICE\)[^/]*' -exec cp --parents -t "$folder/$name-${version#v}" {} +)
   done <"$folder/index"
 }
 

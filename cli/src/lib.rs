@@ -23,6 +23,7 @@
 //! | feature | gives |
 //! | --- | --- |
 //! | `dynamic-llvm` (default) or `static-llvm` | the compiler; without it, only built programs run, on a GPU |
+//! | `netcdf`, `zarr` (default) | those files; `netcdf` includes `hdf5` |
 //! | `mpi` (default) | `Setup::start_on`, for several ranks |
 //!
 //! What this documentation leaves out is internal to stencilc, and may change in any release.
@@ -51,6 +52,8 @@ mod load;
 #[cfg(feature = "compiler")]
 mod profile;
 mod recipe;
+#[cfg(feature = "compiler")]
+mod resume;
 #[cfg(feature = "compiler")]
 mod run;
 #[cfg(feature = "compiler")]
@@ -83,6 +86,7 @@ pub use self::{
     load::Notice,
     profile::{Profile, Row, describe},
     recipe::{Recipe, imported_file, parse_program, read_source},
+    resume::compare,
     run::{Event, RunSettings, run},
     table::aligned,
     validate::{Tolerance, validate},

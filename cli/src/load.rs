@@ -13,6 +13,7 @@ use stencilc_plan::{Diagnostic, Plan, Program, Ranks, Result};
 use stencilc_runtime::Module;
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::{self, Device, DeviceChoice};
+use stencilc_runtime::execute::EarlierRun;
 
 use crate::built::Built;
 use crate::failure::Failure;
@@ -34,6 +35,8 @@ pub enum Origin {
 pub struct Order<'a> {
     pub origin: &'a Origin,
     pub defines: &'a [(String, String)],
+    /// The checkpoint's, whose params hold where no define gives another.
+    pub earlier: Option<&'a EarlierRun>,
     pub exports: &'a [String],
     /// Whether a host program may call what it has not exported.
     pub is_hosted: bool,
@@ -91,7 +94,7 @@ pub fn load(
 }
 
 /// Collective. Ranks that differ, as when one node has a stale copy, would mix their results or hang.
-fn ensure_alike<'a>(
+pub fn ensure_alike<'a>(
     world: &World,
     what: &str,
     texts: impl IntoIterator<Item = &'a str>,
@@ -121,9 +124,17 @@ fn load_own(
         #[cfg(feature = "compiler")]
         origin => {
             let (recipe, ir) = match origin {
-                Origin::Path(path) => order
-                    .apply(Recipe::of(read_source(path).map_err(Diagnostic::error)?))
-                    .complete(world.count())?,
+                Origin::Path(path) => {
+                    let recipe =
+                        order.apply(Recipe::of(read_source(path).map_err(Diagnostic::error)?));
+                    if let Some(earlier) = order.earlier {
+                        // Those of another program may not even be params of this one.
+                        let sources = recipe.clone().parse()?.1.sources;
+                        crate::resume::compare(&earlier.sources, &sources)
+                            .map_err(|it| Failure::within(&sources, it))?;
+                    }
+                    recipe.complete(world.count())?
+                }
                 Origin::Text(source) => {
                     order.apply(Recipe::of(source.clone())).complete(world.count())?
                 }
@@ -181,13 +192,28 @@ fn load_built(
     };
     let strict_fp = order.strict_fp || built.header.strict_fp;
     let recipe = order.apply(built.header.recipe.clone());
-    let Some(reason) = misfit else {
-        let code = Code {
-            module: built.load()?,
-            #[cfg(feature = "compiler")]
-            compiled: None,
-        };
-        return Ok(Loaded { code, device, strict_fp, recipe });
+    let reason = match misfit {
+        Some(reason) => reason,
+        None => {
+            let module = built.load()?;
+            let is_given =
+                |name: &String| built.header.recipe.defines.iter().any(|it| it.0 == *name);
+            let mut kept = module.plan().program.params.iter().filter(|it| !is_given(&it.name));
+            if kept.all(|it| {
+                order
+                    .earlier
+                    .and_then(|run| run.params.get(&it.name))
+                    .is_none_or(|then| *then == it.value)
+            }) {
+                let code = Code {
+                    module,
+                    #[cfg(feature = "compiler")]
+                    compiled: None,
+                };
+                return Ok(Loaded { code, device, strict_fp, recipe });
+            }
+            "the checkpoint has other params".into()
+        }
     };
     notify(Notice::Recompiling(&reason));
     cfg_select! {
@@ -233,6 +259,8 @@ pub fn without_compiler(cause: &str) -> Failure {
 
 impl Order<'_> {
     fn apply(&self, mut recipe: Recipe) -> Recipe {
+        // The last of a name counts.
+        recipe.defines.splice(..0, self.earlier.into_iter().flat_map(|it| it.params.clone()));
         recipe.defines.extend_from_slice(self.defines);
         recipe.exports.extend_from_slice(self.exports);
         recipe.is_hosted = self.is_hosted;

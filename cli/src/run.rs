@@ -7,13 +7,13 @@ use std::path::Path;
 use stencilc_plan::{Diagnostic, Ranks, Result};
 use stencilc_runtime::comm::World;
 use stencilc_runtime::device::DeviceChoice;
-use stencilc_runtime::execute::{self, Entry, Session};
+use stencilc_runtime::execute::{self, Entry, Resume, Session};
 use stencilc_runtime::watch::{Pace, Watch};
 use stencilc_runtime::{Instance, Settings, Statistics};
 
-use crate::load::{Code, Loaded, Notice, Order, Origin, load};
+use crate::load::{Code, Loaded, Notice, Order, Origin, ensure_alike, load};
 use crate::profile::{Profile, Recording};
-use crate::{Failure, Tolerance, validate};
+use crate::{Failure, Tolerance, resume, validate};
 
 #[derive(Clone, Copy)]
 pub struct RunSettings<'a> {
@@ -25,6 +25,8 @@ pub struct RunSettings<'a> {
     pub validate: bool,
     pub tolerance: Option<f64>,
     pub resume: Option<&'a Path>,
+    /// Whether to start afresh if there is no checkpoint.
+    pub may_start_afresh: bool,
     pub cuda_aware_mpi: bool,
     pub schedule: Option<&'a str>,
     pub tune: bool,
@@ -40,6 +42,8 @@ pub enum Event<'a> {
     Started,
     /// Something has failed, and the run does it in a slower way.
     FellBack(&'a str),
+    /// How it goes on from a checkpoint, where that is not as the earlier run would have.
+    Resuming(&'a str),
     /// On rank 0.
     Warned(&'a Failure),
     Finished(&'a Statistics),
@@ -67,10 +71,28 @@ pub fn run(
     };
     let RunSettings { schedule, tune, validate, profile, resume, trace, .. } = settings;
     let has_files = [resume, trace].map(|path| path.is_some());
+    // Looking for a checkpoint is collective, so the ranks must agree on that first.
+    ensure_alike(
+        world,
+        "other options",
+        [format!("{has_files:?} {}", settings.may_start_afresh).as_str()],
+    )?;
+    let resume = match resume {
+        Some(folder) if settings.may_start_afresh && !execute::has_checkpoint(folder, world)? => {
+            notify(Event::Resuming(&format!(
+                "there is no checkpoint in `{}`, so the run starts afresh",
+                folder.display()
+            )));
+            None
+        }
+        given => given,
+    };
+    let earlier = resume.map(|folder| execute::earlier_run(folder, world)).transpose()?.flatten();
     let origin = &Origin::Path(path.into());
     let order = Order {
         origin,
         defines,
+        earlier: earlier.as_ref(),
         exports: &[],
         is_hosted: false,
         device,
@@ -78,7 +100,7 @@ pub fn run(
         strict_fp,
         trap_nan,
         needs_sources,
-        shared_settings: format!("{:?}", (schedule, tune, validate, profile, has_files)),
+        shared_settings: format!("{:?}", (schedule, tune, validate, profile)),
     };
     let Loaded { code, device, strict_fp, .. } =
         load(&order, world, &mut |notice| notify(Event::Loading(notice)))?;
@@ -88,7 +110,11 @@ pub fn run(
             .help("call those from Python, C or Rust, or give it a `run` block")
             .into());
     }
-    let settings = RunSettings { strict_fp, ..settings };
+    if let Some(note) = earlier.and_then(|earlier| resume::changes(&earlier, &code.plan().program))
+    {
+        notify(Event::Resuming(&note));
+    }
+    let settings = RunSettings { strict_fp, resume, ..settings };
     carry_out(&code, device, settings, world, output, notify).map_err(|fault| code.failure(fault))
 }
 
@@ -115,8 +141,10 @@ fn carry_out(
     notify(Event::Started);
 
     let record = settings.validate;
-    let options = execute::Options { output, resume, strict_fp, replay: None, record };
     let program = &code.plan().program;
+    let compare = &|earlier: &[String]| resume::compare(earlier, &program.sources);
+    let resume = resume.map(|folder| Resume { folder, compare });
+    let options = execute::Options { output, resume, strict_fp, replay: None, record };
     let warn = &mut |warning| notify(Event::Warned(&code.failure(warning)));
     let record = Session::default().execute(
         program,
@@ -136,7 +164,7 @@ fn carry_out(
 
     if let (Some((_, ir)), true) = (&code.compiled, settings.validate) {
         let tolerance = if strict_fp { Tolerance::Exact } else { Tolerance::Relative(tolerance) };
-        validate(ir, &mut instance, world, (&record, resume), tolerance)?;
+        validate(ir, &mut instance, world, &record, tolerance)?;
         notify(Event::Validated(tolerance));
     }
     // The roofline needs the memory.

@@ -2,8 +2,6 @@
 //!
 //! Invariant: all ranks reach the same verdict.
 
-use std::path::Path;
-
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use stencilc_compiler::analysis::precision::rounded_to;
@@ -28,19 +26,19 @@ pub enum Tolerance {
     Relative(Option<f64>),
 }
 
-/// Collective. `actual` has just run the program from `resume` on, and left `record`.
+/// Collective. `actual` has just run the program, and left `record`.
 pub fn validate(
     ir: &Ir,
     actual: &mut dyn Machine,
     ranks: &dyn Ranks,
-    (record, resume): (&Record, Option<&Path>),
+    record: &Record,
     tolerance: Tolerance,
 ) -> Result<()> {
     let program = &ir.program;
     let mut expected = Interpreter::new(ir, ranks)?;
     let options = execute::Options {
         output: &mut std::io::sink(),
-        resume,
+        resume: None,
         strict_fp: tolerance == Tolerance::Exact,
         replay: Some(record),
         record: false,

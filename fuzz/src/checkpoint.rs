@@ -14,7 +14,7 @@ use stencilc_compiler::interpret::Interpreter;
 use stencilc_compiler::ir::Ir;
 use stencilc_plan::Source;
 use stencilc_runtime::comm::World;
-use stencilc_runtime::execute::{Options, execute};
+use stencilc_runtime::execute::{Options, Resume, execute};
 
 const FILE: &str = "state/stencilc.checkpoint";
 const APPENDED: [&str; 2] = ["log.csv", "rows.npy"];
@@ -47,6 +47,8 @@ pub fn checkpoint(input: &[u8]) -> bool {
 
 fn run(resume: Option<&Path>) -> Result<(), Failure> {
     let (world, output) = (World::in_process(1).remove(0), &mut std::io::sink());
+    let compare = &|earlier: &[String]| stencilc::compare(earlier, &PROGRAM.program.sources);
+    let resume = resume.map(|folder| Resume { folder, compare });
     let options = Options { output, resume, strict_fp: false, replay: None, record: false };
     Interpreter::new(&PROGRAM, &world)
         .and_then(|mut machine| execute(&PROGRAM.program, &mut machine, &world, options).map(drop))

@@ -4,6 +4,7 @@
 //! tree of [`syntax`], while `format` lays it out anew. None of them knows what a program means.
 
 mod build;
+mod compare;
 mod errors;
 mod format;
 pub mod syntax;
@@ -11,6 +12,7 @@ pub mod syntax;
 use pest::Parser;
 use pest::iterators::Pairs;
 
+pub use compare::compare;
 pub use format::format;
 pub use syntax::Span;
 

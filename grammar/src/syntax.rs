@@ -129,6 +129,7 @@ pub enum GridClause {
     Periodic(Vec<Name>),
     Split(Vec<SplitAxis>),
     Spacing(Vec<Expr>),
+    Origin(Vec<Expr>),
 }
 
 /// `x` or `x: 2`
@@ -179,6 +180,7 @@ pub enum FieldClause {
     Boundary(Vec<BoundaryRule>),
     Layout(Name),
     ManualHalo(Expr),
+    Attributes(Vec<Argument>),
 }
 
 /// `edge`, `y.lo: constant(1)` or `z: [symmetric, antisymmetric(0)]`

@@ -134,6 +134,9 @@ pub enum Action {
         path: Text,
         /// Picks along the file's first axis.
         row: Option<Atom>,
+        /// Picks among a file's arrays. Without it, the target's own name does.
+        name: Option<Text>,
+        own_name: String,
     },
     Save {
         items: Vec<Labelled>,
@@ -253,6 +256,8 @@ pub struct Labelled {
     /// The label given, or else the item's source text.
     pub label: String,
     pub item: Item,
+    /// The field of which it is all or a selection.
+    pub field: Option<FieldId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -106,8 +106,8 @@ impl Action {
             Self::SetText(_, text)
             | Self::Print { text, .. }
             | Self::Checkpoint { path: text, .. } => return in_text(text, visit),
-            Self::Load { part, path, row, .. } => {
-                in_text(path, visit);
+            Self::Load { part, path, row, name, .. } => {
+                name.iter().chain([path]).for_each(|text| in_text(text, visit));
                 (part.iter().flat_map(|it| it.selection.bounds()).chain(*row).collect(), vec![])
             }
             Self::Save { items, path } | Self::Append { items, path } => {

@@ -164,6 +164,15 @@ pub struct Field {
     pub manual_halo: Option<i64>,
     /// For each component, or once for all. A side has a rule for all components or for none.
     pub boundary: Vec<Rules>,
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+/// What files say of a field. Numbers are `I64` or `F64`, and those of a list all alike.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Attribute {
+    Text(String),
+    Number(Scalar),
+    List(Vec<Scalar>),
 }
 
 impl Field {
@@ -179,6 +188,7 @@ impl Field {
             layout: None,
             manual_halo: None,
             boundary,
+            attributes: Vec::new(),
         }
     }
 

@@ -73,6 +73,8 @@ pub struct Axis {
     pub extent: i64,
     pub periodic: bool,
     pub spacing: f64,
+    /// The coordinate of the first cell in files.
+    pub origin: f64,
     /// How many blocks the axis is divided into. If their product over the grid is less than the
     /// rank count, several ranks hold copies of each block.
     pub blocks: i64,

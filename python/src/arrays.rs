@@ -8,6 +8,7 @@ use stencilc::{ArrayInfo, ElementType, RawArray, SharedArray};
 
 use crate::dlpack;
 use crate::errors::ArgumentError;
+use crate::values::to_python;
 
 /// The package's `Layout`. Strides are in elements.
 #[derive(FromPyObject)]
@@ -42,8 +43,13 @@ pub fn describe(py: Python<'_>, info: ArrayInfo) -> PyResult<Bound<'_, PyDict>> 
         .set_item("ranges", info.ranges.iter().map(|it| (it.start, it.end)).collect::<Vec<_>>())?;
     facts.set_item(
         "axes",
-        info.axes.map(|all| all.into_iter().map(|it| (it.name, it.spacing)).collect::<Vec<_>>()),
+        info.axes.map(|all| {
+            all.into_iter().map(|it| (it.name, it.origin, it.spacing)).collect::<Vec<_>>()
+        }),
     )?;
+    let attributes =
+        info.attributes.into_iter().map(|(name, value)| Ok((name, to_python(py, value)?)));
+    facts.set_item("attributes", attributes.collect::<PyResult<Vec<_>>>()?)?;
     Ok(facts)
 }
 

@@ -36,11 +36,11 @@ def make(
     arrays, coordinates = {}, {}
     for info in fields:
         names = []
-        for (axis, spacing), cells in zip(info["axes"] or [], info["shape"], strict=False):
-            names.append(dimension(axis, cells, spacing))
-            coordinates[names[-1]] = np.arange(cells) * spacing
+        for (axis, origin, spacing), cells in zip(info["axes"] or [], info["shape"], strict=False):
+            names.append(dimension(axis, cells, origin, spacing))
+            coordinates[names[-1]] = origin + np.arange(cells) * spacing
         names += [dimension("component", count) for count in info["shape"][len(names) :]]
-        arrays[info["name"]] = (names, read(info["name"]))
+        arrays[info["name"]] = (names, read(info["name"]), dict(info["attributes"]))
     # NetCDF has no truth values.
     values = {name: int(it) if isinstance(it, bool) else it for name, it in variables.items()}
     return xarray.Dataset(arrays, coordinates, {name: number(it) for name, it in params} | values)

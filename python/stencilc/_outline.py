@@ -8,8 +8,9 @@ class ArrayInfo(TypedDict):
     element: str
     shape: list[int]
     ranges: list[tuple[int, int]]
-    # Each with its name and spacing. A buffer has None.
-    axes: list[tuple[str, float]] | None
+    # Each with its name, origin and spacing. A buffer has None.
+    axes: list[tuple[str, float, float]] | None
+    attributes: list[tuple[str, object]]
 
 
 class Outline(TypedDict):

@@ -174,7 +174,7 @@ class Simulation:
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         for name, info in self._arrays.items():
-            labels = [f"{axis}: " for axis, _ in info["axes"] or []] + [""] * len(info["shape"])
+            labels = [f"{axis}: " for axis, *_ in info["axes"] or []] + [""] * len(info["shape"])
             shape = ", ".join(
                 f"{label}{cells}" for label, cells in zip(labels, info["shape"], strict=False)
             )

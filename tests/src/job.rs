@@ -170,7 +170,7 @@ impl Job {
         let statistics = Some(instance.statistics());
         if self.validate {
             let tolerance = if strict_fp { Tolerance::Exact } else { Tolerance::Relative(None) };
-            validate(ir, &mut instance, world, (&record, None), tolerance)?;
+            validate(ir, &mut instance, world, &record, tolerance)?;
         }
         Ok(Share { blocks: read_blocks(ir, &mut instance, world.rank())?, statistics })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use stencilc_plan::{LoadTarget, Ranks, Type};
 
-use super::{Error, Simulation};
+use super::{Error, Simulation, Value};
 
 /// The type of an array's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,8 @@ pub struct ArrayInfo {
     pub ranges: Vec<Range<i64>>,
     /// A field's axes, without its components. A buffer has none.
     pub axes: Option<Vec<AxisInfo>>,
+    /// As a field declares them.
+    pub attributes: Vec<(String, Value)>,
 }
 
 /// An axis of a grid.
@@ -81,6 +83,8 @@ pub struct AxisInfo {
     pub name: String,
     /// From one cell to the next.
     pub spacing: f64,
+    /// The coordinate of the first cell.
+    pub origin: f64,
 }
 
 /// A stencil, an exchange or a proc.
@@ -109,14 +113,26 @@ impl Simulation {
     /// One of those.
     pub fn array(&self, name: &str) -> Result<ArrayInfo, Error> {
         let (part, program) = (self.locate(name.into())?, self.program());
-        let (mut shape, mut axes) = (part.shape(), None);
+        let (mut shape, mut axes, mut attributes) = (part.shape(), None, Vec::new());
         if let LoadTarget::Field(field) = part.target {
+            attributes.extend(
+                program.fields[field.0]
+                    .attributes
+                    .iter()
+                    .map(|it| (it.0.clone(), Value::of_attribute(&it.1))),
+            );
             let own = || {
                 program.fields[field.0].space.axes().map(|axis| &program.grid_of(field).axes[axis])
             };
             shape.iter_mut().zip(own()).for_each(|(cells, axis)| *cells = axis.extent as usize);
             axes = Some(
-                own().map(|it| AxisInfo { name: it.name.clone(), spacing: it.spacing }).collect(),
+                own()
+                    .map(|it| AxisInfo {
+                        name: it.name.clone(),
+                        spacing: it.spacing,
+                        origin: it.origin,
+                    })
+                    .collect(),
             );
         }
         Ok(ArrayInfo {
@@ -124,6 +140,7 @@ impl Simulation {
             element: ElementType::of(part.element),
             shape,
             ranges: part.ranges,
+            attributes,
             axes,
         })
     }

@@ -235,6 +235,7 @@ impl Setup {
         Ok(Order {
             origin,
             defines,
+            earlier: None,
             exports,
             is_hosted: true,
             device,

@@ -1,7 +1,7 @@
 //! What goes into a call and comes out of it, and the program's variables.
 
 use itertools::Itertools;
-use stencilc_plan::{LoadTarget, Passed, Ranks, Scalar, Start, Type};
+use stencilc_plan::{Attribute, LoadTarget, Passed, Ranks, Scalar, Start, Type};
 use stencilc_runtime::execute;
 
 use super::{Error, Simulation};
@@ -40,7 +40,7 @@ pub enum Value {
     Truth(bool),
     /// A string.
     Text(String),
-    /// A list, which only a proc gives.
+    /// A list, which no variable holds.
     List(Vec<Value>),
 }
 
@@ -70,6 +70,15 @@ impl Value {
             execute::Value::Scalar(it) => Self::Integer(it.as_i64()),
             execute::Value::Text(text) => Self::Text(text),
             execute::Value::List(items) => Self::List(items.into_iter().map(Self::of).collect()),
+        }
+    }
+
+    pub(super) fn of_attribute(attribute: &Attribute) -> Self {
+        let number = |it: &Scalar| Self::of(execute::Value::Scalar(*it));
+        match attribute {
+            Attribute::Text(text) => Self::Text(text.clone()),
+            Attribute::Number(it) => number(it),
+            Attribute::List(all) => Self::List(all.iter().map(number).collect()),
         }
     }
 

@@ -82,6 +82,9 @@ pub struct Run {
     /// Go on from the checkpoint in DIR
     #[arg(long, value_name = "DIR")]
     pub resume: Option<PathBuf>,
+    /// Likewise, but start afresh if DIR has no checkpoint
+    #[arg(long, value_name = "DIR", conflicts_with = "resume")]
+    pub resume_if_present: Option<PathBuf>,
     /// Take this schedule in each loop that has it
     #[arg(long, value_name = "NAME")]
     pub schedule: Option<String>,

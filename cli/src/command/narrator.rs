@@ -37,7 +37,7 @@ impl Narrator {
                 let help = obstacle.help.iter().map(|help| format!("\nhelp: {help}")).join("");
                 format!("note: running on the CPU: {}{help}", obstacle.message)
             }
-            Event::FellBack(note) => format!("note: {note}"),
+            Event::FellBack(note) | Event::Resuming(note) => format!("note: {note}"),
             Event::Profiled(profile) => super::profile::table(profile),
             Event::Traced(path, Some(end)) => {
                 format!("note: `{}` is full, and shows only the first {end:.3} s", path.display())

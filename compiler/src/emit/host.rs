@@ -198,26 +198,36 @@ impl<'c> Loops<'_, 'c> {
         let Frame { code, axis, lanes, .. } = *self.frame;
         // The cells are counted from the last cache line that begins before the row.
         let lead = self.nest.anchor.map_or(code.like(lo, 0), |field| {
-            let start = self.frame.at(&moved(position, axis, code.like(lo, 0))).address(field, 0, [0; _]);
+            let start =
+                self.frame.at(&moved(position, axis, code.like(lo, 0))).address(field, 0, [0; _]);
             let size = self.frame.field(field).0.element.bytes();
-            code.with(And, code.with(LShr, code.word(start), size.ilog2().into()), i64::from(lanes) - 1)
+            code.with(
+                And,
+                code.with(LShr, code.word(start), size.ilog2().into()),
+                i64::from(lanes) - 1,
+            )
         });
         let vector = |first, known| self.cells(&moved(position, axis, first), rows, known);
         let one_by_one = |peel| {
-            each_vector(self.frame, [lo, hi].map(|it| code.op(Add, it, lead)), peel, |first, is_whole| {
-                let first = code.op(Sub, first, lead);
-                if is_whole {
-                    return vector(first, Lanes::Whole);
-                } else if !(peel && self.nest.has_whole_ends) {
-                    return vector(first, Lanes::Masked);
-                }
-                let last = code.with(Sub, hi, lanes.into());
-                code.branch(
-                    code.compare(SGE, last, lo),
-                    || vector(code.clamp(first, lo, last), Lanes::Whole),
-                    || vector(first, Lanes::Masked),
-                );
-            });
+            each_vector(
+                self.frame,
+                [lo, hi].map(|it| code.op(Add, it, lead)),
+                peel,
+                |first, is_whole| {
+                    let first = code.op(Sub, first, lead);
+                    if is_whole {
+                        return vector(first, Lanes::Whole);
+                    } else if !(peel && self.nest.has_whole_ends) {
+                        return vector(first, Lanes::Masked);
+                    }
+                    let last = code.with(Sub, hi, lanes.into());
+                    code.branch(
+                        code.compare(SGE, last, lo),
+                        || vector(code.clamp(first, lo, last), Lanes::Whole),
+                        || vector(first, Lanes::Masked),
+                    );
+                },
+            );
         };
         let brick = brick_size(&self.nest.bricks, axis);
         let Some(size) = brick.filter(|_| self.nest.unroll && rows.are_usual) else {
@@ -362,11 +372,16 @@ impl<'c> Loops<'_, 'c> {
         let address = cells.address(field, component, at);
         let cached = || code.store_lanes(address, value, storage.element, mask);
         let streamed = || code.store(address, value, bytes, true);
-        if !self.nest.streaming || read || mask.is_some() || bytes < 32 || storage.element.is_half() {
+        if !self.nest.streaming || read || mask.is_some() || bytes < 32 || storage.element.is_half()
+        {
             cached();
         } else if self.nest.anchor.is_some() {
             let misalignment = code.with(And, code.word(address), bytes as i64 - 1);
-            code.branch(code.compare(EQ, misalignment, code.like(misalignment, 0)), streamed, cached);
+            code.branch(
+                code.compare(EQ, misalignment, code.like(misalignment, 0)),
+                streamed,
+                cached,
+            );
         } else if !storage.is_lent && is_aligned(storage, axis, lanes) {
             streamed();
         } else {

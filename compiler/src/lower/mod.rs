@@ -11,9 +11,9 @@ mod table;
 pub mod work;
 
 use itertools::Itertools;
-use stencilc_plan::{Role, 
+use stencilc_plan::{
     Action, Combine, FieldId, FieldPlan, InPlace, Keeping, Launch, LoadTarget, Operand,
-    PackKernels, Plan, Program, Residents, Result, Rule, Space, Step,
+    PackKernels, Plan, Program, Residents, Result, Role, Rule, Space, Step,
 };
 
 use self::fuse::Fused;
@@ -102,12 +102,18 @@ impl Uses {
         let mut uses = Self { repeated, loaded: Vec::new(), checkpoints: false };
         for entry in ir.program.entry_points() {
             let loops = usize::from(entry.role == Role::Export);
-            ir.program.walk_block(&entry.body, loops, &mut |statement, loops| match statement.action {
-                Action::Step { step, .. } => uses.repeated[step.0] |= loops > 0,
-                Action::Load { target: LoadTarget::Field(field), .. } => uses.loaded.push(field),
-                Action::Checkpoint { .. } => uses.checkpoints = true,
-                _ => {}
-            });
+            ir.program.walk_block(
+                &entry.body,
+                loops,
+                &mut |statement, loops| match statement.action {
+                    Action::Step { step, .. } => uses.repeated[step.0] |= loops > 0,
+                    Action::Load { target: LoadTarget::Field(field), .. } => {
+                        uses.loaded.push(field)
+                    }
+                    Action::Checkpoint { .. } => uses.checkpoints = true,
+                    _ => {}
+                },
+            );
         }
         uses
     }

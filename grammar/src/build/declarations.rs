@@ -86,6 +86,7 @@ fn grid(mut header: Parts) -> Built<Grid> {
         Rule::periodic => Ok(GridClause::Periodic(names(list))),
         Rule::split => parts(list).map(split_axis).collect::<Built<_>>().map(GridClause::Split),
         Rule::spacing => expressions(list).map(GridClause::Spacing),
+        Rule::origin => expressions(list).map(GridClause::Origin),
         _ => unreachable!("{rule:?} is no clause of a grid"),
     })?;
     Ok(Grid { name, axes, clauses })
@@ -137,6 +138,10 @@ fn field(mut header: Parts) -> Built<Field> {
             }
             Rule::field_layout => Ok(FieldClause::Layout(only_name(list))),
             Rule::manual_halo => only_expression(list).map(FieldClause::ManualHalo),
+            Rule::attributes => parts(list)
+                .map(super::expressions::argument)
+                .collect::<Built<_>>()
+                .map(FieldClause::Attributes),
             _ => unreachable!("{rule:?} is no clause of a field"),
         })?,
     })

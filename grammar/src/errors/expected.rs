@@ -64,7 +64,7 @@ pub fn expectation(rule: Rule) -> Option<Expectation> {
         Rule::expected_extent => ("`:` and the axis's extent", GRID),
         Rule::expected_field_clause => (
             "a clause of a field",
-            "a field takes `boundary(...)`, `layout(...)` and `manual_halo(...)`",
+            "a field takes `boundary(...)`, `layout(...)`, `manual_halo(...)` and `attributes(...)`",
         ),
         Rule::expected_from => ("`from`", "write `load u from \"u.npy\"`"),
         Rule::expected_function_body => ("`=` or `{`", FUNCTION),
@@ -72,9 +72,10 @@ pub fn expectation(rule: Rule) -> Option<Expectation> {
             ("`}`", "a function holds `let`s and then one result, and no statements")
         }
         Rule::expected_ghosts => ("`ghosts`", "write `stencil fill with ghosts { ... }`"),
-        Rule::expected_grid_clause => {
-            ("a clause of a grid", "a grid takes `periodic(...)`, `split(...)` and `spacing(...)`")
-        }
+        Rule::expected_grid_clause => (
+            "a clause of a grid",
+            "a grid takes `periodic(...)`, `split(...)`, `spacing(...)` and `origin(...)`",
+        ),
         Rule::expected_in => ("`in`", "write `for i in 0..n`, or `for a in [x, y]`"),
         Rule::expected_layout_clause => (
             "a clause of a layout",

@@ -30,8 +30,8 @@ const STATEMENTS: &[&str] = &[
     "checkpoint",
 ];
 const CLAUSES: [(Rule, &str, &[&str]); 3] = [
-    (Rule::expected_grid_clause, "grid", &["periodic", "split", "spacing"]),
-    (Rule::expected_field_clause, "field", &["boundary", "layout", "manual_halo"]),
+    (Rule::expected_grid_clause, "grid", &["periodic", "split", "spacing", "origin"]),
+    (Rule::expected_field_clause, "field", &["boundary", "layout", "manual_halo", "attributes"]),
     (Rule::expected_layout_clause, "layout", &["order", "tile", "outer", "inner", "components"]),
 ];
 

@@ -9,7 +9,7 @@ use stencilc_plan::{
 };
 
 use super::Executor;
-use crate::files::{self, Data, Progress};
+use crate::files::{self, Data, Progress, Target, Wanted};
 use crate::watch::Activity;
 
 impl Executor<'_> {
@@ -93,9 +93,9 @@ impl Executor<'_> {
                     (self.elements(send), self.elements(receive), self.index(*root));
                 self.context.machine.collective(*kind, send, receive, root)?;
             }
-            Action::Load { target, part, path, row } => {
+            Action::Load { target, part, path, row, name, own_name } => {
                 self.context.machine.finish()?;
-                self.load(*target, part.as_ref(), path, *row)?;
+                self.load((*target, own_name), part.as_ref(), path, *row, name.as_ref())?;
             }
             Action::Print { .. }
             | Action::Save { .. }
@@ -128,7 +128,7 @@ impl Executor<'_> {
     }
 
     #[inline]
-    fn compute(&mut self, compute: &Compute) -> Result<Scalar> {
+    pub(super) fn compute(&mut self, compute: &Compute) -> Result<Scalar> {
         Ok(match compute {
             Compute::Cast(a) => self.value(*a),
             Compute::Unary(operation, a) => operation.apply(self.value(*a)),
@@ -221,10 +221,11 @@ impl Executor<'_> {
 
     fn load(
         &mut self,
-        target: LoadTarget,
+        (target, own_name): (LoadTarget, &str),
         part: Option<&FieldPart>,
         path: &Text,
         row: Option<Atom>,
+        name: Option<&Text>,
     ) -> Result<()> {
         let mut data = Data::whole(self.context.program, target);
         if let Some(part) = part {
@@ -233,8 +234,16 @@ impl Executor<'_> {
         if let Some(replay) = &mut self.replay {
             return replay.load(&mut self.context, target, data, 0);
         }
-        let (name, row) = (self.render(path)?.text, row.map(|row| self.value(row).as_i64()));
-        files::load(&mut self.context, (target, &data), &files::user_path(name)?, row)?;
+        let (path, row) =
+            (files::user_path(self.render(path)?.text)?, row.map(|row| self.value(row).as_i64()));
+        let name = name.map(|name| self.render(name)).transpose()?;
+        let (name, kind) =
+            (name.as_ref().map(|it| it.text.as_str()), Target::of(&self.context, target, &data));
+        files::load(
+            &mut self.context,
+            &Wanted { data: &data, row, name, own_name, target: kind },
+            &path,
+        )?;
         self.record
             .as_mut()
             .map_or(Ok(()), |record| record.keep(&mut self.context, target, data, 0))

@@ -58,8 +58,12 @@ impl Executor<'_> {
 
     pub(super) fn outputs(&mut self, items: &[Labelled]) -> Result<Vec<Output>> {
         let mut outputs = Vec::new();
-        for Labelled { label, item } in items {
+        for Labelled { label, item, field } in items {
             self.add_output(label.clone(), item, &mut outputs)?;
+            outputs
+                .last_mut()
+                .into_iter()
+                .for_each(|output| output.field = output.field.or(*field));
         }
         Ok(outputs)
     }
@@ -76,7 +80,7 @@ impl Executor<'_> {
             }
             _ => Value::Data(Box::new(self.numbers(item)?)),
         };
-        outputs.push(Output { label, value });
+        outputs.push(Output { label, value, field: None });
         Ok(())
     }
 

@@ -5,13 +5,13 @@
 
 mod actions;
 mod code;
+mod extend;
 mod foresee;
 mod items;
 mod record;
 mod session;
 
 use std::io::Write;
-use std::path::Path;
 use std::time::Instant;
 
 use rustc_hash::FxHashSet;
@@ -21,7 +21,9 @@ use stencilc_plan::{
 };
 
 use crate::files::{self, Context, Files, Outline, Warning};
-pub use crate::files::{OwnDraft, abandon_files, user_path};
+pub use crate::files::{
+    EarlierRun, Moves, OwnDraft, Resume, abandon_files, earlier_run, has_checkpoint, user_path,
+};
 use crate::watch::Watch;
 use code::Instruction;
 pub use record::Record;
@@ -31,8 +33,7 @@ pub use session::{Session, Value};
 pub struct Options<'a> {
     /// Where rank 0 prints.
     pub output: &'a mut dyn Write,
-    /// The folder of a checkpoint to go on from.
-    pub resume: Option<&'a Path>,
+    pub resume: Option<Resume<'a>>,
     /// Whether the machine rounds each operation as written. A checkpoint resumes only the same way.
     pub strict_fp: bool,
     /// Repeats an earlier run on its clock readings and inputs, printing and writing nothing.
@@ -96,8 +97,11 @@ struct Executor<'a> {
 
 impl Executor<'_> {
     /// Gives the place of the checkpoint.
-    fn resume(&mut self, folder: &Path) -> Result<String> {
-        let resumption = files::resume(&mut self.context, folder, self.strict_fp)?;
+    fn resume(&mut self, resume: Resume) -> Result<String> {
+        let resumption = files::resume(&mut self.context, resume, self.strict_fp)?;
+        if resumption.has_other_params {
+            self.follow_params(&resumption.place)?;
+        }
         *self.files = resumption.files;
         self.earlier_seconds = resumption.clock;
         self.has_read_clock = resumption.clock > 0.0;

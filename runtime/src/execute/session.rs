@@ -84,7 +84,7 @@ impl Session {
         }
         let place = match (&mut executor.replay, options.resume) {
             (Some(replay), _) => replay.start(&mut executor.context)?,
-            (None, Some(folder)) => Some(executor.resume(folder)?),
+            (None, Some(resume)) => Some(executor.resume(resume)?),
             (None, None) => None,
         };
         let (proc, code, start) = match (&place, entry.proc) {

@@ -15,7 +15,7 @@ enum Kind {
     Int,
     Uint,
     Float,
-    /// `bf16`, which no file holds.
+    /// `bf16`, which only a checkpoint holds.
     Brain,
 }
 
@@ -87,8 +87,23 @@ impl Dtype {
         Self { kind, bytes: ty.bytes(), big_endian: false }
     }
 
+    /// Of a file's numbers, by NumPy's letter for their kind.
+    pub fn sized(letter: char, bytes: usize, big_endian: bool) -> Option<Self> {
+        Self::named(&format!("{letter}{bytes}")).ok().map(|it| Self { big_endian, ..it })
+    }
+
+    /// The same bits, as an integer with or without a sign.
+    pub fn signed(self, has_sign: bool) -> Self {
+        match self.kind {
+            Kind::Int | Kind::Uint => {
+                Self { kind: if has_sign { Kind::Int } else { Kind::Uint }, ..self }
+            }
+            _ => self,
+        }
+    }
+
     pub fn is_real(self) -> bool {
-        self.kind == Kind::Float
+        matches!(self.kind, Kind::Float | Kind::Brain)
     }
 
     /// Converts all of `raw`, which it may spoil, into `dense`.

@@ -32,6 +32,11 @@ pub(crate) enum Holder {
     /// From an element on.
     Array(Array, usize),
     Bytes(Vec<u8>),
+    /// An axis's coordinates, along the first of the cells' axes.
+    Coordinates {
+        origin: f64,
+        spacing: f64,
+    },
     /// The same values in a narrower type.
     Narrower(Box<Data>),
 }
@@ -208,6 +213,12 @@ impl Data {
                 let mut narrow = Vec::new();
                 data.read(context, part, &mut narrow)
                     .map(|()| Dtype::native(data.element).convert(&mut narrow, self.element, dense))
+            }
+            Holder::Coordinates { origin, spacing } => {
+                for (index, bytes) in (part.lo[0]..).zip(dense.as_chunks_mut().0) {
+                    *bytes = (origin + index as f64 * spacing).to_le_bytes();
+                }
+                Ok(())
             }
             Holder::Bytes(bytes) => {
                 for (start, run) in starts.zip(dense.chunks_mut(size)) {

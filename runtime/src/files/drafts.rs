@@ -3,11 +3,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 pub const DRAFT_PREFIX: &str = ".stencilc-";
 const DRAFT_SUFFIX: &str = ".partial";
@@ -28,6 +28,16 @@ pub fn draft_in(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
     drafts.retain(|earlier| earlier.exists());
     drafts.push(file.path().into());
     Ok(file)
+}
+
+/// Likewise a folder. Hold [`drafts`] while writing into it.
+pub fn folder_draft_in(folder: &Path) -> io::Result<TempDir> {
+    let (mut drafts, mut builder) = (drafts(), tempfile::Builder::new());
+    builder
+        .prefix(DRAFT_PREFIX)
+        .suffix(DRAFT_SUFFIX)
+        .permissions(fs::Permissions::from_mode(0o777));
+    builder.tempdir_in(folder).inspect(|draft| drafts.push(draft.path().into()))
 }
 
 /// Keeps [`remove_orphans`] off a draft, unless it has come first. Where the file system has no
@@ -56,7 +66,7 @@ pub fn abandon_files() {
     let drafts = drafts();
     for draft in drafts.iter() {
         // One that has its name by now is not there any more.
-        let _ = fs::remove_file(draft);
+        let _ = fs::remove_file(draft).or_else(|_| fs::remove_dir_all(draft));
     }
     std::mem::forget(drafts);
 }

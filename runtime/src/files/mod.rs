@@ -10,7 +10,9 @@ mod context;
 mod convert;
 mod csv;
 mod data;
+mod dataset;
 mod drafts;
+mod loading;
 mod npy;
 mod paths;
 mod png;
@@ -25,14 +27,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_plan::{Diagnostic, Result, Type};
+use stencilc_plan::{Diagnostic, FieldId, Result, Type};
 
 pub(crate) use cells::Fastest;
 pub(crate) use checkpoint::{CHECKPOINT_FILE, Progress, State, checkpoint, resume};
+pub use checkpoint::{EarlierRun, Moves, Resume, earlier_run, has_checkpoint};
 pub(crate) use context::{Context, Number, Rendered};
 pub(crate) use data::{Data, Holder, Place};
+use dataset::{Format, Records};
 pub use drafts::abandon_files;
-pub(crate) use npy::load;
+pub(crate) use loading::{Target, Wanted, load};
 use paths::plain_path;
 pub use paths::user_path;
 pub(crate) use probe::{Outline, Prober};
@@ -42,6 +46,8 @@ pub use writing::OwnDraft;
 pub(crate) struct Output {
     pub label: String,
     pub value: Value,
+    /// Whose attributes it has.
+    pub field: Option<FieldId>,
 }
 
 pub(crate) enum Value {
@@ -56,7 +62,8 @@ pub(crate) type Warning = Option<Box<Diagnostic>>;
 #[derive(Default)]
 pub(crate) struct Files {
     appended: BTreeMap<PathBuf, append::Appended>,
-    /// On rank 0: the keys of `appended`, by their canonical paths.
+    records: BTreeMap<PathBuf, Records>,
+    /// On rank 0: the keys of those two, by their canonical paths.
     first_names: FxHashMap<PathBuf, PathBuf>,
     series: BTreeMap<PathBuf, series::Series>,
     /// The files that were saved under a name with a number.
@@ -73,20 +80,26 @@ impl Files {
         name: &Rendered,
     ) -> Result<Warning> {
         let path = plain_path(&name.text)?;
-        let outputs = &in_types_of(&path, outputs);
+        let outputs = in_types_of(&path, outputs);
         match extension(&path).as_str() {
-            "npy" => npy::save(context, only_item(outputs, "npy")?, &path)?,
-            "png" => png::save(context, only_item(outputs, "png")?, &path)?,
+            "npy" => npy::save(context, only_item(&outputs, "npy")?, &path)?,
+            "png" => png::save(context, only_item(&outputs, "png")?, &path)?,
             "vti" => {
-                vti::save(context, outputs, &path)?;
+                vti::save(context, &outputs, &path)?;
                 series::enter(context, &mut self.series, name)?;
+            }
+            ending if let Some(format) = Format::of(ending) => {
+                dataset::save(context, format, outputs, &path)?
             }
             _ => {
                 return Err(Diagnostic::error(format!("cannot tell how to save `{}`", name.text))
-                    .help("end the name in .npy, .vti or .png; `append` writes .csv"));
+                    .help(
+                        "end the name in .npy, .vti, .png, .nc, .h5 or .zarr; `append` writes .csv",
+                    ));
             }
         }
         self.appended.remove(&path);
+        self.records.remove(&path);
         let repeats = name.number.is_some() && !self.numbered.insert(path);
         Ok(repeats.then(|| {
             Diagnostic::error(format!(
@@ -104,22 +117,31 @@ impl Files {
         name: &str,
     ) -> Result<()> {
         let mut path = plain_path(name)?;
-        let outputs = &in_types_of(&path, outputs);
-        let row = match extension(&path).as_str() {
-            "npy" => append::Row::Array(only_item(outputs, "npy")?),
-            "csv" => append::Row::Line(csv::Line::new(context, outputs)?),
-            _ => {
-                return Err(Diagnostic::error(format!("cannot tell how to append to `{name}`"))
-                    .help("end the name in .npy or .csv"));
-            }
-        };
-        if !self.appended.contains_key(&path) {
+        let (outputs, ending) = (in_types_of(&path, outputs), extension(&path));
+        if !self.appended.contains_key(&path) && !self.records.contains_key(&path) {
             // Through a link or `..`, this may be a file that has rows already.
             let first_name = || path.canonicalize().ok().and_then(|it| self.first_names.get(&it));
             let first_name =
                 context.ask_first(|| Ok(first_name().map(|it| it.as_os_str().to_owned())))?;
             path = first_name.map_or(path, PathBuf::from);
         }
+        let row = match ending.as_str() {
+            "npy" => append::Row::Array(only_item(&outputs, "npy")?),
+            "csv" => append::Row::Line(csv::Line::new(context, &outputs)?),
+            ending if let Some(format) = Format::of(ending) => {
+                if let Some(records) = self.records.get_mut(&path) {
+                    return records.extend(context, outputs, &path);
+                }
+                let records = Records::start(context, format, outputs, &path)?;
+                self.note_appended(context, &path);
+                self.records.insert(path, records);
+                return Ok(());
+            }
+            _ => {
+                return Err(Diagnostic::error(format!("cannot tell how to append to `{name}`"))
+                    .help("end the name in .npy, .csv, .nc, .h5 or .zarr"));
+            }
+        };
         match self.appended.get_mut(&path) {
             Some(file) => file.extend(context, &row, &path),
             None => {
@@ -151,10 +173,13 @@ impl Output {
     }
 }
 
-/// Only NumPy has `f16`, and no format has `bf16`.
+/// Only some formats have `f16`, and none has `bf16`.
 fn in_types_of(path: &Path, outputs: Vec<Output>) -> Vec<Output> {
-    let lacking: &[_] =
-        if extension(path) == "npy" { &[Type::BF16] } else { &[Type::F16, Type::BF16] };
+    let lacking: &[_] = if ["npy", "h5", "zarr"].contains(&extension(path).as_str()) {
+        &[Type::BF16]
+    } else {
+        &[Type::F16, Type::BF16]
+    };
     let widened = |output: Output| match output.value {
         Value::Data(data) => {
             Output { value: Value::Data(Box::new(data.widened_from(lacking))), ..output }

@@ -50,11 +50,32 @@ pub fn target_of(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
+/// Whether a folder is a Zarr store, of version 3 or 2.
+pub fn is_store(folder: &Path) -> bool {
+    ["zarr.json", ".zgroup", ".zarray"].iter().any(|name| folder.join(name).is_file())
+}
+
+/// Like [`target_of`], for a Zarr store. No other folder is replaced, unless it is empty.
+pub fn store_of(path: &Path) -> io::Result<PathBuf> {
+    match fs::metadata(path) {
+        Ok(found) if !found.is_dir() || !is_store(path) && fs::read_dir(path)?.next().is_some() => {
+            Err(io::Error::other("something other than a Zarr store has that name"))
+        }
+        Ok(_) => refuse_protected(path).and_then(|()| path.canonicalize()),
+        Err(_) => target_of(path),
+    }
+}
+
+fn refuse_protected(path: &Path) -> io::Result<()> {
+    match fs::metadata(path)?.permissions().readonly() {
+        true => Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is write-protected")),
+        false => Ok(()),
+    }
+}
+
 /// Opens a file for writing. One that nobody may write is refused to root as well.
 pub fn open_unprotected(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)?.permissions().readonly() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is write-protected"));
-    }
+    refuse_protected(path)?;
     File::options().write(true).open(path)
 }
 

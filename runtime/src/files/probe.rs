@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashSet;
 use stencilc_plan::Result;
 
-use super::cannot;
-use super::paths::{folder_of, plain_path, target_of, user_path};
+use super::paths::{folder_of, plain_path, store_of, target_of, user_path};
 use super::writing::try_folder;
+use super::{cannot, extension};
 
 /// What is known of a name before the run.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,7 +63,9 @@ impl Prober {
             Rest::Anything if name.start.is_empty() => Ok(()),
             Rest::Nothing => {
                 let path = plain_path(&name.start)?;
-                let tried = target_of(&path).and_then(|target| self.try_once(folder_of(&target)));
+                let target =
+                    if extension(&path) == "zarr" { store_of(&path) } else { target_of(&path) };
+                let tried = target.and_then(|target| self.try_once(folder_of(&target)));
                 tried.map_err(cannot("write", &path))
             }
             _ => {

@@ -104,6 +104,28 @@ fn write_stripes(
     Ok(outcome)
 }
 
+/// Collective. Rank 0 gets these stretches of the row-major data, one after the other.
+pub fn gather_stretches<T>(
+    context: &mut Context,
+    data: &Data,
+    stretches: impl Iterator<Item = (Range<u64>, T)>,
+    mut take: impl FnMut(&[u8], T) -> Result<()>,
+) -> Result<()> {
+    data.prepare(context)?;
+    let sections = [Section::Data(data, Fastest::Last)];
+    let (contents, mut collector) =
+        (Contents::new(context.program, 0, &sections), Collector::default());
+    for (stretch, tag) in stretches {
+        let mut outcome = collector
+            .collect(context, &contents, |rank| if rank == 0 { stretch.clone() } else { 0..0 })?;
+        if context.ranks.rank() == 0 {
+            outcome = outcome.and_then(|()| take(collector.bytes(&stretch), tag));
+        }
+        context.agree(outcome)?;
+    }
+    Ok(())
+}
+
 /// Each rank owns a run of stripes, so that blocks along the slowest axis mostly stay where they
 /// are. If the file grows, its unfinished stripe is rank 0's, which also begins the next row.
 struct Owners {

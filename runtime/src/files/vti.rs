@@ -1,6 +1,6 @@
 //! VTK's image data: an XML head, then the raw arrays with their first axis contiguous.
 //!
-//! A cell is a point of the image, at its coordinates times the grid's spacing.
+//! A cell is a point of the image, at the grid's origin plus its coordinates times the spacing.
 
 use std::path::Path;
 
@@ -17,6 +17,7 @@ use super::{Context, Data, Fastest, Output};
 struct Frame {
     extent: [[i64; 2]; 3],
     spacing: [f64; 3],
+    origin: [f64; 3],
 }
 
 pub fn save(context: &mut Context, outputs: &[Output], path: &Path) -> Result<()> {
@@ -46,10 +47,11 @@ pub fn save(context: &mut Context, outputs: &[Output], path: &Path) -> Result<()
     };
     let extent = frame.extent.as_flattened().iter().join(" ");
     let spacing = frame.spacing.iter().map(|spacing| format!("{spacing:?}")).join(" ");
+    let origin = frame.origin.iter().join(" ");
     let mut xml = format!(
         r#"<?xml version="1.0"?>
 <VTKFile type="ImageData" version="1.0" byte_order="LittleEndian" header_type="UInt64">
-  <ImageData WholeExtent="{extent}" Origin="0 0 0" Spacing="{spacing}">
+  <ImageData WholeExtent="{extent}" Origin="{origin}" Spacing="{spacing}">
     <FieldData>
 "#
     );
@@ -96,7 +98,9 @@ fn common_frame(program: &Program, items: &[(&str, &Data)]) -> Result<Frame> {
                 tuple(&other.shape()),
                 tuple(&first.shape())
             ))
-            .help("the items of a .vti file share their cells and spacing; save these apart"));
+            .help(
+                "the items of a .vti file share their cells, spacing and origin; save these apart",
+            ));
         }
     }
     Ok(frame)
@@ -117,10 +121,11 @@ impl Frame {
         };
         // A slice keeps its place in a grid that VTK can show whole.
         let shown = (0..MAX_AXES).filter(|axis| grid_axes.len() <= 3 || data.axes.contains(axis));
-        let mut frame = Self { extent: [[0; 2]; 3], spacing: [1.0; 3] };
+        let mut frame = Self { extent: [[0; 2]; 3], spacing: [1.0; 3], origin: [0.0; 3] };
         for (index, axis) in shown.take(3).enumerate() {
             frame.extent[index] = [data.cells.lo[axis], data.cells.hi[axis] - 1];
             frame.spacing[index] = grid_axes.get(axis).map_or(1.0, |axis| axis.spacing);
+            frame.origin[index] = grid_axes.get(axis).map_or(0.0, |axis| axis.origin);
         }
         if frame.extent.as_flattened().iter().any(|&end| end >= i32::MAX.into()) {
             let message = format!(

@@ -1,17 +1,19 @@
 //! Writes a file from all ranks at once, under a temporary name until it is whole.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crc32fast::Hasher;
 use stencilc_plan::Result;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::cells::CHUNK_BYTES;
-use super::drafts::{DRAFT_PREFIX, claim, draft_in, drafts, remove_orphans};
-use super::paths::{existing_part, folder_of, target_of};
+use super::drafts::{DRAFT_PREFIX, claim, draft_in, drafts, folder_draft_in, remove_orphans};
+use super::paths::{existing_part, folder_of, store_of, target_of};
 use super::stripes::{Care, Destination, write_sections};
 use super::{Context, Data, Fastest, cannot};
 
@@ -117,9 +119,7 @@ impl OwnDraft {
 
     fn beside(target: PathBuf, prefix: &str) -> io::Result<Self> {
         let folder = folder_of(&target);
-        if existing_part(folder)? != folder {
-            fs::create_dir_all(folder)?;
-        }
+        make_folder(folder)?;
         Ok(Self { file: draft_in(folder, prefix)?, target })
     }
 
@@ -127,15 +127,77 @@ impl OwnDraft {
         self.file.as_file()
     }
 
-    pub fn publish(self) -> io::Result<()> {
-        if let Ok(earlier) = fs::metadata(&self.target) {
-            self.file().set_permissions(earlier.permissions())?;
-        }
-        // The file itself stays open, as it may hold a lock.
-        close(self.file().try_clone()?)?;
-        let _undisturbed = drafts();
-        Ok(self.file.persist(&self.target).map(drop)?)
+    pub(super) fn path(&self) -> &Path {
+        self.file.path()
     }
+
+    pub fn publish(self) -> io::Result<()> {
+        Self::publish_all(vec![self])
+    }
+
+    /// No signal comes between them.
+    pub(super) fn publish_all(all: Vec<Self>) -> io::Result<()> {
+        for draft in &all {
+            if let Ok(earlier) = fs::metadata(&draft.target) {
+                draft.file().set_permissions(earlier.permissions())?;
+            }
+            // The file itself stays open, as it may hold a lock.
+            close(draft.file().try_clone()?)?;
+        }
+        let _undisturbed = drafts();
+        all.into_iter().try_for_each(|draft| Ok(draft.file.persist(&draft.target).map(drop)?))
+    }
+}
+
+/// A Zarr store in the making. Dropping it removes it, and leaves an earlier one whole.
+pub struct StoreDraft {
+    folder: TempDir,
+    target: PathBuf,
+}
+
+impl StoreDraft {
+    pub fn begin(path: &Path) -> io::Result<Self> {
+        let target = store_of(path)?;
+        make_folder(folder_of(&target))?;
+        Ok(Self { folder: folder_draft_in(folder_of(&target))?, target })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn publish(self) -> io::Result<()> {
+        let Ok(earlier) = fs::metadata(&self.target) else {
+            return fs::rename(self.path(), &self.target);
+        };
+        fs::set_permissions(self.path(), earlier.permissions())?;
+        let aside = folder_draft_in(folder_of(&self.target))?;
+        let _undisturbed = drafts();
+        let [from, to] =
+            [self.path(), &self.target].map(|it| CString::new(it.as_os_str().as_bytes()));
+        let (from, to) = (from?, to?);
+        // SAFETY: both are strings that end in a zero.
+        let status = unsafe {
+            libc::renameat2(
+                libc::AT_FDCWD,
+                from.as_ptr(),
+                libc::AT_FDCWD,
+                to.as_ptr(),
+                libc::RENAME_EXCHANGE,
+            )
+        };
+        if status != 0 {
+            // NFS cannot exchange two names, so there the store is missing for a moment.
+            fs::rename(&self.target, aside.path())?;
+            fs::rename(self.path(), &self.target)
+                .inspect_err(|_| drop(fs::rename(aside.path(), &self.target)))?;
+        }
+        Ok(())
+    }
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if existing_part(folder)? == folder { Ok(()) } else { fs::create_dir_all(folder) }
 }
 
 /// Fails unless a file could be made in `folder`. It leaves nothing behind, not even the folder.

@@ -10,6 +10,7 @@ pub fn small(name: &str) -> (&'static [(&'static str, &'static str)], bool) {
         "gray_scott" => (&[("n", "48"), ("steps", "200")], true),
         "heat3d" => (&[("n", "24"), ("steps", "10")], true),
         "migration" => (&[("nx", "120"), ("nz", "100"), ("shots", "2")], false),
+        "ocean" => (&[("n", "24"), ("years", "2")], false),
         "taylor_green" => (&[("depth", "4"), ("steps", "5")], true),
         "two_stream" => (&[("n", "32"), ("particles", "1024")], true),
         "shallow_water" => (&[("n", "32")], true),

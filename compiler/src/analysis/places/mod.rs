@@ -167,7 +167,10 @@ pub fn views_of(action: &Action) -> Vec<(ViewId, &Selection)> {
         Action::Require { message, .. } | Action::Assert { message, .. } => {
             (vec![message], Vec::new())
         }
-        Action::Load { path, .. } | Action::Checkpoint { path, .. } => (vec![path], Vec::new()),
+        Action::Load { path, name, .. } => {
+            (name.iter().chain([path]).map(|it| &it[..]).collect(), Vec::new())
+        }
+        Action::Checkpoint { path, .. } => (vec![path], Vec::new()),
         Action::Save { items, path } | Action::Append { items, path } => {
             (vec![path], items.iter().map(|it| &it.item).collect())
         }

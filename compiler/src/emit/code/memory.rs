@@ -23,8 +23,7 @@ impl<'c> Code<'_, 'c> {
     /// The address of `base[index]`, for each lane of `index`.
     pub fn element(&self, base: Value<'c>, ty: Type, index: Value<'c>) -> Value<'c> {
         if index.is_vector_value() {
-            let base = self
-                .splat(self.word(base), lanes_of(index));
+            let base = self.splat(self.word(base), lanes_of(index));
             let bytes =
                 self.with(InstructionOpcode::Mul, self.resize(index, Type::I64), ty.bytes() as i64);
             return self.pointer(self.op(InstructionOpcode::Add, base, bytes));

@@ -140,6 +140,9 @@ impl<'a> Evaluator<'a> {
                         this.sees_ranks = true;
                         this.seen.insert(space.grid);
                     }
+                    FieldClause::Attributes(all) => {
+                        this.fields[field.0].attributes = this.eval_attributes(all)?
+                    }
                     FieldClause::Boundary(_) => {}
                 }
             }

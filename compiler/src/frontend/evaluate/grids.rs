@@ -65,6 +65,23 @@ impl<'a> Evaluator<'a> {
         Ok(spacing)
     }
 
+    fn origin(&mut self, grid: GridId, axis: usize) -> Result<f64> {
+        let outline = &self.algebra.grid_symbols[grid.0];
+        let expr = outline.syntax.clauses.iter().find_map(|clause| match &clause.kind {
+            GridClause::Origin(origins) => Some(&origins[axis]),
+            _ => None,
+        });
+        let Some(expr) = expr else { return Ok(0.0) };
+        self.in_declaration(outline.site_of(expr.span), |this| {
+            this.eval_as(expr, |this, value| {
+                let value = this.bind_measures(value, grid)?;
+                let origin = this.demand_constant_number("an origin", value)?.as_f64();
+                let refusal = || Diagnostic::error(format!("an origin is finite, not {origin:?}"));
+                origin.is_finite().then_some(origin).ok_or_else(refusal)
+            })
+        })
+    }
+
     pub fn extent_value(&mut self, axis: AxisName) -> Result<Value> {
         match self.agreed(axis, |this, grid, at| this.extent(grid, at).map(Scalar::from))? {
             Some(extent) => self.constant(extent),
@@ -117,7 +134,7 @@ impl<'a> Evaluator<'a> {
         for id in self.grid_ids() {
             let mut grid = self.whole_grid(id)?;
             for (index, axis) in grid.axes.iter_mut().enumerate() {
-                axis.spacing = self.spacing(id, index)?;
+                (axis.spacing, axis.origin) = (self.spacing(id, index)?, self.origin(id, index)?);
             }
             grids.push(grid);
             splits.push(self.split(id)?);
@@ -135,6 +152,7 @@ impl<'a> Evaluator<'a> {
                 extent: self.extent(grid, axis)?,
                 periodic,
                 spacing: 1.0,
+                origin: 0.0,
                 blocks: 1,
                 pitch: 1,
             });

@@ -1,6 +1,7 @@
 //! Evaluates expressions to values, and declarations when they are first needed. Nothing here
 //! emits a statement.
 
+mod attributes;
 mod brackets;
 mod builtins;
 mod calls;

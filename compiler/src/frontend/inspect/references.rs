@@ -72,7 +72,9 @@ fn find_mentions<'a>(kind: &'a DeclarationKind, mentions: &mut Mentions<'a>) {
             for clause in &grid.clauses {
                 match &clause.kind {
                     GridClause::Periodic(axes) => names.extend(axes),
-                    GridClause::Spacing(spacings) => expressions.extend(spacings),
+                    GridClause::Spacing(numbers) | GridClause::Origin(numbers) => {
+                        expressions.extend(numbers)
+                    }
                     GridClause::Split(axes) => {
                         names.extend(axes.iter().map(|it| &it.axis));
                         expressions.extend(axes.iter().flat_map(|it| &it.count));
@@ -94,6 +96,9 @@ fn find_mentions<'a>(kind: &'a DeclarationKind, mentions: &mut Mentions<'a>) {
                 match &clause.kind {
                     FieldClause::Layout(layout) => names.push(layout),
                     FieldClause::ManualHalo(width) => expressions.push(width),
+                    FieldClause::Attributes(all) => {
+                        expressions.extend(all.iter().map(|it| &it.value))
+                    }
                     FieldClause::Boundary(rules) => {
                         names.extend(rules.iter().flat_map(|it| &it.axis));
                         expressions.extend(

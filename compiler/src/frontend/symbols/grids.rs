@@ -63,12 +63,15 @@ impl<'a> Symbols<'a> {
                         self.grid_symbols[grid.0].periodic[axis] = true;
                     }
                 }
-                GridClause::Spacing(spacings) if spacings.len() != syntax.axes.len() => {
-                    let axes = counted(syntax.axes.len(), "axis", "axes");
-                    let given = counted(spacings.len(), "spacing", "spacings");
+                GridClause::Spacing(numbers) | GridClause::Origin(numbers)
+                    if numbers.len() != syntax.axes.len() =>
+                {
+                    let (axes, word) =
+                        (counted(syntax.axes.len(), "axis", "axes"), &clause.keyword.text);
+                    let given = counted(numbers.len(), word, &format!("{word}s"));
                     return Err(self
                         .error(clause.span, format!("the grid has {axes}, but {given}"))
-                        .help("give one spacing for each axis"));
+                        .help(format!("give one {word} for each axis")));
                 }
                 _ => {}
             }

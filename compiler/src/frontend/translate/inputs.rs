@@ -21,11 +21,19 @@ impl<'a> Translator<'a> {
         if let Some((variable, _)) = self.variable_named(target)?
             && let (&Op::Slot(held), Some(ty)) = (&self[variable].op, self.kind(variable).machine())
         {
-            return self.load_variable(held.slot, ty, path, options);
+            return self.load_variable(
+                (held.slot, self.source_text(target.span)),
+                ty,
+                path,
+                options,
+            );
         }
         let (target, part) = self.load_target(target).at(self.locate(target.span))?;
-        let (path, row) = (self.input_path(path)?, self.row(options)?);
-        self.emit(Action::Load { target, part, path, row })
+        let own_name = match target {
+            LoadTarget::Field(field) => self.field_name(field).into(),
+            LoadTarget::Buffer(buffer) => self.buffers[buffer.0].name.clone(),
+        };
+        self.emit_load((target, own_name), part, path, options)
     }
 
     fn load_target(&mut self, expr: &'a Expr) -> Result<(LoadTarget, Option<FieldPart>)> {
@@ -67,8 +75,14 @@ impl<'a> Translator<'a> {
         ))
     }
 
-    fn row(&mut self, options: &'a [Argument]) -> Result<Option<Atom>> {
-        let mut row = None;
+    fn emit_load(
+        &mut self,
+        (target, own_name): (LoadTarget, String),
+        part: Option<FieldPart>,
+        path: &'a Expr,
+        options: &'a [Argument],
+    ) -> Result<()> {
+        let ((path, ending), mut row, mut name) = (self.input_path(path)?, None, None);
         for option in options {
             let refusal = match option.name.as_ref().map(|name| name.text.as_str()) {
                 Some("row") if row.is_none() => {
@@ -79,34 +93,37 @@ impl<'a> Translator<'a> {
                     })?);
                     continue;
                 }
+                Some("name") if ending.as_deref() == Some("npy") => {
+                    "a .npy file holds one array, so it takes no `name`"
+                }
+                Some("name") if name.is_none() => {
+                    let value = self.eval_text(&option.value)?;
+                    self.demand_uniform("an array's name", value).at(self.locate(option.span))?;
+                    name = Some(self.text(value)?);
+                    continue;
+                }
                 Some("row") => "`row` is given twice",
-                Some("name") => "a .npy file holds one array, so it takes no `name`",
+                Some("name") => "`name` is given twice",
                 _ => "this is no option of `load`",
             };
-            return Err(self
-                .error(option.span, refusal)
-                .help("`row = i` picks along the file's first axis"));
+            return Err(self.error(option.span, refusal).help(
+                "`row = i` picks along the file's first axis, and `name = \"ta\"` among its arrays",
+            ));
         }
-        Ok(row)
+        self.emit(Action::Load { target, part, path, row, name, own_name })
     }
 
     /// All ranks read the same file, so the variable does not become per rank.
     fn load_variable(
         &mut self,
-        slot: Slot,
+        (slot, name): (Slot, &str),
         ty: Type,
         path: &'a Expr,
         options: &'a [Argument],
     ) -> Result<()> {
         let element = if ty == Type::Bool { Type::I64 } else { ty };
-        let (path, row, staged) =
-            (self.input_path(path)?, self.row(options)?, self.scalar_buffer(element));
-        self.emit(Action::Load {
-            target: LoadTarget::Buffer(staged.buffer),
-            part: None,
-            path,
-            row,
-        })?;
+        let staged = self.scalar_buffer(element);
+        self.emit_load((LoadTarget::Buffer(staged.buffer), name.into()), None, path, options)?;
         let loaded = self.new_slot(Kind::Typed(element));
         self.emit(Action::Set(
             loaded,

@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 use stencilc_grammar::syntax::{Argument, BinaryOperator, Expr, ExprKind, UnaryOperator};
-use stencilc_plan::{Action, Binary, Diagnostic, FieldId, Labelled, Result};
+use stencilc_plan::{Action, Binary, Diagnostic, FieldId, Item, Labelled, Result, Space};
 
 use super::Translator;
 use crate::frontend::At;
@@ -117,13 +117,21 @@ impl<'a> Translator<'a> {
     ) -> Result<()> {
         let (text, ending) = if appends { self.path(path)? } else { self.series_path(path)? };
         let (known, refusal) = match appends {
-            true => (&["npy", "csv"][..], ("append to", "end the name in .npy or .csv")),
+            true => (
+                &["npy", "csv"][..],
+                ("append to", "end the name in .npy, .csv, .nc, .h5 or .zarr"),
+            ),
             false => (
                 &["npy", "vti", "png"][..],
-                ("save", "end the name in .npy, .vti or .png; `append` writes .csv"),
+                (
+                    "save",
+                    "end the name in .npy, .vti, .png, .nc, .h5 or .zarr; `append` writes .csv",
+                ),
             ),
         };
-        if ending.as_deref().is_some_and(|ending| !known.contains(&ending)) {
+        let is_dataset =
+            ending.as_deref().is_some_and(|ending| ["nc", "h5", "zarr"].contains(&ending));
+        if !is_dataset && ending.as_deref().is_some_and(|ending| !known.contains(&ending)) {
             return Err(self
                 .error(path.span, format!("cannot tell how to {} this file", refusal.0))
                 .help(refusal.1));
@@ -137,34 +145,85 @@ impl<'a> Translator<'a> {
                 )
                 .help("give each item a file of its own"));
         }
+        // An axis's coordinates take the grid of the items that lie along it, and so come last.
+        let names_axis = |output: &Argument| {
+            let axes = self.grid_ids().flat_map(|grid| self.axes_of(grid).to_vec());
+            let mut axes = axes.map(|axis| self.axis_name(axis));
+            is_dataset
+                && output.name.as_ref().is_some_and(|name| axes.contains(&name.text.as_str()))
+        };
+        self.budget.spend(outputs.len() * self.grid_symbols.len() / 8)?;
+        let (coordinates, others): (Vec<_>, Vec<_>) = outputs.iter().partition(|it| names_axis(it));
         let mut items: Vec<Labelled> = Vec::new();
-        for output in outputs {
-            let mut label =
-                output.name.as_ref().map_or(self.source_text(output.value.span), |name| &name.text);
-            let span = self.locate(output.value.span);
-            let item = self.evaluate(&output.value, |this, value| {
-                let is_level = |field: &FieldId| this.field_symbols[field.0].site.level.is_some();
-                if let (None, ExprKind::Index { .. }, Some(field)) =
-                    (&output.name, &output.value.kind, this.as_field(value).filter(is_level))
-                {
-                    label = this.field_name(field);
-                }
-                let value = this.showable(value, span)?;
-                this.check_item(value, &ending)?;
-                this.item(value)
-            })?;
+        for (output, is_axis) in
+            others.iter().map(|it| (it, false)).chain(coordinates.iter().map(|it| (it, true)))
+        {
+            let item = self.labelled(output, &ending, is_axis.then_some(&items))?;
             self.budget.spend(items.len() / 8)?;
-            if ending == "vti" && items.iter().any(|earlier| earlier.label == label) {
+            if (ending == "vti" || is_dataset)
+                && items.iter().any(|earlier| earlier.label == item.label)
+            {
                 return Err(self
-                    .error(output.span, format!("two items are called `{label}`"))
+                    .error(output.span, format!("two items are called `{}`", item.label))
                     .help("label them, as in `speed = e`"));
             }
-            items.push(Labelled { label: label.into(), item });
+            items.push(item);
         }
         self.emit(if appends {
             Action::Append { items, path: text }
         } else {
             Action::Save { items, path: text }
+        })
+    }
+
+    /// If it is labelled with an axis, it comes with the file's other items.
+    fn labelled(
+        &mut self,
+        output: &'a Argument,
+        ending: &str,
+        others: Option<&[Labelled]>,
+    ) -> Result<Labelled> {
+        let mut label =
+            output.name.as_ref().map_or(self.source_text(output.value.span), |name| &name.text);
+        let span = self.locate(output.value.span);
+        self.evaluate(&output.value, |this, value| {
+            let is_level = |field: &FieldId| this.field_symbols[field.0].site.level.is_some();
+            if let (None, ExprKind::Index { .. }, Some(field)) =
+                (&output.name, &output.value.kind, this.as_field(value).filter(is_level))
+            {
+                label = this.field_name(field);
+            }
+            let is_selected = this[value].op == Op::Selected;
+            let whole = if is_selected { this.operand(value, 0) } else { value };
+            let field = if let Op::Read(field, _) = this[whole].op {
+                Some(field)
+            } else {
+                this.as_field(whole)
+            };
+            let is_formula = !is_selected
+                && this.stage(value) == Stage::Cell
+                && this.kind(value).is_number()
+                && !this.has(value, Flags::READS);
+            let line =
+                others.filter(|_| is_formula).and_then(|others| this.line_along(label, others));
+            let value = match line {
+                Some(line) if this.survey(&[value], line.grid)?.varies & !line.mask == 0 => {
+                    this.cells_on(line, value, None, span)?
+                }
+                _ => this.showable(value, span)?,
+            };
+            this.check_item(value, ending)?;
+            Ok(Labelled { label: label.into(), item: this.item(value)?, field })
+        })
+    }
+
+    /// The axis of this name, on the grid of the first item that has it.
+    fn line_along(&self, name: &str, items: &[Labelled]) -> Option<Space> {
+        items.iter().find_map(|it| {
+            let Item::Cells { view, .. } = it.item else { return None };
+            let space = self.ir.program.views[view.0].space;
+            let axis = space.axes().find(|&axis| self.name_at(space.grid, axis) == name)?;
+            Some(Space { mask: 1 << axis, ..space })
         })
     }
 

@@ -9,11 +9,13 @@ use crate::frontend::build::Nested;
 use crate::frontend::evaluate::{Reading, Scoped};
 use crate::frontend::terms::{Kind, Op, Stage, Value};
 
-/// Endings of formats that are surely no .npy.
-const OTHER_FORMATS: [&str; 20] = [
-    "csv", "tsv", "txt", "json", "npz", "mat", "h5", "hdf5", "nc", "vti", "vtk", "vtu", "pvd",
-    "png", "jpg", "jpeg", "tif", "tiff", "gz", "zip",
+/// Endings of formats that `load` surely cannot read.
+const OTHER_FORMATS: [&str; 16] = [
+    "csv", "tsv", "txt", "json", "npz", "vti", "vtk", "vtu", "pvd", "png", "jpg", "jpeg", "tif",
+    "tiff", "gz", "zip",
 ];
+/// Those of the formats that it reads. A checkpoint's folder has none.
+const LOADED: [&str; 9] = ["npy", "nc", "nc4", "cdf", "h5", "hdf5", "he5", "zarr", ""];
 
 impl<'a> Translator<'a> {
     /// A file's name, and its ending if that is a constant.
@@ -29,7 +31,9 @@ impl<'a> Translator<'a> {
         let ending = match &text[..] {
             [] => return Err(self.error(expr.span, "this file's name is empty")),
             [.., Piece::Literal(last)] => {
-                last.rsplit_once('.').map(|(_, ending)| ending.to_lowercase())
+                let ending =
+                    last.trim_end_matches('/').rsplit_once('.').map(|it| it.1.to_lowercase());
+                ending.map(|it| if it.contains('/') { String::new() } else { it })
             }
             _ => None,
         };
@@ -65,22 +69,24 @@ impl<'a> Translator<'a> {
         }))
     }
 
-    /// The name in a `load`. That goes by the contents, so a .npy file may have an ending of its own.
-    pub fn input_path(&mut self, expr: &'a Expr) -> Result<Text> {
-        const HELP: &str = "`load` reads only .npy files, as `save` and `numpy.save` write them";
+    /// The name in a `load`. That goes by the contents, so a file may have an ending of its own.
+    pub fn input_path(&mut self, expr: &'a Expr) -> Result<(Text, Option<String>)> {
+        const HELP: &str = "`load` reads .npy, NetCDF and HDF5 files, Zarr stores and checkpoints";
         let (text, ending) = self.path(expr)?;
-        match ending.as_deref() {
-            None | Some("npy") => {}
+        match ending.as_deref().filter(|ending| !LOADED.contains(ending)) {
             Some(ending) if OTHER_FORMATS.contains(&ending) => {
                 return Err(self
                     .error(expr.span, format!("cannot load a .{ending} file"))
                     .help(HELP));
             }
-            Some(_) => {
-                self.warn(*self.error(expr.span, "this name does not end in .npy").help(HELP))
-            }
+            Some(_) => self.warn(
+                *self
+                    .error(expr.span, "this name does not end in .npy, .nc, .h5 or .zarr")
+                    .help(HELP),
+            ),
+            None => {}
         }
-        Ok(text)
+        Ok((text, ending))
     }
 
     /// Looks for the habits of Windows and of shells in a part of a name.

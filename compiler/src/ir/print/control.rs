@@ -134,7 +134,7 @@ impl Control<'_, '_> {
                     atom(*root)
                 )
             }
-            Action::Load { target, part, path, row } => {
+            Action::Load { target, part, path, row, name, .. } => {
                 let target = match *target {
                     LoadTarget::Field(field) => self.names([field]),
                     LoadTarget::Buffer(buffer) => array(program, Array::Buffer(buffer)),
@@ -147,6 +147,7 @@ impl Control<'_, '_> {
                     )
                 });
                 let row = row.iter().map(|&row| format!(", row {}", atom(row)));
+                let row = row.chain(name.iter().map(|name| format!(", name {}", text(name))));
                 format!("load {target}{} from {}{}", part.format(""), text(path), row.format(""))
             }
             Action::Save { items, path } => format!("save {} to {}", outputs(items), text(path)),

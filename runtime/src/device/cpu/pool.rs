@@ -63,7 +63,9 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new(), cores };
         for thread in 1..threads {
             let shared = Arc::clone(&pool.shared);
-            let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || shared.serve(thread));
+            let worker = std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(move || shared.serve(thread));
             pool.workers.push(worker.map_err(|error| refusal(&error))?);
             pool.pin(thread);
         }
@@ -77,7 +79,11 @@ impl Pool {
         unsafe {
             let mut set: libc::cpu_set_t = std::mem::zeroed();
             libc::CPU_SET(core, &mut set);
-            libc::pthread_setaffinity_np(self.workers[thread - 1].as_pthread_t(), size_of_val(&set), &set);
+            libc::pthread_setaffinity_np(
+                self.workers[thread - 1].as_pthread_t(),
+                size_of_val(&set),
+                &set,
+            );
         }
     }
 

@@ -19,7 +19,8 @@ use crate::files::{Context, Data, Fastest, cannot};
 pub const FILE_NAME: &str = "stencilc.checkpoint";
 const DRAFT_PREFIX: &str = ".stencilc.checkpoint-";
 const MAGIC: &[u8; 8] = b"STNCKPT\n";
-const VERSION: u32 = 1;
+/// The newest. A checkpoint that needs nothing of it has the one before.
+const VERSION: u32 = 2;
 const CHECKSUM_AT: u64 = 12;
 /// The checksum covers all from here on.
 const LENGTH_AT: u64 = 16;
@@ -29,13 +30,13 @@ const MANIFEST_AT: u64 = 24;
 pub fn write(
     context: &mut Context,
     folder: &Path,
-    manifest: &[u8],
+    (version, manifest): (u32, &[u8]),
     arrays: &[Data],
 ) -> Result<Option<Stamp>> {
     let path = folder.join(FILE_NAME);
     let unwritable = cannot("write", &path);
     let length = (manifest.len() as u64).to_le_bytes();
-    let head = [MAGIC, &VERSION.to_le_bytes()[..], &[0; 4], &length, manifest].concat();
+    let head = [MAGIC, &version.to_le_bytes()[..], &[0; 4], &length, manifest].concat();
     let mut sections = vec![Section::Bytes(head)];
     sections.extend(arrays.iter().map(|data| Section::Data(data, Fastest::Last)));
     let draft = Draft::after_tidying(context, &path, DRAFT_PREFIX)?;
@@ -97,6 +98,13 @@ impl Container {
     }
 }
 
+/// The manifest, which has not been checked.
+pub fn glance(folder: &Path) -> Option<Vec<u8>> {
+    let (file, _, arrays) = open_head(folder, &folder.join(FILE_NAME)).ok()?;
+    let mut manifest = vec![0; (arrays.start - MANIFEST_AT) as usize];
+    file.read_exact_at(&mut manifest, MANIFEST_AT).ok().map(|()| manifest)
+}
+
 fn open_head(folder: &Path, path: &Path) -> Result<(File, u32, Range<u64>)> {
     let file = File::open(path).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
@@ -118,9 +126,9 @@ fn open_head(folder: &Path, path: &Path) -> Result<(File, u32, Range<u64>)> {
         return Err(damaged(path, "it does not begin as a checkpoint does"));
     }
     let version = u32::from_le_bytes(version);
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(Diagnostic::error(format!(
-            "the checkpoint `{}` has format version {version}, but this release reads version {VERSION}",
+            "the checkpoint `{}` has format version {version}, but this release reads versions 1 to {VERSION}",
             path.display()
         ))
         .help("resume with the release of stencilc that wrote it, or a newer one"));

@@ -1,17 +1,19 @@
 //! What a checkpoint holds, and which runs may go on from it.
 //!
-//! Invariant: these types are version 1 of the format. They refer to a program by its own names
+//! Invariant: these types are the format, whose version 2 adds only `records`. They refer to a program by its own names
 //! alone, never by the numbers that a release gives to slots or fields.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use stencilc_plan::{Diagnostic, Program, Result, SourceSpan};
+use stencilc_plan::{Diagnostic, Program, Result};
 
 use crate::files::Rendered;
 use crate::files::append::Appended;
+use crate::files::dataset::Records;
 use crate::files::series::{Member, Pattern};
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +29,36 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub patterns: BTreeMap<PathBuf, Pattern>,
     pub series: BTreeMap<PathBuf, Vec<Member>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub records: BTreeMap<PathBuf, Records>,
+}
+
+/// Where each position of the checkpoint's text lies in the present one. Both are `file:line:byte`.
+pub type Moves = FxHashMap<String, String>;
+
+impl Manifest {
+    /// Makes its keys those of the present text. A position follows each `@`.
+    pub fn follow(&mut self, moves: &Moves) {
+        let moved = |key: &str| {
+            let mut parts = key.split('@').enumerate().map(|(index, part)| {
+                let (position, rest) = part.split_at(
+                    part.find(|it: char| !it.is_ascii_digit() && it != ':').unwrap_or(part.len()),
+                );
+                moves
+                    .get(position)
+                    .filter(|_| index > 0)
+                    .map_or(part.into(), |now| format!("{now}{rest}"))
+            });
+            parts.join("@")
+        };
+        self.place = moved(&self.place);
+        for variables in &mut self.variables {
+            *variables = std::mem::take(variables)
+                .into_iter()
+                .map(|(key, value)| (moved(&key), value))
+                .collect();
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,12 +80,12 @@ pub struct Entry {
     pub offset: u64,
 }
 
-/// All that must be the same for a run to go on to the same bits.
+/// Which program has run, and how.
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
     /// The texts of the main file and its imports.
-    sources: Vec<String>,
-    params: BTreeMap<String, String>,
+    pub sources: Vec<String>,
+    pub params: BTreeMap<String, String>,
     strict_fp: bool,
     /// Only for a program that can tell.
     division: Option<Division>,
@@ -82,15 +114,12 @@ impl Identity {
         }
     }
 
-    /// Fails with what differs, unless this is the identity of the run at hand.
+    /// Fails if the run at hand differs in more than its text and params.
     pub fn check(&self, program: &Program, strict_fp: bool) -> Result<()> {
-        self.check_sources(program)?;
-        // Before the params, which may derive from the rank count.
         let now = Self::of(program, strict_fp);
         if let (Some(then), Some(now)) = (&self.division, &now.division) {
             then.check(now)?;
         }
-        self.check_params(program)?;
         if self.strict_fp != strict_fp {
             let with = if self.strict_fp { "with" } else { "without" };
             return Err(Diagnostic::error(format!(
@@ -101,53 +130,28 @@ impl Identity {
         Ok(())
     }
 
-    fn check_sources(&self, program: &Program) -> Result<()> {
-        fn lines(text: &str) -> std::str::Lines<'_> {
-            text.trim_start_matches('\u{feff}').trim_end().lines()
-        }
-        for (file, source) in program.sources.iter().enumerate() {
-            let then = lines(self.sources.get(file).map_or("", String::as_str));
-            let differs =
-                |pair: &EitherOrBoth<&str>| pair.clone().both().is_none_or(|(a, b)| a != b);
-            let Some((index, pair)) = then.zip_longest(lines(&source.text)).find_position(differs)
-            else {
-                continue;
-            };
-            let (then, now) = pair.left_and_right();
-            let remark = then.map_or("it ended before this line".into(), |line| {
-                format!("it had `{}`", line.trim().chars().take(100).collect::<String>())
-            });
-            let now = now.or(lines(&source.text).last()).unwrap_or(&source.text);
-            let start = (now.as_ptr().addr() - source.text.as_ptr().addr()) as u32;
-            return Err(Diagnostic::error(format!(
-                "the checkpoint is of another program: line {} of `{}` differs",
-                index + 1,
-                source.name
-            ))
-            .label(SourceSpan { file: file as u32, start, end: start + now.len() as u32 }, remark)
-            .help("resume with the program as it was, or run without `--resume`"));
-        }
-        Ok(())
-    }
-
-    fn check_params(&self, program: &Program) -> Result<()> {
+    /// If params have changed, the refusal for a checkpoint that does not fit, given how.
+    pub fn refusal_of_params(
+        &self,
+        program: &Program,
+    ) -> Option<impl Fn(&str) -> Box<Diagnostic> + use<>> {
         let changed = program.params.iter().filter_map(|param| {
             self.params
                 .get(&param.name)
                 .filter(|&then| *then != param.value)
                 .map(|then| (param, then))
         });
-        let Some((first, _)) = changed.clone().next() else { return Ok(()) };
-        let mut differences = changed
+        let span = changed.clone().next()?.0.span;
+        let differences = changed
             .clone()
-            .map(|(param, then)| format!("`{}` was {then} and is now {}", param.name, param.value));
-        let mut flags = changed.map(|(param, then)| format!("-D {}={then}", param.name));
-        Err(Diagnostic::error(format!(
-            "the checkpoint has other params: {}",
-            differences.join("; ")
-        ))
-        .at(first.span)
-        .help(format!("resume with `{}`", flags.join(" "))))
+            .map(|(param, then)| format!("`{}` was {then} and is now {}", param.name, param.value))
+            .join("; ");
+        let flags = changed.map(|(param, then)| format!("-D {}={then}", param.name)).join(" ");
+        Some(move |misfit: &str| {
+            Diagnostic::error(format!("the checkpoint has other params: {differences}"))
+                .label(span, format!("it lacks {misfit}"))
+                .help(format!("resume with `{flags}`, or take its arrays with `load`"))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Invariant: a refused checkpoint changes no file.
 
+mod arrays;
 mod container;
 mod manifest;
 
@@ -9,14 +10,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use stencilc_plan::{
-    Action, BufferId, Diagnostic, FieldId, LoadTarget, Program, Result, Scalar, Slot, Type,
+    Action, BufferId, Diagnostic, FieldId, LoadTarget, Program, Ranks, Result, Scalar, Slot, Type,
 };
 
+pub(super) use arrays::open_array;
 pub(crate) use container::FILE_NAME as CHECKPOINT_FILE;
 use container::{Container, damaged};
 pub(super) use container::{Stamp, checksum};
+pub use manifest::Moves;
 use manifest::{Entry, Identity, Manifest, Variable};
 
+use super::npy::tuple;
 use super::paths::{open_unprotected, user_path};
 use super::series::Series;
 use super::{Context, Data, Files, Place, Warning, cannot};
@@ -33,6 +37,39 @@ pub(crate) struct Resumption {
     pub place: String,
     pub clock: f64,
     pub files: Files,
+    pub has_other_params: bool,
+}
+
+/// The checkpoint to go on from.
+#[derive(Clone, Copy)]
+pub struct Resume<'a> {
+    pub folder: &'a Path,
+    /// Fails unless the texts are those of the program at hand, but for comments and formatting.
+    pub compare: &'a dyn Fn(&[String]) -> Result<Moves>,
+}
+
+/// What a run must know of its checkpoint before it is compiled.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct EarlierRun {
+    pub sources: Vec<String>,
+    pub params: BTreeMap<String, String>,
+}
+
+/// Collective. Nothing if the checkpoint cannot be read: resuming then says why.
+pub fn earlier_run(folder: &Path, ranks: &dyn Ranks) -> Result<Option<EarlierRun>> {
+    let glance = || {
+        let Manifest { identity, .. } =
+            serde_json::from_slice(&container::glance(&user_path(folder).ok()?)?).ok()?;
+        serde_json::to_vec(&EarlierRun { sources: identity.sources, params: identity.params }).ok()
+    };
+    let own = (ranks.rank() == 0).then(glance).flatten().unwrap_or_default();
+    Ok(serde_json::from_slice(&ranks.all_gather(&own)?[0]).ok())
+}
+
+/// Collective. One that any rank sees counts, and so does one that cannot be looked for.
+pub fn has_checkpoint(folder: &Path, ranks: &dyn Ranks) -> Result<bool> {
+    let is_missing = matches!(user_path(folder)?.join(CHECKPOINT_FILE).try_exists(), Ok(false));
+    Ok(ranks.all_gather(&[is_missing.into()])?.concat().contains(&0))
 }
 
 /// Collective.
@@ -75,6 +112,12 @@ pub(crate) fn checkpoint(
     context.agree(files.appended.iter().try_for_each(|(path, file)| {
         file.settle(path, context.ranks.rank()).map_err(cannot("keep the rows of", path))
     }))?;
+    context.on_first(|| {
+        files
+            .records
+            .iter()
+            .try_for_each(|(path, it)| it.settle(path).map_err(cannot("keep the records of", path)))
+    })?;
     // All ranks need the manifest, and only rank 0 knows the appended files.
     let manifest = context.ask_first(|| {
         let series = || files.series.iter().map(|(index, series)| (index.clone(), series));
@@ -85,6 +128,7 @@ pub(crate) fn checkpoint(
             variables,
             arrays: entries,
             appended: files.appended.clone(),
+            records: files.records.clone(),
             series: series().map(|(index, it)| (index, it.members.clone())).collect(),
             patterns: series()
                 .filter_map(|(index, it)| Some((index, it.pattern.clone()?)))
@@ -92,8 +136,9 @@ pub(crate) fn checkpoint(
         };
         serde_json::to_string(&manifest).map_err(|cause| Diagnostic::bug("a checkpoint", cause))
     })?;
+    let version = if files.records.is_empty() { 1 } else { 2 };
     let is_shared = files.checkpoints.get(&folder).is_some_and(|it| it.is_replaced_in(&folder));
-    let stamp = container::write(context, &folder, manifest.as_bytes(), &arrays)?;
+    let stamp = container::write(context, &folder, (version, manifest.as_bytes()), &arrays)?;
     files.checkpoints.extend(stamp.map(|stamp| (folder, stamp)));
     Ok(is_shared.then(|| {
         Diagnostic::error(format!("another run writes its checkpoints to `{name}` too"))
@@ -102,38 +147,77 @@ pub(crate) fn checkpoint(
 }
 
 /// Collective. Restores variables, fields and buffers, and takes growing files back.
-pub(crate) fn resume(context: &mut Context, folder: &Path, strict_fp: bool) -> Result<Resumption> {
-    let container = Container::open(context, &user_path(folder)?)?;
-    let manifest: Manifest = serde_json::from_slice(&container.manifest)
-        .map_err(|cause| damaged(&container.path, cause))?;
+pub(crate) fn resume(context: &mut Context, resume: Resume, strict_fp: bool) -> Result<Resumption> {
+    let (container, mut manifest) = open(context, &user_path(resume.folder)?)?;
+    manifest.follow(&(resume.compare)(&manifest.identity.sources)?);
     manifest.identity.check(context.program, strict_fp)?;
-    let outcome = restore_variables(context, &manifest, &container.path);
+    let refusal = manifest.identity.refusal_of_params(context.program);
+    let lacks = |what: String| match &refusal {
+        Some(refusal) => refusal(&what),
+        None => {
+            Diagnostic::error(format!("the checkpoint `{}` lacks {what}", container.path.display()))
+                .help("resume with the release of stencilc that wrote it")
+        }
+    };
+    let outcome = restore_variables(context, &manifest).map_err(lacks);
     context.agree(outcome)?;
+    let is_gone = |entry: &&Entry| {
+        refusal.is_some() && State::all(context.program).all(|it| it.name != entry.name)
+    };
+    if let Some(entry) = manifest.arrays.iter().find(is_gone) {
+        return Err(lacks(format!("a place for `{}` in this program", entry.name)));
+    }
     for state in State::all(context.program) {
         let data = state.data(context.program, context.ranks.rank());
         let rank = state.is_per_rank.then(|| context.ranks.rank());
-        let outcome = locate(&container, &manifest, state.name, rank, &data)
-            .and_then(|place| data.restore(context, place));
+        let place = locate(&container, &manifest, state.name, rank, &data);
+        let missing = || {
+            lacks(format!(
+                "the values of `{}`, as {} in the shape {}",
+                state.name,
+                data.element,
+                tuple(&data.shape())
+            ))
+        };
+        let outcome = place.ok_or_else(missing).and_then(|place| data.restore(context, place));
         context.agree(outcome)?;
         data.written(context)?;
     }
-    let mut files = Files { appended: manifest.appended, ..Files::default() };
+    let mut files =
+        Files { appended: manifest.appended, records: manifest.records, ..Files::default() };
     for (index, members) in manifest.series {
         files.numbered.extend(members.iter().map(|member| index.with_file_name(&member.file)));
         let pattern = manifest.patterns.get(&index).cloned();
         files.series.insert(index, Series::new(pattern, members));
     }
     take_back(context, &mut files)?;
-    Ok(Resumption { place: manifest.place, clock: manifest.clock, files })
+    Ok(Resumption {
+        place: manifest.place,
+        clock: manifest.clock,
+        files,
+        has_other_params: refusal.is_some(),
+    })
 }
 
-fn restore_variables(context: &mut Context, manifest: &Manifest, path: &Path) -> Result<()> {
+/// Collective.
+fn open(context: &Context, folder: &Path) -> Result<(Container, Manifest)> {
+    let container = Container::open(context, folder)?;
+    let manifest = serde_json::from_slice(&container.manifest)
+        .map_err(|cause| damaged(&container.path, cause))?;
+    Ok((container, manifest))
+}
+
+/// Fails with what the checkpoint lacks.
+fn restore_variables(
+    context: &mut Context,
+    manifest: &Manifest,
+) -> std::result::Result<(), String> {
     let (program, mut found) = (context.program, None);
     program.walk(|statement, _| match &statement.action {
         Action::Checkpoint { place, live, .. } if *place == manifest.place => found = Some(live),
         _ => {}
     });
-    let live = found.ok_or_else(|| lacks(path, "a place in this program"))?;
+    let live = found.ok_or("a place in this program that the same calls reach")?;
     let saved = manifest.variables.get(if program.sees_ranks { context.ranks.rank() } else { 0 });
     for (name, slot) in live {
         // An earlier release kept only the typed value of an argument.
@@ -146,7 +230,7 @@ fn restore_variables(context: &mut Context, manifest: &Manifest, path: &Path) ->
                 context.slots[slot.0] = Scalar { ty: written, bits: *bits }.cast(ty);
             }
             (Some(Variable::Text(text)), None) => context.texts[slot.0] = text.clone(),
-            _ => return Err(lacks(path, &format!("the variable `{name}`"))),
+            _ => return Err(format!("the variable `{name}`")),
         }
     }
     Ok(())
@@ -163,19 +247,13 @@ fn locate<'a>(
     name: &str,
     rank: Option<usize>,
     data: &Data,
-) -> Result<Place<'a>> {
+) -> Option<Place<'a>> {
     let Container { file, path, arrays, .. } = container;
     let entry = manifest.arrays.iter().find(|entry| entry.name == name && entry.rank == rank);
     entry
         .filter(|entry| entry.element == data.element.to_string() && entry.shape == data.shape())
         .filter(|entry| entry.offset.saturating_add(data.bytes()) <= arrays.end - arrays.start)
         .map(|entry| Place { file, path, offset: arrays.start + entry.offset })
-        .ok_or_else(|| lacks(path, &format!("the values of `{name}`")))
-}
-
-fn lacks(path: &Path, what: &str) -> Box<Diagnostic> {
-    Diagnostic::error(format!("the checkpoint `{}` lacks {what}", path.display()))
-        .help("resume with the release of stencilc that wrote it")
 }
 
 /// Collective. Cuts appended files and indices back to what the checkpoint knew.
@@ -185,13 +263,26 @@ fn take_back(context: &mut Context, files: &mut Files) -> Result<()> {
         for (path, file) in &files.appended {
             kept.extend(file.is_kept(path)?.then(|| path.clone()));
         }
+        let mut cuts = Vec::new();
+        for (path, records) in &files.records {
+            let refusal = |cause| {
+                cannot("go on appending to", path)(cause)
+                    .help("put it back, or put an empty one there to go on without its records")
+            };
+            cuts.extend(records.take_back(path).map_err(refusal)?.map(|cut| (path, cut)));
+        }
         for path in &kept {
             open_unprotected(path)
                 .and_then(|file| files.appended[path].cut_back(&file))
                 .map_err(cannot("write", path))?;
         }
+        for (path, cut) in cuts {
+            cut().map_err(cannot("write", path))?;
+            kept.push(path.clone());
+        }
         Ok(kept)
     })?;
+    files.records.retain(|path, _| kept.contains(path));
     files.appended.retain(|path, _| kept.contains(path));
     kept.iter().for_each(|path| files.note_appended(context, path));
     files.series.iter_mut().try_for_each(|(index, series)| series.save(context, index))

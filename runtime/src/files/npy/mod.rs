@@ -8,13 +8,14 @@ use std::io::{self, Seek};
 use std::path::Path;
 
 use itertools::Itertools;
-use stencilc_plan::{Diagnostic, LoadTarget, Result, Type};
+use stencilc_plan::{Diagnostic, Result, Type};
 
-use self::header::{Fault, Header, MAGIC};
+pub use self::header::MAGIC;
+use self::header::{Fault, Header};
 use super::cells::{chunks, reversed, transpose};
 use super::convert::Dtype;
 use super::writing::{Section, publish};
-use super::{Context, Data, Fastest, Place, cannot};
+use super::{Context, Data, Fastest, Place, Wanted, cannot};
 
 pub fn save(context: &mut Context, data: &Data, path: &Path) -> Result<()> {
     let header = header(descr(data.element), &data.shape());
@@ -52,18 +53,8 @@ pub fn tuple(shape: &[impl std::fmt::Display]) -> String {
 }
 
 /// Collective. Nothing changes unless the file fits the target.
-pub(crate) fn load(
-    context: &mut Context,
-    (target, data): (LoadTarget, &Data),
-    path: &Path,
-    row: Option<i64>,
-) -> Result<()> {
-    let name = match target {
-        LoadTarget::Field(field) => &context.program.fields[field.0].name,
-        LoadTarget::Buffer(buffer) => &context.program.buffers[buffer.0].name,
-    };
-    let is_part = data.shape() != Data::whole(context.program, target).shape();
-    let input = context.agree(Input::open(path, data, (name, is_part), row))?;
+pub fn load(context: &mut Context, wanted: &Wanted, path: &Path) -> Result<()> {
+    let (data, input) = (wanted.data, context.agree(Input::open(path, wanted))?);
     let outcome = input.read(context, data, path);
     context.agree(outcome)?;
     data.written(context)
@@ -79,34 +70,16 @@ struct Input {
 }
 
 impl Input {
-    fn open(
-        path: &Path,
-        target: &Data,
-        (name, is_part): (&str, bool),
-        row: Option<i64>,
-    ) -> Result<Self> {
+    fn open(path: &Path, wanted: &Wanted) -> Result<Self> {
         let unreadable = cannot("read", path);
-        // Opening a pipe would wait for its writer.
-        if !path.metadata().map_err(unreadable)?.is_file() {
-            return Err(unreadable(io::Error::other("it is not a regular file")));
-        }
         let mut file = File::open(path).map_err(unreadable)?;
         let length = file.metadata().map_err(unreadable)?.len();
-        let (wanted, element) = (target.shape(), target.element);
-        // A `var` is loaded through a buffer without a name.
-        let needs = match name {
-            "" => format!("the variable needs one {element} value"),
-            _ if is_part => format!(
-                "this part of `{name}` needs {element} values in the shape {}",
-                tuple(&wanted)
-            ),
-            _ => format!("`{name}` needs {element} values in the shape {}", tuple(&wanted)),
-        };
-        let misfit =
-            |found: String| Diagnostic::error(format!("`{}` {found}, but {needs}", path.display()));
+        let (target, element, row) = (wanted.data, wanted.data.element, wanted.row);
+        let subject = format!("`{}`", path.display());
+        let misfit = |found: String| wanted.misfit(&subject, found);
         let Header { descr, fastest, shape: all } =
             Header::read(&mut file).map_err(|fault| match fault {
-                Fault::OtherFormat => misfit("is no .npy file".into())
+                Fault::OtherFormat => misfit("is no .npy file, nor one of NetCDF or HDF5".into())
                     .help("write it with `numpy.save`, not `savez` or `savetxt`"),
                 Fault::Damaged(how) => Diagnostic::error(format!(
                     "the header of `{}` is damaged: {how}",
@@ -130,41 +103,8 @@ impl Input {
                 "save `a.astype(int)`, or load into reals and assign those with `{element}(...)`"
             )));
         }
-        let (rows, found) = match (row, all.split_first()) {
-            (None, _) => (1, &all[..]),
-            (Some(row), Some((&rows, rest))) if u64::try_from(row).is_ok_and(|row| row < rows) => {
-                (rows, rest)
-            }
-            (Some(row), _) => {
-                let message = format!(
-                    "`{}` has the shape {}, and so no row {row}",
-                    path.display(),
-                    tuple(&all)
-                );
-                return Err(Diagnostic::error(message)
-                    .help("`row` counts along the file's first axis, from 0"));
-            }
-        };
-        let extents = wanted.iter().map(|&extent| extent as u64);
-        let is_one_number = extents.clone().chain(found.iter().copied()).all(|extent| extent == 1);
-        if !is_one_number && !extents.clone().eq(found.iter().copied()) {
-            let fault = misfit(format!(
-                "has {}the shape {}",
-                if row.is_some() { "rows of " } else { "" },
-                tuple(found)
-            ));
-            return Err(fault.help(if name.is_empty() {
-                "load it into a buffer of that shape"
-            } else if found.is_empty() {
-                "load the number into a `var`, and assign that"
-            } else if row.is_none() && extents.clone().eq(found[1..].iter().copied()) {
-                "pick one along its first axis, as with `, row = 0`"
-            } else if extents.rev().eq(found.iter().copied()) {
-                "the axes are in the opposite order: save `a.T`"
-            } else {
-                "the axes come in the order of their declaration, and the components last"
-            }));
-        }
+        let (rows, found) = wanted.rows_of(&subject, &all)?;
+        wanted.check_shape(&subject, found)?;
         let offset = file.stream_position().map_err(unreadable)?;
         let (present, row_bytes) =
             (length.saturating_sub(offset), found.iter().product::<u64>() * dtype.bytes as u64);

@@ -50,10 +50,12 @@ fn grid(axes: [(i64, i64, Option<Rule>); 2]) -> (Grid, Field) {
         extent,
         periodic: rule.is_none(),
         spacing: 1.0,
+        origin: 0.0,
         blocks,
         pitch: 1,
     };
     let field = Field {
+        attributes: Vec::new(),
         name: String::new(),
         span: SourceSpan::default(),
         space: Space { grid: GridId(0), mask: 0b11 },
