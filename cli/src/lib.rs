@@ -68,9 +68,13 @@ pub use {half, ndarray};
 #[cfg(feature = "compiler")]
 pub use self::api::Program;
 pub use self::api::{
-    Argument, ArrayInfo, AxisInfo, Callable, Device, Element, ElementType, Error, Location, Part,
-    Progress, RawArray, Setup, SharedArray, Simulation, Value,
+    Argument, ArrayInfo, AxisInfo, Callable, Device, Element, ElementType, Error, Gradient,
+    Location, Part, Progress, RawArray, Setup, SharedArray, Simulation, Value,
 };
+
+/// For the command and the Python module.
+#[doc(hidden)]
+pub use stencilc_runtime::device::parse_size;
 
 /// For the Python module, whose MPI is that of mpi4py.
 #[doc(hidden)]
@@ -81,7 +85,7 @@ pub use stencilc_runtime::comm::library as mpi_library;
 pub use self::{
     build::{BuildSettings, Emit, build},
     built::{Built, PlanFile},
-    explain::explain,
+    explain::{GradientMemory, explain},
     failure::Failure,
     load::Notice,
     profile::{Profile, Row, describe},

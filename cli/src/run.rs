@@ -30,6 +30,7 @@ pub struct RunSettings<'a> {
     pub cuda_aware_mpi: bool,
     pub schedule: Option<&'a str>,
     pub tune: bool,
+    pub gradient_memory: Option<u64>,
     pub pace: Option<&'a Pace>,
     pub profile: bool,
     pub trace: Option<&'a Path>,
@@ -128,7 +129,8 @@ fn carry_out(
 ) -> Result<()> {
     let RunSettings { strict_fp, tolerance, resume, cuda_aware_mpi, tune, .. } = settings;
     let schedule = settings.schedule.map(String::from);
-    let options = Settings { cuda_aware_mpi, schedule, tune, strict_fp };
+    let gradient_memory = settings.gradient_memory;
+    let options = Settings { cuda_aware_mpi, schedule, tune, strict_fp, gradient_memory };
     let listener = RefCell::new(notify);
     let mut notify = |event: Event| listener.borrow_mut()(event);
     let tell = |note: &str| listener.borrow_mut()(Event::FellBack(note));

@@ -4,6 +4,7 @@
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use stencilc_compiler::Pipeline;
 use stencilc_compiler::analysis::precision::rounded_to;
 use stencilc_compiler::interpret::Interpreter;
 use stencilc_compiler::ir::Ir;
@@ -34,8 +35,10 @@ pub fn validate(
     record: &Record,
     tolerance: Tolerance,
 ) -> Result<()> {
-    let program = &ir.program;
-    let mut expected = Interpreter::new(ir, ranks)?;
+    let differentiated = Pipeline::default().differentiate(ir.clone())?;
+    let (program, mut expected) =
+        (&differentiated.program, Interpreter::new(&differentiated, ranks)?);
+    expected.gradient_memory = actual.shelves()?.clear();
     let options = execute::Options {
         output: &mut std::io::sink(),
         resume: None,

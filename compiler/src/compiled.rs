@@ -18,7 +18,6 @@ const STACK_BYTES: usize = 256 << 20;
 
 pub struct Compiled {
     target: Target,
-    /// With its rounding settled.
     ir: Ir,
     lowered: Lowered,
     loaded: Mutex<Vec<Linked>>,
@@ -28,6 +27,11 @@ pub struct Compiled {
 impl Compiled {
     pub(crate) fn new(target: Target, ir: Ir, lowered: Lowered) -> Self {
         Self { target, ir, lowered, loaded: Mutex::default(), cache: None }
+    }
+
+    /// With its rounding settled, and the way back of each gradient.
+    pub fn settled(&self) -> &Ir {
+        &self.ir
     }
 
     /// `--emit ir`: the whole program, and then its plan and kernels.

@@ -83,3 +83,6 @@ pub fn too_many_places() -> Box<Diagnostic> {
 pub fn too_deep(what: &str, limit: usize) -> Box<Diagnostic> {
     Diagnostic::error(format!("{what} are nested too deeply: the limit is {limit} levels"))
 }
+
+/// Of the way back through one `gradient`.
+pub const ADJOINT_NODES: usize = 1 << 21;

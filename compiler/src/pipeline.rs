@@ -10,7 +10,7 @@ use crate::decompose;
 use crate::frontend::{self, Load, Rejection, Request};
 use crate::ir::{Ir, Nests};
 use crate::lower::{self, Lowered, chains, fuse};
-use crate::passes::{copies, inline, nests, places, simplify, trap};
+use crate::passes::{copies, gradient, inline, nests, places, simplify, trap};
 use crate::target::Target;
 
 impl Pipeline<'_> {
@@ -18,7 +18,7 @@ impl Pipeline<'_> {
     pub fn check(&mut self, request: &Request, load: &mut Load) -> Result<Ir, Rejection> {
         let ir = frontend::translate(request, load)?;
         let sources = ir.program.sources.clone();
-        let ir = self.pass("frontend", || Ok(ir));
+        let ir = self.pass("frontend", || gradient::check(&ir).map(|()| ir));
         ir.and_then(|ir| self.pass("decompose", || decompose::decompose(ir)))
             .map_err(|diagnostic| Rejection { sources, diagnostic, bad_define: false })
     }
@@ -33,6 +33,11 @@ impl Pipeline<'_> {
         self.pass("simplify", || Ok(simplify::simplify(ir)))
     }
 
+    /// Writes the way back of each `gradient`. The interpreter needs that too.
+    pub fn differentiate(&mut self, ir: Ir) -> Result<Ir> {
+        self.pass("gradient", || gradient::differentiate(ir))
+    }
+
     /// From IR to a plan. Kernels become code only when the runtime asks for them.
     pub fn compile(
         &mut self,
@@ -40,6 +45,7 @@ impl Pipeline<'_> {
         &Options { target, strict_fp }: &Options,
     ) -> Result<Compiled> {
         let settled = if strict_fp { ir.clone() } else { self.simplify(ir.clone())? };
+        let settled = self.differentiate(settled)?;
         let ir = self.pass("inline", || Ok(inline::inline(settled.clone())))?;
         let ir = self.pass("copies", || Ok(copies::rotate_copies(ir)))?;
         let ir = self.pass("places", || places::route(ir))?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Binary, BufferId, CellBox, ExchangeId, FieldId, GroupId, ProcId, ReductionId, Scalar,
-    ScatterId, Slot, SourceSpan, StepId, TableId, Unary, ViewId,
+    ScatterId, Slot, SourceSpan, StepId, TableId, Tape, Unary, ViewId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -155,6 +155,7 @@ pub enum Action {
         place: String,
         live: Vec<(String, Slot)>,
     },
+    Tape(Tape),
 }
 
 /// Operands have the types that `arithmetic` asks for.

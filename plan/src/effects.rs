@@ -1,7 +1,7 @@
 //! What a statement does beside setting slots, and which slots it uses and sets. Whoever moves,
 //! delays or joins statements asks here, and does not match on their kinds.
 
-use crate::{Action, Array, Atom, Compute, Item, Labelled, Piece, Slice, Slot, Text};
+use crate::{Action, Array, Atom, Compute, Item, Labelled, Piece, Slice, Slot, Tape, Text};
 
 bitflags::bitflags! {
     /// Those of the statement itself, without the blocks that it runs.
@@ -50,7 +50,10 @@ impl Action {
             Self::Exchange(_) | Self::Reduce { .. } | Self::Probe { .. } => waits,
             Self::ReduceAlong { .. } | Self::Collect { .. } | Self::Scatter(_) => waits,
             Self::Fill { .. } | Self::Write { .. } | Self::Copy { .. } => Effects::empty(),
-            Self::Collective { .. } => joint,
+            Self::Tape(Tape::Keep(_) | Tape::Restore(_)) => Effects::empty(),
+            // Most marks do nothing, and steps may wait across those.
+            Self::Collective { .. } | Self::Tape(Tape::Mark | Tape::Unmark) => joint,
+            Self::Tape(_) => waits,
         };
         // A check's message is made only if the run stops.
         if !effects.contains(Effects::CHECKS) {
@@ -80,7 +83,7 @@ impl Action {
             | Self::SetText(slot, _)
             | Self::Reduce { target: slot, .. }
             | Self::For { counter: slot, .. } => std::slice::from_ref(slot),
-            Self::Probe { targets, .. } => targets,
+            Self::Probe { targets, .. } | Self::Tape(Tape::Restore(targets)) => targets,
             _ => &[],
         }
     }
@@ -127,6 +130,8 @@ impl Action {
             Self::Collective { send, receive, root, .. } => {
                 (vec![*root], [slice(send), slice(receive)].concat())
             }
+            Self::Tape(Tape::Keep(values)) => (values.clone(), vec![]),
+            Self::Tape(_) => return,
             Self::Loop(_) | Self::Break | Self::Call(_) | Self::Update(..) | Self::Fetch => return,
             Self::Swap(..) | Self::Iterate(..) | Self::Exchange(_) | Self::Scatter(_) => return,
         };

@@ -23,6 +23,7 @@ mod scalar;
 mod schedule;
 mod space;
 mod storage;
+mod tape;
 mod uses;
 mod verify;
 
@@ -46,5 +47,6 @@ pub use schedule::*;
 pub use space::*;
 pub use stencilc_maths::Function;
 pub use storage::*;
+pub use tape::{Pair, Quantity, Shelf, Shelves, Tape};
 pub use uses::*;
 pub use verify::Broken;

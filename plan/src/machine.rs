@@ -2,7 +2,7 @@
 
 use crate::{
     BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, GroupId, Partial, ReductionId,
-    Result, Scalar, ScatterId, StepId, Type, ViewId,
+    Result, Scalar, ScatterId, Shelves, StepId, Type, ViewId,
 };
 
 /// One rank's fields and buffers, and the per-cell work on them.
@@ -84,6 +84,9 @@ pub trait Machine {
         receive: Elements,
         root: usize,
     ) -> Result<()>;
+
+    /// Collective. All earlier steps come before what is done with them.
+    fn shelves(&mut self) -> Result<&mut dyn Shelves>;
 
     /// Collective. Waits until this rank's device has done all earlier work.
     fn finish(&mut self) -> Result<()>;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Binary, FieldId, Grid, Item, LoadTarget, Point, ProcId, Reducer, Scalar, Slot, Source,
-    SourceSpan, Space, Statement, Type, ViewId,
+    Action, Binary, FieldId, Grid, Item, LoadTarget, Point, ProcId, Quantity, Reducer, Scalar,
+    Slot, Source, SourceSpan, Space, Statement, Type, ViewId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +82,21 @@ impl Program {
         blocks.into_iter().flatten().map(Vec::as_slice)
     }
 
+    pub fn has_gradient(&self) -> bool {
+        let mut found = false;
+        self.walk(|statement, _| found |= matches!(statement.action, Action::Tape(_)));
+        found
+    }
+
+    pub fn name_of(&self, quantity: Quantity) -> &str {
+        match quantity {
+            Quantity::Field(field) => self.fields[field.0].title(),
+            Quantity::Variable(slot) => {
+                self.variables.iter().find(|it| it.slot == slot).map_or("a scalar", |it| &it.name)
+            }
+        }
+    }
+
     pub fn grid_of(&self, field: FieldId) -> &Grid {
         &self.grids[self.fields[field.0].space.grid.0]
     }
@@ -99,6 +114,10 @@ pub struct Proc {
     pub body: Vec<Statement>,
     /// What an export returns: slots, or lists of them.
     pub result: Option<Item>,
+    /// If an export takes the gradient of its call: by what, and once that is compiled, where each derivative is.
+    /// Those by variables also follow the call's own result, in a list.
+    pub differentiated: Vec<Quantity>,
+    pub derivatives: Vec<Quantity>,
 }
 
 /// An argument for which an export is compiled.

@@ -19,6 +19,7 @@ struct Options {
     threads: Option<usize>,
     strict_fp: bool,
     tune: bool,
+    gradient_memory: Option<String>,
     /// A Fortran handle. Without one, the launcher's processes.
     communicator: Option<i32>,
     is_alone: bool,
@@ -57,6 +58,7 @@ impl Program {
             threads,
             strict_fp,
             tune,
+            gradient_memory,
             communicator,
             is_alone,
             stays_on_thread,
@@ -72,10 +74,17 @@ impl Program {
                 )));
             }
         };
+        let gradient_memory = gradient_memory.map(|text| {
+            stencilc::parse_size(&text).map_err(|advice| {
+                ArgumentError::new_err(format!("`gradient_memory` is {text:?}: {advice}"))
+            })
+        });
+        let gradient_memory = gradient_memory.transpose()?;
         let listener = Listener::new(progress);
         let start = || {
             let setup = self.0.setup().device(device).strict_fp(strict_fp).tune(tune);
             let setup = threads.into_iter().fold(setup, Setup::threads);
+            let setup = gradient_memory.into_iter().fold(setup, Setup::gradient_memory);
             let setup = listener.attend(setup);
             let started = match communicator {
                 _ if is_alone => setup.start(),

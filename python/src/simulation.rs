@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyByteArray, PyDict, PyTuple};
 use stencilc::{Argument, Simulation, Value};
 
 use crate::arrays::{Layout, View, describe};
@@ -25,6 +25,8 @@ pub struct Core {
     /// The arrays that are bound, which must outlive the simulation. It is dropped first.
     bound: Mutex<HashMap<String, Py<PyAny>>>,
 }
+
+type Dense<'py> = (Vec<usize>, Bound<'py, PyByteArray>);
 
 enum Given {
     Scalar(Argument),
@@ -46,19 +48,42 @@ impl Core {
         outcome.ok_or_else(|| Error::new_err("the simulation has ended"))?.map_err(raised)
     }
 
-    fn execute(
+    fn execute<T: Send>(
         &self,
         py: Python,
-        work: impl FnOnce(&mut Simulation) -> Result<Value, stencilc::Error> + Send,
-    ) -> PyResult<Py<PyAny>> {
+        work: impl FnOnce(&mut Simulation) -> Result<T, stencilc::Error> + Send,
+    ) -> PyResult<T> {
         let (outcome, stop, warnings) = self.with(py, |simulation| {
             self.moves.fetch_add(1, Relaxed);
             Ok((work(simulation), self.listener.take_exception(), self.new_warnings(simulation)))
         })?;
         self.listener.wipe_bar(py)?;
         let result = stop.map_or_else(|| outcome.map_err(raised), Err)?;
-        warn(py, warnings)?;
-        to_python(py, result)
+        warn(py, warnings).map(|()| result)
+    }
+
+    fn given<'py>(
+        &self,
+        name: &str,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Vec<Given>> {
+        let arguments = match keywords.filter(|it| !it.is_empty()) {
+            Some(keywords) => self.by_position(name, arguments, keywords)?,
+            None => arguments.iter().collect(),
+        };
+        let given = arguments.iter().map(|argument| {
+            if let Ok(field) = argument.cast_exact::<Field>() {
+                return Ok(Given::Named(field.get().name.clone()));
+            }
+            match from_python(argument)? {
+                Value::Integer(it) => Ok(Given::Scalar(it.into())),
+                Value::Real(it) => Ok(Given::Scalar(it.into())),
+                Value::Truth(it) => Ok(Given::Scalar(it.into())),
+                _ => Err(not_a_scalar(argument)),
+            }
+        });
+        given.collect()
     }
 
     fn new_warnings(&self, simulation: &Simulation) -> Vec<String> {
@@ -106,6 +131,14 @@ impl Core {
     }
 }
 
+fn resolve(simulation: &Simulation, given: &[Given]) -> Result<Vec<Argument>, stencilc::Error> {
+    let arguments = given.iter().map(|given| match given {
+        Given::Scalar(argument) => Ok(*argument),
+        Given::Named(name) => simulation.argument(name),
+    });
+    arguments.collect()
+}
+
 fn warn(py: Python, warnings: Vec<String>) -> PyResult<()> {
     warnings
         .into_iter()
@@ -122,34 +155,42 @@ impl Core {
         arguments: &Bound<PyTuple>,
         keywords: Option<&Bound<PyDict>>,
     ) -> PyResult<Py<PyAny>> {
-        let arguments = match keywords.filter(|it| !it.is_empty()) {
-            Some(keywords) => self.by_position(name, arguments, keywords)?,
-            None => arguments.iter().collect(),
-        };
-        let given = arguments.iter().map(|argument| {
-            if let Ok(field) = argument.cast_exact::<Field>() {
-                return Ok(Given::Named(field.get().name.clone()));
-            }
-            match from_python(argument)? {
-                Value::Integer(it) => Ok(Given::Scalar(it.into())),
-                Value::Real(it) => Ok(Given::Scalar(it.into())),
-                Value::Truth(it) => Ok(Given::Scalar(it.into())),
-                _ => Err(not_a_scalar(argument)),
-            }
+        let given = self.given(name, arguments, keywords)?;
+        to_python(
+            py,
+            self.execute(py, |simulation| {
+                simulation.evaluate(name, &resolve(simulation, &given)?)
+            })?,
+        )
+    }
+
+    /// Each derivative is its shape and its `f64`s.
+    fn gradient<'py>(
+        &self,
+        py: Python<'py>,
+        name: &str,
+        by: Vec<String>,
+        arguments: &Bound<PyTuple>,
+        keywords: &Bound<PyDict>,
+    ) -> PyResult<(f64, Vec<Dense<'py>>)> {
+        let (given, by) = (
+            self.given(name, arguments, Some(keywords))?,
+            by.iter().map(String::as_str).collect::<Vec<_>>(),
+        );
+        let gradient = self.execute(py, |simulation| {
+            simulation.gradient(name, &resolve(simulation, &given)?, &by)
+        })?;
+        let dense = gradient.derivatives.into_iter().map(|it| {
+            (
+                it.shape().to_vec(),
+                PyByteArray::new(py, bytemuck::cast_slice(&it.into_raw_vec_and_offset().0)),
+            )
         });
-        let given = given.collect::<PyResult<Vec<_>>>()?;
-        self.execute(py, |simulation| {
-            let arguments = given.iter().map(|given| match given {
-                Given::Scalar(argument) => Ok(*argument),
-                Given::Named(name) => simulation.argument(name),
-            });
-            let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
-            simulation.evaluate(name, &arguments)
-        })
+        Ok((gradient.value, dense.collect()))
     }
 
     fn run(&self, py: Python) -> PyResult<()> {
-        self.execute(py, |simulation| simulation.run().map(|()| Value::Nothing)).map(drop)
+        self.execute(py, Simulation::run)
     }
 
     fn field(&self, py: Python, name: String) -> PyResult<Field> {

@@ -19,6 +19,7 @@ class Options:
     threads: int | None
     strict_fp: bool
     tune: bool
+    gradient_memory: str | None
     communicator: int | None
     is_alone: bool
     stays_on_thread: bool
@@ -46,6 +47,7 @@ class Program:
         *,
         tune: bool = True,
         progress: bool | None = None,
+        gradient_memory: int | str | None = None,
     ) -> Simulation:
         """Allocates the fields, which are all zero. Nothing runs yet, not even the `run` block.
 
@@ -55,6 +57,8 @@ class Program:
         strict_fp: round each operation as it is written.
         tune: time the schedules, and remember the best.
         progress: show a bar during long calls. By default, in a terminal or a notebook.
+        gradient_memory: what a gradient may keep on each rank, in bytes or as "2GB". By default,
+            half of what is free.
         """
         if threads is not None and not (
             isinstance(threads, numbers.Integral) and 0 < threads < 2**31
@@ -63,8 +67,9 @@ class Program:
         bar = (
             _progress.Bar() if (_progress.is_watched() if progress is None else progress) else None
         )
+        memory = None if gradient_memory is None else str(gradient_memory)
         options = Options(
-            str(device), threads, bool(strict_fp), bool(tune), *_ranks.choose(comm), bar
+            str(device), threads, bool(strict_fp), bool(tune), memory, *_ranks.choose(comm), bar
         )
         comments = {name: comment for name, _, comment in self._native.declarations()}
         return Simulation(self._native.start(options), self._name, comments, bar)

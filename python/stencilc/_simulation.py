@@ -71,6 +71,22 @@ class Simulation:
         """
         return self._core.call(name, *arguments, **keywords)
 
+    def gradient(
+        self, name: str, by: str | Iterable[str], /, *arguments: object, **keywords: object
+    ) -> tuple[float, Any]:
+        """Calls a proc that returns a real, and gives that and its derivatives by fields or variables.
+
+        `j, dc = sim.gradient("misfit", "c")`, or `j, (dc, du) = sim.gradient("misfit", ["c", "u"])`.
+        The proc's arguments follow. A derivative is a whole array of float64, on every rank.
+        """
+        import numpy as np
+
+        if isinstance(by, str):
+            value, (derivative,) = self.gradient(name, [by], *arguments, **keywords)
+            return value, derivative
+        value, dense = self._core.gradient(name, list(by), arguments, keywords)
+        return value, tuple(np.frombuffer(data).reshape(shape)[()] for shape, data in dense)
+
     def field(self, name: str) -> _native.Field:
         """A field or a buffer as an argument of a call. A level's field is called "u[2]"."""
         return self._core.field(self._array(name)["name"])

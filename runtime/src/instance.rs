@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use stencilc_plan::{
     BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, Gathering, GroupId,
-    LoadTarget, Machine, Partial, Ranks, ReductionId, Result, Scalar, ScatterId, StepId, ViewId,
+    LoadTarget, Machine, Partial, Plan, Ranks, ReductionId, Result, Scalar, ScatterId, Shelf,
+    Shelves, StepId, ViewId,
 };
 
 use crate::comm::World;
@@ -18,7 +19,7 @@ use crate::memory::{Arrays, Fields, Inheritance, check_memory};
 use crate::step::Stepper;
 use crate::strategy::{Admissions, Buffered, Calls, Chooser, Iterations, load_expected};
 use crate::watch::Watch;
-use crate::{Module, Traffic};
+use crate::{Allocations, Module, Traffic};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -30,6 +31,13 @@ pub struct Settings {
     pub tune: bool,
     /// Whether the kernels round strictly, which changes what suits them.
     pub strict_fp: bool,
+    /// The bytes for a gradient's tape and snapshots on each rank, instead of [`default_gradient_memory`].
+    pub gradient_memory: Option<u64>,
+}
+
+/// Half of what the fields leave free.
+pub fn default_gradient_memory(plan: &Plan, available_bytes: u64) -> u64 {
+    (u128::from(available_bytes).saturating_sub(Allocations::of(plan).total()) / 2) as u64
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,6 +60,7 @@ pub struct Instance<'a> {
     /// The work that has been put off, of which one kind is there at a time.
     calls: Calls<'a>,
     iterations: Iterations<'a>,
+    gradient_memory: u64,
 }
 
 impl<'a> Instance<'a> {
@@ -90,6 +99,10 @@ impl<'a> Instance<'a> {
             buffered.saved_bytes(plan) + inheritance.saved_bytes(plan, &*device),
         )?;
 
+        let gradient_memory = settings
+            .gradient_memory
+            .unwrap_or_else(|| default_gradient_memory(plan, device.available_bytes()));
+
         let ghosts = Ghosts::new(plan);
         let fields = Fields::allocate(plan, &ghosts.counts(), inheritance, &mut *device)?;
         let arrays = Arrays::allocate(&plan.program, &mut *device)?;
@@ -106,7 +119,7 @@ impl<'a> Instance<'a> {
         let calls = Calls::new(plan, &mut chooser, buffered);
         let iterations = Iterations::new(plan, &mut chooser, admissions);
         chooser.tuner.check_forced()?;
-        Ok(Self { stepper, chooser, calls, iterations })
+        Ok(Self { stepper, chooser, calls, iterations, gradient_memory })
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -361,7 +374,38 @@ impl Machine for Instance<'_> {
         halos.messenger.collective(own, kind, [send, receive], root)
     }
 
+    fn shelves(&mut self) -> Result<&mut dyn Shelves> {
+        self.caught_up()?;
+        Ok(self)
+    }
+
     fn finish(&mut self) -> Result<()> {
         self.caught_up()?.own.launcher.device.finish()
+    }
+}
+
+impl Shelves for Instance<'_> {
+    fn clear(&mut self) -> u64 {
+        self.stepper.own.fields.clear_shelves();
+        self.gradient_memory
+    }
+
+    fn bytes(&self, field: FieldId) -> u64 {
+        self.stepper.own.plan.storage(field).bytes() as u64
+    }
+
+    fn put(&mut self, field: FieldId, copies: bool) -> Result<Shelf> {
+        let Subdomain { plan, launcher, fields, .. } = &mut self.stepper.own;
+        fields.shelve(plan, &mut *launcher.device, field, copies)
+    }
+
+    fn take(&mut self, field: FieldId, shelf: Shelf, copies: bool) -> Result<()> {
+        let Subdomain { launcher, fields, versions, .. } = &mut self.stepper.own;
+        versions.raise(field);
+        fields.unshelve(&mut *launcher.device, field, shelf, copies)
+    }
+
+    fn free(&mut self, shelf: Shelf) {
+        self.stepper.own.fields.free_shelf(shelf);
     }
 }

@@ -22,7 +22,7 @@ pub mod tune;
 pub mod watch;
 
 pub use halo::{Freight, Traffic};
-pub use instance::{Instance, Settings, Statistics};
+pub use instance::{Instance, Settings, Statistics, default_gradient_memory};
 pub use launch::{Direction, Strided};
 pub use memory::{Allocations, Inheritance};
 pub use module::Module;

@@ -7,16 +7,18 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use stencilc::{Recipe, explain};
+use stencilc::{GradientMemory, Recipe, explain};
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::target::Cpu;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{Action, Candidate, Gathering, Group, KernelSource, Plan, Source, Strategy};
 use stencilc_runtime::Module;
+use stencilc_runtime::execute::sizes_of;
 use stencilc_tests::{Command, compare_verdicts};
 
 use crate::comparison::first_difference;
 use crate::dice::Dice;
+use crate::gradient::dot_product_test;
 use crate::ranks::{self, Ending, Way};
 use crate::setting::{MANY_COMPONENTS, Setting};
 
@@ -31,7 +33,10 @@ pub struct Configuration {
     schedule_seed: Option<u64>,
     /// A processor to which small grids look large, so that they get the loops of large ones.
     small_host: Option<Cpu>,
+    /// For a gradient, as a multiple of the least.
+    budget: Option<f64>,
     /// Those of the setting.
+    differentiated: bool,
     axis_count: usize,
     per_rank: bool,
     exact: bool,
@@ -67,6 +72,9 @@ impl Configuration {
                 slow_subnormals: true,
                 threads: 1,
             }),
+            budget: (setting.differentiated && dice.percent(65))
+                .then(|| dice.pick(&[1.0, 1.0, 1.3, 1.7, 2.5, 4.0])),
+            differentiated: setting.differentiated,
             axis_count: setting.axes.len(),
             per_rank: setting.per_rank,
             exact: setting.exact,
@@ -82,8 +90,12 @@ impl Configuration {
             reference =
                 Pipeline::default().simplify(reference).map_err(|error| error.to_string())?;
         }
-        let expected = ranks::interpret(&reference);
+        let both_ways =
+            Pipeline::default().differentiate(reference.clone()).map_err(|it| it.to_string())?;
+        let expected = ranks::interpret(&both_ways);
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
+        let verdict =
+            self.differentiated.then(|| dot_product_test(&reference, &expected)).transpose()?;
 
         let small_host = self.small_host.filter(|_| !self.uses_mpi);
         let cpu = self.target.cpu().map(|&real| small_host.unwrap_or(real));
@@ -96,15 +108,19 @@ impl Configuration {
         let module = Module::new(compiled.clone()).map_err(|error| error.to_string())?;
         let schedule =
             self.schedule_seed.map(|seed| self.schedule(&Dice::new(seed), module.plan()));
-        let way = Way { options, threads: self.threads, schedule: schedule.as_deref() };
+        let gradient_memory =
+            self.budget.map(|times| (least_budget(module.plan()) as f64 * times) as u64);
+        let way =
+            Way { options, threads: self.threads, schedule: schedule.as_deref(), gradient_memory };
         let ending = if self.uses_mpi { self.launch(text, way) } else { ranks::run(&module, way) };
         let name = way.schedule.unwrap_or("the model's choice");
         let ending = ending.map_err(|error| format!("`{name}` failed: {error}"))?;
         if let Some(difference) = first_difference(&expected, &ending.output, self.exact) {
             return Err(format!("`{name}` differs in {difference}"));
         }
-        let traits =
-            traits(&ir, &compiled, if ending.is_scheduled { name } else { Candidate::PLAIN });
+        let mut traits =
+            traits(&compiled, if ending.is_scheduled { name } else { Candidate::PLAIN });
+        traits.extend(verdict.map(|word| format!(" {word}")));
         if schedule.is_some() || self.uses_mpi {
             let families = if ending.is_scheduled {
                 families(name, self.large)
@@ -117,10 +133,20 @@ impl Configuration {
             Some(_) => ("CPU", [target, Target::RECENT_GPU]),
             None => ("GPU", [Target::this_cpu(1), target]),
         };
-        let report = explain(&ir, targets, self.strict_fp).map_err(|it| it.render(false))?;
+        let report = explain(
+            &ir,
+            targets,
+            self.strict_fp,
+            GradientMemory::Given(gradient_memory.unwrap_or(1 << 30)),
+        )
+        .map_err(|it| it.render(false))?;
         // `explain` cannot know whether a `while` runs long enough for a time block.
-        let confirmed =
-            compare_verdicts(&report, device, &ending.activities, !text.contains("while "))?;
+        let confirmed = compare_verdicts(
+            &report,
+            device,
+            &ending.activities,
+            !text.contains("while ") && !self.differentiated,
+        )?;
         Ok(format!("explained-{}{traits}", if confirmed > 0 { "blocks" } else { "plain" }))
     }
 
@@ -157,6 +183,8 @@ impl Configuration {
             &way.threads.to_string(),
         ]);
         let command = command.args(self.strict_fp.then_some("--strict-fp"));
+        let command =
+            command.args(way.gradient_memory.map(|bytes| format!("--gradient-memory={bytes}")));
         let mut command = command.folder(folder.path()).ranks(self.ranks);
         if let Target::Gpu { capability } = self.target {
             command = command.env("STENCILC_SIM_CAPABILITY", format!("{}.0", capability / 10));
@@ -182,6 +210,7 @@ impl Display for Configuration {
         if self.many_components {
             write!(out, " many-components")?;
         }
+        self.budget.map_or(Ok(()), |times| write!(out, " budget={times}"))?;
         let arithmetic = match (self.strict_fp, self.exact) {
             (true, _) => "strict",
             (_, true) => "exact",
@@ -191,6 +220,14 @@ impl Display for Configuration {
         let large = if self.large { " large" } else { "" };
         write!(out, " ranks={}{mpi} axes={}{large} {arithmetic}", self.ranks, self.axis_count)
     }
+}
+
+fn least_budget(plan: &Plan) -> u64 {
+    let mut tapes = Vec::new();
+    plan.program.walk(|it, _| {
+        tapes.extend(if let Action::Tape(tape) = &it.action { Some(tape) } else { None })
+    });
+    sizes_of(tapes.into_iter(), 0, |field| plan.storage(field).bytes() as u64).least_budget()
 }
 
 fn check(text: &str, ranks: usize) -> Result<Ir, String> {
@@ -208,7 +245,8 @@ fn families(schedule: &str, large: bool) -> String {
 }
 
 /// The ways of working that have no name of their own, under the schedule that ran.
-fn traits(ir: &Ir, compiled: &Compiled, schedule: &str) -> String {
+fn traits(compiled: &Compiled, schedule: &str) -> String {
+    let ir = compiled.settled();
     let (plan, own_steps) = (compiled.plan(), &compiled.plan().steps[..ir.steps.len()]);
     let has_stages = own_steps.iter().flat_map(|it| &it.launches).any(|it| compiled.has_stages(it));
     let reduces = |(_, group): (_, &Group)| {

@@ -151,7 +151,7 @@ impl<'a> Scope<'a> {
             16 => format!("({} {} (1.5 + abs({})))", part(), dice.word("/ / / % //"), part()),
             17 => format!(
                 "{}({} / {})",
-                dice.word("f32 f32 f64 f64 f16 bf16 + + + floor floor"),
+                self.setting.widened(dice.word("f32 f32 f64 f64 f16 bf16 + + + floor floor")),
                 part(),
                 dice.word("3 0.7 (1+h)")
             ),

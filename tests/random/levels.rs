@@ -3,9 +3,11 @@
 use itertools::Itertools;
 
 use crate::dice::Dice;
+use crate::setting::Setting;
 
 /// The declarations, and the statements that run and show it. The first level fits eight ranks.
-pub fn levels(dice: &Dice, is_exact: bool) -> (String, Vec<String>) {
+pub fn levels(dice: &Dice, setting: &Setting) -> (String, Vec<String>) {
+    let is_exact = setting.exact;
     let (depth, axes) = (dice.within(2..=5), &["x", "y", "z"][..dice.pick(&[1, 2, 2, 3])]);
     let each = |item: &dyn Fn(&str) -> String| axes.iter().map(|&axis| item(axis)).join(", ");
     let longest = [90, 40, 18][axes.len() - 1];
@@ -18,8 +20,10 @@ pub fn levels(dice: &Dice, is_exact: bool) -> (String, Vec<String>) {
     } else {
         format!(" boundary({rule})")
     };
-    let (periodic, element) =
-        (periodic.unwrap_or_default(), if is_exact { "f64" } else { dice.word("f32 f64") });
+    let (periodic, element) = (
+        periodic.unwrap_or_default(),
+        if is_exact { "f64".into() } else { setting.widened(dice.word("f32 f64")) },
+    );
     let finer = each(&|axis| format!("{axis} = 2*{axis} + {}", dice.word("0 1 j")));
     let coarser = each(&|axis| {
         format!(
@@ -57,10 +61,12 @@ proc cycle(l) {{
   return total
 }}"
     );
+    let (scale, kept) =
+        if setting.differentiated { (" * h", "tally += total; ") } else { ("", "") };
     let statements = [
-        format!("lf[0] = ({start}) % 17 - 8"),
+        format!("lf[0] = ({start}) % 17 - 8{scale}"),
         format!(
-            "repeat {} {{ let total = cycle(0); print \"cycle {{total}}\" }}",
+            "repeat {} {{ let total = cycle(0); {kept}print \"cycle {{total}}\" }}",
             dice.within(1..=3)
         ),
         format!("for l in 0..{depth} {{ print \"level {{lu[l]}}\" }}"),

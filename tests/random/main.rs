@@ -2,12 +2,13 @@
 //!
 //! `random-programs FIRST COUNT` tries those seeds, and prints a line for each. A seed fixes both
 //! program and configuration. It needs a CUDA driver, or the simulator. With `SHOW` set, it prints each
-//! program before it tries it.
+//! program before it tries it. With `GRADIENTS` set, each program is in `f64` and takes a gradient.
 
 mod comparison;
 mod configuration;
 mod dice;
 mod expression;
+mod gradient;
 mod levels;
 mod places;
 mod ranks;
@@ -19,6 +20,7 @@ mod special;
 mod statements;
 mod stencil;
 mod survey;
+mod tangent;
 
 use std::cell::OnceCell;
 use std::io::Write;
@@ -79,6 +81,6 @@ fn passes(seed: u64) -> bool {
 }
 
 fn trial(sketch: &Sketch) -> (String, Configuration) {
-    let settings = sketch.settings();
+    let settings = sketch.settings(std::env::var_os("GRADIENTS").is_some());
     (sketch.text(&settings), Configuration::draw(&Dice::new(!sketch.seed), &settings[0]))
 }

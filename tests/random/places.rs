@@ -22,12 +22,24 @@ pub fn traits(text: &str) -> String {
         ("grid survey", "survey"),
         ("3e-39", "subnormal-start"),
         ("1/2", "half-diff"),
+        (" + 0.12 + ", "moving-place"),
+        (" sweep ", "sweep"),
+        ("while ", "while"),
+        ("break", "break"),
+        ("if i ", "branch"),
+        ("constant(", "constant"),
+        ("antisymmetric", "antisymmetric"),
+        ("edge", "edge"),
         (": f16", "f16"),
         (": bf16", "bf16"),
     ];
+    let mirrors = ["symmetric", "reflect"]
+        .into_iter()
+        .filter(|it| text.matches(it).count() > text.matches(&format!("anti{it}")).count());
     marks
         .into_iter()
         .filter(|mark| text.contains(mark.0))
+        .chain(mirrors.map(|it| (it, it)))
         .map(|mark| format!(" {}", mark.1))
         .join("")
 }
@@ -120,14 +132,26 @@ impl<'a> Scope<'a> {
                     Some(format!("{name} = ({}) % {extent}", scope.place(axis, is_affine)))
                 }
                 1..=3 => Some(format!(
-                    "{name} ~ ({}) / {}",
+                    "{name} ~ ({}) / {}{}",
                     scope.place(axis, is_affine),
-                    dice.word("2 2 4")
+                    dice.word("2 2 4"),
+                    scope.wobble()
                 )),
                 _ => Some(format!("{name} = {}", scope.place(axis, is_affine))),
             }
         };
         Some(format!("(1.0 * {})", bracketed(&value, field.axes.iter().filter_map(item).collect())))
+    }
+
+    /// Gives a place in quarters of a cell a derivative, and keeps it between two of those.
+    fn wobble(&self) -> String {
+        match self.setting.differentiated && self.dice.percent(60) {
+            true => format!(
+                " + 0.12 + 0.05 * max(min({}, 2), -2)",
+                if self.dice.percent(25) { "h".into() } else { self.real(0) }
+            ),
+            false => String::new(),
+        }
     }
 
     /// An integer that varies from cell to cell, and lies less than a thousand cells from the grid.
@@ -205,9 +229,17 @@ impl<'a> Scope<'a> {
                     Some(format!("{name} in {}..{extent}", dice.within(0..=extent)))
                 }
                 6.. if self.matches(axis) => None,
-                0 | 1 if is_between && periodic => {
-                    Some(format!("{name} ~ ({}) / 4", scope.place(axis, is_affine)))
-                }
+                0 | 1 if is_between && periodic => Some(format!(
+                    "{name} ~ ({}) / 4{}",
+                    scope.place(axis, is_affine),
+                    scope.wobble()
+                )),
+                0 | 1 if is_between && self.setting.differentiated && extent > 1 => Some(format!(
+                    "{name} ~ ({}) % {} / 4{}",
+                    scope.place(axis, is_affine),
+                    4 * extent - 4,
+                    scope.wobble()
+                )),
                 0 | 1 if is_between => Some(format!(
                     "{name} ~ ({}) % {} / 4",
                     scope.place(axis, is_affine),

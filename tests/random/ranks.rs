@@ -19,6 +19,7 @@ pub struct Way<'a> {
     pub threads: usize,
     /// `None` takes the model's choices, and traces them.
     pub schedule: Option<&'a str>,
+    pub gradient_memory: Option<u64>,
 }
 
 #[derive(Default)]
@@ -41,8 +42,12 @@ pub fn run(module: &Module, way: Way) -> Result<Ending, String> {
         let choice = if target.cpu().is_some() { DeviceChoice::Cpu } else { DeviceChoice::Cuda };
         let (device, timeline) =
             (device::open(choice, Some(way.threads), world)?, Timeline::start(0));
-        let settings =
-            Settings { schedule: way.schedule.map(String::from), strict_fp, ..Settings::default() };
+        let settings = Settings {
+            schedule: way.schedule.map(String::from),
+            strict_fp,
+            gradient_memory: way.gradient_memory,
+            ..Settings::default()
+        };
         let mut instance = Instance::new(module, device, world, settings)?;
         instance.watch(Watch { pace: None, timeline: way.schedule.is_none().then_some(&timeline) });
         let output = print(&plan.program, &mut instance, world, strict_fp)?;

@@ -56,6 +56,9 @@ impl Setting {
             return match read {
                 Some(read) if field.is_real() && !self.exact => format!("0.5 * {read} + wall"),
                 Some(read) => format!("i32({read}) % 4 + wall"),
+                None if self.differentiated && field.is_real() && dice.percent(60) => {
+                    "wall * h".into()
+                }
                 None => dice.pick(&["wall", "wall % 2 + 1"]).into(),
             };
         }

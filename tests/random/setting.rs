@@ -61,7 +61,9 @@ pub struct Setting {
     pub large: bool,
     /// Whether it has places, reductions in expressions, and boundary values that change.
     pub placed: bool,
-    /// Then all settings of the program, without their own such lists.
+    /// Whether its loops are the call of a gradient. All reals are `f64` then.
+    pub differentiated: bool,
+    /// If it has places, all settings of the program, without their own such lists.
     pub all: Vec<Setting>,
     fixed_split: bool,
 }
@@ -79,16 +81,17 @@ impl Field {
 }
 
 impl Setting {
-    pub fn draw(dice: &Dice, field_count: usize, placed: bool) -> Self {
-        let large = dice.percent(2) && !placed;
+    pub fn draw(dice: &Dice, field_count: usize, placed: bool, differentiated: bool) -> Self {
+        let large = dice.percent(2) && !placed && !differentiated;
         let regular = large || dice.percent(50);
         let count = dice.pick(match (large, regular) {
             (true, _) => &[2, 3],
             (_, true) => &[1, 2, 2, 2, 3, 3, 3, 4],
             _ => &[1, 2, 2, 3, 4],
         });
-        let per_rank = !regular && dice.percent(40);
-        let sweep = (!regular && dice.percent(30)).then(|| dice.below(count));
+        let per_rank = !regular && dice.percent(40) && !differentiated;
+        let sweep = (!regular && dice.percent(if differentiated { 50 } else { 30 }))
+            .then(|| dice.below(count));
         let mut axes = draw_axes(dice, count);
         let (mut ranks, is_free) = (1, placed && !per_rank && dice.percent(50));
         for _ in 0..dice.pick(if large { &[0, 0, 0, 1] } else { &[0, 0, 1, 1, 2, 2, 3] }) {
@@ -113,11 +116,12 @@ impl Setting {
             sweep,
             margin: if dice.percent(15) { dice.within(1..=2) } else { 0 },
             per_rank,
-            exact: dice.percent(15),
+            exact: dice.percent(15) && !differentiated,
             regular,
             lattice: false,
             large,
             placed,
+            differentiated,
             all: Vec::new(),
             fixed_split: !is_free && (per_rank || dice.percent(70)),
         };
@@ -209,13 +213,16 @@ impl Setting {
     }
 
     fn draw_field(&self, dice: &Dice) -> Field {
-        let types = if self.exact {
+        let types = if self.differentiated {
+            if self.fields.is_empty() { "f64" } else { "f64 f64 f64 f64 f64 f64 f64 i32" }
+        } else if self.exact {
             "f64 f64 f64 i64 i32 u8"
         } else {
             "f64 f64 f64 f32 f32 f32 f16 bf16 i32 i64 u8"
         };
         let is_tiny = self.axes.iter().map(|axis| axis.extent).product::<i64>() <= 300;
-        let counts: &[_] = if is_tiny { &[1, 2, 3, MANY_COMPONENTS] } else { &[1, 2, 3] };
+        let counts: &[_] =
+            if is_tiny && !self.differentiated { &[1, 2, 3, MANY_COMPONENTS] } else { &[1, 2, 3] };
         let mut field = Field {
             name: format!("{}{}", self.grid, self.fields.len()),
             element: dice.word(types),
@@ -258,7 +265,11 @@ impl Setting {
         let field = self.draw_field(dice);
         let constant = format!("constant({})", dice.pick(&["0", "0.5 * x - 1"]));
         let field = Field {
-            element: dice.word(if self.exact { "f64" } else { "f64 f64 f32 f32 f16" }),
+            element: dice.word(if self.exact || self.differentiated {
+                "f64"
+            } else {
+                "f64 f64 f32 f32 f16"
+            }),
             components: Some(dice.within(2..=5) as usize),
             has_live_rule: false,
             ..field
@@ -289,6 +300,23 @@ impl Setting {
         }
     }
 
+    /// Of a field with the type and the axes of another.
+    pub fn declaration(&self, name: &str, like: &Field) -> String {
+        let mut line = format!("field {name}: {}", like.element);
+        line.extend(like.components.map(|count| format!("[{count}]")));
+        line += &format!(" on {}", self.grid);
+        if like.axes.len() < self.axes.len() {
+            line += &format!("[{}]", like.axes.iter().map(|&a| self.axes[a].name).join(", "));
+        }
+        line
+    }
+
+    /// Some text, without its narrow reals if the program may have none.
+    pub fn widened(&self, text: &str) -> String {
+        let narrow = ["f32", "bf16", "f16"].into_iter().filter(|_| self.differentiated);
+        narrow.fold(text.into(), |text, narrow| text.replace(narrow, "f64"))
+    }
+
     pub fn declarations(&self) -> Vec<String> {
         let extents = self.axes.iter().map(|axis| format!("{}: {}", axis.name, axis.extent));
         let periodic = self.axes.iter().filter(|axis| axis.periodic).map(|axis| axis.name);
@@ -304,13 +332,7 @@ impl Setting {
             clause("split", { split }.join(", "))
         )];
         for field in &self.fields {
-            let Field { name, element, .. } = field;
-            let mut line = format!("field {name}: {element}");
-            line.extend(field.components.map(|count| format!("[{count}]")));
-            line += &format!(" on {}", self.grid);
-            if field.axes.len() < self.axes.len() {
-                line += &format!("[{}]", field.axes.iter().map(|&a| self.axes[a].name).join(", "));
-            }
+            let (name, mut line) = (&field.name, self.declaration(&field.name, field));
             if let Some(layout) = &field.layout {
                 lines.push(format!("layout of_{name} = {layout}"));
                 line += &format!(" layout(of_{name})");

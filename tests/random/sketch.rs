@@ -8,6 +8,7 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
+use crate::gradient::differentiate;
 use crate::levels::levels;
 use crate::relay::relay;
 use crate::setting::{Field, Setting};
@@ -76,9 +77,9 @@ fn at_most(size: Size) -> impl Strategy<Value = Sketch> {
 
 impl Sketch {
     /// One for each grid.
-    pub fn settings(&self) -> Vec<Setting> {
+    pub fn settings(&self, differentiated: bool) -> Vec<Setting> {
         let placed = Dice::new(self.seed.wrapping_add(3)).percent(50);
-        let first = Setting::draw(&Dice::new(self.seed), self.field_count, placed);
+        let first = Setting::draw(&Dice::new(self.seed), self.field_count, placed, differentiated);
         let dice = Dice::new(self.seed.wrapping_add(1));
         if placed {
             let others = ["m", "n"]
@@ -97,6 +98,9 @@ impl Sketch {
         let declarations = settings.iter().flat_map(Setting::declarations).collect();
         let mut writer = Writer { settings, declarations };
         writer.declarations.push(FUNCTIONS.into());
+        if settings[0].differentiated {
+            return self.text_of_gradient(writer);
+        }
         let mut run = vec!["var k = 1; var h = 0.5; var i = 0; var tally = 0.0".to_string()];
         writer.declarations.extend(settings[0].placed.then(|| "var wall = 1".into()));
         if settings[0].per_rank {
@@ -116,7 +120,7 @@ impl Sketch {
         run.extend(settings[0].per_rank.then(|| "print each \"b {b}\"".into()));
         let dice = Dice::new(self.seed.wrapping_add(4));
         if settings[0].placed && dice.percent(15) {
-            let (declarations, statements) = levels(&dice, settings[0].exact);
+            let (declarations, statements) = levels(&dice, &settings[0]);
             writer.declarations.push(declarations);
             run.extend(statements);
         }
@@ -134,6 +138,32 @@ impl Sketch {
             run.extend(statements);
         }
         format!("{}\n{}\n", writer.declarations.join("\n"), block("run", run))
+    }
+
+    fn text_of_gradient(&self, mut writer: Writer) -> String {
+        let (settings, dice) = (writer.settings, &Dice::new(self.seed.wrapping_add(7)));
+        writer
+            .declarations
+            .push("var k = 1; var h = 0.5; var i = 0; var tally = 0.0; var wall = 1".into());
+        let mut run = settings.iter().map(|setting| writer.start(setting, false)).collect_vec();
+        let mut body = self.loops.iter().map(|it| writer.one_loop(it)).collect_vec();
+        if settings[0].placed && dice.percent(15) {
+            let (declarations, statements) = levels(dice, &settings[0]);
+            writer.declarations.push(declarations);
+            body.extend(statements);
+        }
+        let (declarations, statements) = differentiate(dice, settings, body);
+        run.extend(statements);
+        for setting in settings {
+            run.extend(setting.fields.iter().flat_map(|field| prints(setting, field)));
+        }
+        run.push("print \"tally {tally} {h} {k}\"".into());
+        format!(
+            "{}\n{}\n{}\n",
+            writer.declarations.join("\n"),
+            declarations.join("\n"),
+            block("run", run)
+        )
     }
 }
 
@@ -202,12 +232,16 @@ impl Writer<'_> {
             let (placing, lines) = survey(extra, setting);
             lines.into_iter().for_each(|line| body.insert(extra.below(body.len() + 1), line));
             around = [placing + "\n", "\nprint \"heard {heard}\"".into()];
-            if !self.declarations.iter().any(|it| it == DECLARATIONS) {
-                self.declarations.push(DECLARATIONS.into());
+            if setting.differentiated {
+                around[1] += "\ntally += sum(squash(heard))";
+            }
+            let declarations = setting.widened(DECLARATIONS);
+            if !self.declarations.contains(&declarations) {
+                self.declarations.push(declarations);
             }
         }
         let added = [
-            if extra.percent(if setting.ranks() == 1 { 45 } else { 10 }) {
+            if extra.percent(if setting.ranks() == 1 || setting.differentiated { 45 } else { 10 }) {
                 steering(extra, setting)
             } else {
                 Vec::new()

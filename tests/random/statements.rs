@@ -57,7 +57,10 @@ pub fn steering(dice: &Dice, setting: &Setting) -> Vec<String> {
         return vec![format!("h = 0.25 + 0.25 * {truth}"), format!("tally += {real}")];
     }
     let value = match dice.below(6) {
-        0 => format!("{}({real})", dice.word("sin tanh atan floor round abs sign f32 f16 bf16")),
+        0 => format!(
+            "{}({real})",
+            setting.widened(dice.word("sin tanh atan floor round abs sign f32 f16 bf16"))
+        ),
         1 => format!("sqrt(abs({real})) {} (1 + h)", dice.word("+ * / **")),
         2 => format!("fma({real}, h, tally)"),
         3 => format!("({truth} + i) {} 3", dice.word("* // %")),

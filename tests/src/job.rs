@@ -30,6 +30,7 @@ pub struct Job {
     strict_fp: bool,
     validate: bool,
     schedule: Option<String>,
+    gradient_memory: Option<u64>,
 }
 
 /// A field's cells in row-major order, with the components last. Equality is that of the bits.
@@ -62,6 +63,7 @@ impl Job {
             strict_fp: false,
             validate: false,
             schedule: None,
+            gradient_memory: None,
         }
     }
 
@@ -92,6 +94,10 @@ impl Job {
     /// As `--schedule`; by default the model chooses.
     pub fn schedule(self, name: &str) -> Self {
         Self { schedule: Some(name.into()), ..self }
+    }
+
+    pub fn gradient_memory(self, bytes: u64) -> Self {
+        Self { gradient_memory: Some(bytes), ..self }
     }
 
     /// The plan and the kernels for this machine's CPU, as `--emit ir` prints them.
@@ -155,8 +161,10 @@ impl Job {
         let (strict_fp, record) = (self.strict_fp, self.validate);
         let options = execute::Options { output, resume: None, strict_fp, replay: None, record };
         let Backend::Cpu { threads } = backend else {
-            let mut interpreter = Interpreter::new(ir, world)?;
-            execute(&ir.program, &mut interpreter, world, options)?;
+            let differentiated = Pipeline::default().differentiate(ir.clone())?;
+            let mut interpreter = Interpreter::new(&differentiated, world)?;
+            interpreter.gradient_memory = self.gradient_memory.unwrap_or(u64::MAX);
+            execute(&differentiated.program, &mut interpreter, world, options)?;
             let blocks = read_blocks(ir, &mut interpreter, world.rank())?;
             return Ok(Share { blocks, statistics: None });
         };
@@ -164,7 +172,12 @@ impl Job {
         let compiled = Pipeline::default()
             .compile(ir, &Options { target: Target::this_cpu(threads), strict_fp })?;
         let (module, schedule) = (Module::new(Arc::new(compiled))?, self.schedule.clone());
-        let settings = Settings { schedule, strict_fp, ..Settings::default() };
+        let settings = Settings {
+            schedule,
+            strict_fp,
+            gradient_memory: self.gradient_memory,
+            ..Settings::default()
+        };
         let mut instance = Instance::new(&module, device, world, settings)?;
         let record: Record = execute(&module.plan().program, &mut instance, world, options)?;
         let statistics = Some(instance.statistics());

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Cause, Diagnostic, FieldId, LoadTarget, Machine, Passed, ProcId, Program, Ranks, Result, Type,
+    Cause, Diagnostic, FieldId, LoadTarget, Machine, Passed, ProcId, Program, Quantity, Ranks,
+    Result, Type,
 };
 use stencilc_runtime::Direction;
 use stencilc_runtime::execute::{Entry, Options};
@@ -17,8 +18,16 @@ use crate::failure::Failure;
 /// The executor recurses as deeply as statements nest. With less room, a call gets a stack of its own.
 const CALL_STACK_BYTES: usize = 5 << 20;
 
-/// Without one, the `run` block.
-pub(super) type Request<'a> = Option<(&'a str, &'a [Argument])>;
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub name: &'a str,
+    pub arguments: &'a [Argument],
+    /// What it is differentiated by.
+    pub by: &'a [Quantity],
+}
+
+/// Without a call, the `run` block.
+pub(super) type Request<'a> = Option<Call<'a>>;
 
 /// # Calls
 impl Simulation {
@@ -40,10 +49,10 @@ impl Simulation {
 
     /// Collective. Like [`call`](Self::call), and gives what a proc returns.
     pub fn evaluate(&mut self, name: &str, arguments: &[Argument]) -> Result<Value, Error> {
-        self.execute(Some((name, arguments)))
+        self.execute(Some(Call { name, arguments, by: &[] }))
     }
 
-    fn execute(&mut self, request: Request) -> Result<Value, Error> {
+    pub(super) fn execute(&mut self, request: Request) -> Result<Value, Error> {
         // The inner error is the same on all ranks, and harms nothing.
         let work = |this: &mut Self| -> Result<Result<Value, Failure>, Failure> {
             let is_outdated = this.review_bindings();
@@ -62,7 +71,7 @@ impl Simulation {
                 return Ok(Err(refusal));
             }
             let Some(proc) = this.entry(request) else { return Ok(Ok(Value::Nothing)) };
-            let arguments = request.map_or(&[][..], |it| it.1);
+            let arguments = request.map_or(&[][..], |it| it.arguments);
             let outcome =
                 this.enter(proc, arguments).map_err(|fault| this.code().failure(fault))?;
             Ok(outcome.map_err(Failure::from))
@@ -119,7 +128,7 @@ impl Simulation {
     }
 
     pub(super) fn entry(&self, request: Request) -> Option<ProcId> {
-        let Some((name, arguments)) = request else { return self.program().run_block() };
+        let Some(Call { name, arguments, by }) = request else { return self.program().run_block() };
         let takes = |signature: &[Passed], widens: bool| {
             signature.len() == arguments.len()
                 && signature.iter().zip(arguments).all(|(&passed, given)| match (passed, given.0) {
@@ -130,7 +139,7 @@ impl Simulation {
                     (passed, given) => passed == given.passed(),
                 })
         };
-        let exports = || self.program().exports(name);
+        let exports = || self.program().exports(name).filter(|it| it.1.differentiated == by);
         let exact = exports().find(|it| takes(&it.1.signature, false));
         let widening =
             || exports().find(|it| it.0.0 < self.first_entries && takes(&it.1.signature, true));
@@ -138,7 +147,7 @@ impl Simulation {
     }
 
     fn check(&self, request: Request) -> Result<()> {
-        let Some((name, arguments)) = request else { return Ok(()) };
+        let Some(Call { name, arguments, .. }) = request else { return Ok(()) };
         let callables = &self.program().callables;
         let Some(callable) = callables.iter().find(|it| it.name == name) else {
             let names = callables.iter().map(|it| &it.name).join(", ");
@@ -162,12 +171,18 @@ impl Simulation {
     }
 
     fn describe(&self, request: Request) -> String {
-        let Some((name, arguments)) = request else { return "the `run` block".into() };
+        let Some(Call { name, arguments, by }) = request else { return "the `run` block".into() };
         let mut words = arguments.iter().map(|argument| match argument.0 {
             Given::Scalar(value) => format!("{value:?}"),
             Given::Array(target) => name_of(self.program(), target).into(),
         });
-        format!("`{name}({})`", words.join(", "))
+        format!("`{name}({}){}`", words.join(", "), self.by_clause(by))
+    }
+
+    /// As an export's signature ends.
+    pub(super) fn by_clause(&self, by: &[Quantity]) -> String {
+        let names = by.iter().map(|&it| self.program().name_of(it)).join(", ");
+        if by.is_empty() { names } else { format!(" by {names}") }
     }
 }
 

@@ -6,6 +6,7 @@ mod arrays;
 mod binding;
 mod calls;
 mod error;
+mod gradient;
 mod info;
 mod part;
 #[cfg(feature = "compiler")]
@@ -19,6 +20,7 @@ mod values;
 
 pub use arrays::Element;
 pub use error::{Error, Location};
+pub use gradient::Gradient;
 pub use info::{ArrayInfo, AxisInfo, Callable, ElementType};
 pub use part::Part;
 #[cfg(feature = "compiler")]

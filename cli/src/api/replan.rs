@@ -15,11 +15,11 @@ use stencilc_plan::{
 use stencilc_runtime::Inheritance;
 use stencilc_runtime::device::{self, DeviceChoice};
 
-use super::calls::{Request, name_of};
+use super::calls::{Call, Request, name_of};
 use super::raw::RELEASING;
 use super::simulation::{Owned, Running};
 use super::values::Given;
-use super::{Argument, Part, Simulation};
+use super::{Part, Simulation};
 use crate::failure::Failure;
 use crate::load::{Code, compile, target_of};
 use crate::recipe::Recipe;
@@ -38,7 +38,7 @@ impl Simulation {
         let target = self.running.with_instance(|instance| target_of(instance.device(), &world))?;
         let options = Options { target, strict_fp: self.host.settings.strict_fp };
         let checked = match request.filter(|_| present.is_none()) {
-            Some((name, arguments)) => self.exporting(name, arguments),
+            Some(call) => self.exporting(call),
             None => self.recipe.check(world.count()).map(|ir| (self.recipe.clone(), ir)),
         };
         let planned = checked.and_then(|(recipe, ir)| {
@@ -64,7 +64,7 @@ impl Simulation {
     }
 
     /// Integers are run scalars, but for those that the program needs as constants.
-    fn exporting(&self, name: &str, arguments: &[Argument]) -> Result<(Recipe, Ir), Failure> {
+    fn exporting(&self, Call { name, arguments, by }: Call) -> Result<(Recipe, Ir), Failure> {
         if self.recipe.exports.len() >= MOST_EXPORTS {
             return Err(Diagnostic::error(format!(
                 "a simulation compiles at most {MOST_EXPORTS} different calls"
@@ -79,7 +79,7 @@ impl Simulation {
                 Passed::Array(target) => name_of(self.program(), target).into(),
             });
             let mut recipe = self.recipe.clone();
-            recipe.exports.push(format!("{name}({})", words.join(", ")));
+            recipe.exports.push(format!("{name}({}){}", words.join(", "), self.by_clause(by)));
             recipe.check(self.world().count()).map(|ir| (recipe, ir))
         };
         let free = arguments.iter().map(|it| it.0.passed()).collect_vec();

@@ -54,6 +54,7 @@ pub struct Setup {
     strict_fp: bool,
     tune: bool,
     cuda_aware_mpi: bool,
+    gradient_memory: Option<u64>,
     output: Box<dyn Write>,
     pace: Option<Pace>,
 }
@@ -84,6 +85,7 @@ impl Setup {
             strict_fp: false,
             tune: true,
             cuda_aware_mpi: true,
+            gradient_memory: None,
             output: Box::new(io::stdout()),
             pace: None,
         }
@@ -99,7 +101,8 @@ impl Setup {
     ///
     /// The signature is its name, with the type of each parameter if it has any: `"diffuse"`, or
     /// `"advance(i64, f64, bool)"`. A field, a buffer or an integer may stand for a type. A built
-    /// program has the exports that `stencilc build --export` gave it.
+    /// program has the exports that `stencilc build --export` gave it. `"misfit(i64) by c, t"` is for
+    /// [`Simulation::gradient`].
     pub fn export(mut self, signature: &str) -> Self {
         self.exports.push(signature.into());
         self
@@ -128,6 +131,11 @@ impl Setup {
     /// Whether to give device pointers to an MPI that is known to take them. On by default.
     pub fn cuda_aware_mpi(self, cuda_aware_mpi: bool) -> Self {
         Self { cuda_aware_mpi, ..self }
+    }
+
+    /// The bytes that a gradient may keep on each rank. By default, half of what is free at the start.
+    pub fn gradient_memory(self, bytes: u64) -> Self {
+        Self { gradient_memory: Some(bytes), ..self }
     }
 
     /// Where rank 0 writes what the program prints, instead of standard output.
@@ -209,9 +217,14 @@ impl Setup {
             };
             let loaded = telling_of_panics(&world, || load(&self.order()?, &world, &mut note));
             let loaded = conclude(&world, loaded)?;
-            let Self { cuda_aware_mpi, tune, output, pace, threads, .. } = self;
-            let settings =
-                Settings { cuda_aware_mpi, tune, strict_fp: loaded.strict_fp, schedule: None };
+            let Self { cuda_aware_mpi, tune, gradient_memory, output, pace, threads, .. } = self;
+            let settings = Settings {
+                cuda_aware_mpi,
+                tune,
+                strict_fp: loaded.strict_fp,
+                schedule: None,
+                gradient_memory,
+            };
             Simulation::new(
                 loaded,
                 (world, pace),

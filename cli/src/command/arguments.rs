@@ -91,6 +91,8 @@ pub struct Run {
     /// Take the model's schedules, without timing others or using the cache
     #[arg(long)]
     pub no_tune: bool,
+    #[command(flatten)]
+    pub budget: Budget,
     /// Show the time, GB/s and share of the measured roofline of each stencil and exchange
     #[arg(long)]
     pub profile: bool,
@@ -133,6 +135,15 @@ pub struct Explain {
     /// Round each operation as it is written
     #[arg(long)]
     pub strict_fp: bool,
+    #[command(flatten)]
+    pub budget: Budget,
+}
+
+#[derive(Args)]
+pub struct Budget {
+    /// What a gradient may keep on each rank, such as 500MB or 2GiB [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = stencilc::parse_size)]
+    pub gradient_memory: Option<u64>,
 }
 
 #[derive(Args)]

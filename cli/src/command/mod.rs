@@ -22,7 +22,7 @@ use std::time::Instant;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use stencilc::{BuildSettings, Failure, Recipe, RunSettings};
+use stencilc::{BuildSettings, Failure, GradientMemory, Recipe, RunSettings};
 use stencilc_compiler::Target;
 use stencilc_plan::{Cause, Diagnostic, Ranks};
 use stencilc_runtime::comm::{Outcome, World, library};
@@ -170,6 +170,7 @@ fn run(arguments: &Run, world: &World, launched: Instant) -> Result<(), Failure>
         cuda_aware_mpi: !arguments.no_cuda_aware_mpi,
         schedule: arguments.schedule.as_deref(),
         tune: !arguments.no_tune,
+        gradient_memory: arguments.budget.gradient_memory,
         pace: pace.as_ref(),
         profile: arguments.profile,
         trace: arguments.trace.as_deref(),
@@ -190,9 +191,13 @@ fn run(arguments: &Run, world: &World, launched: Instant) -> Result<(), Failure>
 fn explain(arguments: &Explain) -> Result<(), Failure> {
     let (_, ir) = check(&arguments.program)?;
     let threads = arguments.threads.map(NonZeroUsize::get);
-    let threads = device::open(DeviceChoice::Cpu, threads, &World::in_process(1)[0])?.threads();
-    let targets = [Target::this_cpu(threads), Target::RECENT_GPU];
-    show(stencilc::explain(&ir, targets, arguments.strict_fp)?)
+    let cpu = device::open(DeviceChoice::Cpu, threads, &World::in_process(1)[0])?;
+    let targets = [Target::this_cpu(cpu.threads()), Target::RECENT_GPU];
+    let memory = arguments
+        .budget
+        .gradient_memory
+        .map_or(GradientMemory::ShareOf(cpu.available_bytes()), GradientMemory::Given);
+    show(stencilc::explain(&ir, targets, arguments.strict_fp, memory)?)
 }
 
 fn build(arguments: &Build) -> Result<(), Failure> {

@@ -2,6 +2,7 @@
 //!
 //! Invariant: every figure comes from the plans that a run would use. Nothing is run or allocated.
 
+mod gradients;
 mod places;
 mod schedules;
 mod work;
@@ -19,27 +20,36 @@ use stencilc_runtime::device::amount;
 use stencilc_runtime::{Allocations, Freight};
 use tabwriter::Alignment;
 
+pub use self::gradients::GradientMemory;
 use self::places::Changes;
 use crate::{Failure, aligned};
 
 struct Explainer<'a> {
     ir: &'a Ir,
     program: &'a Program,
-    host: Compiled,
-    gpu: Compiled,
+    host: &'a Compiled,
+    gpu: &'a Compiled,
+    /// The later steps are the compiler's.
+    written_steps: usize,
 }
 
 /// A title, and lines with a label each.
 type Section = (String, Vec<(&'static str, String)>);
 
 /// The targets are a CPU and a GPU.
-pub fn explain(ir: &Ir, targets: [Target; 2], strict_fp: bool) -> Result<String, Failure> {
-    let program = &ir.program;
+pub fn explain(
+    ir: &Ir,
+    targets: [Target; 2],
+    strict_fp: bool,
+    memory: GradientMemory,
+) -> Result<String, Failure> {
     let [host, gpu] = targets.map(|target| {
         let compiled = Pipeline::default().compile(ir, &Options { target, strict_fp });
-        compiled.map_err(|fault| Failure::within(&program.sources, fault))
+        compiled.map_err(|fault| Failure::within(&ir.program.sources, fault))
     });
-    let explainer = Explainer { ir, program, host: host?, gpu: gpu? };
+    let (host, gpu, written_steps) = (&host?, &gpu?, ir.steps.len());
+    let (ir, program) = (host.settled(), &host.settled().program);
+    let explainer = Explainer { ir, program, host, gpu, written_steps };
     let mut sections = program.grids.iter().map(|grid| explainer.grid(grid)).collect_vec();
     let mut loops = Vec::new();
     explainer.host.plan().program.walk(|statement, depth| {
@@ -54,6 +64,7 @@ pub fn explain(ir: &Ir, targets: [Target; 2], strict_fp: bool) -> Result<String,
     });
     sections.extend((0..program.exchanges.len()).map(|id| explainer.exchange(ExchangeId(id))));
     sections.extend(explainer.outputs());
+    sections.extend(explainer.gradients(memory));
     let sections = sections.into_iter().unique().map(|(title, lines)| {
         let lines = lines.iter().map(|(label, text)| format!("  {label}\t{text}")).join("\n");
         format!("{title}\n{}", aligned(&lines, Alignment::Left))
@@ -96,8 +107,11 @@ impl<'a> Explainer<'a> {
             ),
             Action::Step { step, selections } => {
                 let stencil = &self.ir.steps[step.0];
-                let title =
-                    if stencil.span == span { text() } else { format!("stencil {}", stencil.name) };
+                let title = match stencil.name.strip_prefix("adjoint") {
+                    Some(_) if step.0 >= self.written_steps => format!("back through {}", text()),
+                    _ if stencil.span == span => text(),
+                    _ => format!("stencil {}", stencil.name),
+                };
                 (
                     stencil.span,
                     title,
@@ -158,7 +172,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn memory(&self) -> String {
-        let both = [&self.host, &self.gpu].map(|compiled| Allocations::of(compiled.plan()));
+        let both = [self.host, self.gpu].map(|compiled| Allocations::of(compiled.plan()));
         let row = |name: &str, bytes: &dyn Fn(&Allocations) -> u128| {
             let [cpu, gpu] = both.each_ref().map(bytes);
             (cpu + gpu > 0).then(|| format!("{}\t{}\t  {name}", size(cpu), size(gpu)))

@@ -4,15 +4,32 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use stencilc_plan::{Action, Compute, Effects, Program, Slot, Statement};
+use stencilc_plan::{Action, Array, Compute, Effects, Program, Slot, Statement};
 
 pub type Slots = FxHashSet<Slot>;
 
 pub fn per_rank(program: &Program) -> Slots {
+    spread_from(program, &|action| action.effects().contains(Effects::BUFFERS))
+}
+
+/// As the language has it. What a `var` loads, or an `allreduce` gives, is the same on all ranks, though it
+/// comes through a buffer of the compiler's.
+pub fn per_rank_as_written(program: &Program) -> Slots {
+    spread_from(program, &|action| match *action {
+        Action::Set(_, Compute::Element(Array::Buffer(buffer), _)) => {
+            !program.buffers[buffer.0].name.is_empty()
+        }
+        _ => matches!(action, Action::Set(_, Compute::Element(Array::Storage(_), _))),
+    })
+}
+
+fn spread_from(program: &Program, reads_memory: &dyn Fn(&Action) -> bool) -> Slots {
     let mut found = Slots::default();
     loop {
         let known = found.len();
-        program.entry_points().for_each(|proc| spread(program, &proc.body, false, &mut found));
+        program
+            .entry_points()
+            .for_each(|proc| spread(program, &proc.body, false, reads_memory, &mut found));
         if found.len() == known {
             return found;
         }
@@ -20,16 +37,24 @@ pub fn per_rank(program: &Program) -> Slots {
 }
 
 /// `diverged` says whether only some ranks may get here.
-fn spread(program: &Program, block: &[Statement], diverged: bool, found: &mut Slots) {
+fn spread(
+    program: &Program,
+    block: &[Statement],
+    diverged: bool,
+    reads_memory: &dyn Fn(&Action) -> bool,
+    found: &mut Slots,
+) {
     for Statement { action, .. } in block {
         let differs = diverged
             || action.uses().iter().any(|slot| found.contains(slot))
-            || action.effects().contains(Effects::BUFFERS)
+            || reads_memory(action)
             || matches!(action, Action::Set(_, Compute::Rank))
             || matches!(action, Action::Reduce { selection, .. } | Action::Probe { selection, .. } if selection.own);
         found.extend(action.sets().iter().filter(|_| differs));
         let diverged = diverged || differs && matches!(action, Action::If { .. });
-        program.blocks(action).for_each(|inner| spread(program, inner, diverged, found));
+        program
+            .blocks(action)
+            .for_each(|inner| spread(program, inner, diverged, reads_memory, found));
     }
 }
 

@@ -15,7 +15,7 @@ mod step;
 
 use stencilc_plan::{
     BufferId, CellBox, Collective, Elements, ExchangeId, Field, FieldId, Machine, Partial, Ranks,
-    ReductionId, Result, Scalar, ScatterId, Space, StepId, ViewId,
+    ReductionId, Result, Scalar, ScatterId, Shelf, Shelves, Space, StepId, ViewId,
 };
 
 use self::boundary::Reader;
@@ -30,6 +30,9 @@ pub struct Interpreter<'a> {
     buffers: Vec<Vec<u8>>,
     /// By scatter.
     collected: Vec<spread::Collected>,
+    shelves: Vec<Option<Patch>>,
+    /// For a gradient's tape and snapshots.
+    pub gradient_memory: u64,
 }
 
 impl<'a> Interpreter<'a> {
@@ -37,8 +40,15 @@ impl<'a> Interpreter<'a> {
     pub fn new(ir: &'a Ir, ranks: &'a dyn Ranks) -> Result<Self> {
         let program = &ir.program;
         let collected = vec![Vec::new(); program.scatters.len()];
-        let mut interpreter =
-            Self { ir, ranks, fields: Vec::new(), buffers: Vec::new(), collected };
+        let mut interpreter = Self {
+            ir,
+            ranks,
+            fields: Vec::new(),
+            buffers: Vec::new(),
+            collected,
+            shelves: Vec::new(),
+            gradient_memory: u64::MAX,
+        };
         for field in &program.fields {
             let cells = interpreter.held_cells(field, ranks.rank());
             interpreter.fields.push(Patch::new(field, cells).map_err(|e| e.at(field.span))?);
@@ -210,7 +220,42 @@ impl Machine for Interpreter<'_> {
         ranks.collective(kind, element, &sent, received, root)
     }
 
+    fn shelves(&mut self) -> Result<&mut dyn Shelves> {
+        Ok(self)
+    }
+
     fn finish(&mut self) -> Result<()> {
         Ok(())
+    }
+}
+
+impl Shelves for Interpreter<'_> {
+    fn clear(&mut self) -> u64 {
+        self.shelves.clear();
+        self.gradient_memory
+    }
+
+    fn bytes(&self, field: FieldId) -> u64 {
+        self.fields[field.0].bytes.len() as u64
+    }
+
+    fn put(&mut self, field: FieldId, _: bool) -> Result<Shelf> {
+        let patch = &self.fields[field.0];
+        self.shelves.push(Some(patch.cut(self.field(field), patch.cells)?));
+        Ok(Shelf(self.shelves.len() - 1))
+    }
+
+    fn take(&mut self, field: FieldId, shelf: Shelf, copies: bool) -> Result<()> {
+        let patch =
+            self.shelves[shelf.0].as_ref().ok_or_else(|| evaluate::bug("a shelf is empty"))?;
+        self.fields[field.0].write(&patch.cells, &patch.bytes);
+        if !copies {
+            self.free(shelf);
+        }
+        Ok(())
+    }
+
+    fn free(&mut self, shelf: Shelf) {
+        self.shelves[shelf.0] = None;
     }
 }

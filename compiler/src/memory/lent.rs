@@ -1,6 +1,6 @@
 //! Decides which of a host program's arrays the kernels work on directly. The others are copied.
 
-use stencilc_plan::{FieldId, Storage};
+use stencilc_plan::{Action, FieldId, Storage, Tape};
 
 use crate::analysis::ghosts;
 use crate::ir::{LoopNest, Nests};
@@ -23,12 +23,19 @@ pub fn lent_storages(
             || is_used && (nest.sweep.is_some() || ir.graph.instances(&values).len() > HEAVY)
             || reads.any(|read| ghosts::depth(program, nest, read) != [0; _])
     };
+    let mut taped = Vec::new();
+    program.walk(|statement, _| {
+        if let Action::Tape(Tape::Begin { fields, .. }) = &statement.action {
+            taped.extend(fields.iter().copied());
+        }
+    });
     let can_be_lent = |field: FieldId| {
         let mut buffered = nests.steps.iter().flat_map(|step| &step.double_buffered);
         let mut swapped = traders.iter().chain(nests.swaps.iter().map(|it| &it.0));
         let declared = &program.fields[field.0];
         declared.manual_halo.is_none()
             && declared.layout.is_none()
+            && !taped.contains(&field)
             && buffered.all(|it| it.field != field)
             && swapped.all(|pair| !pair.contains(&field))
             && program.scatters.iter().all(|it| it.field != field)

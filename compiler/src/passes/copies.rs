@@ -10,7 +10,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Atom, Compute, FieldId, LoadTarget, Selection, Slot, Statement, StepId, Type,
+    Action, Atom, Compute, FieldId, LoadTarget, Selection, Slot, Statement, StepId, Tape, Type,
 };
 
 use crate::analysis::bounds::is_whole;
@@ -242,7 +242,8 @@ impl Pass<'_> {
                     Action::Scatter(scatter) => used.push(ir.program.scatters[scatter.0].field),
                     Action::Load { target: LoadTarget::Field(field), .. } => used.push(field),
                     Action::Swap(a, b) => used.extend([a, b]),
-                    Action::Checkpoint { .. } => used.extend([to, from]),
+                    Action::Tape(Tape::Keep(_) | Tape::Restore(_)) => {}
+                    Action::Checkpoint { .. } | Action::Tape(_) => used.extend([to, from]),
                     Action::Break => touch.breaks = true,
                     _ => {}
                 }

@@ -250,6 +250,11 @@ fn not_loaded(kernel: KernelId) -> Box<Diagnostic> {
     Diagnostic::bug("a launch", format!("kernel {} has not been loaded", kernel.0))
 }
 
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim().parse::<bytesize::ByteSize>();
+    size.map(|it| it.0).map_err(|_| "write a number of bytes, or a size such as 500MB or 2GiB")
+}
+
 /// Such as "1.5 GB".
 pub fn amount(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()

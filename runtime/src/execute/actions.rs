@@ -50,6 +50,7 @@ impl Executor<'_> {
     #[inline(never)]
     fn act_slowly(&mut self, span: SourceSpan, action: &Action) -> Result<()> {
         match action {
+            _ if self.is_repeating() && self.is_output(action) => {}
             Action::SetText(slot, text) => self.context.texts[slot.0] = self.render(text)?,
             Action::Require { message, help, .. } => {
                 let failure = Diagnostic::error(self.render(message)?.text);
@@ -105,12 +106,15 @@ impl Executor<'_> {
             Action::Print { text, each } => self.print(text, *each)?,
             Action::Save { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
-                let warning = self.files.save(&mut self.context, outputs, &name)?;
+                let warning =
+                    self.writing(&name.text, |it| it.files.save(&mut it.context, outputs, &name))?;
                 self.warn(span, warning);
             }
             Action::Append { items, path } => {
                 let (outputs, name) = (self.outputs(items)?, self.render(path)?);
-                self.files.append(&mut self.context, outputs, &name.text)?;
+                self.writing(&name.text, |it| {
+                    it.files.append(&mut it.context, outputs, &name.text)
+                })?;
             }
             Action::Checkpoint { path, place, live } => {
                 let folder = self.render(path)?.text;
@@ -125,6 +129,32 @@ impl Executor<'_> {
             _ => return Err(Diagnostic::bug("the executor", "a statement was not flattened")),
         }
         Ok(())
+    }
+
+    /// A gradient's call reads no buffer of the program's, so those are output too.
+    fn is_output(&self, action: &Action) -> bool {
+        match action {
+            Action::Fill { to: Slice { buffer, .. }, .. }
+            | Action::Write { to: Slice { buffer, .. }, .. }
+            | Action::Copy { to: Slice { buffer, .. }, .. }
+            | Action::Load { target: LoadTarget::Buffer(buffer), .. } => {
+                !self.context.program.buffers[buffer.0].name.is_empty()
+            }
+            _ => {
+                matches!(action, Action::Print { .. } | Action::Save { .. } | Action::Append { .. })
+            }
+        }
+    }
+
+    /// Both before and after, as the file may not be there yet.
+    fn writing<T>(&mut self, name: &str, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.gradient.is_none() {
+            return write(self);
+        }
+        let path = files::user_path(name)?;
+        self.note_file(&path, true)?;
+        let result = write(self)?;
+        self.note_file(&path, true).map(|()| result)
     }
 
     #[inline]
@@ -236,6 +266,7 @@ impl Executor<'_> {
         }
         let (path, row) =
             (files::user_path(self.render(path)?.text)?, row.map(|row| self.value(row).as_i64()));
+        self.note_file(&path, false)?;
         let name = name.map(|name| self.render(name)).transpose()?;
         let (name, kind) =
             (name.as_ref().map(|it| it.text.as_str()), Target::of(&self.context, target, &data));
@@ -244,8 +275,10 @@ impl Executor<'_> {
             &Wanted { data: &data, row, name, own_name, target: kind },
             &path,
         )?;
+        let is_new = !self.is_repeating();
         self.record
             .as_mut()
+            .filter(|_| is_new)
             .map_or(Ok(()), |record| record.keep(&mut self.context, target, data, 0))
     }
 

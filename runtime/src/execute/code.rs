@@ -6,6 +6,8 @@ use stencilc_plan::{Action, Atom, Proc, Program, Slot, SourceSpan, Statement, Te
 pub enum Instruction<'p> {
     /// A statement that holds no others and does not jump.
     Do(&'p Statement),
+    /// One of a gradient's, which may jump.
+    Tape(&'p Statement),
     Jump(usize),
     JumpUnless(Atom, usize),
     /// Starts a counted loop, or skips it.
@@ -68,6 +70,7 @@ fn emit<'p>(
                 code[enter] = Instruction::Enter { counter, from, to, exit: code.len() };
             }
             Action::Call(callee) => emit(program, &program.procs[callee.0].body, code, breaks),
+            Action::Tape(_) => code.push(Instruction::Tape(statement)),
             Action::Break => breaks.push(reserve(code)),
             &Action::Assert { condition, per_rank, ref prepare, ref message } => {
                 let check = reserve(code);

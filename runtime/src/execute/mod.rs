@@ -10,14 +10,16 @@ mod foresee;
 mod items;
 mod record;
 mod session;
+mod snapshots;
+mod tape;
 
 use std::io::Write;
 use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 use stencilc_plan::{
-    Atom, CellBox, Diagnostic, Machine, ProcId, Program, Ranks, Result, Scalar, Slot, SourceSpan,
-    Text,
+    Action, Atom, CellBox, Diagnostic, Machine, ProcId, Program, Ranks, Result, Scalar, Slot,
+    SourceSpan, Statement, Text,
 };
 
 use crate::files::{self, Context, Files, Outline, Warning};
@@ -29,6 +31,8 @@ use code::Instruction;
 pub use record::Record;
 use record::Replay;
 pub use session::{Session, Value};
+pub use snapshots::{Sizes, Snapshots};
+pub use tape::{SCALAR_BYTES, STRETCH_BYTES, sizes_of};
 
 pub struct Options<'a> {
     /// Where rank 0 prints.
@@ -92,10 +96,11 @@ struct Executor<'a> {
     has_read_clock: bool,
     /// The boxes of the current step, kept for their memory.
     selections: Vec<CellBox>,
+    gradient: Option<Box<tape::Gradient<'a>>>,
     watch: Watch<'a>,
 }
 
-impl Executor<'_> {
+impl<'a> Executor<'a> {
     /// Gives the place of the checkpoint.
     fn resume(&mut self, resume: Resume) -> Result<String> {
         let resumption = files::resume(&mut self.context, resume, self.strict_fp)?;
@@ -111,13 +116,18 @@ impl Executor<'_> {
         Ok(resumption.place)
     }
 
-    fn run(&mut self, code: &[Instruction], mut next: usize) -> Result<()> {
+    fn run(&mut self, code: &[Instruction<'a>], mut next: usize) -> Result<()> {
         let mut failed_rank = None;
         while let Some(instruction) = code.get(next) {
             next += 1;
             match *instruction {
                 Instruction::Do(statement) => {
                     self.act(statement).map_err(|fault| fault.at(statement.span))?;
+                }
+                Instruction::Tape(Statement { span, action }) => {
+                    if let Action::Tape(tape) = action {
+                        next = self.tape(tape, code, next).map_err(|fault| fault.at(*span))?;
+                    }
                 }
                 Instruction::Jump(target) => {
                     if let Some(pace) = self.watch.pace

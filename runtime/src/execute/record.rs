@@ -65,7 +65,7 @@ impl Record {
 pub(super) struct Replay<'a> {
     record: &'a Record,
     readings: usize,
-    inputs: usize,
+    pub inputs: usize,
 }
 
 impl<'a> Replay<'a> {
@@ -76,8 +76,14 @@ impl<'a> Replay<'a> {
     /// Collective. Restores what the first run started with, and gives its checkpoint's place.
     pub fn start(&mut self, context: &mut Context) -> Result<Option<String>> {
         let Some(start) = &self.record.start else { return Ok(None) };
-        context.slots.clone_from(&start.slots);
-        context.texts.clone_from(&start.texts);
+        // Passes add slots, and not the same to both programs. Those hold nothing at a checkpoint.
+        for (slot, (value, text)) in
+            start.slots.iter().zip(&start.texts).enumerate().take(context.slots.len())
+        {
+            if context.slots[slot].ty == value.ty {
+                (context.slots[slot], context.texts[slot]) = (*value, text.clone());
+            }
+        }
         for state in State::all(context.program) {
             self.load(
                 context,

@@ -75,6 +75,7 @@ impl Session {
             earlier_seconds: 0.0,
             has_read_clock: false,
             selections: Vec::new(),
+            gradient: None,
             watch: entry.watch,
         };
         self.returned = None;

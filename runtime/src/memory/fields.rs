@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, Plan, Range, Result};
 
+mod shelves;
+
 use super::Inheritance;
 use crate::device::{Device, Memory, Span};
 
@@ -24,6 +26,7 @@ pub struct Fields {
     back_buffers: Vec<Vec<usize>>,
     /// For each field, the first field that would fill an allocation's ghost cells as it does.
     rules: Vec<usize>,
+    shelves: shelves::Shelved,
 }
 
 struct Allocation {
@@ -118,6 +121,7 @@ impl Fields {
             current,
             back_buffers,
             rules,
+            shelves: Default::default(),
         })
     }
 

@@ -196,7 +196,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn add_proc(&mut self, name: &str, role: Role, body: Vec<Statement>) -> ProcId {
-        let (signature, parameters, result) = Default::default();
+        let (signature, parameters, result, differentiated, derivatives) = Default::default();
         self.ir.program.procs.push(Proc {
             name: name.into(),
             role,
@@ -204,6 +204,8 @@ impl<'a> Builder<'a> {
             parameters,
             body,
             result,
+            differentiated,
+            derivatives,
         });
         ProcId(self.ir.program.procs.len() - 1)
     }

@@ -92,6 +92,8 @@ impl<'a> Evaluator<'a> {
         }
         match name {
             _ if COLLECTIVES.contains(&name) => self.call_collective(call),
+            "gradient" => Err(Diagnostic::error("`gradient` calls a proc, and cannot stand in an expression")
+                .help("give it a statement, as in `let j = gradient(misfit(), dc = c)`; for a derivative along an axis, see `diff`")),
             "weights" => self.call_weights(call),
             "diff" => self.call_diff(call, place),
             "fma" => {

@@ -21,9 +21,10 @@ pub const LATTICES: [(&str, usize, usize); 5] =
 
 pub const VALUES: [&str; 4] = ["pi", "ranks", "rank", "own"];
 
-pub const FUNCTIONS: [&str; 22] = [
+pub const FUNCTIONS: [&str; 23] = [
     "abs", "sign", "sqrt", "floor", "ceil", "round", "isfinite", "fma", "sum", "min", "max", "any",
     "all", "len", "spacing", "local", "weights", "diff", "random", "clock", "old", "storage",
+    "gradient",
 ];
 
 pub const COLLECTIVES: [&str; 9] = [

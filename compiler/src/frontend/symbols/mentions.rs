@@ -156,7 +156,11 @@ impl<'a> Mentions<'a> {
     fn call(&mut self, call: &'a Call) {
         // `return(a)` need not be a call.
         self.scoped(call.callee.text == "return", |this| this.name(&call.callee));
-        for Argument { value, .. } in &call.arguments {
+        for Argument { name, value, .. } in &call.arguments {
+            // A gradient's left sides are the program's own names. A proc of that name has others.
+            if let Some(left) = name.as_ref().filter(|_| call.callee.text == "gradient") {
+                self.scoped(true, |this| this.name(left));
+            }
             // A collective's operator is a word, and `prod` is no name otherwise.
             let is_operator = matches!(&value.kind, ExprKind::Name(word) if word.text == "prod");
             self.scoped(is_operator && takes_operator(&call.callee.text), |this| this.expr(value));

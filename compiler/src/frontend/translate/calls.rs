@@ -17,6 +17,9 @@ use crate::limits;
 impl<'a> Translator<'a> {
     /// Gives what a proc returns.
     pub fn check_call(&mut self, call: &'a Call) -> Result<Option<Value>> {
+        if self.is_gradient(call) {
+            return self.check_gradient(call).map(Some);
+        }
         let name = &call.callee;
         let wanted = "a stencil, an exchange or a proc";
         if self.local(&name.text).is_some()
@@ -144,6 +147,9 @@ impl<'a> Translator<'a> {
     /// Makes the call and gives its result, if an expression is the call of a proc.
     pub fn result_of(&mut self, expr: &'a Expr) -> Result<Option<Value>> {
         let ExprKind::Call(call) = &expr.kind else { return Ok(None) };
+        if self.is_gradient(call) {
+            return self.check_gradient(call).map(Some);
+        }
         let name = &call.callee.text;
         let Some(Global { meaning: Meaning::Proc(_), span, .. }) =
             self.global(name).filter(|_| self.local(name).is_none())

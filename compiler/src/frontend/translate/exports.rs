@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Atom, BufferId, Callable, Diagnostic, FieldId, Item, LoadTarget, Passed, Proc, Result, Role,
-    Type,
+    Atom, BufferId, Callable, Diagnostic, FieldId, Item, LoadTarget, Pair, Passed, Proc, Quantity,
+    Result, Role, Type,
 };
 
 use super::Translator;
@@ -13,14 +13,23 @@ use crate::frontend::terms::{Held, Kind, NO_LOOP, Op, Value};
 use crate::wording::counted;
 
 impl<'a> Translator<'a> {
-    /// Comes after the `run` block. Each signature is such as `step` or `advance(i64, f64)`.
+    /// Comes after the `run` block. Each signature is such as `step` or `advance(i64, f64)`, or for a gradient
+    /// `misfit(i64) by c, t`.
     pub fn check_exports(&mut self, signatures: &[String]) -> Result<()> {
         self.ir.program.callables = self.globals().filter_map(|it| self.as_callable(it)).collect();
         for signature in signatures {
-            let (name, passed) = self.parse(signature)?;
-            if self.ir.program.exports(name).all(|it| it.1.signature != passed) {
+            let (call, by) = signature.split_once(" by ").unwrap_or((signature, ""));
+            let (name, passed) = self.parse(call)?;
+            let by: Vec<_> =
+                by.split_terminator(',').map(|it| self.differentiable(it.trim())).try_collect()?;
+            if self
+                .ir
+                .program
+                .exports(name)
+                .all(|it| (&it.1.signature, &it.1.differentiated) != (&passed, &by))
+            {
                 let global = self.callable(name)?;
-                self.at_span(global.span, |this| this.export(name, global, passed))?;
+                self.at_span(global.span, |this| this.export(name, global, passed, by))?;
             }
         }
         Ok(())
@@ -49,7 +58,34 @@ impl<'a> Translator<'a> {
         })
     }
 
-    fn export(&mut self, name: &str, global: Global<'a>, signature: Vec<Passed>) -> Result<()> {
+    fn differentiable(&self, name: &str) -> Result<Quantity> {
+        let field = self
+            .field_symbols
+            .iter()
+            .position(|it| it.name == name)
+            .map(|it| Quantity::Field(FieldId(it)));
+        let variable = self
+            .ir
+            .program
+            .variables
+            .iter()
+            .find(|it| it.name == name)
+            .map(|it| Quantity::Variable(it.slot));
+        let refusal = || {
+            Diagnostic::error(format!(
+                "cannot differentiate by `{name}`: it is no real field or variable"
+            ))
+        };
+        field.or(variable).filter(|&it| self.has_derivative(it)).ok_or_else(refusal)
+    }
+
+    fn export(
+        &mut self,
+        name: &str,
+        global: Global<'a>,
+        signature: Vec<Passed>,
+        differentiated: Vec<Quantity>,
+    ) -> Result<()> {
         let wanted = self.as_callable(global).map_or(0, |it| it.parameters.len());
         if wanted != signature.len() {
             let (takes, given) = (counted(wanted, "parameter", "parameters"), signature.len());
@@ -80,12 +116,29 @@ impl<'a> Translator<'a> {
                     };
                     arguments.push([value; 3]);
                 }
-                this.call(global, arguments)
+                if differentiated.is_empty() {
+                    return this.call(global, arguments);
+                }
+                let pairs = differentiated.iter().map(|&by| Pair { left: None, by }).collect();
+                let refusal = || {
+                    Diagnostic::error(format!("`{name}` returns nothing, and so has no gradient"))
+                };
+                this.differentiated(pairs, |this| this.call(global, arguments)?.ok_or_else(refusal))
+                    .map(Some)
             })
         })?;
         let result = returned.map(|value| self.as_result(value)).transpose()?;
         let (name, role) = (name.into(), Role::Export);
-        self.ir.program.procs.push(Proc { name, role, signature, parameters, body, result });
+        self.ir.program.procs.push(Proc {
+            name,
+            role,
+            signature,
+            parameters,
+            body,
+            result,
+            differentiated,
+            derivatives: Vec::new(),
+        });
         Ok(())
     }
 

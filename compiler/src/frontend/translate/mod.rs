@@ -5,6 +5,7 @@
 mod boundaries;
 mod calls;
 mod exports;
+mod gradients;
 mod inputs;
 mod locals;
 mod loops;

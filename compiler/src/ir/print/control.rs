@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use itertools::Itertools;
 use stencilc_plan::{
     Action, Array, Atom, Compute, FieldId, Item, Labelled, LoadTarget, Piece, Proc, Range, Role,
-    Scatter, Selection, Slice, Slot, Statement, Text,
+    Scatter, Selection, Slice, Slot, Statement, Tape, Text,
 };
 
 use super::{array, field_name, word};
@@ -68,6 +68,27 @@ impl Control<'_, '_> {
             Action::Loop(_) => "loop".into(),
             Action::For { from, to, .. } => format!("for {}..{}", atom(*from), atom(*to)),
             Action::Break => "break".into(),
+            Action::Tape(tape) => match tape {
+                Tape::Begin { fields, .. } => {
+                    format!("begin a tape of {}", self.names(fields.iter().copied()))
+                }
+                Tape::Wanted { result, pairs } => {
+                    format!(
+                        "gradient of {} by {}",
+                        atom(Atom::Slot(*result)),
+                        pairs.iter().map(|it| program.name_of(it.by)).join(", ")
+                    )
+                }
+                Tape::Keep(values) => format!("keep {}", atoms(values)),
+                Tape::Restore(_) => "restore".into(),
+                Tape::KeepField { field, copies } => format!(
+                    "keep {}{}",
+                    if *copies { "a copy of " } else { "" },
+                    self.names([*field])
+                ),
+                Tape::RestoreField(field) => format!("restore {}", self.names([*field])),
+                Tape::Mark | Tape::Turn | Tape::Unmark | Tape::End => word(tape),
+            },
             Action::Call(id) => format!("call {}#{}", program.procs[id.0].name, id.0),
             Action::Require { condition, message, .. } => {
                 format!("require {}, {}", atom(*condition), text(message))

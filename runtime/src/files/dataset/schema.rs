@@ -241,7 +241,10 @@ fn item(program: &Program, Output { label, value, field }: Output, grows: bool) 
         |cause: &str, help: &str| Err(Diagnostic::error(format!("`{label}` {cause}")).help(help));
     let data = match value {
         Value::Text(_) => {
-            return refusal("is a text, but this file holds numbers", "append texts to a .csv file");
+            return refusal(
+                "is a text, but this file holds numbers",
+                "append texts to a .csv file",
+            );
         }
         Value::Data(data) if data.bytes() == 0 => {
             return refusal("has no cells", "test its bounds with an `if` first");

@@ -96,7 +96,16 @@ impl Edit for Change {
             }
             let _alone = hdf5_sys::LOCK.lock();
             // SAFETY: there are as many bytes as the slab takes.
-            h5check(unsafe { H5Dwrite(array.id(), ty.id(), own.id(), within.id(), H5P_DEFAULT, dense.as_ptr().cast()) })
+            h5check(unsafe {
+                H5Dwrite(
+                    array.id(),
+                    ty.id(),
+                    own.id(),
+                    within.id(),
+                    H5P_DEFAULT,
+                    dense.as_ptr().cast(),
+                )
+            })
         };
         let written = self.file.dataset(array).and_then(write);
         self.transaction.borrow_mut().check().and(written.map(drop).map_err(damaged))
@@ -116,7 +125,10 @@ fn read(array: &Dataset, slab: &Slab, raw: &mut Vec<u8>) -> hdf5::Result<()> {
     raw.resize(own.size() * ty.size(), 0);
     let _alone = hdf5_sys::LOCK.lock();
     // SAFETY: there is room for the slab.
-    h5check(unsafe { H5Dread(array.id(), ty.id(), own.id(), within.id(), H5P_DEFAULT, raw.as_mut_ptr().cast()) }).map(drop)
+    h5check(unsafe {
+        H5Dread(array.id(), ty.id(), own.id(), within.id(), H5P_DEFAULT, raw.as_mut_ptr().cast())
+    })
+    .map(drop)
 }
 
 /// That of a slab by itself, and its place in the array.
@@ -207,11 +219,8 @@ fn attach(array: &Dataset, name: &str, attribute: &Attribute) -> hdf5::Result<()
         Attribute::Number(number) => (std::slice::from_ref(number), Extents::Scalar),
         Attribute::List(numbers) => (&numbers[..], numbers.len().into()),
     };
-    let attribute = array
-        .new_attr_builder()
-        .empty_as(descriptor(numbers[0].ty))
-        .shape(extents)
-        .create(name)?;
+    let attribute =
+        array.new_attr_builder().empty_as(descriptor(numbers[0].ty)).shape(extents).create(name)?;
     match numbers[0].ty.is_real() {
         true => attribute.write_raw(&numbers.iter().map(|it| it.as_f64()).collect_vec()),
         false => attribute.write_raw(&numbers.iter().map(|it| it.as_i64()).collect_vec()),

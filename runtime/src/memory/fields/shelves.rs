@@ -1,0 +1,113 @@
+//! The allocations of a gradient's tape and snapshots. They pass to and from the fields, as back buffers do.
+
+use std::sync::Arc;
+
+use stencilc_plan::{FieldId, Plan, Result, Shelf};
+
+use super::{Allocation, Fields, GhostState};
+use crate::device::{Device, Memory};
+
+/// Indices of allocations.
+#[derive(Default)]
+pub struct Shelved {
+    /// Whether each is on a shelf.
+    is_held: Vec<bool>,
+    /// By storage. They stay for the next gradient, as new memory is slow.
+    spare: Vec<Vec<usize>>,
+    /// Those whose memory has been given back.
+    empty: Vec<usize>,
+}
+
+impl Fields {
+    pub fn clear_shelves(&mut self) {
+        for index in 0..self.shelves.is_held.len() {
+            if self.shelves.is_held[index] {
+                self.free_shelf(Shelf(index));
+            }
+        }
+    }
+
+    pub fn shelve(
+        &mut self,
+        plan: &Plan,
+        device: &mut dyn Device,
+        field: FieldId,
+        copies: bool,
+    ) -> Result<Shelf> {
+        let mut index = self.spare_for(plan, device, field)?;
+        if copies {
+            self.copy(device, self.current[field.0], index)?;
+        } else {
+            self.allocations[index].ghosts.fresh.fill(false);
+            std::mem::swap(&mut self.current[field.0], &mut index);
+        }
+        self.shelves.is_held.resize(self.allocations.len(), false);
+        self.shelves.is_held[index] = true;
+        Ok(Shelf(index))
+    }
+
+    pub fn unshelve(
+        &mut self,
+        device: &mut dyn Device,
+        field: FieldId,
+        Shelf(index): Shelf,
+        copies: bool,
+    ) -> Result<()> {
+        if copies {
+            return self.copy(device, index, self.current[field.0]);
+        }
+        self.shelves.is_held[index] = false;
+        let replaced = std::mem::replace(&mut self.current[field.0], index);
+        self.free_shelf(Shelf(replaced));
+        Ok(())
+    }
+
+    pub fn free_shelf(&mut self, Shelf(index): Shelf) {
+        self.shelves.is_held[index] = false;
+        self.shelves.spare[self.allocations[index].storage].push(index);
+    }
+
+    fn copy(&mut self, device: &mut dyn Device, from: usize, to: usize) -> Result<()> {
+        self.allocations[to].ghosts.forget();
+        let (from, to) = (&self.allocations[from], &self.allocations[to]);
+        // SAFETY: they are two allocations of one storage.
+        unsafe { device.copy(from.address, to.address, from.memory.bytes) }
+    }
+
+    /// Spare memory of other storages goes first, so that all of it stays within the budget.
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "a host program may count references on any thread"
+    )]
+    fn spare_for(&mut self, plan: &Plan, device: &mut dyn Device, field: FieldId) -> Result<usize> {
+        let (storage, Shelved { spare, empty, .. }) =
+            (plan.fields[field.0].storage.0, &mut self.shelves);
+        spare.resize(plan.storages.len(), Vec::new());
+        if let Some(index) = spare[storage].pop() {
+            return Ok(index);
+        }
+        let (bytes, mut freed) = (plan.storages[storage].bytes(), 0);
+        while freed < bytes
+            && let Some(index) = spare.iter_mut().find_map(Vec::pop)
+        {
+            device.finish()?;
+            freed +=
+                std::mem::replace(&mut self.allocations[index].memory, Arc::new(Memory::none()))
+                    .bytes;
+            empty.push(index);
+        }
+        let (memory, stale) = (
+            Arc::new(device.allocate(bytes)?),
+            vec![false; self.allocations[self.current[field.0]].ghosts.fresh.len()],
+        );
+        let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+        let allocation =
+            Allocation { address: memory.address, memory, is_inherited: true, storage, ghosts };
+        let index = empty.pop().unwrap_or(self.allocations.len());
+        match self.allocations.get_mut(index) {
+            Some(place) => *place = allocation,
+            None => self.allocations.push(allocation),
+        }
+        Ok(index)
+    }
+}
