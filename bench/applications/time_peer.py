@@ -114,6 +114,13 @@ WORKLOADS = {
     "weno": Workload("c", run_c, 1e-9, {"n": 128, "steps": 6}, {"n": 20, "steps": 3}),
     "cg": Workload("c", run_c, 1e-9, {"n": 256, "iterations": 50}, {"n": 30, "iterations": 20}),
     "advect": Workload("c", run_c, 1e-5, {"n": 256, "steps": 64}, {"n": 40, "steps": 20}),
+    "fwi": Workload(
+        "devito",
+        run_python,
+        1e-3,
+        {"nx": 1024, "nz": 512, "steps": 800},
+        {"nx": 64, "nz": 48, "steps": 200},
+    ),
 }
 
 

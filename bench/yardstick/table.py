@@ -17,6 +17,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import applications
+import gradient
 import plot
 import properties
 from ours import markdown, run_repeatedly, workload_text
@@ -123,7 +124,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {names}")
     parser.add_argument("--threads", type=positive, default=2, help="default: 2")
     parser.add_argument(
-        "--only", choices=["peers", "solvers", "properties"], help="default: all tables"
+        "--only", choices=["peers", "solvers", "gradient", "properties"], help="default: all tables"
     )
     parser.add_argument("--npb", type=Path, metavar="FOLDER", help="NPB-CPP's source, for nas_mg")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the roofline")
@@ -153,6 +154,8 @@ def main() -> None:
         print(f"{applications.table(solvers, args.threads, args.npb)}\n", flush=True)
         if not args.workloads:
             print(f"{applications.variants(args.threads)}\n", flush=True)
+    if args.only == "gradient" or not (args.only or args.workloads):
+        print(f"{gradient.table(args.threads)}\n", flush=True)
     if args.only == "properties" or not (args.only or args.workloads):
         print(f"{property_table(args.threads)}\n")
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]

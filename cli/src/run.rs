@@ -103,8 +103,12 @@ pub fn run(
         needs_sources,
         shared_settings: format!("{:?}", (schedule, tune, validate, profile)),
     };
-    let Loaded { code, device, strict_fp, .. } =
-        load(&order, world, &mut |notice| notify(Event::Loading(notice)))?;
+    let loaded = load(&order, world, &mut |notice| notify(Event::Loading(notice)));
+    // The earlier run's sources and params were taken on trust.
+    if let (Err(_), Some(folder), Some(_), 0) = (&loaded, resume, &earlier, world.rank()) {
+        execute::verify_checkpoint(folder)?;
+    }
+    let Loaded { code, device, strict_fp, .. } = loaded?;
     if code.plan().program.run_block().is_none() {
         let refusal = Diagnostic::error("the built program has nothing to run but its exports");
         return Err(refusal

@@ -22,6 +22,16 @@ pub struct Statement {
     pub action: Action,
 }
 
+impl Statement {
+    /// Whether it may leave the loop around it.
+    pub fn may_break(&self) -> bool {
+        match &self.action {
+            Action::If { then, otherwise, .. } => then.iter().chain(otherwise).any(Self::may_break),
+            action => *action == Action::Break,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     Set(Slot, Compute),

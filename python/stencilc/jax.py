@@ -29,10 +29,14 @@ def function(
             results = work(map(_from_bytes, given, inputs))
             return jax.tree.map(_to_bytes, results, like)
 
-        shapes = jax.tree.map(lambda it: jax.ShapeDtypeStruct((*it.shape, it.dtype.itemsize), np.uint8), like)
+        shapes = jax.tree.map(
+            lambda it: jax.ShapeDtypeStruct((*it.shape, it.dtype.itemsize), np.uint8), like
+        )
         given = [jax.lax.bitcast_convert_type(it, np.uint8) for it in inputs]
         results = jax.pure_callback(callback, shapes, *given, vmap_method="sequential")
-        return jax.tree.map(lambda it, own: jax.lax.bitcast_convert_type(it, own.dtype), results, like)
+        return jax.tree.map(
+            lambda it, own: jax.lax.bitcast_convert_type(it, own.dtype), results, like
+        )
 
     def result_of(inputs: tuple[jax.Array, ...]) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((), jnp.result_type(np.float32, *inputs))
@@ -52,7 +56,9 @@ def function(
 
     def wrapped(*inputs: Any) -> jax.Array:
         proc.check([jnp.shape(it) for it in inputs])
-        result: jax.Array = evaluate(*(jnp.asarray(it, jnp.result_type(float, it)) for it in inputs))
+        result: jax.Array = evaluate(
+            *(jnp.asarray(it, jnp.result_type(float, it)) for it in inputs)
+        )
         return result
 
     return wrapped

@@ -12,12 +12,16 @@ from stencilc._simulation import Simulation
 __all__ = ["function"]
 
 
-class _Evaluation(torch.autograd.Function):  # type: ignore[misc]
+class _Evaluation(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, proc: Function, differentiates: bool, *inputs: torch.Tensor) -> torch.Tensor:
+    def forward(
+        context: Any, proc: Function, differentiates: bool, *inputs: torch.Tensor
+    ) -> torch.Tensor:
         arrays = [it.detach().cpu().double().numpy() for it in inputs]
         value, derivatives = proc.gradient(arrays) if differentiates else (proc.value(arrays), ())
-        context.derivatives = [torch.as_tensor(it).to(like) for it, like in zip(derivatives, inputs, strict=False)]
+        context.derivatives = [
+            torch.as_tensor(it).to(like) for it, like in zip(derivatives, inputs, strict=False)
+        ]
         dtype = functools.reduce(torch.promote_types, (it.dtype for it in inputs), torch.float32)
         return torch.tensor(value, dtype=dtype, device=inputs[0].device)
 
@@ -38,7 +42,10 @@ def function(
     proc = Function(sim, name, by, arguments)
 
     def wrapped(*inputs: Any) -> torch.Tensor:
-        tensors = [torch.as_tensor(it, dtype=None if torch.is_tensor(it) else torch.float64) for it in inputs]
+        tensors = [
+            torch.as_tensor(it, dtype=None if torch.is_tensor(it) else torch.float64)
+            for it in inputs
+        ]
         proc.check([it.shape for it in tensors])
         differentiates = torch.is_grad_enabled() and any(it.requires_grad for it in tensors)
         return _Evaluation.apply(proc, differentiates, *tensors)

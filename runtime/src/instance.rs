@@ -13,6 +13,7 @@ use stencilc_plan::{
 
 use crate::comm::World;
 use crate::device::{Current, Device, Memory};
+use crate::execute::Forecast;
 use crate::halo::{Ghosts, Halos, Messenger};
 use crate::launch::{Dense, Direction, Launcher, Strided, Subdomain};
 use crate::memory::{Arrays, Fields, Inheritance, check_memory};
@@ -99,18 +100,23 @@ impl<'a> Instance<'a> {
             buffered.saved_bytes(plan) + inheritance.saved_bytes(plan, &*device),
         )?;
 
-        let gradient_memory = settings
-            .gradient_memory
-            .unwrap_or_else(|| default_gradient_memory(plan, device.available_bytes()));
+        // More than is free would end in swapping, or in a kill without a word.
+        let share = default_gradient_memory(plan, device.available_bytes());
+        let gradient_memory = settings.gradient_memory.map_or(share, |given| given.min(2 * share));
 
         let ghosts = Ghosts::new(plan);
-        let fields = Fields::allocate(plan, &ghosts.counts(), inheritance, &mut *device)?;
+        let mut fields = Fields::allocate(plan, &ghosts.counts(), inheritance, &mut *device)?;
         let arrays = Arrays::allocate(&plan.program, &mut *device)?;
+        let shelves = Forecast::all(plan)
+            .into_iter()
+            .map(|it| it.sure_shelves(gradient_memory))
+            .max_by_key(Vec::len);
+        let mut unused = fields.spans(plan, |storage| buffered.untouched[storage] > 0);
+        unused.extend(fields.prepare_shelves(plan, &mut *device, &shelves.unwrap_or_default())?);
         let direct = settings.cuda_aware_mpi
             && device.gpu_capability().is_some()
             && world.accepts_device_memory(device.hides_gpus());
         let mut launcher = Launcher::new(device, module)?;
-        let unused = fields.spans(plan, |storage| buffered.untouched[storage] > 0);
         // SAFETY: the fields have just been allocated.
         unsafe { load_expected(&mut launcher, plan, &unused)? };
         let own = Subdomain::new(world, launcher, fields, arrays)?;

@@ -128,7 +128,6 @@ def test_another_run_is_refused_with_what_differs(work):
     before = work.files()
     edited = SOLVER.replace("t += 0.1", "t += 0.2")
     for program, flags, words in [
-        (SOLVER, ["-D", "rate=0.2"], ["`rate` was 0.1 and is now 0.2", "-D rate=0.1"]),
         (SOLVER, ["--strict-fp"], ["without `--strict-fp`"]),
         (edited, [], ["another program", "main.stn:27:", "`t += 0.1`"]),
     ]:
@@ -153,8 +152,8 @@ def test_a_damaged_or_newer_checkpoint_is_refused(work):
     for content in damaged:
         (work / FILE).write_bytes(content)
         assert "is damaged" in work.fail(SOLVER, "--resume", "state")
-    (work / FILE).write_bytes(good[:8] + struct.pack("<I", 2) + good[12:])
-    assert "format version 2" in work.fail(SOLVER, "--resume", "state")
+    (work / FILE).write_bytes(good[:8] + struct.pack("<I", 3) + good[12:])
+    assert "format version 3" in work.fail(SOLVER, "--resume", "state")
 
 
 def test_a_changed_log_is_refused_and_an_empty_one_starts_anew(work):

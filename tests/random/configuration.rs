@@ -13,7 +13,7 @@ use stencilc_compiler::target::Cpu;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{Action, Candidate, Gathering, Group, KernelSource, Plan, Source, Strategy};
 use stencilc_runtime::Module;
-use stencilc_runtime::execute::sizes_of;
+use stencilc_runtime::execute::Forecast;
 use stencilc_tests::{Command, compare_verdicts};
 
 use crate::comparison::first_difference;
@@ -37,6 +37,7 @@ pub struct Configuration {
     budget: Option<f64>,
     /// Those of the setting.
     differentiated: bool,
+    wide: bool,
     axis_count: usize,
     per_rank: bool,
     exact: bool,
@@ -75,6 +76,7 @@ impl Configuration {
             budget: (setting.differentiated && dice.percent(65))
                 .then(|| dice.pick(&[1.0, 1.0, 1.3, 1.7, 2.5, 4.0])),
             differentiated: setting.differentiated,
+            wide: setting.wide,
             axis_count: setting.axes.len(),
             per_rank: setting.per_rank,
             exact: setting.exact,
@@ -94,8 +96,7 @@ impl Configuration {
             Pipeline::default().differentiate(reference.clone()).map_err(|it| it.to_string())?;
         let expected = ranks::interpret(&both_ways);
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
-        let verdict =
-            self.differentiated.then(|| dot_product_test(&reference, &expected)).transpose()?;
+        let verdict = self.wide.then(|| dot_product_test(&reference, &expected)).transpose()?;
 
         let small_host = self.small_host.filter(|_| !self.uses_mpi);
         let cpu = self.target.cpu().map(|&real| small_host.unwrap_or(real));
@@ -108,8 +109,10 @@ impl Configuration {
         let module = Module::new(compiled.clone()).map_err(|error| error.to_string())?;
         let schedule =
             self.schedule_seed.map(|seed| self.schedule(&Dice::new(seed), module.plan()));
-        let gradient_memory =
-            self.budget.map(|times| (least_budget(module.plan()) as f64 * times) as u64);
+        let gradient_memory = self.budget.map(|times| {
+            (Forecast::all(module.plan()).first().map_or(0, |it| it.sizes(0).least_budget()) as f64
+                * times) as u64
+        });
         let way =
             Way { options, threads: self.threads, schedule: schedule.as_deref(), gradient_memory };
         let ending = if self.uses_mpi { self.launch(text, way) } else { ranks::run(&module, way) };
@@ -222,14 +225,6 @@ impl Display for Configuration {
     }
 }
 
-fn least_budget(plan: &Plan) -> u64 {
-    let mut tapes = Vec::new();
-    plan.program.walk(|it, _| {
-        tapes.extend(if let Action::Tape(tape) = &it.action { Some(tape) } else { None })
-    });
-    sizes_of(tapes.into_iter(), 0, |field| plan.storage(field).bytes() as u64).least_budget()
-}
-
 fn check(text: &str, ranks: usize) -> Result<Ir, String> {
     let source = Source { name: "test.stn".into(), text: text.into() };
     Ok(Recipe::of_source(source, &[], ranks).map_err(|failure| failure.render(false))?.1)
@@ -277,6 +272,7 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
         (compiled.ir().contains(", fission ["), " fission"),
         (compiled.ir().contains(" from even rows"), " even-rows"),
         (schedule == "skew" && plan.groups().any(overlaps), " overlapped-reduction"),
+        (!ir.terms.is_empty(), " stored-terms"),
         (!plan.residents.slots.is_empty(), " resident-scalars"),
         (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
     ];

@@ -2,7 +2,7 @@
 //!
 //! `random-programs FIRST COUNT` tries those seeds, and prints a line for each. A seed fixes both
 //! program and configuration. It needs a CUDA driver, or the simulator. With `SHOW` set, it prints each
-//! program before it tries it. With `GRADIENTS` set, each program is in `f64` and takes a gradient.
+//! program before it tries it. With `GRADIENTS` set, each program takes a gradient.
 
 mod comparison;
 mod configuration;

@@ -61,8 +61,9 @@ pub struct Setting {
     pub large: bool,
     /// Whether it has places, reductions in expressions, and boundary values that change.
     pub placed: bool,
-    /// Whether its loops are the call of a gradient. All reals are `f64` then.
+    /// Whether its loops are the call of a gradient, and whether all its reals are `f64` for the dot-product test.
     pub differentiated: bool,
+    pub wide: bool,
     /// If it has places, all settings of the program, without their own such lists.
     pub all: Vec<Setting>,
     fixed_split: bool,
@@ -122,6 +123,7 @@ impl Setting {
             large,
             placed,
             differentiated,
+            wide: differentiated && dice.percent(90),
             all: Vec::new(),
             fixed_split: !is_free && (per_rank || dice.percent(70)),
         };
@@ -213,8 +215,10 @@ impl Setting {
     }
 
     fn draw_field(&self, dice: &Dice) -> Field {
-        let types = if self.differentiated {
+        let types = if self.wide {
             if self.fields.is_empty() { "f64" } else { "f64 f64 f64 f64 f64 f64 f64 i32" }
+        } else if self.differentiated && self.fields.is_empty() {
+            "f32 f32 f16"
         } else if self.exact {
             "f64 f64 f64 i64 i32 u8"
         } else {
@@ -265,11 +269,7 @@ impl Setting {
         let field = self.draw_field(dice);
         let constant = format!("constant({})", dice.pick(&["0", "0.5 * x - 1"]));
         let field = Field {
-            element: dice.word(if self.exact || self.differentiated {
-                "f64"
-            } else {
-                "f64 f64 f32 f32 f16"
-            }),
+            element: dice.word(if self.exact || self.wide { "f64" } else { "f64 f64 f32 f32 f16" }),
             components: Some(dice.within(2..=5) as usize),
             has_live_rule: false,
             ..field
@@ -313,7 +313,7 @@ impl Setting {
 
     /// Some text, without its narrow reals if the program may have none.
     pub fn widened(&self, text: &str) -> String {
-        let narrow = ["f32", "bf16", "f16"].into_iter().filter(|_| self.differentiated);
+        let narrow = ["f32", "bf16", "f16"].into_iter().filter(|_| self.wide);
         narrow.fold(text.into(), |text, narrow| text.replace(narrow, "f64"))
     }
 

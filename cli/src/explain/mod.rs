@@ -13,8 +13,8 @@ use stencilc_compiler::analysis::places::views_of;
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
-    Action, ExchangeId, Grid, KernelSource, Launch, Program, Selection, Statement, StepId, excerpt,
-    place,
+    Action, ExchangeId, FieldId, Grid, KernelSource, Launch, Program, Selection, Statement, StepId,
+    excerpt, place,
 };
 use stencilc_runtime::device::amount;
 use stencilc_runtime::{Allocations, Freight};
@@ -177,8 +177,8 @@ impl<'a> Explainer<'a> {
             let [cpu, gpu] = both.each_ref().map(bytes);
             (cpu + gpu > 0).then(|| format!("{}\t{}\t  {name}", size(cpu), size(gpu)))
         };
-        let fields = self.program.fields.iter().enumerate();
-        let fields = fields.map(|(index, field)| row(field.title(), &|all| all.fields[index]));
+        let fields = 0..self.program.fields.len();
+        let fields = fields.map(|index| row(self.name(FieldId(index)), &|all| all.fields[index]));
         let others = [
             row("back buffers, for new values", &|all| all.back_buffers),
             row("buffers", &|all| all.buffers),

@@ -92,7 +92,7 @@ impl Explainer<'_> {
         let grid = &self.program.grids[field.space.grid.0];
         let axes = field.space.axes().map(|axis| (axis, grid.axes[axis].name.as_str())).collect();
         let offsets = cells.iter().map(|&(_, offset)| offset).collect();
-        let text = Footprint { field: field.title(), axes }.of_cells(&offsets);
+        let text = Footprint { field: self.name(id), axes }.of_cells(&offsets);
         match field.components {
             Some(_) => format!("{text}: {}", counted(cells.len() as u64, "value")),
             None => text,
@@ -122,6 +122,6 @@ impl Explainer<'_> {
     }
 
     pub(super) fn name(&self, field: FieldId) -> &str {
-        self.program.fields[field.0].title()
+        self.ir.titles.get(&field).map_or(self.program.fields[field.0].title(), String::as_str)
     }
 }

@@ -39,8 +39,11 @@ pub fn emit<'c>(
     let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, schedule.lanes));
     let outermost = schedule.order.first().copied().unwrap_or(0);
     let buffers = nest.window.as_ref().map(|window| Buffers::new(&frame, window));
-    let prefetcher =
-        nest.prefetch.map(|bytes| Prefetcher { frame: &frame, nest, outermost, bytes });
+    let prefetcher = (nest.prefetch.is_some() || !nest.taped.is_empty()).then_some(Prefetcher {
+        frame: &frame,
+        nest,
+        outermost,
+    });
     let loops = Loops {
         code,
         frame: &frame,
@@ -372,8 +375,8 @@ impl<'c> Loops<'_, 'c> {
         let address = cells.address(field, component, at);
         let cached = || code.store_lanes(address, value, storage.element, mask);
         let streamed = || code.store(address, value, bytes, true);
-        if !self.nest.streaming || read || mask.is_some() || bytes < 32 || storage.element.is_half()
-        {
+        let bypasses = self.nest.streaming || self.nest.taped.contains(&field);
+        if !bypasses || read || mask.is_some() || bytes < 32 || storage.element.is_half() {
             cached();
         } else if self.nest.anchor.is_some() {
             let misalignment = code.with(And, code.word(address), bytes as i64 - 1);

@@ -180,7 +180,9 @@ impl Emitter<'_> {
                     |arguments, body| {
                         host::emit(&code, arguments, storages, body, schedule, nest);
                         // Other threads must find the streaming stores done when told so.
-                        if let Some(fence) = isa.store_fence.filter(|_| nest.streaming) {
+                        if let Some(fence) =
+                            isa.store_fence.filter(|_| nest.streaming || !nest.taped.is_empty())
+                        {
                             code.intrinsic(fence, &[], &[]);
                         }
                     },

@@ -17,11 +17,13 @@ const SECOND_LEVEL: u32 = 2;
 /// The processor's own prefetcher stops at the end of so many bytes.
 const PAGE: i64 = 4096;
 
+/// How far ahead a gradient's tape is asked for, where nothing else is.
+const TAPE_BYTES: i64 = 1024;
+
 pub struct Prefetcher<'a, 'c> {
     pub frame: &'a Frame<'a, 'c>,
     pub nest: &'a HostNest,
     pub outermost: usize,
-    pub bytes: i64,
 }
 
 impl<'c> Prefetcher<'_, 'c> {
@@ -40,11 +42,15 @@ impl<'c> Prefetcher<'_, 'c> {
             }
         }
         for ((field, component, _), at) in furthest {
+            let is_taped = self.nest.taped.contains(&field);
+            let Some(bytes) = self.nest.prefetch.or(is_taped.then_some(TAPE_BYTES)) else {
+                continue;
+            };
             // The same cell of the next tile, or one further along the row.
             let storage = self.frame.field(field).0;
             let next_tile =
                 self.nest.bricks.last().map(|&(axis, _)| storage.axes[axis].tile_stride);
-            let distance = next_tile.unwrap_or(0).max(self.bytes / storage.element.bytes() as i64);
+            let distance = next_tile.unwrap_or(0).max(bytes / storage.element.bytes() as i64);
             let address = cells.address(field, component, at);
             let ahead = code.element(address, storage.element, code.constant(distance, 1));
             ask_for(code, ahead);

@@ -47,6 +47,10 @@ pub struct Ir {
     pub reductions: Vec<NodeId>,
     /// Each view's values, row-major, in its element type.
     pub views: Vec<Vec<NodeId>>,
+    /// What to call the nameless fields of gradients.
+    pub titles: FxHashMap<FieldId, String>,
+    /// Those of them that take a step's terms to the tape and back.
+    pub terms: Vec<FieldId>,
     /// What is allowed, but likely a mistake.
     pub warnings: Vec<Diagnostic>,
 }

@@ -228,6 +228,13 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    pub fn with_taped(mut self, parameters: &[usize]) -> Self {
+        if let Nest::Host(nest) = &mut self.nest {
+            nest.taped = parameters.to_vec();
+        }
+        self
+    }
+
     pub fn has_stages(&self) -> bool {
         !self.stages().is_empty()
     }
@@ -291,6 +298,8 @@ pub struct HostNest {
     pub anchor: Option<usize>,
     /// Whether fields that are only written bypass the caches.
     pub streaming: bool,
+    /// The parameters whose cells go to a gradient's tape or come from there. The caches are no place for those.
+    pub taped: Vec<usize>,
     /// How many bytes ahead the rows that are new to the cache are asked for.
     pub prefetch: Option<i64>,
     /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.

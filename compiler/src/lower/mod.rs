@@ -202,8 +202,10 @@ impl Lowering<'_> {
             repeated,
             target: self.memory.target,
         };
+        let is_taped = |it: &Operand| matches!(it, Operand::Current(field) | Operand::Next(field) if repeated && self.ir.terms.contains(field));
+        let taped = built.operands.iter().positions(is_taped).collect_vec();
         let schedule = match self.host {
-            Some(host) => scheduler.for_host(host),
+            Some(host) => scheduler.for_host(host).with_taped(&taped),
             // In a loop, the other schedules are candidates of a group. A step that runs once
             // would not earn back the time to compile them.
             None if built.body.reducer().is_none() => scheduler.for_gpu(),
@@ -215,7 +217,7 @@ impl Lowering<'_> {
         let cached = self
             .host
             .filter(|_| !schedule.has_stages())
-            .and_then(|host| scheduler.for_skewed_tiles(host));
+            .and_then(|host| Some(scheduler.for_skewed_tiles(host)?.with_taped(&taped)));
         let cached = cached.filter(|cached| *cached != schedule).map(|cached| {
             let mut body = built.body.clone();
             if matches!(cached.nest, Nest::Host(HostNest { upcoming: Some(_), .. })) {

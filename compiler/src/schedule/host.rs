@@ -178,6 +178,7 @@ impl Scheduler<'_> {
             unroll,
             peel,
             streaming,
+            taped: Vec::new(),
             prefetch,
             upcoming: None,
             probes,

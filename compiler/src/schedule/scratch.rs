@@ -96,6 +96,7 @@ impl Scheduler<'_> {
             unroll: false,
             peel: rest < LIGHT_EFFECTS,
             streaming,
+            taped: Vec::new(),
             prefetch: None,
             upcoming: None,
             probes: Vec::new(),

@@ -111,8 +111,10 @@ impl<'a> Model<'a> {
         self
     }
 
-    pub fn outgrows_caches(&self) -> bool {
-        self.block.cells().saturating_mul(self.cell_bytes) > 4 * self.cache * self.threads
+    /// Tiles that go through one iteration only save too little to beat the shared cache.
+    pub fn outgrows_caches(&self, cpu: &Cpu, repeats: bool) -> bool {
+        let room = (4 * self.cache * self.threads).max(if repeats { 0 } else { cpu.shared_cache });
+        self.block.cells().saturating_mul(self.cell_bytes) > room
     }
 
     /// The most promising first.

@@ -6,6 +6,7 @@
 mod actions;
 mod code;
 mod extend;
+mod forecast;
 mod foresee;
 mod items;
 mod record;
@@ -25,14 +26,15 @@ use stencilc_plan::{
 use crate::files::{self, Context, Files, Outline, Warning};
 pub use crate::files::{
     EarlierRun, Moves, OwnDraft, Resume, abandon_files, earlier_run, has_checkpoint, user_path,
+    verify_checkpoint,
 };
 use crate::watch::Watch;
 use code::Instruction;
+pub use forecast::Forecast;
 pub use record::Record;
 use record::Replay;
 pub use session::{Session, Value};
 pub use snapshots::{Sizes, Snapshots};
-pub use tape::{SCALAR_BYTES, STRETCH_BYTES, sizes_of};
 
 pub struct Options<'a> {
     /// Where rank 0 prints.

@@ -31,7 +31,7 @@ use stencilc_plan::{Diagnostic, FieldId, Result, Type};
 
 pub(crate) use cells::Fastest;
 pub(crate) use checkpoint::{CHECKPOINT_FILE, Progress, State, checkpoint, resume};
-pub use checkpoint::{EarlierRun, Moves, Resume, earlier_run, has_checkpoint};
+pub use checkpoint::{EarlierRun, Moves, Resume, earlier_run, has_checkpoint, verify_checkpoint};
 pub(crate) use context::{Context, Number, Rendered};
 pub(crate) use data::{Data, Holder, Place};
 use dataset::{Format, Records};

@@ -5,15 +5,28 @@ use stencilc_tests::{Backend, Command, Job, Program, repository};
 
 #[test]
 fn programs_equal_the_interpreter() {
+    let words = "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values explained-blocks between scatter over live-rule levels resident-scalars fused-reduction rotated-copy";
+    try_seeds(80, None, words);
+}
+
+#[test]
+fn gradients_pass_the_dot_product_test() {
+    try_seeds(
+        30,
+        Some(("GRADIENTS", "1")),
+        "cpu gpu dot-product budget= sweep scatter live-rule while break",
+    );
+}
+
+/// Each of the words must describe some program.
+fn try_seeds(count: usize, variable: Option<(&str, &str)>, words: &str) {
     let mut command = std::process::Command::new(repository("scripts/with-simulator"));
-    command.args([env!("CARGO_BIN_EXE_random-programs"), "0", "80"]);
+    command.args([env!("CARGO_BIN_EXE_random-programs"), "0", &count.to_string()]).envs(variable);
     let output = command.env("STENCILC_SIM_DEVICES", "8").output().unwrap();
     let [lines, faults] =
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{lines}\n{faults}");
-    for word in
-        "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values explained-blocks between scatter over live-rule levels resident-scalars fused-reduction rotated-copy".split(' ')
-    {
+    for word in words.split(' ') {
         assert!(lines.contains(word), "no program ran with {word}:\n{lines}");
     }
 }

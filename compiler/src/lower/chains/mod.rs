@@ -285,7 +285,7 @@ impl Chainer<'_> {
             large.count() + usize::from(reduction.is_some()) > 1,
             end.is_none() || lead.times > 1.0,
         );
-        let obstacle = match model.outgrows_caches() {
+        let obstacle = match model.outgrows_caches(self.cpu, repeats || !fuses) {
             true => end.filter(|_| !repeats),
             false => Some(Obstacle::FitsCaches),
         };

@@ -10,9 +10,11 @@ use stencilc_plan::{
 
 use super::Adjoint;
 use super::reach::{fields_written, read_in, written_in};
+use super::stored::Stored;
 use crate::analysis::bounds::is_whole;
 use crate::ir::{Input, Op};
 
+#[derive(Clone)]
 pub enum Part {
     Simple(Box<Simple>),
     If {
@@ -29,6 +31,7 @@ pub enum Part {
     },
 }
 
+#[derive(Clone)]
 pub struct Simple {
     pub statement: Statement,
     pub back: Vec<Statement>,
@@ -41,6 +44,7 @@ pub struct Simple {
     pub copies: Vec<[FieldId; 2]>,
     /// The fields whose old values are wanted back.
     pub wanted: IndexSet<FieldId>,
+    pub stored: Vec<Stored>,
 }
 
 impl Adjoint<'_> {
@@ -53,7 +57,11 @@ impl Adjoint<'_> {
         let (mut parts, mut rest) = (Vec::new(), block.into_iter());
         let mut guard = None;
         while let Some(span) = rest.as_slice().first().map(|it| it.span) {
-            let count = rest.as_slice().iter().position(may_break).map_or(rest.len(), |at| at + 1);
+            let count = rest
+                .as_slice()
+                .iter()
+                .position(Statement::may_break)
+                .map_or(rest.len(), |at| at + 1);
             let mut run = rest.by_ref().take(count).collect_vec().into_iter();
             let mut own = Vec::new();
             while let Some(statement) = run.next() {
@@ -98,7 +106,7 @@ impl Adjoint<'_> {
                 let mut statement = Statement { span, action };
                 let mut sets = written_in(self.to.ir, std::slice::from_ref(&statement));
                 let mut body = statement.action.blocks_mut().flat_map(std::mem::take).collect_vec();
-                let broke = body.iter().any(may_break).then(|| self.to.slot(Type::Bool));
+                let broke = body.iter().any(Statement::may_break).then(|| self.to.slot(Type::Bool));
                 body.splice(..0, broke.map(|slot| Statement { span, action: flag(slot, false) }));
                 sets.extend(broke.map(Quantity::Variable));
                 return Ok(Part::Loop {
@@ -122,8 +130,17 @@ impl Adjoint<'_> {
             Quantity::Variable(slot) => slot.0 < first_slot && !adjoints.contains(&it),
         });
         let (writes, copies) = (fields_written(self.to.ir, &action), self.copies(&action));
-        let (statement, wanted) = (Statement { span, action }, IndexSet::new());
-        Ok(Part::Simple(Box::new(Simple { statement, back, reads, writes, twins, copies, wanted })))
+        let (statement, (wanted, stored)) = (Statement { span, action }, Default::default());
+        Ok(Part::Simple(Box::new(Simple {
+            statement,
+            back,
+            reads,
+            writes,
+            twins,
+            copies,
+            wanted,
+            stored,
+        })))
     }
 
     pub(super) fn written_by<T>(
@@ -176,14 +193,6 @@ impl Adjoint<'_> {
             .filter(|it| it.1.is_none())
             .map(|it| std::iter::successors(Some(it.0), copy_of));
         chains.flat_map(|chain| chain.tuple_windows().map(|(of, copy)| [of, copy])).collect()
-    }
-}
-
-/// Whether it may leave the loop around it.
-fn may_break(statement: &Statement) -> bool {
-    match &statement.action {
-        Action::If { then, otherwise, .. } => then.iter().chain(otherwise).any(may_break),
-        action => *action == Action::Break,
     }
 }
 

@@ -9,7 +9,7 @@
 //! | `partials`, `pull` | the adjoint of an expression, down to the cells that it reads |
 //! | `gather`, `spread`, `walls` | how that gets to those cells |
 //! | `statements`, `steps`, `scatters` | the adjoint of one statement |
-//! | `control`, `tape` | branches and loops, and what is kept |
+//! | `control`, `stored`, `tape` | branches and loops, and what is kept |
 //!
 //! Invariant: it runs when the rounding is settled, so a value that is computed again has the same bits.
 
@@ -26,6 +26,7 @@ mod scatters;
 mod spread;
 mod statements;
 mod steps;
+mod stored;
 mod tape;
 mod walls;
 mod writer;

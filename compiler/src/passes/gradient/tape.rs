@@ -10,8 +10,9 @@ use stencilc_plan::{
 };
 
 use super::Adjoint;
-use super::control::{Part, Simple, find_wanted};
+use super::control::{Part, Simple};
 use super::reach::written_in;
+use super::writer::Line;
 use crate::ir::Assignment;
 
 /// A block, both ways.
@@ -78,7 +79,7 @@ impl Adjoint<'_> {
         changing.extend(
             (first_slot..self.to.ir.program.slots.len()).map(|it| Quantity::Variable(Slot(it))),
         );
-        find_wanted(&mut parts, &mut IndexSet::new());
+        self.choose_stored(&mut parts);
         let mut ways = self.ways(parts, &changing)?;
         let (mut fields, mut slots) = (Vec::new(), Vec::new());
         for quantity in written_in(self.to.ir, &ways.forward) {
@@ -132,10 +133,11 @@ impl Adjoint<'_> {
 
     fn simple_ways(
         &mut self,
-        simple: Simple,
+        mut simple: Simple,
         changing: &IndexSet<Quantity>,
         ways: &mut Ways,
     ) -> Result<()> {
+        let mut lines = self.store(&mut simple);
         let Simple { mut statement, back, reads, twins, copies, wanted, .. } = simple;
         let span = statement.span;
         ways.back.extend(back.into_iter().rev());
@@ -156,29 +158,31 @@ impl Adjoint<'_> {
             ways.forward.extend(copy);
             ways.keep_field(span, twin, false);
         }
-        let mut moved = Vec::new();
         match &mut statement.action {
             &mut Action::Swap(a, b) => {
                 ways.push(span, None, (!wanted.is_empty()).then_some(Action::Swap(a, b)))
             }
             Action::Step { step, selections } if self.to.ir.steps[step.0].sweep.is_none() => {
                 // A twin takes the old values as one more line, so that allocations rotate and no cell is copied.
+                let mut moved = Vec::new();
                 for &field in wanted.iter().filter(|&&field| copies.iter().all(|it| it[0] != field))
                 {
                     let twin = self.to.twin(field);
-                    for line in self.to.whole_lines(twin, |to, component| to.read(field, component))
-                    {
-                        let known = selections.iter().position(|it| *it == line.selection);
-                        selections.extend(known.is_none().then_some(line.selection));
-                        let selection = known.unwrap_or(selections.len() - 1);
-                        self.to.ir.steps[step.0].assignments.push(Assignment {
-                            field: twin,
-                            component: line.component,
-                            selection,
-                            value: line.value,
-                        });
-                    }
+                    lines.extend(
+                        self.to.whole_lines(twin, |to, component| to.read(field, component)),
+                    );
                     moved.push([field, twin]);
+                }
+                for &Line { field, component, ref selection, value } in &lines {
+                    let known = selections.iter().position(|it| it == selection);
+                    selections.extend(known.is_none().then(|| selection.clone()));
+                    let selection = known.unwrap_or(selections.len() - 1);
+                    self.to.ir.steps[step.0].assignments.push(Assignment {
+                        field,
+                        component,
+                        selection,
+                        value,
+                    });
                 }
                 let swaps =
                     copies.iter().filter(|it| wanted.contains(&it[0])).chain(&moved).collect_vec();
@@ -190,7 +194,7 @@ impl Adjoint<'_> {
             _ => wanted.iter().for_each(|&field| ways.keep_field(span, field, true)),
         }
         ways.forward.push(statement);
-        moved.into_iter().for_each(|[_, twin]| ways.keep_field(span, twin, false));
+        lines.iter().map(|it| it.field).unique().for_each(|it| ways.keep_field(span, it, false));
         Ok(())
     }
 

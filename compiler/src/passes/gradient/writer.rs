@@ -117,7 +117,7 @@ impl<'a> Writer<'a> {
         let twin = self.field_like(field, self.field(field).element);
         self.ir.program.fields[twin.0].layout = self.field(field).layout.clone();
         self.note_own(twin);
-        twin
+        self.entitled(twin, "old", field)
     }
 
     /// It holds any values.
@@ -135,11 +135,25 @@ impl<'a> Writer<'a> {
     }
 
     pub fn adjoint_field(&mut self, of: FieldId) -> FieldId {
-        self.take(
-            self.field(of).space,
-            self.field(of).element.computed(),
-            self.field(of).components,
-        )
+        let Field { space, element, components, .. } = *self.field(of);
+        let field = self.take(space, element.computed(), components);
+        self.entitled(field, "adjoint", of)
+    }
+
+    /// One that serves twice is no more than a temporary.
+    fn entitled(&mut self, field: FieldId, role: &str, of: FieldId) -> FieldId {
+        let (title, plain) =
+            (format!("{role}({})", self.field(of).title()), self.field(field).title().to_string());
+        self.ir
+            .titles
+            .entry(field)
+            .and_modify(|it| {
+                if *it != title {
+                    *it = plain
+                }
+            })
+            .or_insert(title.clone());
+        field
     }
 
     /// Until the next `release`.

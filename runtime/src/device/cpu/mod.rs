@@ -24,6 +24,8 @@ const TOUCHES_PER_THREAD: usize = 16;
 
 /// Fewer kernels are not worth the memory that another thread would take to compile them.
 const KERNELS_PER_COMPILER: usize = 10;
+/// In bytes: one that all threads share.
+const LARGE_COPY: usize = 1 << 19;
 
 thread_local! {
     /// The arguments of the call that this thread is making.
@@ -144,8 +146,24 @@ impl Device for Cpu {
     }
 
     unsafe fn copy(&mut self, from: u64, to: u64, bytes: usize) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes) };
+        let is_shared = bytes >= LARGE_COPY && from.abs_diff(to) >= bytes as u64;
+        let parts = if is_shared { self.pool.threads() } else { 1 };
+        let copy = |part: usize, _| {
+            let [start, end] = [part, part + 1].map(|it| bytes * it / parts);
+            // SAFETY: passed on to the caller. Where there are several parts, none overlaps another.
+            unsafe {
+                std::ptr::copy(
+                    (from as usize + start) as *const u8,
+                    (to as usize + start) as *mut u8,
+                    end - start,
+                )
+            };
+        };
+        if is_shared {
+            self.pool.run(|_| 1, &copy, &mut || ())
+        } else {
+            copy(0, 0)
+        }
         Ok(())
     }
 

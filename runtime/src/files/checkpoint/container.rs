@@ -18,6 +18,7 @@ use crate::files::{Context, Data, Fastest, cannot};
 
 pub const FILE_NAME: &str = "stencilc.checkpoint";
 const DRAFT_PREFIX: &str = ".stencilc.checkpoint-";
+const MISMATCH: &str = "its checksum does not match";
 const MAGIC: &[u8; 8] = b"STNCKPT\n";
 /// The newest. A checkpoint that needs nothing of it has the one before.
 const VERSION: u32 = 2;
@@ -89,12 +90,23 @@ impl Container {
         let path = folder.join(FILE_NAME);
         let (file, stated, arrays) = context.agree(open_head(folder, &path))?;
         if shared_checksum(context, &file, &path, arrays.end)? != stated {
-            return Err(damaged(&path, "its checksum does not match"));
+            return Err(damaged(&path, MISMATCH));
         }
         let mut manifest = vec![0; (arrays.start - MANIFEST_AT) as usize];
         context
             .agree(file.read_exact_at(&mut manifest, MANIFEST_AT).map_err(cannot("read", &path)))?;
         Ok(Self { file, path, manifest, arrays })
+    }
+}
+
+/// Checks the whole file on this rank alone.
+pub fn verify_checkpoint(folder: &Path) -> Result<()> {
+    let folder = crate::files::user_path(folder)?;
+    let path = folder.join(FILE_NAME);
+    let (file, stated, arrays) = open_head(&folder, &path)?;
+    match checksum(&file, LENGTH_AT..arrays.end).map_err(cannot("read", &path))? == stated {
+        true => Ok(()),
+        false => Err(damaged(&path, MISMATCH)),
     }
 }
 

@@ -6,6 +6,8 @@ mod arrays;
 mod container;
 mod manifest;
 
+pub use container::verify_checkpoint;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

@@ -25,7 +25,10 @@ impl Library for Netcdf {
         let damaged =
             |cause| io::Error::other(format!("it is cut off, damaged or no NetCDF file ({cause})"));
         let file = hdf5::sync::sync(|| netcdf::open(&path)).map_err(damaged)?;
-        if file.root().is_none() && !is_whole(&path)? {
+        // A classic file that ends within its header seems to be empty.
+        if file.root().is_none() && file.variables().next().is_none() {
+            return Err(io::Error::other("it is cut off, or has no arrays"));
+        } else if file.root().is_none() && !is_whole(&path)? {
             return Err(io::Error::other("it is cut off"));
         }
         let (name, mut names) = (wanted.name().trim_start_matches('/').to_owned(), Vec::new());

@@ -12,8 +12,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde_json::{Value, json};
 use stencilc_plan::{Attribute, Scalar, Type};
 use zarrs::array::{
-    ArrayBuilder, ArrayBytes, ArrayMetadata, ArrayMetadataOptions, ArrayShardedExt, ArraySubset,
-    FillValue, data_type,
+    ArrayBuilder, ArrayBytes, ArrayCreateError, ArrayMetadata, ArrayMetadataOptions,
+    ArrayShardedExt, ArraySubset, FillValue, data_type,
 };
 use zarrs::filesystem::FilesystemStore;
 use zarrs::group::Group;
@@ -57,7 +57,15 @@ impl Library for Zarr {
             let arrays = nodes.iter().filter(|it| matches!(it.1, NodeMetadata::Array(_)));
             return Ok(Opened::Missing(arrays.map(|it| it.0.as_str()[1..].into()).collect()));
         }
-        let array = Array::open(store, &format!("/{name}")).map_err(damaged)?;
+        let array = match Array::open(store, &format!("/{name}")) {
+            // xarray gives strings no fill value, without which the library refuses them.
+            Err(ArrayCreateError::InvalidFillValueMetadata { data_type_name, .. })
+                if Dtype::named(&data_type_name).is_err() =>
+            {
+                return Ok(Opened::NoNumbers);
+            }
+            opened => opened.map_err(damaged)?,
+        };
         let dtype = array.data_type().name_v3().and_then(|name| Dtype::named(&name).ok());
         let Some(mut dtype) = dtype else { return Ok(Opened::NoNumbers) };
         let stated = array

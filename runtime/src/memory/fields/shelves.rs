@@ -5,7 +5,7 @@ use std::sync::Arc;
 use stencilc_plan::{FieldId, Plan, Result, Shelf};
 
 use super::{Allocation, Fields, GhostState};
-use crate::device::{Device, Memory};
+use crate::device::{Device, Memory, Span};
 
 /// Indices of allocations.
 #[derive(Default)]
@@ -19,6 +19,25 @@ pub struct Shelved {
 }
 
 impl Fields {
+    /// Allocates a shelf for each field. New memory is slow, and at the start the system can provide it meanwhile.
+    pub fn prepare_shelves(
+        &mut self,
+        plan: &Plan,
+        device: &mut dyn Device,
+        fields: &[FieldId],
+    ) -> Result<Vec<Span>> {
+        let made: Vec<_> = fields
+            .iter()
+            .map(|&field| self.spare_for(plan, device, field))
+            .collect::<Result<_>>()?;
+        let span = |index: usize| {
+            let Allocation { address, ref memory, storage, .. } = self.allocations[index];
+            self.shelves.spare[storage].push(index);
+            Span { address, bytes: memory.bytes }
+        };
+        Ok(made.into_iter().map(span).collect())
+    }
+
     pub fn clear_shelves(&mut self) {
         for index in 0..self.shelves.is_held.len() {
             if self.shelves.is_held[index] {
