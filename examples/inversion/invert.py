@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import stencilc
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+
+import stencilc
 
 sim = stencilc.load(Path(__file__).with_name("lens.stn")).start()
 x, z = np.indices(sim["c"].shape) / len(sim["c"])

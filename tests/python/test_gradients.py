@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stencilc
 from conftest import BINARY, ROOT
+
+import stencilc
 
 WAVES = """
 param steps = 12

@@ -98,6 +98,13 @@ impl Configuration {
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
         let verdict = self.wide.then(|| dot_product_test(&reference, &expected)).transpose()?;
 
+        let stores = if both_ways.terms.is_empty() { "" } else { " stored-terms" };
+        let verdict =
+            format!("{}{stores}", verdict.map_or(String::new(), |word| format!(" {word}")));
+        if std::env::var_os("REFERENCE_ONLY").is_some() {
+            return Ok(format!("reference-only{verdict}"));
+        }
+
         let small_host = self.small_host.filter(|_| !self.uses_mpi);
         let cpu = self.target.cpu().map(|&real| small_host.unwrap_or(real));
         let target =
@@ -123,7 +130,7 @@ impl Configuration {
         }
         let mut traits =
             traits(&compiled, if ending.is_scheduled { name } else { Candidate::PLAIN });
-        traits.extend(verdict.map(|word| format!(" {word}")));
+        traits += &verdict;
         if schedule.is_some() || self.uses_mpi {
             let families = if ending.is_scheduled {
                 families(name, self.large)
@@ -272,7 +279,6 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
         (compiled.ir().contains(", fission ["), " fission"),
         (compiled.ir().contains(" from even rows"), " even-rows"),
         (schedule == "skew" && plan.groups().any(overlaps), " overlapped-reduction"),
-        (!ir.terms.is_empty(), " stored-terms"),
         (!plan.residents.slots.is_empty(), " resident-scalars"),
         (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
     ];

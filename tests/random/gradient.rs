@@ -8,7 +8,7 @@ use crate::expression::bracketed;
 use crate::ranks;
 use crate::setting::{Field, Setting};
 use crate::stencil::block;
-use crate::tangent::with_tangents;
+use crate::tangent::{Variant, with_tangents};
 
 const TOLERANCE: f64 = 1e-10;
 
@@ -102,16 +102,24 @@ pub fn dot_product_test(ir: &Ir, printed: &str) -> Result<&'static str, String> 
             .collect_array()
             .expect("three numbers")
     };
-    let [forward, ..] = numbers(&ranks::interpret(&with_tangents(ir.clone()))?);
-    let [value, reverse, scale] = numbers(printed);
-    if !(value.is_finite() && forward.is_finite()) {
-        return Ok("not-finite");
-    }
+    let derive = |factor: f64, zero_wins| {
+        ranks::interpret(&with_tangents(ir.clone(), Variant { factor, zero_wins }))
+            .map(|it| numbers(&it)[0] / factor)
+    };
+    let (forward, [value, reverse, scale]) = (derive(1.0, true)?, numbers(printed));
     // Terms that cancel within the program leave their rounding behind, however small the result is.
-    match (forward - reverse).abs() <= TOLERANCE * scale.max(1.0) {
-        true => Ok(if scale == 0.0 { "zero-gradient" } else { "dot-product" }),
-        false => Err(format!(
+    let agrees = |other: f64, tolerance: f64| (forward - other).abs() <= tolerance * scale.max(1.0);
+    if scale.is_finite() && agrees(reverse, TOLERANCE) {
+        Ok(if scale == 0.0 { "zero-gradient" } else { "dot-product" })
+    } else if !(value.is_finite() && forward.is_finite())
+        || !reverse.is_finite() && !derive(1.0, false)?.is_finite()
+    {
+        Ok("not-finite")
+    } else if reverse.is_finite() && !agrees(derive(1.37, true)?, TOLERANCE / 100.0) {
+        Ok("ill-conditioned")
+    } else {
+        Err(format!(
             "the forward mode gives {forward:e}, and the gradient {reverse:e} of {scale:e}"
-        )),
+        ))
     }
 }

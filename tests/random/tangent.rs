@@ -17,7 +17,16 @@ use stencilc_plan::{
     Type, Unary, ViewId,
 };
 
-pub fn with_tangents(mut ir: Ir) -> Ir {
+/// Ways to tell a fault from a derivative that does not exist, or that rounding decides.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    /// Of the direction. It changes the rounding.
+    pub factor: f64,
+    /// Whether 0 times an infinite slope is 0.
+    pub zero_wins: bool,
+}
+
+pub fn with_tangents(mut ir: Ir, variant: Variant) -> Ir {
     let (fields, slots, mut pairs) = (ir.program.fields.len(), ir.program.slots.len(), Vec::new());
     ir.program.walk(|statement, _| {
         if let Action::Tape(Tape::Wanted { pairs: own, .. }) = &statement.action {
@@ -30,7 +39,8 @@ pub fn with_tangents(mut ir: Ir) -> Ir {
     ir.program.fields[fields..].iter_mut().for_each(|field| field.name.clear());
     let span = ir.program.fields[0].span;
     let (tangents, block, scatters) = Default::default();
-    let mut forward = Forward { ir, fields, slots, pairs, tangents, span, block, scatters };
+    let mut forward =
+        Forward { ir, variant, fields, slots, pairs, tangents, span, block, scatters };
     for field in 0..fields {
         let mut rules = forward.ir.boundaries[field].clone();
         rules.iter_mut().flatten().flatten().for_each(|value| *value = forward.tangent(*value));
@@ -46,6 +56,7 @@ pub fn with_tangents(mut ir: Ir) -> Ir {
 
 struct Forward {
     ir: Ir,
+    variant: Variant,
     /// How many the program had.
     fields: usize,
     slots: usize,
@@ -116,7 +127,7 @@ impl Forward {
         self.ir.graph.exact(op, Type::F64)
     }
 
-    /// The sum of the operands' tangents times their slopes. A 0 in either wins over all else.
+    /// The sum of the operands' tangents times their slopes.
     fn chained(&mut self, terms: &[(NodeId, NodeId)]) -> NodeId {
         let zero = self.real(0.0);
         terms.iter().fold(zero, |sum, &(operand, slope)| {
@@ -124,7 +135,11 @@ impl Forward {
             let [a, b] = [tangent, slope].map(|it| self.binary(Binary::Equal, it, zero));
             let (vanishes, product) =
                 (self.binary(Binary::Or, a, b), self.binary(Mul, tangent, slope));
-            let term = self.ir.graph.select(vanishes, zero, product);
+            let term = if self.variant.zero_wins {
+                self.ir.graph.select(vanishes, zero, product)
+            } else {
+                product
+            };
             self.binary(Add, sum, term)
         })
     }
@@ -303,12 +318,15 @@ impl Forward {
 
     fn seed(&mut self, Pair { left, by }: Pair) {
         match (left.unwrap(), by) {
-            (Quantity::Variable(left), Quantity::Variable(by)) => {
-                self.emit(Action::Set(self.of_slot(by), Compute::Cast(Atom::Slot(left))))
-            }
+            (Quantity::Variable(left), Quantity::Variable(by)) => self.emit(Action::Set(
+                self.of_slot(by),
+                Compute::Binary(Mul, Atom::Constant(self.variant.factor.into()), Atom::Slot(left)),
+            )),
             (Quantity::Field(left), Quantity::Field(by)) => {
                 for component in 0..self.ir.program.fields[by.0].component_count() {
-                    let direction = self.read(left, component);
+                    let (factor, given) =
+                        (self.real(self.variant.factor), self.read(left, component));
+                    let direction = self.binary(Mul, factor, given);
                     self.assign(self.of_field(by), component, direction);
                 }
             }
