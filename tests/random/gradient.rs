@@ -11,6 +11,8 @@ use crate::stencil::block;
 use crate::tangent::{Variant, with_tangents};
 
 const TOLERANCE: f64 = 1e-10;
+/// In a program that has come this far, either mode may overflow.
+const HUGE: f64 = 1e100;
 
 /// A real field, or one component of it.
 struct Real<'a> {
@@ -111,7 +113,7 @@ pub fn dot_product_test(ir: &Ir, printed: &str) -> Result<&'static str, String> 
     let agrees = |other: f64, tolerance: f64| (forward - other).abs() <= tolerance * scale.max(1.0);
     if scale.is_finite() && agrees(reverse, TOLERANCE) {
         Ok(if scale == 0.0 { "zero-gradient" } else { "dot-product" })
-    } else if !(value.is_finite() && forward.is_finite())
+    } else if !(value.abs() < HUGE && forward.abs() < HUGE)
         || !reverse.is_finite() && !derive(1.0, false)?.is_finite()
     {
         Ok("not-finite")

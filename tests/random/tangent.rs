@@ -187,8 +187,8 @@ impl Forward {
             Sub => [one, minus_one],
             Mul => [b, a],
             Div => {
-                let square = self.binary(Mul, b, b);
-                [self.binary(Div, one, b), self.binary(Div, minus_a, square)]
+                let minus_own = self.unary(Unary::Neg, own);
+                [one, minus_own].map(|it| self.binary(Div, it, b))
             }
             Binary::Mod => {
                 let times = self.binary(Binary::FloorDiv, a, b);
