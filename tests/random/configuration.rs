@@ -98,7 +98,11 @@ impl Configuration {
         let expected = expected.map_err(|error| format!("the interpreter failed: {error}"))?;
         let verdict = self.wide.then(|| dot_product_test(&reference, &expected)).transpose()?;
 
-        let stores = if both_ways.terms.is_empty() { "" } else { " stored-terms" };
+        let sweeps_back =
+            both_ways.steps.iter().any(|it| it.sweep.is_some() && it.name.starts_with("adjoint"));
+        let ways =
+            [(!both_ways.terms.is_empty(), " stored-terms"), (sweeps_back, " adjoint-sweep")];
+        let stores: String = ways.iter().filter(|it| it.0).map(|it| it.1).collect();
         let verdict =
             format!("{}{stores}", verdict.map_or(String::new(), |word| format!(" {word}")));
         if std::env::var_os("REFERENCE_ONLY").is_some() {

@@ -4,6 +4,7 @@
 //! program and configuration. It needs a CUDA driver, or the simulator. With `SHOW` set, it prints each
 //! program before it tries it. With `GRADIENTS` set, each program takes a gradient.
 
+mod columns;
 mod comparison;
 mod configuration;
 mod dice;

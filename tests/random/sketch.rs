@@ -6,6 +6,7 @@ use itertools::Itertools;
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, any, prop_oneof};
 
+use crate::columns::columns;
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
 use crate::gradient::differentiate;
@@ -149,6 +150,11 @@ impl Sketch {
         let mut body = self.loops.iter().map(|it| writer.one_loop(it)).collect_vec();
         if settings[0].placed && dice.percent(15) {
             let (declarations, statements) = levels(dice, &settings[0]);
+            writer.declarations.push(declarations);
+            body.extend(statements);
+        }
+        if dice.percent(12) {
+            let (declarations, statements) = columns(dice);
             writer.declarations.push(declarations);
             body.extend(statements);
         }

@@ -155,7 +155,7 @@ pub struct Check {
     /// The number of ranks that it will run on
     #[arg(long, value_name = "N", default_value = "1", value_parser = count::<MOST_RANKS>)]
     pub ranks: NonZeroUsize,
-    /// Also compile a call for the Rust API, such as `diffuse` or `advance(i64, f64)`
+    /// Also compile a call for a host program, such as `diffuse` or `advance(i64, f64)`
     #[arg(long = "export", value_name = "CALL")]
     pub exports: Vec<String>,
 }

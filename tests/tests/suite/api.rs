@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use stencilc::ndarray::{Array2, ArrayD, Dimension, arr1, s};
+use stencilc::ndarray::{Array2, ArrayD, Dimension, arr0, arr1, s};
 use stencilc::{Device, ElementType, Error, Part, RawArray, Setup, Simulation, Value};
 use stencilc_tests::{Command, Program, repository};
 
@@ -70,6 +70,26 @@ fn calls_need_no_export_and_work_on_the_hosts_arrays() {
     assert_eq!(line.gather::<f64>("u").unwrap()[2], 4.0);
     drop(line);
     assert_eq!(own, [3.0, 2.0, 4.0]);
+}
+
+#[test]
+fn a_gradient_gives_derivatives_and_leaves_the_state_of_the_call() {
+    let text = "grid g [x: 3]; field u: f64 on g; var t = 2.0
+        proc grow(steps) { repeat steps { u = t * u**2 }; return sum(u) }";
+    let (mut line, mut own) =
+        (setup(text).export("grow(i64) by u, t").start().unwrap(), [1.0, 2.0, -1.0]);
+    let array = RawArray::new(own.as_mut_ptr().cast(), ElementType::F64, &[3]);
+    // SAFETY: `own` outlives the simulation, and is read only after that.
+    unsafe { line.bind("u", array) }.unwrap();
+    // The sum of `t**3 * u**4`.
+    let gradient = line.gradient("grow", &[2.into()], &["u", "t"]).unwrap();
+    assert_eq!(gradient.value, 144.0);
+    assert_eq!(
+        gradient.derivatives,
+        [arr1(&[32.0, 256.0, -32.0]).into_dyn(), arr0(216.0).into_dyn()]
+    );
+    drop(line);
+    assert_eq!(own, [8.0, 128.0, 8.0]);
 }
 
 #[test]

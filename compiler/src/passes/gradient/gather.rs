@@ -5,7 +5,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use stencilc_plan::{Binary, Compute, FieldId, Range, Rule, Selection, Type};
+use stencilc_plan::{Atom, Binary, Compute, FieldId, Range, Rule, Selection, Type};
 
 use super::Adjoint;
 use super::linear::Linear;
@@ -148,11 +148,7 @@ impl Adjoint<'_> {
         wide
     }
 
-    fn clipped(
-        &mut self,
-        bound: stencilc_plan::Atom,
-        extent: stencilc_plan::Atom,
-    ) -> stencilc_plan::Atom {
+    pub(super) fn clipped(&mut self, bound: Atom, extent: Atom) -> Atom {
         let bound = self.to.compute(Binary::Max, bound, integer(0));
         self.to.compute(Binary::Min, bound, extent)
     }

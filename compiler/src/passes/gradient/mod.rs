@@ -8,7 +8,7 @@
 //! | `activity` | which fields and slots have an adjoint |
 //! | `partials`, `pull` | the adjoint of an expression, down to the cells that it reads |
 //! | `gather`, `spread`, `walls` | how that gets to those cells |
-//! | `statements`, `steps`, `scatters` | the adjoint of one statement |
+//! | `statements`, `steps`, `sweeps`, `scatters` | the adjoint of one statement |
 //! | `control`, `stored`, `tape` | branches and loops, and what is kept |
 //!
 //! Invariant: it runs when the rounding is settled, so a value that is computed again has the same bits.
@@ -27,6 +27,7 @@ mod spread;
 mod statements;
 mod steps;
 mod stored;
+mod sweeps;
 mod tape;
 mod walls;
 mod writer;

@@ -1,20 +1,18 @@
-//! The adjoints of stencils and sweeps.
+//! The adjoint of a stencil.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use stencilc_plan::{
-    Action, Atom, Binary, FieldId, Quantity, Range, Result, Selection, Sweep, Type,
-};
+use stencilc_plan::{FieldId, Result, Selection};
 
 use super::Adjoint;
-use super::reach::{nodes, read_in};
-use super::writer::{Cells, Line, between, integer};
+use super::reach::nodes;
+use super::writer::{Cells, Line};
 use crate::ir::{Assignment, Input, NodeId, Op, Stencil};
 
 /// Lines on the same cells, each for another component.
-struct Group {
-    cells: Cells,
-    lines: Vec<Assignment>,
+pub struct Group {
+    pub cells: Cells,
+    pub lines: Vec<Assignment>,
 }
 
 impl Adjoint<'_> {
@@ -37,7 +35,11 @@ impl Adjoint<'_> {
         })
     }
 
-    fn groups(&mut self, lines: Vec<Assignment>, selections: &[Selection]) -> Vec<Group> {
+    pub(super) fn groups(
+        &mut self,
+        lines: Vec<Assignment>,
+        selections: &[Selection],
+    ) -> Vec<Group> {
         let mut groups: Vec<Group> = Vec::new();
         for mut line in lines {
             let cells = Cells {
@@ -180,61 +182,5 @@ impl Adjoint<'_> {
                 }]);
             }
         }
-    }
-
-    /// Plane by plane. If that reads any target, each plane first gets its old values back; this gives the
-    /// fields from which, by target.
-    pub(super) fn sweep_back(
-        &mut self,
-        stencil: &Stencil,
-        Sweep { axis, backward }: Sweep,
-        selections: &[Selection],
-    ) -> Result<Vec<[FieldId; 2]>> {
-        let targets = stencil.assignments.iter().map(|it| it.field).unique().collect_vec();
-        let Some(&first) =
-            targets.first().filter(|_| targets.iter().any(|it| self.fields.contains_key(it)))
-        else {
-            return Ok(Vec::new());
-        };
-        let (space, counter) = (self.to.field(first).space, self.to.slot(Type::I64));
-        let (extent, outer) = (self.to.extent(space, axis), std::mem::take(&mut self.to.block));
-        let lo = if backward {
-            Atom::Slot(counter)
-        } else {
-            self.to.compute(Binary::Sub, integer(extent - 1), Atom::Slot(counter))
-        };
-        let plane = Range { lo, hi: self.to.compute(Binary::Add, lo, integer(1)), fixed: true };
-        let mut selections = selections.to_vec();
-        for range in selections.iter_mut().map(|it| &mut it.ranges[axis]) {
-            *range = match (range.lo.known(), range.hi.known()) {
-                (Some(0), Some(hi)) if hi == extent => plane,
-                _ => between(
-                    self.to.compute(Binary::Max, range.lo, plane.lo),
-                    self.to.compute(Binary::Min, range.hi, plane.hi),
-                ),
-            };
-        }
-        let head = std::mem::take(&mut self.to.block);
-        self.step_back(stencil, &selections)?;
-        let tail = std::mem::replace(&mut self.to.block, head);
-
-        let read = read_in(self.to.ir, &tail);
-        let twins = targets
-            .into_iter()
-            .filter(|&it| read.contains(&Quantity::Field(it)))
-            .map(|it| [it, self.to.twin(it)])
-            .collect_vec();
-        let mut lines = twins
-            .iter()
-            .flat_map(|&[field, twin]| {
-                self.to.whole_lines(field, |to, component| to.read(twin, component))
-            })
-            .collect_vec();
-        lines.iter_mut().for_each(|line| line.selection.ranges[axis] = plane);
-        self.to.step(lines);
-        self.to.block.extend(tail);
-        let body = std::mem::replace(&mut self.to.block, outer);
-        self.to.emit(Action::For { counter, from: integer(0), to: integer(extent), body });
-        Ok(twins)
     }
 }

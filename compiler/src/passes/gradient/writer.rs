@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::{
     Action, Atom, Binary, Compute, Diagnostic, Field, FieldId, Range, Reducer, Reduction,
     ReductionId, Result, Rule, Scalar, Scatter, ScatterId, Selection, Slot, SourceSpan, Space,
-    Statement, StepId, Type, View, ViewId,
+    Statement, StepId, Sweep, Type, View, ViewId,
 };
 
 use crate::ir::{Assignment, Input, Ir, Node, NodeId, Op, Placement, PlacementId, Stencil};
@@ -118,6 +118,14 @@ impl<'a> Writer<'a> {
         self.ir.program.fields[twin.0].layout = self.field(field).layout.clone();
         self.note_own(twin);
         self.entitled(twin, "old", field)
+    }
+
+    /// One that also reads like the field beyond the grid.
+    pub fn twin_with_rules(&mut self, field: FieldId) -> FieldId {
+        let twin = self.twin(field);
+        self.ir.program.fields[twin.0].boundary = self.field(field).boundary.clone();
+        self.ir.boundaries[twin.0] = self.ir.boundaries[field.0].clone();
+        twin
     }
 
     /// It holds any values.
@@ -348,8 +356,12 @@ impl<'a> Writer<'a> {
         (self.read(field, 0), Line { field, component: 0, selection: selection.clone(), value })
     }
 
-    /// Leaves out the lines that surely change nothing.
     pub fn step(&mut self, lines: Vec<Line>) {
+        self.sweep(lines, None);
+    }
+
+    /// Leaves out the lines that surely change nothing.
+    pub fn sweep(&mut self, lines: Vec<Line>, sweep: Option<Sweep>) {
         let (mut selections, mut assignments) = (Vec::new(), Vec::<Assignment>::new());
         for Line { field, component, selection, value } in lines {
             let is_first =
@@ -379,7 +391,7 @@ impl<'a> Writer<'a> {
                 name: self.name.clone(),
                 span: self.span,
                 assignments,
-                sweep: None,
+                sweep,
                 with_ghosts: false,
             });
             self.emit(Action::Step { step: StepId(self.ir.steps.len() - 1), selections });
