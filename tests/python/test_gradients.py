@@ -99,6 +99,18 @@ def test_neither_budget_nor_device_nor_ranks_change_anything(work):
     )
 
 
+@pytest.mark.parametrize("length", [5, 30, 61])
+def test_a_term_goes_on_the_tape_from_rows_that_end_inside_a_vector(work, length):
+    text = f"""
+    grid g [x: 25, y: {length}] periodic(x, y)
+    field u, c, dc: f64 on g
+    stencil advance {{ u = c * sum(u[y+k] for k in -3..4) }}
+    proc total() {{ repeat 4 {{ advance() }}; return sum(u) }}
+    run {{ u = 1; c = 1; let j = gradient(total(), dc = c); print "{{j}} {{min(dc)}} {{max(dc)}}" }}
+    """
+    assert work.run(text).split() == [f"{25.0 * length * 7**4}", *[f"{4.0 * 7**4}"] * 2]
+
+
 def test_a_call_that_loads_what_it_writes_stops(work):
     program = """grid g [x: 4]; field a, da: f64 on g
     proc f() { save a to "a.npy"; load a from "./a.npy"; return sum(a**2) }

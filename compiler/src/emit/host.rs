@@ -378,7 +378,7 @@ impl<'c> Loops<'_, 'c> {
         let bypasses = self.nest.streaming || self.nest.taped.contains(&field);
         if !bypasses || read || mask.is_some() || bytes < 32 || storage.element.is_half() {
             cached();
-        } else if self.nest.anchor.is_some() {
+        } else if self.nest.anchor.is_some() || self.nest.has_whole_ends {
             let misalignment = code.with(And, code.word(address), bytes as i64 - 1);
             code.branch(
                 code.compare(EQ, misalignment, code.like(misalignment, 0)),

@@ -88,6 +88,7 @@ impl Dtype {
     }
 
     /// Of a file's numbers, by NumPy's letter for their kind.
+    #[cfg(feature = "hdf5")]
     pub fn sized(letter: char, bytes: usize, big_endian: bool) -> Option<Self> {
         Self::named(&format!("{letter}{bytes}")).ok().map(|it| Self { big_endian, ..it })
     }
