@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use stencilc_plan::{Attribute, Scalar, Type};
 use zarrs::array::{
     ArrayBuilder, ArrayBytes, ArrayCreateError, ArrayMetadata, ArrayMetadataOptions,
-    ArrayShardedExt, ArraySubset, FillValue, data_type,
+    ArrayShardedExt, ArraySubset, ArrayToBytesCodecTraits, FillValue, data_type,
 };
 use zarrs::filesystem::FilesystemStore;
 use zarrs::group::Group;
@@ -25,6 +25,7 @@ use super::schema::{FILL_VALUE, Schema};
 use super::{Edit, Library, Mark, Opened, Slab, Stored};
 use crate::files::convert::Dtype;
 use crate::files::drafts::drafts;
+use crate::files::paths::folder_of;
 use crate::files::{OwnDraft, Wanted};
 
 type Array = zarrs::array::Array<FilesystemStore>;
@@ -206,10 +207,17 @@ impl Edit for Change {
                 * array.fill_value().size();
             let padded =
                 (dense.len() < size).then(|| [dense, &vec![0; size - dense.len()]].concat());
+            let cells = ArrayBytes::new_flen(padded.as_deref().unwrap_or(dense));
             let _undisturbed = drafts();
-            array
-                .store_chunk(&index, ArrayBytes::new_flen(padded.as_deref().unwrap_or(dense)))
-                .map_err(io::Error::other)
+            if cells.is_fill_value(array.fill_value()) {
+                return array.erase_chunk(&index).map_err(io::Error::other);
+            }
+            // The library's own `store_chunk` waits for the disk each time.
+            let (ty, fill, options) = (array.data_type(), array.fill_value(), Default::default());
+            let encoded = array.codecs().encode(cells, &chunk, ty, fill, &options);
+            let file = array.storage().key_to_fspath(&array.chunk_key(&index));
+            fs::create_dir_all(folder_of(&file))?;
+            fs::write(file, encoded.map_err(io::Error::other)?)
         })
     }
 
