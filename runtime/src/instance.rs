@@ -16,7 +16,7 @@ use crate::device::{Current, Device, Memory};
 use crate::execute::Forecast;
 use crate::halo::{Ghosts, Halos, Messenger};
 use crate::launch::{Dense, Direction, Launcher, Strided, Subdomain};
-use crate::memory::{Arrays, Fields, Inheritance, check_memory};
+use crate::memory::{Arrays, Fields, Inheritance, check_memory, shelf_bytes};
 use crate::step::Stepper;
 use crate::strategy::{Admissions, Buffered, Calls, Chooser, Iterations, load_expected};
 use crate::watch::Watch;
@@ -397,7 +397,7 @@ impl Shelves for Instance<'_> {
     }
 
     fn bytes(&self, field: FieldId) -> u64 {
-        self.stepper.own.plan.storage(field).bytes() as u64
+        shelf_bytes(self.stepper.own.plan, field) as u64
     }
 
     fn put(&mut self, field: FieldId, copies: bool) -> Result<Shelf> {

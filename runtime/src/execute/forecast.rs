@@ -7,6 +7,7 @@ use stencilc_plan::{Action, FieldId, Plan, Program, SourceSpan, Statement, Tape}
 
 use super::snapshots::Sizes;
 use super::tape::{SCALAR_BYTES, STRETCH_BYTES, sizes_of};
+use crate::memory::shelf_bytes;
 
 pub struct Forecast<'p> {
     plan: &'p Plan,
@@ -46,7 +47,7 @@ impl<'p> Forecast<'p> {
         self.plan.program.walk_block(self.call, 0, &mut |it, _| {
             tapes.extend(if let Action::Tape(tape) = &it.action { Some(tape) } else { None });
         });
-        sizes_of(tapes.into_iter(), budget, |it| self.plan.storage(it).bytes() as u64)
+        sizes_of(tapes.into_iter(), budget, |it| shelf_bytes(self.plan, it) as u64)
     }
 
     /// If it takes both ways of each branch, and each loop of unknown length runs so often. With 0, it takes neither.
@@ -60,7 +61,7 @@ impl<'p> Forecast<'p> {
         let fields = taped
             .fields
             .iter()
-            .map(|(&field, &count)| (count, self.plan.storage(field).bytes() as u64));
+            .map(|(&field, &count)| (count, shelf_bytes(self.plan, field) as u64));
         let all = fields.chain([(taped.scalars, SCALAR_BYTES), (taped.marks, STRETCH_BYTES)]);
         all.map(|(count, bytes)| count.saturating_mul(bytes)).fold(0, u64::saturating_add)
     }

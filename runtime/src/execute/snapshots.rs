@@ -80,7 +80,11 @@ impl Snapshots {
         let mean = self.taped[0].div_ceil(self.stretches.max(1)).max(1);
         // With so many further snapshots, the tape holds a block of so many stretches.
         let block = |snapshots: u64| 1 + (room - snapshots * self.sizes.snapshot) / mean;
-        let most = (room / self.sizes.snapshot.max(1)).min(end - start - 1);
+        // Of two blocks the first runs again anyway, and a snapshot would only make it longer.
+        let most = match end - start {
+            length if length <= 2 * block(0) => 0,
+            length => (room / self.sizes.snapshot.max(1)).min(length - 1),
+        };
         let counts = std::iter::successors(Some(0), |&count| Some(count + 1 + count / 8))
             .take_while(|&count| count <= most);
         let splits =
@@ -163,6 +167,13 @@ mod tests {
                 + least(blocks - after, snapshots);
             assert_eq!([steps, taken], [least(blocks, snapshots); 2], "{blocks} {snapshots}");
         }
+    }
+
+    #[test]
+    fn a_part_just_too_long_for_the_tape_takes_no_snapshot() {
+        let mut plan = Snapshots::new(Sizes { budget: 74, snapshot: 2, stretch: 1 });
+        plan.pass(1);
+        assert!(matches!(plan.advance(73), Advance::TapingFrom(0)));
     }
 
     #[test]

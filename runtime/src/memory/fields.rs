@@ -6,6 +6,7 @@ use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, Plan, Range, Re
 
 mod shelves;
 
+pub use self::shelves::shelf_bytes;
 use super::Inheritance;
 use crate::device::{Device, Memory, Span};
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use stencilc_plan::{Diagnostic, FieldId, Plan, Result};
 
 pub use self::arrays::Arrays;
-pub use self::fields::Fields;
+pub use self::fields::{Fields, shelf_bytes};
 pub use self::stamp::{Stamp, Versions};
 pub use self::windows::{WindowLayout, WindowMemory};
 use crate::device::{Device, Memory, amount};

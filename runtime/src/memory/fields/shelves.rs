@@ -18,6 +18,13 @@ pub struct Shelved {
     empty: Vec<usize>,
 }
 
+/// Storages of nearly one size get shelves of the same, so that memory can pass between tape and snapshots.
+pub fn shelf_bytes(plan: &Plan, field: FieldId) -> usize {
+    let own = plan.storage(field).bytes();
+    let sizes = plan.storages.iter().map(|it| it.bytes());
+    sizes.filter(|&bytes| bytes <= own + own / 16).fold(own, usize::max)
+}
+
 impl Fields {
     /// Allocates a shelf for each field. New memory is slow, and at the start the system can provide it meanwhile.
     pub fn prepare_shelves(
@@ -89,8 +96,8 @@ impl Fields {
     fn copy(&mut self, device: &mut dyn Device, from: usize, to: usize) -> Result<()> {
         self.allocations[to].ghosts.forget();
         let (from, to) = (&self.allocations[from], &self.allocations[to]);
-        // SAFETY: they are two allocations of one storage.
-        unsafe { device.copy(from.address, to.address, from.memory.bytes) }
+        // SAFETY: they are two allocations of one storage, which fits into the smaller.
+        unsafe { device.copy(from.address, to.address, from.memory.bytes.min(to.memory.bytes)) }
     }
 
     /// Spare memory of other storages goes first, so that all of it stays within the budget.
@@ -105,7 +112,14 @@ impl Fields {
         if let Some(index) = spare[storage].pop() {
             return Ok(index);
         }
-        let (bytes, mut freed) = (plan.storages[storage].bytes(), 0);
+        let (bytes, mut freed) = (shelf_bytes(plan, field), 0);
+        let stale = vec![false; self.allocations[self.current[field.0]].ghosts.fresh.len()];
+        let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+        let fits = |index: &mut usize| self.allocations[*index].memory.bytes == bytes;
+        if let Some(index) = spare.iter_mut().find_map(|all| all.extract_if(.., fits).next()) {
+            (self.allocations[index].storage, self.allocations[index].ghosts) = (storage, ghosts);
+            return Ok(index);
+        }
         while freed < bytes
             && let Some(index) = spare.iter_mut().find_map(Vec::pop)
         {
@@ -115,11 +129,7 @@ impl Fields {
                     .bytes;
             empty.push(index);
         }
-        let (memory, stale) = (
-            Arc::new(device.allocate(bytes)?),
-            vec![false; self.allocations[self.current[field.0]].ghosts.fresh.len()],
-        );
-        let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+        let memory = Arc::new(device.allocate(bytes)?);
         let allocation =
             Allocation { address: memory.address, memory, is_inherited: true, storage, ghosts };
         let index = empty.pop().unwrap_or(self.allocations.len());
