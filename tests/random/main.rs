@@ -22,6 +22,7 @@ mod statements;
 mod stencil;
 mod survey;
 mod tangent;
+mod waves;
 
 use std::cell::OnceCell;
 use std::io::Write;

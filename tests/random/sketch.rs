@@ -17,6 +17,7 @@ use crate::special::special_values;
 use crate::statements::{collective, copy, feedback, prints, reduction, steering};
 use crate::stencil::{assignment, block, exchange, stencil, with_ghosts};
 use crate::survey::{DECLARATIONS, survey};
+use crate::waves::waves;
 
 #[derive(Clone, Debug)]
 pub struct Sketch {
@@ -155,6 +156,12 @@ impl Sketch {
         }
         if dice.percent(12) {
             let (declarations, statements) = columns(dice);
+            writer.declarations.push(declarations);
+            body.extend(statements);
+        }
+        let medium = &Dice::new(self.seed.wrapping_add(8));
+        if medium.percent(25) {
+            let (declarations, statements) = waves(medium, settings[0].wide);
             writer.declarations.push(declarations);
             body.extend(statements);
         }

@@ -28,6 +28,8 @@ pub enum Part {
         body: Vec<Part>,
         broke: Option<Slot>,
         sets: IndexSet<Quantity>,
+        /// The fields that are kept once before it, since only what precedes it wants them back.
+        wanted: IndexSet<FieldId>,
     },
 }
 
@@ -114,6 +116,7 @@ impl Adjoint<'_> {
                     statement: Box::new(statement),
                     broke,
                     sets,
+                    wanted: IndexSet::new(),
                 });
             }
             Action::Break => action = broke.map_or(Action::Break, |slot| flag(slot, true)),
@@ -207,14 +210,45 @@ pub fn find_wanted(parts: &mut [Part], needed: &mut IndexSet<FieldId>) {
                 find_wanted(otherwise, &mut other);
                 needed.extend(other);
             }
-            Part::Loop { body, .. } => loop {
-                let (mut after, known) = (needed.clone(), needed.len());
-                find_wanted(body, &mut after);
-                needed.extend(after);
-                if needed.len() == known {
-                    break;
+            Part::Loop { body, wanted, .. } => {
+                let mut own = IndexSet::new();
+                loop {
+                    let (mut after, known) = (own.clone(), own.len());
+                    find_wanted(body, &mut after);
+                    own.extend(after);
+                    if own.len() == known {
+                        break;
+                    }
                 }
-            },
+                let is_lost = |&field: &FieldId| {
+                    let first = body.iter().find(|it| it.writes(field));
+                    !own.contains(&field) && first.is_some_and(|it| !it.puts_back(field))
+                };
+                wanted.extend(needed.iter().copied().filter(is_lost));
+                needed.retain(|it| !wanted.contains(it));
+                needed.extend(own);
+            }
+        }
+    }
+}
+
+impl Part {
+    fn writes(&self, field: FieldId) -> bool {
+        match self {
+            Self::Simple(simple) => simple.writes.contains(&field),
+            Self::If { branches, .. } => branches.iter().flatten().any(|it| it.writes(field)),
+            Self::Loop { body, .. } => body.iter().any(|it| it.writes(field)),
+        }
+    }
+
+    /// Whether its way back surely gives the field its old values.
+    fn puts_back(&self, field: FieldId) -> bool {
+        match self {
+            Self::Simple(simple) => {
+                simple.wanted.contains(&field) || simple.twins.iter().any(|it| it[0] == field)
+            }
+            Self::If { .. } => false,
+            Self::Loop { wanted, .. } => wanted.contains(&field),
         }
     }
 }

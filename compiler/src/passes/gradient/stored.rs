@@ -37,7 +37,8 @@ impl Adjoint<'_> {
         let mut choice = parts.to_vec();
         self.propose(&mut choice, &IndexSet::new());
         [&mut *parts, &mut choice].into_iter().for_each(|it| find_wanted(it, &mut IndexSet::new()));
-        if self.taped_bytes(&choice) <= self.taped_bytes(parts) {
+        // A few fields that are kept once, before a loop, do not count.
+        if self.taped_bytes(&choice) <= self.taped_bytes(parts) * (1.0 + 4.0 / ITERATIONS) {
             parts.swap_with_slice(&mut choice);
         }
     }
@@ -170,7 +171,10 @@ impl Adjoint<'_> {
     fn taped_bytes(&self, parts: &[Part]) -> f64 {
         let each = parts.iter().map(|part| match part {
             Part::If { branches, .. } => branches.iter().map(|it| self.taped_bytes(it)).sum(),
-            Part::Loop { body, .. } => ITERATIONS * self.taped_bytes(body),
+            Part::Loop { body, wanted, .. } => {
+                let once = wanted.iter().map(|&it| self.field_bytes(it));
+                ITERATIONS * self.taped_bytes(body) + once.sum::<f64>()
+            }
             Part::Simple(simple) => {
                 let is_swap = matches!(simple.statement.action, Action::Swap(..));
                 let kept = simple

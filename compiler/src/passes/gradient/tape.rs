@@ -121,8 +121,12 @@ impl Adjoint<'_> {
                 Part::If { span, condition, branches } => {
                     self.branch_ways(span, condition, branches, changing, &mut ways)?
                 }
-                Part::Loop { statement, body, broke, sets } => {
+                Part::Loop { statement, body, broke, sets, wanted } => {
                     let (span, body) = (statement.span, self.ways(body, &sets)?);
+                    if !wanted.is_empty() {
+                        ways.tape(span, Tape::Mark, Tape::Unmark);
+                    }
+                    wanted.into_iter().for_each(|field| ways.keep_field(span, field, true));
                     let needed = self.loop_ways(*statement, body, broke, &mut ways);
                     ways.keep_slots(span, needed, changing);
                 }
