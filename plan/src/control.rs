@@ -93,7 +93,8 @@ pub enum Action {
         reduction: ReductionId,
         selection: Selection,
     },
-    /// Gives a temporary field, on some of the reduction's axes, the results along the others.
+    /// Gives a temporary field, on some of the reduction's axes, the results along the others. Its cells
+    /// beside the selection have no meaning.
     ReduceAlong {
         target: FieldId,
         reduction: ReductionId,

@@ -111,6 +111,20 @@ def test_a_term_goes_on_the_tape_from_rows_that_end_inside_a_vector(work, length
     assert work.run(text).split() == [f"{25.0 * length * 7**4}", *[f"{4.0 * 7**4}"] * 2]
 
 
+@pytest.mark.parametrize("cells", ["y in 1..3", "y in 2..2"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_an_adjoint_sums_along_an_axis_only_within_its_selection(work, cells, device):
+    text = f"""
+    grid g [x: 6, y: 8] split(y: ranks)
+    field u, v: f64 on g
+    field w, dw: f64 on g[y]
+    proc total() {{ u[{cells}] = w * v[y = 7 - y]; return sum(u) }}
+    run {{ v = y; let j = gradient(total(), dw = w); print "{{dw}}" }}
+    """
+    expected = [0.0, 36.0, 30.0] + [0.0] * 5 if cells == "y in 1..3" else [0.0] * 8
+    assert work.run(text, ranks=2, device=device).strip() == str(expected)
+
+
 def test_a_call_that_loads_what_it_writes_stops(work):
     program = """grid g [x: 4]; field a, da: f64 on g
     proc f() { save a to "a.npy"; load a from "./a.npy"; return sum(a**2) }

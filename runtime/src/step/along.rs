@@ -38,9 +38,13 @@ impl Stepper<'_> {
         });
         let call = CellCall { launch: &query.launch, origin: &place.block.lo, slots, output: None };
         let block = kept.block(&program.grids, own.rank);
-        let results = block.relative_to(&block.lo);
+        // Beside the selection the terms' reads might lead anywhere, and nothing reads the results.
+        let mut results = block.relative_to(&block.lo);
+        kept.axes().for_each(|axis| {
+            (results.lo[axis], results.hi[axis]) = (place.local.lo[axis], place.local.hi[axis])
+        });
         own.launcher.enter(|| prepared.routine.activity())?;
-        if along.result.is_some() {
+        if along.result.is_some() && !terms.is_empty() {
             let storage = own.plan.storage(target);
             let strides = from_fn(|axis| storage.axes.get(axis).map_or(0, |map| map.step()));
             let output = Output {
