@@ -205,7 +205,7 @@ impl Lowering<'_> {
         let is_taped = |it: &Operand| matches!(it, Operand::Current(field) | Operand::Next(field) if repeated && self.ir.terms.contains(field));
         let taped = built.operands.iter().positions(is_taped).collect_vec();
         let schedule = match self.host {
-            Some(host) => scheduler.for_host(host).with_taped(&taped),
+            Some(host) => scheduler.for_host(host, &taped),
             // In a loop, the other schedules are candidates of a group. A step that runs once
             // would not earn back the time to compile them.
             None if built.body.reducer().is_none() => scheduler.for_gpu(),

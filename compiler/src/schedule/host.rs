@@ -25,24 +25,45 @@ const COLD_SHARE: i64 = 10;
 /// The processor drops prefetches when it has too many under way.
 const MOST_UPCOMING_LINES: i64 = 8;
 
+/// As many arrays as a wave in a medium reads.
+const MANY_STREAMS: usize = 4;
+
 const PAGE_BYTES: i64 = 4096;
 const PLACED_PLANES: usize = 8;
 
+/// Where a kernel's cells come from and go to.
+#[derive(Clone, Copy, PartialEq)]
+enum Traffic {
+    /// They stay in a core's own cache.
+    Tiled,
+    Plain,
+    /// A gradient's tape bypasses the caches.
+    Taped,
+    /// So do all fields that are only written.
+    Streaming,
+}
+
 impl Scheduler<'_> {
-    /// For one sweep over all cells.
-    pub fn for_host(&self, host: &Cpu) -> Schedule {
+    /// For one sweep over all cells. The `taped` parameters go to a gradient's tape or come from there.
+    pub fn for_host(&self, host: &Cpu, taped: &[usize]) -> Schedule {
         let only_written =
             |parameter: &Parameter| matches!(parameter, Parameter::Field { read: false, .. });
         let streaming =
             self.bytes() > 2 * host.shared_cache && self.body.parameters.iter().any(only_written);
         let is_worth_it = self.repeated && self.cells() > host.few_cells;
         let staged = is_worth_it.then(|| self.staged(host, streaming)).flatten();
-        staged.unwrap_or_else(|| self.host_schedule(host, streaming))
+        let fills_tape = taped.iter().any(|&it| only_written(&self.body.parameters[it]));
+        let traffic = match (streaming, fills_tape) {
+            (true, _) => Traffic::Streaming,
+            (_, true) => Traffic::Taped,
+            _ => Traffic::Plain,
+        };
+        staged.unwrap_or_else(|| self.host_schedule(host, traffic)).with_taped(taped)
     }
 
     /// For small boxes, whose results the next step finds in the caches.
     pub fn for_skewed_tiles(&self, host: &Cpu) -> Option<Schedule> {
-        let mut schedule = self.repeated.then(|| self.host_schedule(host, false))?;
+        let mut schedule = self.repeated.then(|| self.host_schedule(host, Traffic::Tiled))?;
         if let Nest::Host(nest) = &mut schedule.nest {
             if nest.unroll && self.bytes() > host.shared_cache {
                 nest.upcoming = self.upcoming_bytes(nest, &schedule.order);
@@ -63,11 +84,11 @@ impl Scheduler<'_> {
 
     /// The schedule, and whether the fields are large enough for it to be used.
     pub fn for_in_place(&self, host: &Cpu) -> (Schedule, bool) {
-        (self.host_schedule(host, false), self.bytes() > host.shared_cache)
+        (self.host_schedule(host, Traffic::Tiled), self.bytes() > host.shared_cache)
     }
 
-    fn host_schedule(&self, host: &Cpu, streaming: bool) -> Schedule {
-        let order = self.order();
+    fn host_schedule(&self, host: &Cpu, traffic: Traffic) -> Schedule {
+        let (order, streaming) = (self.order(), traffic == Traffic::Streaming);
         let instances = self.body.instances(&[[0; _]]);
         let is_light = instances.len() <= LIGHT_BODY && self.body.reducer().is_none();
         let tiled = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
@@ -80,8 +101,11 @@ impl Scheduler<'_> {
         // as much to hide the loop's own cost.
         // But the wider a vector of places between cells, the less often they lie in one row.
         let drifts = self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Narrowed(..)));
-        let vector_bytes =
-            if streaming && !drifts || is_light { CACHE_LINE } else { host.vector_bytes };
+        let vector_bytes = if (streaming || traffic == Traffic::Taped) && !drifts || is_light {
+            CACHE_LINE
+        } else {
+            host.vector_bytes
+        };
         let mut lanes = self.lanes(&order, vector_bytes / self.element_bytes().max(4));
         if self.scatters_many_components() {
             lanes = 1;
@@ -103,7 +127,8 @@ impl Scheduler<'_> {
             && self.body.domain.sweep.is_none()
             && self.body.kept.is_empty()
             && self.cells() > host.few_cells;
-        let jam = can_jam.then(|| self.jam(&order, streaming && tiled.is_none())).flatten();
+        let jam =
+            can_jam.then(|| self.jam(&order, streaming && tiled.is_none(), traffic)).flatten();
         let fits_tiles = |&(axis, rows): &(usize, i32)| {
             tiled.is_none_or(|lead| lead.axes[axis].tile % i64::from(rows) == 0)
         };
@@ -317,13 +342,20 @@ impl Scheduler<'_> {
 
     /// Of the two axes around the rows, the outer one if rows share work along it, since its
     /// neighbours are the dearer to load.
-    fn jam(&self, order: &[usize], few: bool) -> Option<(usize, i32)> {
+    fn jam(&self, order: &[usize], few: bool, traffic: Traffic) -> Option<(usize, i32)> {
         let work = |axis, rows| self.work(&repeated(&[[0; _]], axis, rows));
         // One stream cannot use all the memory's bandwidth.
         let wants_streams =
             self.body.reducer().is_some() && self.streams(&self.body.instances(&[[0; _]])) <= 2;
+        // Neighbouring rows find their loads in the nearest cache anyway, and with many arrays they
+        // are more streams than the processor's prefetcher follows.
+        let is_crowded = traffic != Traffic::Tiled
+            && self.streams(&self.body.instances(&[[0; _]])) >= MANY_STREAMS;
         let shares = |&axis: &usize| {
-            self.extents[axis] >= 8 && (wants_streams || work(axis, 4) * 10 <= work(axis, 1) * 39)
+            let is_next = order.iter().rev().nth(1) == Some(&axis);
+            let most_tenths = if is_crowded && is_next { 30 } else { 39 };
+            self.extents[axis] >= 8
+                && (wants_streams || work(axis, 4) * 10 <= work(axis, 1) * most_tenths)
         };
         let axis = order.iter().rev().skip(1).take(2).rev().copied().find(shares)?;
         let rows = if !few && work(axis, 4) <= JAMMED_BODY { 4 } else { 2 };
