@@ -181,11 +181,15 @@ impl Device for Cpu {
             }
         };
         let items = if unused.is_empty() { 0 } else { TOUCHES_PER_THREAD };
-        let compilers = (kernels.len() / KERNELS_PER_COMPILER).clamp(1, self.pool.threads());
+        // A kernel with stages is so large that it is worth a thread of its own.
+        let (large, small): (Vec<KernelId>, Vec<_>) =
+            kernels.iter().partition(|id| module.plan().kernels[id.0].has_scratch);
+        let compilers =
+            large.len().max(kernels.len() / KERNELS_PER_COMPILER).clamp(1, self.pool.threads());
         // A failure comes again below, where it can be reported.
         let compile = |share: usize| {
-            _ = module
-                .host(&kernels.iter().copied().skip(share).step_by(compilers).collect::<Vec<_>>())
+            let own = large.iter().chain(&small).copied().skip(share).step_by(compilers);
+            _ = module.host(&own.collect::<Vec<_>>())
         };
         let compiles = |share| usize::from((1..compilers).contains(&share));
         let work = |share, item: usize| {
@@ -194,7 +198,7 @@ impl Device for Cpu {
         };
         self.pool.run_after(|| compile(0), |share| compiles(share) + items, &work);
         let entries = module.host(kernels)?;
-        self.has_scratch |= kernels.iter().any(|id| module.plan().kernels[id.0].has_scratch);
+        self.has_scratch |= !large.is_empty();
         self.kernels.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {
             self.kernels[id.0] = Some(entry);
