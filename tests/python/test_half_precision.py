@@ -88,3 +88,20 @@ def test_a_buffer_is_refused_and_a_lost_constant_gets_a_warning(work):
     status, output, errors = work.finish(text)
     assert (status, output) == (0, "[inf, inf]\n")
     assert "the constant 100000.0 becomes inf in f16" in errors
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("low", ["antisymmetric(wall - 2.25)", "symmetric"])
+def test_each_of_many_mirrors_rounds(work, device, low):
+    text = f"""
+    grid g [x: 17, y: 1]
+    var wall = 1
+    field a: f16 on g boundary(edge, y.lo: {low}, y.hi: antisymmetric(-0.75))
+    field b: f16 on g
+    run {{ a = x * 0.13 - 1; b = a[y = y + 7 * wall]; save b to "b.npy"; wall += 1 }}
+    """
+    work.run(text, device=device)
+    expected = (np.arange(17) * 0.13 - 1).astype(np.float16)
+    for doubled in [-1.5] + [None if low == "symmetric" else -2.5, -1.5] * 3:
+        expected = expected if doubled is None else np.float16(doubled) - expected
+    assert np.load(work / "b.npy")[:, 0].tolist() == expected.tolist()

@@ -101,16 +101,16 @@ impl<'c> Code<'_, 'c> {
         [a, b]: [Value<'c>; 2],
     ) -> Value<'c> {
         let (result, left) = (self.variable(value), self.variable(laps));
+        // Each mirror rounds to the field's type.
+        let mirror = |wall, inner| {
+            let inner = self.cast(inner, ty, ty.computed());
+            self.cast(self.binary(Binary::Sub, ty.computed(), wall, inner), ty.computed(), ty)
+        };
         let goes_on = || self.compare(SGT, self.get(left), self.like(laps, 0));
         self.repeat_while(
             || self.across_lanes("or", goes_on()),
             || {
-                let bounced = self.binary(
-                    Binary::Sub,
-                    ty,
-                    a,
-                    self.binary(Binary::Sub, ty, b, self.get(result)),
-                );
+                let bounced = mirror(a, mirror(b, self.get(result)));
                 self.set(result, self.select(goes_on(), bounced, self.get(result)));
                 self.set(left, self.with(Sub, self.get(left), 1));
             },

@@ -208,27 +208,24 @@ fn bounce(
     walls: &[NodeId],
 ) -> NodeId {
     let (element, computed) = (graph[value].ty, graph[value].ty.computed());
-    let (inner, walls) = (
-        graph.cast(value, computed),
-        Vec::from_iter(walls.iter().map(|&it| graph.cast(it, computed))),
-    );
-    let result = match walls[..] {
+    let walls = Vec::from_iter(walls.iter().map(|&it| graph.cast(it, computed)));
+    match walls[..] {
         [low, high] => {
             let pair = [graph.select(is_low, low, high), graph.select(is_low, high, low)];
             let pair = graph.list(&pair);
-            graph.exact(Op::Bounce(inner, laps, pair), computed)
+            graph.exact(Op::Bounce(value, laps, pair), element)
         }
         [wall] => {
             let (pair, [pairs, rest]) = (
                 graph.list(&[wall; 2]),
                 [Binary::FloorDiv, Binary::Mod].map(|op| graph.with(op, laps, 2)),
             );
-            let even = graph.exact(Op::Bounce(inner, pairs, pair), computed);
-            let (is_odd, odd) =
-                (graph.with(Binary::Equal, rest, 1), graph.binary(Binary::Sub, wall, even));
+            let even = graph.exact(Op::Bounce(value, pairs, pair), element);
+            let widened = graph.cast(even, computed);
+            let odd = graph.binary(Binary::Sub, wall, widened);
+            let (is_odd, odd) = (graph.with(Binary::Equal, rest, 1), graph.cast(odd, element));
             graph.select(is_odd, odd, even)
         }
-        _ => return value,
-    };
-    graph.cast(result, element)
+        _ => value,
+    }
 }
