@@ -344,13 +344,12 @@ impl Scheduler<'_> {
     /// neighbours are the dearer to load.
     fn jam(&self, order: &[usize], few: bool, traffic: Traffic) -> Option<(usize, i32)> {
         let work = |axis, rows| self.work(&repeated(&[[0; _]], axis, rows));
+        let streams = self.streams(&self.body.instances(&[[0; _]]));
         // One stream cannot use all the memory's bandwidth.
-        let wants_streams =
-            self.body.reducer().is_some() && self.streams(&self.body.instances(&[[0; _]])) <= 2;
+        let wants_streams = self.body.reducer().is_some() && streams <= 2;
         // Neighbouring rows find their loads in the nearest cache anyway, and with many arrays they
         // are more streams than the processor's prefetcher follows.
-        let is_crowded = traffic != Traffic::Tiled
-            && self.streams(&self.body.instances(&[[0; _]])) >= MANY_STREAMS;
+        let is_crowded = traffic != Traffic::Tiled && streams >= MANY_STREAMS;
         let shares = |&axis: &usize| {
             let is_next = order.iter().rev().nth(1) == Some(&axis);
             let most_tenths = if is_crowded && is_next { 30 } else { 39 };

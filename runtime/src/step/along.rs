@@ -31,18 +31,19 @@ impl Stepper<'_> {
         let (own, place) = (&mut self.own, &prepared.places[0]);
         let (program, query) = (&own.plan.program, &own.plan.reductions[id.0]);
         let along = query.along.ok_or_else(|| Diagnostic::bug("a reduction", "it has no axes"))?;
-        let (kept, mut terms) = (program.fields[target.0].space, CellBox::UNIT);
+        let kept = program.fields[target.0].space;
         let reduced = Space { mask: query.launch.space.mask & !kept.mask, ..kept };
-        reduced.axes().for_each(|axis| {
-            (terms.lo[axis], terms.hi[axis]) = (place.local.lo[axis], place.local.hi[axis])
-        });
+        let selected = |space: Space, mut cells: CellBox| {
+            for axis in space.axes() {
+                (cells.lo[axis], cells.hi[axis]) = (place.local.lo[axis], place.local.hi[axis]);
+            }
+            cells
+        };
+        let terms = selected(reduced, CellBox::UNIT);
         let call = CellCall { launch: &query.launch, origin: &place.block.lo, slots, output: None };
         let block = kept.block(&program.grids, own.rank);
         // Beside the selection the terms' reads might lead anywhere, and nothing reads the results.
-        let mut results = block.relative_to(&block.lo);
-        kept.axes().for_each(|axis| {
-            (results.lo[axis], results.hi[axis]) = (place.local.lo[axis], place.local.hi[axis])
-        });
+        let results = selected(kept, block.relative_to(&block.lo));
         own.launcher.enter(|| prepared.routine.activity())?;
         if along.result.is_some() && !terms.is_empty() {
             let storage = own.plan.storage(target);

@@ -30,7 +30,7 @@ impl Adjoint<'_> {
             [group] if self.is_recurrence(group, &targets, sweep.axis) => {
                 self.back_by_sweep(group, &targets, sweep)
             }
-            _ => self.back_by_planes(stencil, sweep, selections),
+            _ => self.back_by_planes(stencil, targets, sweep, selections),
         }
     }
 
@@ -154,10 +154,10 @@ impl Adjoint<'_> {
     fn back_by_planes(
         &mut self,
         stencil: &Stencil,
+        targets: Vec<FieldId>,
         Sweep { axis, backward }: Sweep,
         selections: &[Selection],
     ) -> Result<Twins> {
-        let targets = stencil.assignments.iter().map(|it| it.field).unique().collect_vec();
         let (space, counter) = (self.to.field(targets[0]).space, self.to.slot(Type::I64));
         let (extent, outer) = (self.to.extent(space, axis), std::mem::take(&mut self.to.block));
         let lo = if backward {
