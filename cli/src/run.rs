@@ -134,7 +134,9 @@ fn carry_out(
     let RunSettings { strict_fp, tolerance, resume, cuda_aware_mpi, tune, .. } = settings;
     let schedule = settings.schedule.map(String::from);
     let gradient_memory = settings.gradient_memory;
-    let options = Settings { cuda_aware_mpi, schedule, tune, strict_fp, gradient_memory };
+    let frees_fields = !settings.validate;
+    let options =
+        Settings { cuda_aware_mpi, schedule, tune, strict_fp, gradient_memory, frees_fields };
     let listener = RefCell::new(notify);
     let mut notify = |event: Event| listener.borrow_mut()(event);
     let tell = |note: &str| listener.borrow_mut()(Event::FellBack(note));

@@ -1,7 +1,9 @@
 //! What a statement does beside setting slots, and which slots it uses and sets. Whoever moves,
 //! delays or joins statements asks here, and does not match on their kinds.
 
-use crate::{Action, Array, Atom, Compute, Item, Labelled, Piece, Slice, Slot, Tape, Text};
+use crate::{
+    Action, Array, Atom, Compute, Item, Labelled, Piece, Selection, Slice, Slot, Tape, Text, ViewId,
+};
 
 bitflags::bitflags! {
     /// Those of the statement itself, without the blocks that it runs.
@@ -86,6 +88,41 @@ impl Action {
             Self::Probe { targets, .. } | Self::Tape(Tape::Restore(targets)) => targets,
             _ => &[],
         }
+    }
+
+    /// The views that it probes or shows.
+    pub fn views(&self) -> Vec<(ViewId, &Selection)> {
+        let (texts, mut pending): (Vec<&[Piece]>, Vec<&Item>) = match self {
+            Self::Probe { view, selection, .. } => return vec![(*view, selection)],
+            Self::SetText(_, text) | Self::Print { text, .. } => (vec![text], Vec::new()),
+            Self::Require { message, .. } | Self::Assert { message, .. } => {
+                (vec![message], Vec::new())
+            }
+            Self::Load { path, name, .. } => {
+                (name.iter().chain([path]).map(|it| &it[..]).collect(), Vec::new())
+            }
+            Self::Checkpoint { path, .. } => (vec![path], Vec::new()),
+            Self::Save { items, path } | Self::Append { items, path } => {
+                (vec![path], items.iter().map(|it| &it.item).collect())
+            }
+            _ => return Vec::new(),
+        };
+        fn shown(text: &[Piece]) -> impl Iterator<Item = &Item> {
+            text.iter().filter_map(|piece| {
+                if let Piece::Value { item, .. } = piece { Some(item) } else { None }
+            })
+        }
+        pending.extend(texts.into_iter().flat_map(shown));
+        let mut views = Vec::new();
+        while let Some(item) = pending.pop() {
+            match item {
+                Item::Cells { view, selection } => views.push((*view, selection)),
+                Item::List(items) => pending.extend(items),
+                Item::Text(text) => pending.extend(shown(text)),
+                _ => {}
+            }
+        }
+        views
     }
 
     fn operands(&self, visit: &mut dyn FnMut(Operand)) {

@@ -88,6 +88,11 @@ pub trait Machine {
     /// Collective. All earlier steps come before what is done with them.
     fn shelves(&mut self) -> Result<&mut dyn Shelves>;
 
+    /// Collective. The entry point is about to run this one of its outermost statements.
+    fn reach(&mut self, _statement: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Collective. Waits until this rank's device has done all earlier work.
     fn finish(&mut self) -> Result<()>;
 }

@@ -52,22 +52,51 @@ pub struct Window {
     /// The axes of a box, from the outermost to the consecutive one.
     pub order: Vec<usize>,
     pub sources: Sources,
+    /// Whether the field itself is the window while the box fits into its ghost layers. No launch
+    /// then writes the allocation that it reads.
+    pub may_be_field: bool,
     /// Those that its places read.
     pub inner: Vec<WindowId>,
 }
 
-/// The reductions that find the least and the greatest coordinate that is read.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Finds the least and the greatest coordinate that is read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bounds {
+    pub exact: Extremes,
+    pub estimate: Option<Estimate>,
+}
+
+/// The reductions for the least and the greatest of some values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extremes {
     pub reductions: [ReductionId; 2],
-    /// Bit `a` is set if the coordinate varies along the launch's axis `a`.
+    /// Bit `a` is set if the values vary along the launch's axis `a`.
     pub axes: u8,
+}
+
+/// Bounds for places such as `x - u*dt` that need no pass over the fields while only scalars change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Estimate {
+    /// Of each part that reads fields, and no scalar.
+    pub parts: Vec<Extremes>,
+    pub sources: Sources,
+    /// Of the places, before they are rounded or folded, from those of the parts. NaN where that fails.
+    pub places: Extremes,
+}
+
+impl Window {
+    pub fn reductions(&self) -> impl Iterator<Item = ReductionId> {
+        let extremes = self.bounds.iter().flatten().flat_map(|Bounds { exact, estimate }| {
+            estimate.iter().flat_map(|it| it.parts.iter().chain([&it.places])).chain([exact])
+        });
+        extremes.flat_map(|it| it.reductions)
+    }
 }
 
 /// The slack at both ends of a window, in elements, for the discarded lanes of wide loads.
 pub const WINDOW_SLACK: i64 = 256;
 
-/// An integer that differs from rank to rank, which the runtime passes to kernels.
+/// A number that differs from rank to rank, which the runtime passes to kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Word {
     /// The first cell of the rank's block, along an axis.
@@ -75,6 +104,13 @@ pub enum Word {
     /// How many cells the block has there.
     Extent(GridId, usize),
     Window(WindowId, Measure),
+    /// For the window's [`Estimate`] along an axis: an `F64` at one end of a part's values.
+    Extreme {
+        window: WindowId,
+        axis: u8,
+        part: u8,
+        end: u8,
+    },
 }
 
 /// A value lies at the sum of `Start`, of its component's and its read's numbers times their strides,

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Access, Array, CellBox, CellCheck, FieldId, Kernel, KernelId, Loop, Merge, Need, Point,
-    Program, Residents, ScatterPlan, Slot, Sources, Space, Storage, StorageId, Type, WindowId,
-    WindowPlan, Word,
+    Program, Residents, ScatterPlan, Slot, Sources, Space, StepId, Storage, StorageId, Type,
+    WindowId, WindowPlan, Word,
 };
 
 /// The lists are indexed by the ids of the program.
@@ -213,22 +213,32 @@ impl Launch {
 /// each result where it read the partner, which leaves the field in its *odd phase*: every cell of a
 /// component, ghost cells too, lies the same distance from its place. The second finds its inputs
 /// among the cell's own places, and writes its results there. Both take one address for `Current`
-/// and `Next`.
+/// and `Next`, and run on the whole block, even if the step leaves out a rim.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InPlace {
     pub kernels: [KernelId; 2],
     /// For each component of each double-buffered field. Rows are consecutive in memory.
     pub fields: Vec<(FieldId, Vec<OddPhaseOffset>)>,
     pub keeping: Option<Keeping>,
+    pub companions: Vec<Companion>,
+}
+
+/// A step that may run between two calls of one that streams in place, as one for an inflow does.
+/// It has no back buffer, moves no wall, and reads no ghost cell of a field that streams.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Companion {
+    pub step: StepId,
+    /// For each launch, the one that finds the fields in their odd phase.
+    pub kernels: Vec<KernelId>,
 }
 
 /// For half-way bounce-back, where a cell beside a wall reads one of its own values, whose place
 /// belongs to a neighbour. The kernels of [`InPlace`] leave a copy for it in a back buffer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Keeping {
-    /// Makes the copies for the first call.
-    pub kernel: KernelId,
-    /// All three kernels take a back buffer for each, after the launch's fields and scalars.
+    /// Make the copies for the first call, and after a companion: in the even phase, and in the odd.
+    pub kernels: [KernelId; 2],
+    /// All four kernels take a back buffer for each, after the launch's fields and scalars.
     pub fields: Vec<FieldId>,
 }
 

@@ -1,6 +1,8 @@
-//! Which fields an entry point uses, so that no others are copied from and to a host program's arrays.
+//! Which fields statements use, so that no others are copied from and to a host program's arrays, or take memory.
 
-use crate::{Action, Effects, FieldId, Launch, LoadTarget, Operand, Plan, ProcId};
+use crate::{
+    Action, Effects, FieldId, Launch, LoadTarget, Operand, Plan, ProcId, Scatter, Statement,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
@@ -12,18 +14,35 @@ pub enum Use {
 }
 
 impl Plan {
-    /// By field. In doubt a field counts as read.
+    /// By field.
     pub fn uses(&self, entry: ProcId) -> Vec<Use> {
-        let (program, mut uses) = (&self.program, vec![Use::Unused; self.fields.len()]);
-        program.walk_block(&program.procs[entry.0].body, 0, &mut |statement, _| {
+        let mut uses = vec![Use::Unused; self.fields.len()];
+        self.each_use(&self.program.procs[entry.0].body, &mut |field, how| {
+            uses[field.0] = uses[field.0].max(how)
+        });
+        uses
+    }
+
+    /// In doubt a field counts as read.
+    pub fn each_use(&self, block: &[Statement], visit: &mut dyn FnMut(FieldId, Use)) {
+        let (program, all) = (&self.program, (0..self.fields.len()).map(FieldId));
+        program.walk_block(block, 0, &mut |statement, _| {
             let (mut read, mut written) = (Vec::new(), Vec::new());
+            let mut views: Vec<_> = statement.action.views().into_iter().map(|it| it.0).collect();
             match &statement.action {
                 Action::Step { step, .. } => {
                     read.extend(self.steps[step.0].launches.iter().flat_map(fields_of));
                     written.extend(self.steps[step.0].targets());
                 }
-                Action::Reduce { reduction, .. } | Action::ReduceAlong { reduction, .. } => {
+                Action::Reduce { reduction, .. } => {
                     read.extend(fields_of(&self.reductions[reduction.0].launch));
+                }
+                Action::ReduceAlong { reduction, target, .. } => {
+                    read.extend(fields_of(&self.reductions[reduction.0].launch).chain([*target]));
+                }
+                Action::Collect { scatter, .. } => {
+                    let Scatter { places, values, .. } = program.scatters[scatter.0];
+                    views.extend([places, values]);
                 }
                 &Action::Swap(a, b) => written.extend([a, b]),
                 Action::Exchange(id) => {
@@ -31,15 +50,14 @@ impl Plan {
                 }
                 Action::Scatter(id) => written.push(program.scatters[id.0].field),
                 &Action::Load { target: LoadTarget::Field(field), .. } => written.push(field),
-                action if action.effects().intersects(Effects::WAITS | Effects::BUFFERS) => {
-                    read.extend((0..self.fields.len()).map(FieldId));
-                }
+                Action::Checkpoint { .. } | Action::Tape(_) => read.extend(all.clone()),
+                action if action.effects().contains(Effects::BUFFERS) => read.extend(all.clone()),
                 _ => {}
             }
-            read.into_iter().for_each(|field| uses[field.0] = uses[field.0].max(Use::Read));
-            written.into_iter().for_each(|field| uses[field.0] = Use::Written);
+            read.extend(views.iter().flat_map(|view| fields_of(&self.views[view.0].launch)));
+            read.into_iter().for_each(|field| visit(field, Use::Read));
+            written.into_iter().for_each(|field| visit(field, Use::Written));
         });
-        uses
     }
 }
 

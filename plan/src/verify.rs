@@ -242,10 +242,10 @@ impl Plan {
     }
 
     fn verify_launch(&self, launch: &Launch, packs: Option<&PackKernels>) -> Result<(), Broken> {
-        let in_place = launch
-            .in_place
-            .iter()
-            .flat_map(|way| way.keeping.iter().map(|it| it.kernel).chain(way.kernels));
+        let in_place = launch.in_place.iter().flat_map(|way| {
+            let companions = way.companions.iter().flat_map(|it| it.kernels.iter().copied());
+            way.keeping.iter().flat_map(|it| it.kernels).chain(way.kernels).chain(companions)
+        });
         let mut kernels = in_place.chain(launch.cached).chain([launch.kernel]);
         ensure!(kernels.all(|id| self.has_kernel(id, false)), "a launch has no kernel for cells");
         ensure!(launch.operands.iter().all(|it| self.has_operand(it)), "an operand is missing");

@@ -3,6 +3,7 @@
 //! Invariant: whatever decides that ranks communicate is worked out from the plan and from global
 //! boxes alone, so all ranks decide alike without asking each other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use stencilc_plan::{
@@ -16,7 +17,7 @@ use crate::device::{Current, Device, Memory};
 use crate::execute::Forecast;
 use crate::halo::{Ghosts, Halos, Messenger};
 use crate::launch::{Dense, Direction, Launcher, Strided, Subdomain};
-use crate::memory::{Arrays, Fields, Inheritance, check_memory, shelf_bytes};
+use crate::memory::{Arrays, Fields, Inheritance, Turnover, check_memory, shelf_bytes, turnovers};
 use crate::step::Stepper;
 use crate::strategy::{Admissions, Buffered, Calls, Chooser, Iterations, load_expected};
 use crate::watch::Watch;
@@ -34,6 +35,8 @@ pub struct Settings {
     pub strict_fp: bool,
     /// The bytes for a gradient's tape and snapshots on each rank, instead of [`default_gradient_memory`].
     pub gradient_memory: Option<u64>,
+    /// Whether nothing but one execution of the run block looks at the fields.
+    pub frees_fields: bool,
 }
 
 /// Half of what the fields leave free.
@@ -62,6 +65,7 @@ pub struct Instance<'a> {
     calls: Calls<'a>,
     iterations: Iterations<'a>,
     gradient_memory: u64,
+    turnovers: BTreeMap<usize, Turnover>,
 }
 
 impl<'a> Instance<'a> {
@@ -113,6 +117,10 @@ impl<'a> Instance<'a> {
             .max_by_key(Vec::len);
         let mut unused = fields.spans(plan, |storage| buffered.untouched[storage] > 0);
         unused.extend(fields.prepare_shelves(plan, &mut *device, &shelves.unwrap_or_default())?);
+        let turnovers = match settings.frees_fields && device.gpu_capability().is_none() {
+            true => turnovers(plan, &fields, &mut unused),
+            false => BTreeMap::new(),
+        };
         let direct = settings.cuda_aware_mpi
             && device.gpu_capability().is_some()
             && world.accepts_device_memory(device.hides_gpus());
@@ -125,7 +133,7 @@ impl<'a> Instance<'a> {
         let calls = Calls::new(plan, &mut chooser, buffered);
         let iterations = Iterations::new(plan, &mut chooser, admissions);
         chooser.tuner.check_forced()?;
-        Ok(Self { stepper, chooser, calls, iterations, gradient_memory })
+        Ok(Self { stepper, chooser, calls, iterations, gradient_memory, turnovers })
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -383,6 +391,16 @@ impl Machine for Instance<'_> {
     fn shelves(&mut self) -> Result<&mut dyn Shelves> {
         self.caught_up()?;
         Ok(self)
+    }
+
+    fn reach(&mut self, statement: usize) -> Result<()> {
+        let Some(Turnover { ended, begun }) = self.turnovers.remove(&statement) else {
+            return Ok(());
+        };
+        let Subdomain { fields, launcher, .. } = &mut self.caught_up()?.own;
+        ended.into_iter().for_each(|field| drop(fields.give_up(field)));
+        // SAFETY: no statement has used these fields yet.
+        unsafe { launcher.load(&[], &begun) }
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -276,7 +276,19 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
         .iter()
         .zip(&ir.steps)
         .any(|(it, given)| it.launches.is_empty() && !given.assignments.is_empty());
+    let ways = || {
+        let ways = own_steps.iter().flat_map(|it| &it.launches).flat_map(|it| &it.in_place);
+        ways.filter(|_| schedule.starts_with("inplace"))
+    };
+    let windows = || plan.windows.iter().map(|it| &it.window);
     let traits = [
+        (ways().any(|it| it.keeping.is_some()), " wall-links"),
+        (ways().any(|it| !it.companions.is_empty()), " companions"),
+        (windows().any(|it| it.may_be_field), " window-in-field"),
+        (
+            windows().flat_map(|it| &it.bounds).flatten().any(|it| it.estimate.is_some()),
+            " estimate",
+        ),
         (has_stages, " stages"),
         (has_stages && compiled.ir().contains("\n  together:"), " siblings"),
         (plan.groups().any(reduces), " fused-reduction"),

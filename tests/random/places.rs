@@ -19,6 +19,8 @@ pub fn traits(text: &str) -> String {
         ("proc cycle", "levels"),
         (" by ", "by"),
         ("# bounce", "bounce-back"),
+        ("# rim", "rim"),
+        (" - 0.25 * ", "drift"),
         ("grid survey", "survey"),
         ("3e-39", "subnormal-start"),
         ("1/2", "half-diff"),
@@ -117,10 +119,16 @@ impl<'a> Scope<'a> {
         }
         let (favoured, is_affine, scope) =
             (dice.pick(&field.axes), dice.percent(45), self.of_places());
+        let drifts = !is_affine && dice.percent(40);
         let item = |&index: &usize| {
             let axis @ &Axis { name, extent, .. } = &source.axes[index];
             let is_open = has_rules || axis.periodic;
             match dice.below(10) {
+                _ if drifts && self.matches(axis) && is_open => {
+                    let (real, wind) = (dice.word("f32 f64"), scope.integer(dice.below(2) as u32));
+                    let time = dice.word("k%3 k%3 k%9-4 1");
+                    Some(format!("{name} ~ {name} - 0.25 * ({time}) * {real}({wind} % 7 - 3)"))
+                }
                 0..=4 if index != favoured && self.matches(axis) && is_open => {
                     dice.percent(30).then(|| format!("{name}{}", dice.word("+1 -1 +2")))
                 }

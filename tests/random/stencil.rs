@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::dice::Dice;
 use crate::expression::{Let, Scope, bracketed};
-use crate::setting::{Field, MANY_COMPONENTS, MASK, Setting, UNLIMITED};
+use crate::setting::{Axis, Field, MANY_COMPONENTS, MASK, Setting, UNLIMITED};
 use crate::sketch::{Line, Statement};
 
 pub fn stencil(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) -> String {
@@ -85,17 +85,35 @@ fn lattice(name: &str, dice: &Dice, setting: &Setting, statement: &Statement) ->
                 format!("{}[{shifts}]", mask.name),
                 format!("{}[{}]", field.name, dice.below(count)),
             );
+            let pulled = match dice.percent(15) {
+                true => format!("if {mask} % 5 == 2 then k else {pulled}"),
+                false => pulled.clone(),
+            };
             match dice.percent(50) {
                 true => format!("if {mask} % 17 == 1 then {bounced} else {pulled}  # bounce"),
-                false => format!("if {mask} != 1 then {pulled} else {bounced}  # bounce"),
+                false => format!("if {mask} != 1 then ({pulled}) else {bounced}  # bounce"),
             }
         });
         body.push(format!("let p{component} = {value}"));
         scope.lets.push(Let { name: format!("p{component}"), reach: 0 });
     }
     let (depth, turned) = (statement.lines[0].depth.min(1), dice.below(count));
-    let value = |to| format!("p{} - {}", (to + turned) % count, scope.value(field, depth));
-    body.push(format!("{} = [{}]", field.name, (0..count).map(value).join(", ")));
+    let solid =
+        setting.fields.iter().find(|it| it.name.ends_with(MASK)).filter(|_| dice.percent(30));
+    let value = |to| {
+        let own = |solid: &Field| {
+            format!("if {} % 7 == 1 then {}[{}] else ", solid.name, field.name, dice.below(count))
+        };
+        let (own, pulled) = (solid.map(own).unwrap_or_default(), (to + turned) % count);
+        format!("{own}p{pulled} - {}", scope.value(field, depth))
+    };
+    let inner = |&Axis { name, extent, .. }: &Axis| {
+        format!("{name} in {}..{}", dice.within(0..=2), extent - dice.within(0..=2))
+    };
+    let has_rim = dice.percent(25);
+    let inner = setting.axes.iter().filter(|axis| has_rim && axis.extent > 4).map(inner).collect();
+    let (values, mark) = ((0..count).map(value).join(", "), if has_rim { "  # rim" } else { "" });
+    body.push(format!("{} = [{values}]{mark}", bracketed(&field.name, inner)));
     scope.assigned.push(&field.name);
     if let Some(other) = setting
         .fields

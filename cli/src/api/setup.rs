@@ -219,6 +219,7 @@ impl Setup {
             let loaded = conclude(&world, loaded)?;
             let Self { cuda_aware_mpi, tune, gradient_memory, output, pace, threads, .. } = self;
             let settings = Settings {
+                frees_fields: false,
                 cuda_aware_mpi,
                 tune,
                 strict_fp: loaded.strict_fp,

@@ -9,7 +9,6 @@ mod work;
 
 use itertools::Itertools;
 use stencilc_compiler::analysis::bounds::Domain;
-use stencilc_compiler::analysis::places::views_of;
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
@@ -157,7 +156,7 @@ impl<'a> Explainer<'a> {
     /// Those that read other cells than their own.
     fn outputs(&self) -> impl Iterator<Item = Section> {
         let (plan, mut views) = (self.host.plan(), Vec::new());
-        plan.program.walk(|statement, _| views.extend(views_of(&statement.action)));
+        plan.program.walk(|statement, _| views.extend(statement.action.views()));
         let launches = views.into_iter().map(|(view, _)| &plan.views[view.0].launch);
         launches.filter(|launch| !launch.needs.is_empty() || !launch.accesses.is_empty()).map(
             |launch| {

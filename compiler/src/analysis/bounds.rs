@@ -82,3 +82,14 @@ pub fn misses(program: &Program, reader: &LoopNest, read: &Read, writer: &LoopNe
             || same_plane && shift != 0
     })
 }
+
+/// Whether a nest leaves out no more than a thin rim, such as a ring of solid cells, and always the same.
+pub fn covers_nearly_all(program: &Program, nest: &LoopNest) -> bool {
+    let Domain { cells, whole, .. } = nest.domain(program);
+    let is_thin = |axis: usize| {
+        let rim = (cells.lo[axis] - whole.lo[axis]).max(whole.hi[axis] - cells.hi[axis]);
+        rim <= (whole.extent(axis) / 64).max(2)
+    };
+    let mut bounds = nest.selection.iter().flat_map(|it| it.1.bounds());
+    bounds.all(|it| it.known().is_some()) && !cells.is_empty() && nest.space.axes().all(is_thin)
+}

@@ -6,16 +6,16 @@
 use std::cell::OnceCell;
 
 use inkwell::IntPredicate::{SGE, SLT};
-use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, FPToSI, Mul, Sub};
+use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, FPToSI, Mul, Sub, Xor};
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
+use stencilc_plan::{Binary, Scalar, Storage, Type};
 
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
-use super::coordinates::unrounded;
 use super::loads::Loads;
 use super::scratch::Plane;
 use crate::ir::{Instance, Node, NodeId, Offset, Op, add_offsets, along};
+use crate::kernel::interior::unrounded;
 use crate::kernel::{Body, Effect, Parameter, Source};
 use crate::memory::is_contiguous;
 
@@ -40,10 +40,10 @@ pub struct Frame<'a, 'c> {
     /// The values that earlier loops of a fission have left in buffers, and the cell at which those begin.
     pub buffered: FxHashMap<Instance, Value<'c>>,
     pub stretch: Option<Value<'c>>,
-    /// A buffer like those, whose bytes tell the cells that keep values; see `kept`.
-    pub walls: Option<Value<'c>>,
     /// How far outside the box the position may lie.
     pub overhang: i64,
+    /// Whether the body is that of an `Interior`.
+    pub is_interior: bool,
 }
 
 impl<'a, 'c> Frame<'a, 'c> {
@@ -77,8 +77,8 @@ impl<'a, 'c> Frame<'a, 'c> {
             stored: FxHashMap::default(),
             buffered: FxHashMap::default(),
             stretch: None,
-            walls: None,
             overhang: 0,
+            is_interior: false,
         }
     }
 
@@ -109,7 +109,6 @@ impl<'a, 'c> Frame<'a, 'c> {
             values: FxHashMap::default(),
             are_tiny: false,
             are_inside: false,
-            near: Vec::new(),
             asked: Vec::new(),
         }
     }
@@ -129,10 +128,8 @@ pub struct Cells<'a, 'c> {
     pub are_tiny: bool,
     /// Whether all lanes are known to lie in the box, so that their indices are valid.
     pub are_inside: bool,
-    /// Places between cells that are known to be finite, and to fit `I32`s.
-    pub near: Vec<Instance>,
     /// The rows of strided loads that have been asked for ahead, by the terms of their indices.
-    pub asked: Vec<Vec<NodeId>>,
+    pub asked: Vec<Vec<Result<NodeId, i64>>>,
 }
 
 impl<'c> Cells<'_, 'c> {
@@ -184,9 +181,6 @@ impl<'c> Cells<'_, 'c> {
             }
             Op::Coordinate(axis) => self.coordinate(axis, at, ty),
             Op::Local(axis) => self.local(axis, at, ty),
-            Op::Unary(Unary::IsFinite, a) if self.near.contains(&graph.resolve(a, at)) => {
-                code.constant(true, lanes)
-            }
             Op::Unary(op, a) => code.unary(op, graph[a].ty, operand(a)),
             Op::Binary(Binary::Mul, a, b) if is_tiny => {
                 code.through_doubles(FMul, operand(a), operand(b))
@@ -201,13 +195,14 @@ impl<'c> Cells<'_, 'c> {
             },
             Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
             Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
-            Op::Narrowed(a, modulus) => match unrounded(graph, (a, at)) {
-                place if self.near.contains(&place) => code.convert(FPToSI, operand(a), Type::I32),
-                place => {
-                    let place = self.values.get(&place).copied().unwrap_or(operand(a));
-                    code.narrowed([operand(a), place], graph[a].ty, modulus)
-                }
-            },
+            Op::Narrowed { real, .. } if self.frame.is_interior => {
+                code.convert(FPToSI, operand(real), Type::I32)
+            }
+            Op::Narrowed { real, extent, wraps } => {
+                let place = self.values.get(&graph.resolve(unrounded(graph, real), at));
+                let place = place.copied().unwrap_or(operand(real));
+                code.narrowed([operand(real), place], graph[real].ty, wraps.then_some(extent))
+            }
             Op::Cast(a) => code.cast(operand(a), graph[a].ty, ty),
             Op::InRange { index, len, .. } => {
                 let index = operand(index);
@@ -398,6 +393,18 @@ impl<'c> Cells<'_, 'c> {
         let load =
             |lane| code.load(code.lane(addresses, lane), code.ty(ty, 1), ty.bytes(), unchanging);
         code.vector(&(0..self.frame.lanes).map(load).collect::<Vec<_>>())
+    }
+
+    /// Does the work if each condition in turn holds for all lanes of these rows, as it usually does.
+    pub fn when_all(&mut self, conditions: &[NodeId], rows: &[Offset], work: &dyn Fn(&mut Self)) {
+        let Some((&condition, later)) = conditions.split_first() else { return work(self) };
+        let (code, mut holds) = (self.frame.code, self.frame.code.constant(true, self.frame.lanes));
+        rows.iter().for_each(|&at| holds = code.op(And, holds, self.value(condition, at)));
+        code.branch(
+            code.seldom(code.with(Xor, holds, 1)),
+            || {},
+            || self.when_all(later, rows, work),
+        );
     }
 
     /// Reports a failed check of the lanes in `mask`.

@@ -89,7 +89,7 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
         && (is_view || !body.storages().any(is_interleaved))
         && body.reducer().is_none()
         && body.odd_phase.is_empty()
-        && body.kept.is_empty()
+        && body.walls.links.is_empty()
 }
 
 /// One value of a view, the stores to one component, or all index checks.

@@ -2,43 +2,11 @@
 
 use inkwell::FloatPredicate;
 use inkwell::IntPredicate::{EQ, SGT, UGE};
-use inkwell::values::InstructionOpcode::{FPToSI, Or, Sub};
-use itertools::Itertools;
+use inkwell::values::InstructionOpcode::{FPToSI, Sub};
 use stencilc_plan::{Binary, Scalar, Type, Unary};
 
-use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
-use crate::ir::{Graph, Instance, NARROW, Op};
-use crate::kernel::Source;
-
-/// What a place was before it was rounded to a cell.
-pub fn unrounded(graph: &Graph<Source>, (id, at): Instance) -> Instance {
-    match graph[id].op {
-        Op::Unary(Unary::Floor | Unary::Ceil, real) => graph.resolve(real, at),
-        _ => graph.resolve(id, at),
-    }
-}
-
-impl<'c> Cells<'_, 'c> {
-    /// Calls `work`, which computes the `roots`. If they have places between cells, it does so in two
-    /// branches, and in the usual one none of those places needs a test of its own.
-    pub fn with_near_places(mut self, roots: &[Instance], work: impl Fn(&mut Self)) {
-        let Frame { code, body, .. } = *self.frame;
-        let is_nested = body.graph.uses(|op| matches!(op, Op::Narrowed(..)));
-        let places =
-            self.missing(roots).into_iter().filter_map(|(id, at)| match body.graph[id].op {
-                Op::Narrowed(rounded, _) if !is_nested[rounded.index()] => {
-                    Some(unrounded(&body.graph, (rounded, at)))
-                }
-                _ => None,
-            });
-        let places = places.unique().collect_vec();
-        let far = places.iter().map(|&(id, at)| code.is_far(self.value(id, at), body.graph[id].ty));
-        let Some(far) = far.reduce(|a, b| code.op(Or, a, b)) else { return work(&mut self) };
-        let mut near = Cells { near: places, ..self.clone() };
-        code.branch(code.seldom(far), || work(&mut self), || work(&mut near));
-    }
-}
+use crate::ir::NARROW;
 
 impl<'c> Code<'_, 'c> {
     /// `Op::Near`.

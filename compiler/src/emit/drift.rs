@@ -3,7 +3,7 @@
 //! A round takes the first lane that is not yet served, loads whole vectors from where its indices
 //! point, and serves all lanes that this suits. In a smooth flow one or two rounds serve all.
 
-use inkwell::IntPredicate::{EQ, SLT};
+use inkwell::IntPredicate::{EQ, NE};
 use inkwell::values::InstructionOpcode::{Add, And, Sub, Xor};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -12,12 +12,14 @@ use stencilc_plan::{Binary, Type, Unary};
 use super::cells::{Cells, Frame};
 use super::code::Value;
 use super::loads::{FLAT, Slope};
-use super::prefetch::ask_ahead;
+use super::prefetch::ask_for;
 use crate::ir::{Graph, NodeId, Offset, Op};
 use crate::kernel::Source;
 
 /// The corners of a cube. The values of more loads would not stay in registers.
 const MOST_TOGETHER: usize = 8;
+/// Further on, the places would have drifted to other planes.
+const AHEAD_BYTES: i64 = 1024;
 
 /// Loads that are served together. A lane suits another if it has the same keys, and each rising term
 /// is greater by their distance.
@@ -157,16 +159,12 @@ impl<'c> Cells<'_, 'c> {
             (vector, buffer, width)
         });
         let compared = compared.collect_vec();
-        let widest = compared.iter().map(|it| it.2).max().unwrap_or(Type::I32);
         let values = drift
             .loads
             .iter()
             .map(|_| code.variable(code.ty(ty, lanes).const_zero()))
             .collect_vec();
-        // All bits of a lane, which is how the processor has its masks.
-        let zero = code.ty(widest, lanes).const_zero();
-        let left = code.variable(code.like(zero, -1));
-        let is_left = || code.compare(SLT, code.get(left), zero);
+        let left = code.variable(code.bits(code.constant(true, lanes)));
         let round = |lane, is_first: bool| {
             let (mut suits, mut own) = (code.constant(true, lanes), Vec::new());
             for &(vector, buffer, width) in &compared {
@@ -185,25 +183,29 @@ impl<'c> Cells<'_, 'c> {
             {
                 let start = starts[rising.iter().position(|it| it == term).unwrap_or(0)];
                 let others = others.iter().map(|&it| cell.value(it, at)).collect_vec();
-                let start = others.into_iter().rfold(start, |sum, it| code.op(Add, sum, it));
-                let start = code.resize(start, Type::I64);
+                // Summed in 64 bits, the constants become part of the loads.
+                let wide = |it| code.resize(it, Type::I64);
+                let terms = others.into_iter().chain([start]).map(wide);
+                let start = terms.fold(code.constant(0_i64, 1), |sum, it| code.op(Add, sum, it));
                 // The index of a lane outside the box may be anything.
                 let start = if are_inside { start } else { code.fold("umin", start, last) };
                 let first = code.element(array, ty, start);
                 // The first and the last corner lie in different planes.
                 if is_first && (number == 0 || number + 1 == values.len()) {
-                    ask_ahead(code, first);
+                    ask_for(code, code.element(first, Type::U8, code.constant(AHEAD_BYTES, 1)));
                 }
                 let run = code.load(first, code.ty(ty, lanes), ty.bytes(), true);
-                code.set(value, code.select(is_left(), run, code.get(value)));
+                code.set(
+                    value,
+                    if is_first { run } else { code.select(suits, run, code.get(value)) },
+                );
             }
-            let suits = code.resize(suits, widest);
-            code.set(left, code.op(And, code.get(left), code.with(Xor, suits, -1)));
+            code.set(left, code.op(And, code.get(left), code.with(Xor, code.bits(suits), -1)));
         };
         round(code.constant(0_i64, 1), true);
         code.repeat_while(
-            || code.across_lanes("or", is_left()),
-            || round(code.first_true(is_left()), false),
+            || code.compare(NE, code.get(left), code.constant(0_i64, 1)),
+            || round(code.first_bit(code.get(left)), false),
         );
         self.values.extend(
             drift.loads.iter().zip(values).map(|(load, value)| ((load.0, at), code.get(value))),

@@ -9,8 +9,8 @@ use super::host::moved;
 use crate::ir::NodeId;
 use crate::kernel::Fission;
 
-/// Of a stretch.
-const VECTORS: i64 = 16;
+/// Of a stretch that reads between cells. Its few buffers leave room for more.
+const INTERIOR_VECTORS: i64 = 32;
 
 impl<'a, 'c> Frame<'a, 'c> {
     /// `last` emits the last loop, for a frame that holds the others' results and for some of the row.
@@ -21,11 +21,11 @@ impl<'a, 'c> Frame<'a, 'c> {
         position: &[Value<'c>],
         last: impl FnOnce(&Frame<'a, 'c>, [Value<'c>; 2]),
     ) {
-        if loops.is_empty() && self.body.kept.is_empty() {
+        if loops.is_empty() {
             return last(self, [lo, hi]);
         }
         let (&Frame { code, axis, body, .. }, lanes) = (self, i64::from(self.lanes));
-        let stretch = VECTORS * lanes;
+        let stretch = if self.is_interior { INTERIOR_VECTORS } else { Fission::VECTORS } * lanes;
         code.advance(
             code.variable(code.with(And, lo, -lanes)),
             hi,
@@ -34,20 +34,17 @@ impl<'a, 'c> Frame<'a, 'c> {
                 let (mut frame, end) =
                     (self.clone(), code.fold("smin", hi, code.with(Add, start, stretch)));
                 frame.stretch = Some(start);
-                frame.walls = (!body.kept.is_empty())
-                    .then(|| self.find_walls([start, end], stretch, position));
                 for results in loops {
                     let buffer =
                         |id: NodeId| code.buffer(stretch * body.graph[id].ty.bytes() as i64);
                     let buffers: Vec<_> =
                         results.iter().map(|&result| (result, buffer(result.0))).collect();
                     code.advance(code.variable(start), end, code.like(lo, lanes), |first| {
-                        frame.at(&moved(position, axis, first)).reading_kept(|cells| {
-                            for &((id, at), buffer) in &buffers {
-                                let (value, ty) = (cells.value(id, at), body.graph[id].ty);
-                                code.store(cells.in_buffer(buffer, ty), value, ty.bytes(), false);
-                            }
-                        });
+                        let mut cells = frame.at(&moved(position, axis, first));
+                        for &((id, at), buffer) in &buffers {
+                            let (value, ty) = (cells.value(id, at), body.graph[id].ty);
+                            code.store(cells.in_buffer(buffer, ty), value, ty.bytes(), false);
+                        }
                     });
                     frame.buffered.extend(buffers);
                 }
@@ -58,7 +55,7 @@ impl<'a, 'c> Frame<'a, 'c> {
 }
 
 impl<'c> Cells<'_, 'c> {
-    pub fn in_buffer(&self, buffer: Value<'c>, ty: Type) -> Value<'c> {
+    pub(super) fn in_buffer(&self, buffer: Value<'c>, ty: Type) -> Value<'c> {
         let Frame { code, axis, stretch, .. } = *self.frame;
         let cell = self.position[axis];
         code.element(buffer, ty, code.op(Sub, cell, stretch.unwrap_or(cell)))

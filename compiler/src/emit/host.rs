@@ -5,6 +5,7 @@
 
 use inkwell::IntPredicate::{EQ, SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, LShr, Mul, Sub};
+use itertools::Itertools;
 use stencilc_plan::{Storage, Type};
 
 use super::cells::{Cells, Frame};
@@ -15,7 +16,8 @@ use super::reduce::Accumulator;
 use super::scratch;
 use super::window::Buffers;
 use crate::ir::{Offset, add_offsets, along, repeated};
-use crate::kernel::{Body, Effect, HostNest, Parameter, Schedule, brick_size};
+use crate::kernel::interior::{Interior, interior};
+use crate::kernel::{Body, Effect, Fission, HostNest, Parameter, Schedule, brick_size};
 use crate::memory::{is_aligned, is_contiguous};
 
 pub fn emit<'c>(
@@ -44,7 +46,11 @@ pub fn emit<'c>(
         nest,
         outermost,
     });
+    let interior = interior(body).filter(|_| nest.window.is_none() && body.domain.sweep.is_none());
+    let inner =
+        interior.as_ref().map(|it| Frame { body: &it.body, is_interior: true, ..frame.clone() });
     let loops = Loops {
+        interior: interior.as_ref().zip(inner.as_ref()),
         code,
         frame: &frame,
         nest,
@@ -64,6 +70,7 @@ struct Loops<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
     nest: &'a HostNest,
+    interior: Option<(&'a Interior, &'a Frame<'a, 'c>)>,
     prefetcher: Option<&'a Prefetcher<'a, 'c>>,
     total: Option<&'a Accumulator<'c>>,
     buffers: Option<&'a Buffers<'a, 'c>>,
@@ -101,7 +108,7 @@ impl<'c> Loops<'_, 'c> {
                 return self.rows(order, &bounds, self.frame.corner(), rows);
             }
             let (crew, parts) = (
-                scratch::Thread(self.frame, order),
+                scratch::Thread { frame: self.frame, order, nest: self.nest },
                 (&self.nest.stages[..], &self.nest.bricks[..]),
             );
             return scratch::emit(self.frame, &crew, parts, order, &bounds, |frame, plane| {
@@ -125,21 +132,13 @@ impl<'c> Loops<'_, 'c> {
 
     fn rows(&self, order: &[usize], bounds: &Bounds<'c>, position: Vec<Value<'c>>, rows: Rows) {
         let code = self.code;
-        let Some((&axis, inner)) = order.split_first() else {
-            return self.cells(&position, rows, Lanes::Whole);
-        };
+        let Some((&axis, inner)) = order.split_first() else { return };
         let [lo, hi] = bounds[axis];
         let at = |coordinate| moved(&position, axis, coordinate);
-        if inner.is_empty() && self.frame.lanes > 1 {
-            if !rows.are_usual {
-                return self.vectors([lo, hi], &position, rows);
-            }
-            return self.frame.with_fission(
-                &self.nest.fission,
-                [lo, hi],
-                &position,
-                |frame, stretch| Loops { frame, ..*self }.vectors(stretch, &position, rows),
-            );
+        if inner.is_empty() {
+            return self.frame.with_links([lo, hi], &position, |stretch| {
+                self.row(axis, stretch, &position, rows)
+            });
         }
         let begin = |rows: Rows, end| {
             if let (Some(buffers), [along_row], true) = (&self.buffers, inner, rows.are_usual) {
@@ -195,6 +194,32 @@ impl<'c> Loops<'_, 'c> {
             self.rows(inner, bounds, at(first), together);
         });
         code.count([code.get(next), hi], false, |row| self.rows(inner, bounds, at(row), single));
+    }
+
+    fn row(&self, axis: usize, stretch: [Value<'c>; 2], position: &[Value<'c>], rows: Rows) {
+        if self.frame.lanes == 1 {
+            self.code.count(stretch, self.is_backward(axis), |cell| {
+                self.cells(&moved(position, axis, cell), rows, Lanes::Whole)
+            });
+        } else if let Some((interior, inner)) =
+            self.interior.filter(|_| rows.are_usual && self.nest.peel)
+        {
+            let early = rows.offsets.iter().cartesian_product(&interior.early);
+            let early = early.map(|(&at, &id)| (id, at)).collect_vec();
+            let is_cut =
+                !early.is_empty() && !inner.body.storages().any(|it| inner.storages[it.0].is_lent);
+            let fission = Fission(Vec::from_iter(is_cut.then_some(early)));
+            inner.with_fission(&fission, stretch, position, |inner, stretch| {
+                Loops { interior: Some((interior, inner)), ..*self }
+                    .vectors(stretch, position, rows)
+            });
+        } else if rows.are_usual {
+            self.frame.with_fission(&self.nest.fission, stretch, position, |frame, stretch| {
+                Loops { frame, ..*self }.vectors(stretch, position, rows)
+            });
+        } else {
+            self.vectors(stretch, position, rows);
+        }
     }
 
     fn vectors(&self, [lo, hi]: [Value<'c>; 2], position: &[Value<'c>], rows: Rows) {
@@ -272,15 +297,23 @@ impl<'c> Loops<'_, 'c> {
         if let Some(prefetcher) = self.prefetcher.filter(|_| whole) {
             prefetcher.ask(&cells, rows);
         }
+        if let Some(bytes) = self.nest.upcoming.filter(|_| known == Lanes::Whole && are_usual) {
+            ask_for_upcoming(frame, bytes);
+        }
         let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
-        if !frame.body.kept.is_empty() {
-            cells.with_kept(mask, effects);
-        } else if whole && are_usual && !self.nest.probes.is_empty() {
+        if whole && are_usual && !self.nest.probes.is_empty() {
             let is_rare = frame.code.seldom(cells.look_tiny(&self.nest.probes));
             let mut tiny = Cells { are_tiny: true, ..cells.clone() };
             frame.code.branch(is_rare, || effects(&mut tiny), || effects(&mut cells));
-        } else if whole && are_usual {
-            cells.with_near_places(&frame.body.roots(rows), effects);
+        } else if let Some((Interior { conditions, .. }, inner)) =
+            self.interior.filter(|_| whole && are_usual)
+        {
+            let is_left = frame.code.variable(frame.code.constant(true, 1));
+            Cells { frame: inner, ..cells.clone() }.when_all(conditions, rows, &|cells| {
+                Loops { frame: inner, ..*self }.effects(cells, rows, None, None);
+                frame.code.set(is_left, frame.code.constant(false, 1));
+            });
+            frame.code.when(frame.code.get(is_left), || effects(&mut cells));
         } else {
             effects(&mut cells);
         }

@@ -12,6 +12,7 @@ use super::drift::{Drift, drifts, narrowest, terms};
 use super::prefetch::ask_ahead;
 use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::Source;
+use crate::memory::CACHE_LINE;
 use crate::target::Entry;
 
 /// The lanes that lie outside the box then stay within an allocation's slack.
@@ -130,6 +131,12 @@ impl<'c> Cells<'_, 'c> {
         {
             let mut row = terms(&body.graph, narrowest(&body.graph, index.0));
             row.retain(|term| loads.slopes[term.index()] == FLAT);
+            // Neighbours along the row differ in a small constant.
+            let fixed = |term: &NodeId| match body.graph[*term].op {
+                Op::Constant(it) => Err(it.as_i64() * ty.bytes() as i64 / (4 * CACHE_LINE)),
+                _ => Ok(*term),
+            };
+            let row = row.iter().map(fixed).collect_vec();
             if !self.asked.contains(&row) {
                 ask_ahead(code, first(0));
                 self.asked.push(row);

@@ -3,12 +3,13 @@
 use indexmap::IndexMap;
 use inkwell::IntPredicate::{UGE, ULT};
 use inkwell::values::InstructionOpcode::Add;
+use rustc_hash::FxHashSet;
 use stencilc_plan::Type;
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
-use crate::ir::{Offset, Op};
-use crate::kernel::{HostNest, Parameter, Source};
+use crate::ir::{Instance, Offset, Op};
+use crate::kernel::{Body, HostNest, Parameter, ScratchStage, Source};
 use crate::memory::{CACHE_LINE, is_contiguous};
 
 /// The caches to fill, as `llvm.prefetch` numbers them.
@@ -32,10 +33,7 @@ impl<'c> Prefetcher<'_, 'c> {
         let Frame { code, body, axis, .. } = *self.frame;
         let mut furthest = IndexMap::<_, Offset>::new();
         for (id, mut at) in body.instances(rows) {
-            let is_kept = at == [0; _] && body.kept.iter().any(|kept| kept.read == id);
-            if let (Op::Input(Source::Cell { field, component }), false) =
-                (body.graph[id].op, is_kept)
-            {
+            if let Op::Input(Source::Cell { field, component }) = body.graph[id].op {
                 at[axis] = rows[0][axis];
                 let row = furthest.entry((field, component, at[self.outermost])).or_insert(at);
                 *row = at.max(*row);
@@ -56,6 +54,38 @@ impl<'c> Prefetcher<'_, 'c> {
             ask_for(code, ahead);
         }
     }
+}
+
+/// A stage's share of the rows of fields that all stages and the effects read next, from where the
+/// stage stands. Most stages only compute, and those that read fields would wait for memory.
+pub fn rows_ahead(
+    body: &Body,
+    nest: &HostNest,
+    outer: &[usize],
+    stage: &ScratchStage,
+) -> Vec<(usize, usize, Offset)> {
+    let (Some(&next), Some(_)) = (outer.last(), nest.prefetch) else { return Vec::new() };
+    let of_stages =
+        nest.stages.iter().map(|it| it.nodes.iter().map(|&id| (id, it.reach[1])).collect());
+    let (mut stored, mut furthest) = (FxHashSet::default(), IndexMap::<_, Offset>::new());
+    for roots in of_stages.chain([body.roots(&[[0; _]])]) {
+        for (id, at) in body.graph.instances_until(&roots, |it| stored.contains(&it.0)) {
+            if let Op::Input(Source::Cell { field, component }) = body.graph[id].op {
+                let row = furthest.entry((field, component, at[outer[0]])).or_insert(at);
+                *row = at.max(*row);
+            }
+        }
+        stored.extend(roots.iter().map(|root: &Instance| root.0));
+    }
+    let number = nest.stages.iter().position(|it| it == stage).unwrap_or(0);
+    let from_stage = |((field, component, _), at): (_, Offset)| {
+        let distance = |axis| match outer.contains(&axis) {
+            true => at[axis] - stage.reach[1][axis] + i32::from(axis == next),
+            false => 0,
+        };
+        (field, component, std::array::from_fn(distance))
+    };
+    furthest.into_iter().skip(number).step_by(nest.stages.len()).map(from_stage).collect()
 }
 
 /// For a kernel that walks its fields in memory order.

@@ -128,8 +128,8 @@ impl<'a, 'c> Regions<'a, 'c> {
                 stored: Default::default(),
                 buffered: Default::default(),
                 stretch: None,
-                walls: None,
                 overhang: 0,
+                is_interior: false,
             };
             let mut cells = frame.at(&cell.position);
             for &effect in &body.effects {

@@ -7,8 +7,9 @@ use stencilc_plan::Type;
 use super::cells::{Cells, Frame};
 use super::code::Value;
 use super::host::{each_position, moved};
+use super::prefetch::{ask_for, rows_ahead};
 use crate::ir::Offset;
-use crate::kernel::ScratchStage;
+use crate::kernel::{HostNest, ScratchStage};
 use crate::memory::CACHE_LINE;
 use crate::target::Entry;
 
@@ -160,13 +161,17 @@ fn surroundings<'c>(
     bounds
 }
 
-/// One thread of a CPU, with the order of its loops.
-pub struct Thread<'a, 'c>(pub &'a Frame<'a, 'c>, pub &'a [usize]);
+/// One thread of a CPU.
+pub struct Thread<'a, 'c> {
+    pub frame: &'a Frame<'a, 'c>,
+    pub order: &'a [usize],
+    pub nest: &'a HostNest,
+}
 
 impl<'c> Crew<'c> for Thread<'_, 'c> {
     /// A line between values keeps them out of each other's cache sets.
     fn memory(&self, bytes: i64) -> Value<'c> {
-        self.0.code.buffer(bytes + CACHE_LINE)
+        self.frame.code.buffer(bytes + CACHE_LINE)
     }
 
     fn share_out(
@@ -176,11 +181,17 @@ impl<'c> Crew<'c> for Thread<'_, 'c> {
         bounds: &Bounds<'c>,
         work: &dyn Fn(Cells<'_, 'c>),
     ) {
-        let (&Frame { code, axis, lanes, .. }, outer) = (frame, &self.1[..self.1.len() - 1]);
+        let (&Frame { code, axis, lanes, .. }, outer) =
+            (frame, &self.order[..self.order.len() - 1]);
+        let upcoming = rows_ahead(frame.body, self.nest, outer, stage);
         each_position(code, outer, bounds, &frame.corner(), &|row| {
             frame.with_fission(&stage.fission, bounds[axis], row, |frame, [lo, hi]| {
                 code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
-                    work(frame.at(&moved(row, axis, first)))
+                    let cells = frame.at(&moved(row, axis, first));
+                    for &(field, component, at) in &upcoming {
+                        ask_for(code, cells.address(field, component, at));
+                    }
+                    work(cells)
                 })
             })
         });

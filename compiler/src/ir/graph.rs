@@ -99,10 +99,14 @@ pub enum Op<I> {
     /// An element of a field's allocation or a window, by an index, which is right for every cell
     /// that counts. The greatest index of a field is known only in a kernel's body.
     Load(I, NodeId, Option<NodeId>),
-    /// `Mod` or `FloorDiv` of an `I64` by a positive constant `n`, which is fastest in `-n..2n`.
+    /// `Mod` or `FloorDiv` of an integer by a positive constant `n`, which is fastest in `-n..2n`.
     Near(Binary, NodeId, i64),
-    /// A whole real as an `I32` place. Beyond [`NARROW`], it is taken modulo a positive `n`, or else clamped.
-    Narrowed(NodeId, Option<i64>),
+    /// A whole real as an `I32` place on an axis. Beyond [`NARROW`] it wraps, or else is clamped.
+    Narrowed {
+        real: NodeId,
+        extent: i64,
+        wraps: bool,
+    },
     /// `a - (b - value)`, so many times over, for a value, a count and the list of `a` and `b`.
     Bounce(NodeId, NodeId, NodeId),
     /// `random` by a seed and a cell's index.
@@ -122,9 +126,10 @@ impl<I> Op<I> {
             Op::Constant(_) | Op::Input(_) | Op::Coordinate(_) | Op::Local(_) | Op::Nil => {
                 [None; 3]
             }
-            Op::Placed(_, a) | Op::Gather(_, a, _) | Op::Near(_, a, _) | Op::Narrowed(a, _) => {
-                [Some(a), None, None]
-            }
+            Op::Placed(_, a)
+            | Op::Gather(_, a, _)
+            | Op::Near(_, a, _)
+            | Op::Narrowed { real: a, .. } => [Some(a), None, None],
             Op::Index(_, a, b) | Op::Load(_, a, b) => [Some(a), b, None],
             Op::Cons(a, b) | Op::Philox(a, b) => [Some(a), Some(b), None],
             Op::Guard { value: a, holds: b, shown: c, .. } | Op::Bounce(a, b, c) => {
@@ -173,7 +178,9 @@ impl<I> Op<I> {
             Op::Index(i, at, rank) => Op::Index(input(i), operand(at), rank.map(operand)),
             Op::Load(i, index, last) => Op::Load(input(i), operand(index), last.map(operand)),
             Op::Near(op, a, n) => Op::Near(op, operand(a), n),
-            Op::Narrowed(a, n) => Op::Narrowed(operand(a), n),
+            Op::Narrowed { real, extent, wraps } => {
+                Op::Narrowed { real: operand(real), extent, wraps }
+            }
             Op::Bounce(a, b, c) => Op::Bounce(operand(a), operand(b), operand(c)),
             Op::Philox(a, b) => Op::Philox(operand(a), operand(b)),
         }

@@ -131,7 +131,7 @@ pub struct Stencil {
 }
 
 /// `field[component, selection] = value`, on the field's space and in its type.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Assignment {
     pub field: FieldId,
     pub component: usize,

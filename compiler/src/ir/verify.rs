@@ -6,7 +6,7 @@
 //! - The blocks fit the rank count, once the grids are divided.
 
 use itertools::Itertools;
-use stencilc_plan::{Action, Array, Broken, Type, ensure};
+use stencilc_plan::{Action, Array, Broken, Type, Word, ensure};
 
 use super::{Input, Ir, Nests, Node, NodeId, Op};
 
@@ -84,6 +84,7 @@ impl Ir {
                 };
                 element == Some(ty) && of(index) == Type::I64
             }
+            Op::Input(Input::Word(Word::Extreme { .. })) => ty == Type::F64,
             Op::Input(Input::Word(_)) => ty == Type::I64,
             Op::Input(_) | Op::Element(..) | Op::Gather(..) => false,
             Op::Guard { value, holds, shown, .. } => {
@@ -97,8 +98,8 @@ impl Ir {
             Op::Index(..) => ty == Type::I64,
             Op::Load(_, index, _) => of(index) == Type::I64,
             Op::Philox(a, b) => [a, b].map(of) == [Type::I64; 2],
-            Op::Near(_, a, n) => (of(a), ty) == (Type::I64, Type::I64) && n > 0,
-            Op::Narrowed(a, _) => of(a).is_real() && ty == Type::I32,
+            Op::Near(_, a, n) => of(a) == ty && matches!(ty, Type::I32 | Type::I64) && n > 0,
+            Op::Narrowed { real, .. } => of(real).is_real() && ty == Type::I32,
             Op::Bounce(value, count, _) => (of(value), of(count)) == (ty, Type::I64),
             Op::Coordinate(_) | Op::Local(_) => ty == Type::I64,
             Op::InRange { index, .. } => (of(index), ty) == (Type::I64, Type::I64),

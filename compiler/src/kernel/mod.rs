@@ -5,14 +5,16 @@ pub mod boundary;
 mod checks;
 pub mod components;
 mod index;
+pub mod interior;
+pub mod links;
 mod narrow;
 pub mod siblings;
 pub mod stream;
 
 use stencilc_plan::{Along, Binary, Combine, Point, Reducer, StorageId, Type};
 
+use self::links::Walls;
 use self::stream::StreamNest;
-use crate::analysis::conditions::Condition;
 use crate::ir::{Graph, Instance, NodeId, Offset, Sweep};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,22 +68,11 @@ pub struct Body {
     pub siblings: Vec<Vec<NodeId>>,
     /// The scalars among the parameters that come as addresses.
     pub resident: Vec<usize>,
+    /// Those that are a window's strides, with their values for its usual form.
+    pub usual_strides: Vec<(usize, i64)>,
     /// Parameters whose components lie so many elements from their places.
     pub odd_phase: Vec<(usize, Vec<i64>)>,
-    pub kept: Vec<Kept>,
-}
-
-/// A value of a cell that the cell itself reads in the next call, if one of some conditions holds;
-/// see `stencilc_plan::Keeping`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Kept {
-    /// The parameter in which it waits.
-    pub aside: usize,
-    pub component: usize,
-    pub read: NodeId,
-    /// What to put aside. If that is `read`, nothing waits there yet.
-    pub next: NodeId,
-    pub conditions: Vec<Condition>,
+    pub walls: Walls,
 }
 
 /// The numbers are positions in `Body::parameters`.
@@ -302,7 +293,7 @@ pub struct HostNest {
     pub taped: Vec<usize>,
     /// How many bytes ahead the rows that are new to the cache are asked for.
     pub prefetch: Option<i64>,
-    /// How many bytes of `Parameter::Upcoming` each unrolled row asks for.
+    /// How many bytes of `Parameter::Upcoming` each vector asks for, or each unrolled row.
     pub upcoming: Option<i64>,
     /// The reads that tell whether a vector is about to meet subnormals: a cell, and then its furthest neighbours.
     pub probes: Vec<Instance>,
@@ -323,6 +314,11 @@ pub struct ScratchStage {
 /// On the CPU, the loops that run along a row before its last one. Each is given by what it leaves to the later ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fission(pub Vec<Vec<Instance>>);
+
+impl Fission {
+    /// The loops take turns on stretches of so many.
+    pub const VECTORS: i64 = 8;
+}
 
 impl ScratchStage {
     /// Along how many axes stages march on a CPU, and on a GPU, whose threads share out a plane.

@@ -30,7 +30,7 @@ pub fn narrow(body: Body) -> Body {
             Op::Coordinate(axis) | Op::Local(axis) => {
                 Some((-outside, body.domain.extents[axis] + outside))
             }
-            Op::Cast(of) if matches!(body.graph[of].op, Op::Narrowed(..)) => {
+            Op::Cast(of) if matches!(body.graph[of].op, Op::Narrowed { .. }) => {
                 Some((-NARROW, NARROW))
             }
             Op::Cast(of) => match body.graph[of].ty {

@@ -1,20 +1,26 @@
 //! Finds the steps that can stream in place; see `stencilc_plan::InPlace`.
 
-use itertools::Itertools;
-use rustc_hash::FxHashMap;
-use stencilc_plan::{DoubleBuffered, FieldId, OddPhaseOffset, Operand, Program, Storage};
+use std::array::from_fn;
 
-use crate::analysis::conditions::{Condition, conditions};
+use itertools::Itertools;
+use stencilc_plan::{
+    Binary, DoubleBuffered, FieldId, OddPhaseOffset, Operand, Program, Scalar, Storage, Type,
+};
+
+use crate::analysis::bounds::covers_nearly_all;
 use crate::ir::{LoopNest, NodeId, Offset, Op, StepNests};
 use crate::kernel::body::Built;
-use crate::kernel::{Body, Effect, Kept, Parameter, Source};
-
-type MaskedRead = (NodeId, Vec<Condition>);
+use crate::kernel::links::{Streamed, set_walls_apart};
+use crate::kernel::{Body, Parameter, Source};
 
 pub struct Streaming {
     pub fields: Vec<(FieldId, Vec<OddPhaseOffset>)>,
-    /// The components that some cells read from themselves too.
-    kept: Vec<((FieldId, usize), MaskedRead)>,
+    /// Those of which some cells read their own values too.
+    pub kept_fields: Vec<FieldId>,
+    /// For all cells of the grid, with its walls set apart.
+    body: Body,
+    /// Of each of `fields`.
+    streamed: Vec<Streamed>,
 }
 
 /// How a step streams in place, or else why it cannot. `bodies` are those of its nests.
@@ -29,61 +35,82 @@ pub fn streaming<'a>(
     let ([nest], [built]) = (&step.nests[..], bodies) else {
         return Err("its lines assign different cells".into());
     };
-    if !nest.covers_all(program) || nest.margin > 0 {
-        return Err("it does not assign exactly the grid's cells".into());
+    let is_streamed = |field| step.double_buffered.iter().any(|it| it.field == field);
+    let has_layers = |field: FieldId, offset: Offset| {
+        let mut axes = storage_of(field).axes.iter().zip(offset);
+        axes.all(|(map, by)| i64::from(by).abs() <= map.ghosts[usize::from(by > 0)])
+    };
+    let may_do_all = covers_nearly_all(program, nest)
+        && nest.assignments.iter().all(|line| is_streamed(line.field))
+        && nest.reads.iter().all(|read| has_layers(read.field, read.offset));
+    if !(nest.covers_all(program) || may_do_all) || nest.margin > 0 {
+        return Err("it does not assign the grid's cells, or all but a thin rim".into());
     }
     if !nest.accesses.is_empty() {
         return Err("it reads at a place".into());
     }
-    let mut masked = masked_reads(nest, built);
-    let shifts = |(field, component): (FieldId, usize)| {
-        step.double_buffered.iter().any(|it| it.field == field)
-            && nest.reads.iter().any(|read| {
-                (read.field, read.component) == (field, component) && read.offset != [0; _]
-            })
-    };
-    masked.retain(|&read, _| shifts(read));
-    let of_field = |buffered: &DoubleBuffered| {
-        let (field, name) = (buffered.field, &program.fields[buffered.field.0].name);
-        if let Some(copy) = buffered.rotated.first() {
-            return Err(format!(
-                "`{}` keeps the old values of `{name}`",
-                program.fields[copy.0].name
-            ));
+    let position = |operand| built.operands.iter().position(|&it| it == operand);
+    let streamed = |&DoubleBuffered { field, ref rotated, .. }: &DoubleBuffered| {
+        let name = |field: FieldId| &program.fields[field.0].name;
+        match (rotated.first(), position(Operand::Current(field)), position(Operand::Next(field))) {
+            (Some(&copy), ..) => {
+                Err(format!("`{}` keeps the old values of `{}`", name(copy), name(field)))
+            }
+            (None, Some(current), Some(next)) => Ok(Streamed { current, next }),
+            _ => Err(format!("`{}` does not stream", name(field))),
         }
-        Ok((
-            field,
-            of_field(program, nest, field, storage_of(field), |it| {
-                masked.contains_key(&(field, it))
-            })?,
-        ))
     };
-    let fields = step.double_buffered.iter().map(of_field).try_collect()?;
-    Ok(Streaming { fields, kept: masked.into_iter().sorted_by_key(|it| it.1.0).collect() })
+    let streamed: Vec<_> = step.double_buffered.iter().map(streamed).try_collect()?;
+    let mut body = built.body.clone();
+    let is_left_out = is_left_out(program, nest, &mut body);
+    let body = set_walls_apart(&body, &streamed, is_left_out)
+        .ok_or("it has too many conditions at walls")?;
+    let reads = body.instances(&[[0; _]]).into_iter().filter_map(|(id, at)| {
+        let Op::Input(Source::Cell { field, component }) = body.graph[id].op else { return None };
+        let first = built.first_components.iter().find(|it| it.0 == field).map_or(0, |it| it.1);
+        Some(((field, first + component), at))
+    });
+    let reads = reads.into_group_map();
+    let of_field = |(&DoubleBuffered { field, .. }, streamed): (_, &Streamed)| {
+        let space = program.fields[field.0].space;
+        let offsets = |component| {
+            let offsets = reads.get(&(streamed.current, component)).into_iter().flatten();
+            offsets
+                .map(|at| from_fn(|axis| if space.has(axis) { at[axis] } else { 0 }))
+                .unique()
+                .collect()
+        };
+        of_field(program, nest, field, storage_of(field), offsets).map(|it| (field, it))
+    };
+    let fields: Vec<_> = step.double_buffered.iter().zip(&streamed).map(of_field).try_collect()?;
+    if !body.walls.links.is_empty() && !built.first_components.is_empty() {
+        return Err("it has too many components for conditions at walls".into());
+    }
+    let kept = fields.iter().zip(&streamed);
+    let kept = kept.filter(|it| body.walls.asides.iter().any(|aside| aside[1] == it.1.next));
+    Ok(Streaming { kept_fields: kept.map(|it| it.0.0).collect(), fields, body, streamed })
 }
 
-/// The reads of a cell's own values that count only under conditions which no call changes.
-fn masked_reads(nest: &LoopNest, built: &Built) -> FxHashMap<(FieldId, usize), MaskedRead> {
-    let Built { body: Body { graph, effects, .. }, operands, .. } = built;
-    let steady_field = |position: usize| matches!(operands[position], Operand::Current(field) if !nest.assigns(field));
-    let changes = graph.uses(|op| match *op {
-        Op::Input(Source::Cell { field, .. }) => !steady_field(field),
-        _ => matches!(op, Op::Input(_) | Op::Element(..) | Op::Load(..)),
-    });
-    let roots = effects.iter().flat_map(|effect| effect.nodes()).collect_vec();
-    let own = |((id, at), conditions): ((NodeId, Offset), _)| match graph[id].op {
-        Op::Input(Source::Cell { field, component })
-            if at == [0; _] && built.first_components.is_empty() =>
-        {
-            let Operand::Current(field) = operands[field] else { return None };
-            Some(((field, component), (id, conditions)))
+/// The condition that a cell lies outside the selection, if any does.
+fn is_left_out(
+    program: &Program,
+    nest: &LoopNest,
+    Body { graph, .. }: &mut Body,
+) -> Option<NodeId> {
+    let (domain, mut beyond) = (nest.domain(program), Vec::new());
+    for axis in nest.space.axes() {
+        let sides = [
+            (domain.cells.lo[axis], domain.whole.lo[axis], Binary::Less),
+            (domain.cells.hi[axis], domain.whole.hi[axis], Binary::GreaterEqual),
+        ];
+        let ty = if i32::try_from(domain.whole.hi[axis]).is_ok() { Type::I32 } else { Type::I64 };
+        for (bound, _, comparison) in sides.into_iter().filter(|side| side.0 != side.1) {
+            let cell = graph.exact(Op::Coordinate(axis), ty);
+            let bound = graph.constant(Scalar::integer(ty, bound));
+            beyond.push(graph.binary(comparison, cell, bound));
         }
-        _ => None,
-    };
-    conditions(graph, &roots, |condition| !changes[condition.index()])
-        .into_iter()
-        .filter_map(own)
-        .collect()
+    }
+    beyond.into_iter().reduce(|a, b| graph.binary(Binary::Or, a, b))
 }
 
 fn of_field(
@@ -91,7 +118,7 @@ fn of_field(
     nest: &LoopNest,
     field: FieldId,
     storage: &Storage,
-    is_kept: impl Fn(usize) -> bool,
+    offsets_of: impl Fn(usize) -> Vec<Offset>,
 ) -> Result<Vec<OddPhaseOffset>, String> {
     let declared = &program.fields[field.0];
     let name = &declared.name;
@@ -109,15 +136,11 @@ fn of_field(
         None => format!("`{name}`"),
     };
     let offset = |component| {
-        let reads =
-            nest.reads.iter().filter(|read| (read.field, read.component) == (field, component));
-        let Ok(read) =
-            reads.filter(|read| read.offset != [0; _] || !is_kept(component)).at_most_one()
-        else {
+        let Ok(offset) = offsets_of(component).into_iter().at_most_one() else {
             return Err(format!("{} is read at more than one offset", named(component)));
         };
         match nest.writes(field, component) {
-            true => Ok(read.map_or([0; _], |read| read.offset)),
+            true => Ok(offset.unwrap_or_default()),
             false => Err(format!("{} is not assigned", named(component))),
         }
     };
@@ -137,63 +160,30 @@ fn of_field(
 }
 
 impl Streaming {
-    pub fn kept_fields(&self) -> Vec<FieldId> {
-        self.kept.iter().map(|it| it.0.0).unique().collect()
-    }
-
     /// The bodies that begin the odd phase, and that end it.
-    pub fn bodies(&self, built: &Built) -> [Body; 2] {
-        [Operand::Next, Operand::Current].map(|odd_role| {
-            let mut body = self.keeping(built);
-            for (position, operand) in built.operands.iter().enumerate() {
-                let (Operand::Current(field) | Operand::Next(field)) = *operand else { continue };
-                let Some((_, components)) = self.fields.iter().find(|it| it.0 == field) else {
-                    continue;
-                };
-                // Both are one allocation, so no store may come before a load.
-                if let Parameter::Field { read, written, .. } = &mut body.parameters[position] {
-                    (*read, *written) = (true, true);
+    pub fn bodies(&self) -> [Body; 2] {
+        [false, true].map(|finds_odd| {
+            let mut body = self.body.clone();
+            for (&Streamed { current, next }, (_, offsets)) in
+                self.streamed.iter().zip(&self.fields)
+            {
+                for position in [current, next] {
+                    // Both are one allocation, so no store may come before a load.
+                    if let Parameter::Field { read, written, .. } = &mut body.parameters[position] {
+                        (*read, *written) = (true, true);
+                    }
                 }
-                if *operand == odd_role(field) {
-                    body.odd_phase
-                        .push((position, components.iter().map(|to| to.distance).collect()));
-                }
+                let distances = offsets.iter().map(|to| to.distance).collect();
+                body.odd_phase.push((if finds_odd { current } else { next }, distances));
             }
             body
         })
     }
 
-    /// The body that only puts the kept values aside, if there are any.
-    pub fn keeper(&self, built: &Built) -> Option<Body> {
-        let mut body = Body { effects: Vec::new(), ..self.keeping(built) };
-        body.kept.iter_mut().for_each(|kept| kept.next = kept.read);
-        (!body.kept.is_empty()).then_some(body)
-    }
-
-    fn keeping(&self, built: &Built) -> Body {
-        let (mut body, fields) = (built.body.clone(), self.kept_fields());
-        for (aside, &field) in (body.parameters.len()..).zip(&fields) {
-            for effect in &built.body.effects {
-                let &Effect::Store { field: target, component, value } = effect else { continue };
-                let kept = self.kept.iter().find(|it| {
-                    it.0 == (field, component) && built.operands[target] == Operand::Next(field)
-                });
-                let (Some((_, (read, conditions))), Parameter::Field { storage, .. }) =
-                    (kept, body.parameters[target])
-                else {
-                    continue;
-                };
-                body.parameters
-                    .resize(aside + 1, Parameter::Field { storage, read: true, written: true });
-                body.kept.push(Kept {
-                    aside,
-                    component,
-                    read: *read,
-                    next: value,
-                    conditions: conditions.clone(),
-                });
-            }
-        }
-        body
+    /// The bodies that only put the kept values aside, if there are any: in the even phase, and in the odd.
+    pub fn keepers(&self) -> Option<[Body; 2]> {
+        let [writes_odd, writes_even] = self.bodies();
+        let keepers = [writes_even, writes_odd].map(|body| Body { effects: Vec::new(), ..body });
+        (!self.kept_fields.is_empty()).then_some(keepers)
     }
 }

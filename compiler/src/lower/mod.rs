@@ -11,6 +11,7 @@ mod table;
 pub mod work;
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use stencilc_plan::{
     Action, Combine, FieldId, FieldPlan, InPlace, Keeping, Launch, LoadTarget, Operand,
     PackKernels, Plan, Program, Residents, Result, Role, Rule, Space, Step,
@@ -115,6 +116,10 @@ impl Uses {
                 },
             );
         }
+        // A call before a loop can share the kernel of the same call within it.
+        let looped = ir.steps.iter().zip(&uses.repeated).filter(|it| *it.1);
+        let looped: FxHashSet<_> = looped.map(|it| &it.0.assignments).collect();
+        uses.repeated = ir.steps.iter().map(|it| looped.contains(&it.assignments)).collect();
         uses
     }
 }
@@ -144,7 +149,7 @@ impl Lowering<'_> {
                 .as_ref()
                 .ok()
                 .filter(|_| repeated)
-                .and_then(|it| self.in_place(&step.name, nest, &built, it));
+                .and_then(|it| self.in_place(&step.name, nest, it));
             let launch = self.launch(&step.name, nest, built, repeated);
             if let Some(cached) = launch.cached.filter(|_| in_place.is_some()) {
                 self.table.postpone(cached);
@@ -160,14 +165,8 @@ impl Lowering<'_> {
         ))
     }
 
-    fn in_place(
-        &mut self,
-        name: &str,
-        nest: &LoopNest,
-        built: &Built,
-        streaming: &Streaming,
-    ) -> Option<InPlace> {
-        let (&Memory { ref storages, target, .. }, bodies) = (self.memory, streaming.bodies(built));
+    fn in_place(&mut self, name: &str, nest: &LoopNest, streaming: &Streaming) -> Option<InPlace> {
+        let (&Memory { ref storages, target, .. }, bodies) = (self.memory, streaming.bodies());
         let scheduler = Scheduler {
             body: &bodies[0],
             storages,
@@ -183,11 +182,13 @@ impl Lowering<'_> {
         if let Nest::Host(nest) = &mut schedule.nest {
             nest.fission = Default::default();
         }
-        let keeping = streaming.keeper(built).map(|body| Keeping {
-            kernel: self.table.add(name, KernelBody::Cells(body, schedule), expected),
-            fields: streaming.kept_fields(),
+        let keeping = streaming.keepers().map(|[even, odd]| Keeping {
+            kernels: [(even, expected), (odd, false)].map(|(body, expected)| {
+                self.table.add(name, KernelBody::Cells(body, schedule.clone()), expected)
+            }),
+            fields: streaming.kept_fields.clone(),
         });
-        Some(InPlace { kernels, fields: streaming.fields.clone(), keeping })
+        Some(InPlace { kernels, fields: streaming.fields.clone(), keeping, companions: Vec::new() })
     }
 
     fn launch(&mut self, name: &str, nest: &LoopNest, mut built: Built, repeated: bool) -> Launch {

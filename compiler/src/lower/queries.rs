@@ -27,12 +27,7 @@ impl<'a> Lowering<'a> {
                 targets.insert(reduction, &program.fields[target.0]);
             }
         });
-        let bounds: FxHashSet<_> = ir
-            .windows
-            .iter()
-            .flat_map(|it| it.bounds.iter().flatten())
-            .flat_map(|it| it.reductions)
-            .collect();
+        let bounds: FxHashSet<_> = ir.windows.iter().flat_map(|it| it.reductions()).collect();
         for (id, reduction, &term, nest) in
             izip!((0..).map(ReductionId), &program.reductions, &ir.reductions, reductions)
         {

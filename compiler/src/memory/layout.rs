@@ -6,18 +6,21 @@ use stencilc_plan::{
     AxisMap, Diagnostic, Field, FieldId, Order, Program, Result, Storage, StorageId,
 };
 
+use crate::analysis::bounds::covers_nearly_all;
 use crate::analysis::ghosts::{self, Layers};
-use crate::ir::{Ir, LoopNest};
+use crate::ir::{Assignment, Ir, LoopNest, along};
 use crate::limits;
 use crate::target::Target;
 
 /// Elements at both ends of an allocation, for the discarded lanes of wide loads.
 pub const SLACK: i64 = 256;
 pub const CACHE_LINE: i64 = 64;
+/// The ghost layers for places that drift with their cells: at least, and at most.
+const DRIFT: [i64; 2] = [2, 8];
 
 /// The distinct address maps, and that of each field. `traders` are stored alike.
 pub fn address_maps(
-    Ir { program, host_arrays, .. }: &Ir,
+    Ir { program, host_arrays, windows, .. }: &Ir,
     nests: &[&LoopNest],
     traders: &[[FieldId; 2]],
     lent: Vec<Option<Storage>>,
@@ -30,9 +33,16 @@ pub fn address_maps(
     }
     let mut layers = vec![Layers::default(); class.len()];
     for nest in nests {
+        // To stream in place, it would run on its rim too.
+        let may_stream = |line: &Assignment| program.fields[line.field.0].component_count() > 1;
+        let runs_on_rim = target.cpu().is_some()
+            && !nest.assignments.is_empty()
+            && nest.assignments.iter().all(may_stream)
+            && nest.reads.iter().any(|read| read.offset != [0; _] && nest.assigns(read.field))
+            && covers_nearly_all(program, nest);
         for read in ghosts::inferred_reads(program, nest) {
             // Between tiles, even a discarded lane may be far away, where slack would not help.
-            let depth = match is_tiled(&program.fields[read.field.0]) {
+            let depth = match runs_on_rim || is_tiled(&program.fields[read.field.0]) {
                 true => read.offset.map(i64::from),
                 false => ghosts::depth(program, nest, read),
             };
@@ -40,6 +50,19 @@ pub fn address_maps(
         }
         for need in nest.placed_needs() {
             ghosts::widen(&mut layers[class[need.field.0]], &need.region.depth);
+        }
+    }
+    for field in windows.iter().filter(|it| it.may_be_field).map(|it| it.field) {
+        let axes = &program.grid_of(field).axes;
+        for axis in program.fields[field.0].space.axes().filter(|&axis| axes[axis].blocks > 1) {
+            let depth = (axes[axis].largest_block() / 16).clamp(DRIFT[0], DRIFT[1]);
+            // A corner that does not count is loaded all the same.
+            for depth in [-depth, depth + 1] {
+                ghosts::widen(
+                    &mut layers[class[field.0]],
+                    &along(axis, depth as i32).map(i64::from),
+                );
+            }
         }
     }
     let mut storages = IndexSet::new();

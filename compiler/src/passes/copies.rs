@@ -15,7 +15,6 @@ use stencilc_plan::{
 
 use crate::analysis::bounds::is_whole;
 use crate::analysis::dependence::fields_read;
-use crate::analysis::places::views_of;
 use crate::ir::{Assignment, Input, Ir, Node, NodeId, Op, Read};
 
 /// How many statements from a copy the pass looks, which keeps it linear in an unrolled loop.
@@ -220,7 +219,7 @@ impl Pass<'_> {
             0,
             &mut |Statement { action, .. }, _| {
                 let mut values =
-                    views_of(action).iter().flat_map(|it| ir.views[it.0.0].clone()).collect_vec();
+                    action.views().iter().flat_map(|it| ir.views[it.0.0].clone()).collect_vec();
                 // Those that it changes, and those that it changes in part or passes on.
                 let (mut assigned, mut used) = (Vec::new(), Vec::new());
                 match *action {

@@ -98,6 +98,9 @@ pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepN
         .filter_map(|(id, _)| match ir.graph[id].op {
             Op::Element(Input::Array(Array::Storage(field)), _)
             | Op::Load(Input::Memory(field), ..) => Some(field),
+            Op::Load(Input::Window(window), ..) => {
+                Some(&ir.windows[window.0]).filter(|it| it.may_be_field).map(|it| it.field)
+            }
             _ => None,
         })
         .collect_vec();

@@ -23,8 +23,6 @@ const LOAD: u32 = 1;
 const STORE: u32 = 4;
 const DIVISION: u32 = 20;
 const ITERATION: u32 = 12;
-/// In percent: the share of its time below which a loop is worth cutting.
-const WORTHWHILE: u32 = 85;
 /// How often the parts of a loop are cut again, and at most how many places are tried each time.
 const DEPTH: u32 = 2;
 const PLACES: usize = 24;
@@ -146,7 +144,7 @@ impl Chains {
             .map(|(early, late)| (self.time(&early) + self.time(&late), early, late))
             .min();
         match best {
-            Some((time, early, late)) if time * 100 < self.time(&all) * WORTHWHILE => {
+            Some((time, early, late)) if time < self.time(&all) => {
                 [early, late].into_iter().flat_map(|part| self.cut(part, depth - 1)).collect()
             }
             _ => vec![all],

@@ -7,7 +7,9 @@ use super::fission::fission;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
 use crate::ir::{Instance, Offset, Op, along, repeated};
-use crate::kernel::{Effect, HostNest, Nest, Parameter, Schedule, Source, Window, brick_size};
+use crate::kernel::{
+    Effect, Fission, HostNest, Nest, Parameter, Schedule, Source, Window, brick_size,
+};
 use crate::limits::MANY_COMPONENTS;
 use crate::memory::{CACHE_LINE, is_contiguous};
 use crate::target::Cpu;
@@ -22,6 +24,8 @@ const UNROLLED_BODY: usize = 600;
 const PREFETCH_BYTES: [i64; 2] = [4096, 512];
 /// Of the bytes that skewed tiles work on, about one in this many comes from memory.
 const COLD_SHARE: i64 = 10;
+/// As many as share a tile in a multigrid cycle.
+const FEW_STEPS: i64 = 3;
 /// The processor drops prefetches when it has too many under way.
 const MOST_UPCOMING_LINES: i64 = 8;
 
@@ -29,7 +33,6 @@ const MOST_UPCOMING_LINES: i64 = 8;
 const MANY_STREAMS: usize = 4;
 
 const PAGE_BYTES: i64 = 4096;
-const PLACED_PLANES: usize = 8;
 
 /// Where a kernel's cells come from and go to.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +69,13 @@ impl Scheduler<'_> {
         let mut schedule = self.repeated.then(|| self.host_schedule(host, Traffic::Tiled))?;
         if let Nest::Host(nest) = &mut schedule.nest {
             if nest.unroll && self.bytes() > host.shared_cache {
-                nest.upcoming = self.upcoming_bytes(nest, &schedule.order);
+                let row = schedule.order.last().and_then(|&axis| brick_size(&nest.bricks, axis));
+                nest.upcoming = row.map(|cells| self.upcoming_bytes(nest, cells, COLD_SHARE));
+            }
+            // A dense box of neighbours computes for so long that the next tile can arrive meanwhile.
+            let is_dense = nest.jam.len() > 1 && !nest.jams_even_rows;
+            if is_dense && self.body.reducer().is_none() && nest.prefetch.take().is_some() {
+                nest.upcoming = Some(self.upcoming_bytes(nest, schedule.lanes.into(), FEW_STEPS));
             }
             // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
             nest.bricks.retain(|brick| nest.jam.iter().all(|jam| jam.0 != brick.0));
@@ -74,12 +83,10 @@ impl Scheduler<'_> {
         Some(schedule)
     }
 
-    /// Enough for each unrolled row to keep pace with the tiles.
-    fn upcoming_bytes(&self, nest: &HostNest, order: &[usize]) -> Option<i64> {
-        let row = brick_size(&nest.bricks, *order.last()?)?;
-        let cells = row * nest.jam.iter().map(|jam| i64::from(jam.1)).product::<i64>();
-        let lines = cells * self.cell_bytes() / COLD_SHARE / CACHE_LINE;
-        Some(lines.clamp(1, MOST_UPCOMING_LINES) * CACHE_LINE)
+    /// One in so many of the bytes for these cells of the jammed rows.
+    fn upcoming_bytes(&self, nest: &HostNest, cells: i64, share: i64) -> i64 {
+        let cells = cells * nest.jam.iter().map(|jam| i64::from(jam.1)).product::<i64>();
+        (cells * self.cell_bytes() / share / CACHE_LINE).clamp(1, MOST_UPCOMING_LINES) * CACHE_LINE
     }
 
     /// The schedule, and whether the fields are large enough for it to be used.
@@ -100,7 +107,7 @@ impl Scheduler<'_> {
         // A streaming store pays only if it fills a whole cache line at once, and a light body needs
         // as much to hide the loop's own cost.
         // But the wider a vector of places between cells, the less often they lie in one row.
-        let drifts = self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Narrowed(..)));
+        let drifts = self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Narrowed { .. }));
         let vector_bytes = if (streaming || traffic == Traffic::Taped) && !drifts || is_light {
             CACHE_LINE
         } else {
@@ -125,7 +132,7 @@ impl Scheduler<'_> {
         let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
         let can_jam = peel
             && self.body.domain.sweep.is_none()
-            && self.body.kept.is_empty()
+            && self.body.walls.links.is_empty()
             && self.cells() > host.few_cells;
         let jam =
             can_jam.then(|| self.jam(&order, streaming && tiled.is_none(), traffic)).flatten();
@@ -153,7 +160,7 @@ impl Scheduler<'_> {
         let brick_row = order.last().and_then(|&axis| Some((axis, brick_size(&bricks, axis)?)));
         let work = rows.len() * instances.len();
         let unroll = peel
-            && self.body.kept.is_empty()
+            && self.body.walls.links.is_empty()
             && brick_row.is_some_and(|row| self.can_unroll(row, lanes, work));
         let window = (can_jam && tiled.is_none() && lanes > 1 && !self.has_lent_field())
             .then(|| self.window(&order, jam, &rows))
@@ -184,6 +191,10 @@ impl Scheduler<'_> {
         let fission = order.last().filter(|_| may_be_cut).map_or_else(Default::default, |&axis| {
             fission(self.body, &self.body.roots(&together), &Default::default(), axis)
         });
+        // The last loop then asks for the next stretch, which the first would wait for.
+        let stretch = Fission::VECTORS * i64::from(lanes) * self.element_bytes() + CACHE_LINE;
+        let is_cut_in_tiles = traffic == Traffic::Tiled && !fission.0.is_empty();
+        let prefetch = prefetch.map(|bytes| if is_cut_in_tiles { stretch } else { bytes });
         let has_whole_ends = peel
             && !streaming
             && (is_light || self.has_lent_field())
@@ -213,7 +224,7 @@ impl Scheduler<'_> {
 
     fn vectors_begin_anywhere(&self) -> bool {
         self.fields().all(|field| field.axes.iter().all(|map| map.tile == 1))
-            && self.body.kept.is_empty()
+            && self.body.walls.links.is_empty()
             && !self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Load(..)))
     }
 
@@ -267,7 +278,7 @@ impl Scheduler<'_> {
         self.extents.iter().product()
     }
 
-    fn bytes(&self) -> i64 {
+    pub(super) fn bytes(&self) -> i64 {
         self.cells().saturating_mul(self.cell_bytes())
     }
 
@@ -379,9 +390,6 @@ impl Scheduler<'_> {
         let planes =
             self.loads(instances).map(|(source, at)| (source, at[outermost])).unique().count();
         let streams = self.streams(instances);
-        // Reads at a place likely wander over a few planes.
-        let placed = instances.iter().filter(|it| matches!(self.body.graph[it.0].op, Op::Load(..)));
-        let planes = planes + placed.count().min(PLACED_PLANES);
         let mut cut = |axes: &[usize], mut room: i64| {
             for (position, &axis) in axes.iter().enumerate().rev() {
                 let step = unit(axis) * if position + 1 == axes.len() { 64 } else { 2 };

@@ -97,7 +97,8 @@ impl Scheduler<'_> {
             peel: rest < LIGHT_EFFECTS,
             streaming,
             taped: Vec::new(),
-            prefetch: None,
+            prefetch: (self.bytes() > host.shared_cache)
+                .then(|| self.extents[row] * self.element_bytes()),
             upcoming: None,
             probes: Vec::new(),
         };

@@ -17,6 +17,8 @@ const MOST_CACHE: i64 = 2 << 20;
 const LINE: i64 = 16;
 /// How many times its own cache a thread may expect of the shared one.
 const SHARED_CACHE: i64 = 16;
+/// In a core's own caches: a tile that lives in the shared one.
+const WIDE: i64 = 4;
 /// A tile has at least this many rows across, before rows are cut.
 const FEWEST_ROWS: i64 = 8;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
@@ -59,6 +61,8 @@ pub struct Model<'a> {
     /// The bytes that each thread has to itself.
     cache: i64,
     in_place: bool,
+    /// Whether a reduction goes through the tiles too.
+    reduces: bool,
 }
 
 impl<'a> Model<'a> {
@@ -99,6 +103,7 @@ impl<'a> Model<'a> {
             threads: cpu.threads,
             cache: cpu.private_cache.min(MOST_CACHE),
             in_place,
+            reduces: false,
         })
     }
 
@@ -106,7 +111,7 @@ impl<'a> Model<'a> {
     pub fn with(mut self, launch: Option<&Launch>, plan: &Plan) -> Self {
         if let Some(KernelShape::Cells(tiling)) = launch.map(|it| &plan.kernels[it.kernel.0].shape)
         {
-            self.thin = self.thin.max(tiling.together);
+            (self.thin, self.reduces) = (self.thin.max(tiling.together), true);
         }
         self
     }
@@ -118,7 +123,7 @@ impl<'a> Model<'a> {
     }
 
     /// The most promising first.
-    pub fn candidates(&self) -> Vec<Candidate> {
+    pub fn candidates(&self, repeats: bool) -> Vec<Candidate> {
         let (cache, thin) = (self.cache, self.thin);
         // A step that streams in place finds nothing in its own cache, so it leans more on the shared one.
         let shared = SHARED_CACHE * cache / if self.in_place { 2 } else { 1 };
@@ -136,6 +141,14 @@ impl<'a> Model<'a> {
             && self.iterations(&self.shape(cache, thick), cache) >= FEWEST_OWN
         {
             variants.insert(0, (cache, thick, cache, 1));
+            variants.pop();
+        }
+        // Tiles beyond a core's own cache have longer streams, and the threads wait for each other less often.
+        if self.in_place {
+            variants[1] = (WIDE * cache, thin, 2 * shared, 1);
+        } else if !repeats && self.reduces {
+            variants[2] = (2 * cache, thin, shared, 1);
+            variants.insert(0, (WIDE * cache, thin, shared, 1));
             variants.pop();
         }
         // The AA pattern is back in its even phase after every second iteration.
@@ -190,7 +203,7 @@ impl<'a> Model<'a> {
         let (mut room, mut shape) = ((bytes / self.cell_bytes / thickness).max(1), Vec::new());
         for (depth, &axis) in self.tiling.order.iter().enumerate().rev() {
             let extent = self.block.extent(axis);
-            let share = extent / (2 * self.threads);
+            let share = extent / (if bytes > self.cache { 1 } else { 2 } * self.threads);
             let size = match depth {
                 2.. if depth + 1 == self.tiling.order.len() && extent * FEWEST_ROWS <= room => {
                     extent

@@ -1,6 +1,6 @@
 //! Flattens the control program to a list with jumps, so that a run can start anywhere in it.
 
-use stencilc_plan::{Action, Atom, Proc, Program, Slot, SourceSpan, Statement, Text};
+use stencilc_plan::{Action, Atom, Proc, Program, Role, Slot, SourceSpan, Statement, Text};
 
 #[derive(Clone, Copy)]
 pub enum Instruction<'p> {
@@ -8,6 +8,8 @@ pub enum Instruction<'p> {
     Do(&'p Statement),
     /// One of a gradient's, which may jump.
     Tape(&'p Statement),
+    /// Comes before this one of the run block's outermost statements.
+    Reach(usize),
     Jump(usize),
     JumpUnless(Atom, usize),
     /// Starts a counted loop, or skips it.
@@ -39,7 +41,10 @@ pub enum Instruction<'p> {
 
 pub fn flatten<'p>(program: &'p Program, entry: &'p Proc) -> Vec<Instruction<'p>> {
     let mut code = Vec::new();
-    emit(program, &entry.body, &mut code, &mut Vec::new());
+    for (number, statement) in entry.body.iter().enumerate() {
+        code.extend((entry.role != Role::Export).then_some(Instruction::Reach(number)));
+        emit(program, std::slice::from_ref(statement), &mut code, &mut Vec::new());
+    }
     code
 }
 

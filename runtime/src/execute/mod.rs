@@ -131,6 +131,7 @@ impl<'a> Executor<'a> {
                         next = self.tape(tape, code, next).map_err(|fault| fault.at(*span))?;
                     }
                 }
+                Instruction::Reach(statement) => self.context.machine.reach(statement)?,
                 Instruction::Jump(target) => {
                     if let Some(pace) = self.watch.pace
                         && target < next

@@ -182,6 +182,10 @@ impl<'a> Subdomain<'a> {
             Operand::Word(Word::Window(window, measure)) => {
                 self.windows[window.0].layout.measure(measure) as u64
             }
+            Operand::Word(Word::Extreme { window, axis, part, end }) => {
+                let (_, parts) = &self.windows[window.0].extremes[usize::from(axis)];
+                parts.get(usize::from(part)).map_or(0, |it| it[usize::from(end)].bits)
+            }
             Operand::Word(Word::Origin(grid, axis)) => block(grid, axis)[0] as u64,
             Operand::Word(Word::Extent(grid, axis)) => {
                 (block(grid, axis)[1] - block(grid, axis)[0]) as u64

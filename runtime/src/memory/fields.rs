@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, Plan, Range, Result};
+use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, InPlace, Plan, Range, Result};
 
 mod shelves;
 
@@ -130,7 +130,15 @@ impl Fields {
     /// stay idle are left out: until they are written, they take no memory.
     pub fn spans(&self, plan: &Plan, is_idle: impl Fn(usize) -> bool) -> Vec<Span> {
         let launches = plan.steps.iter().flat_map(|step| &step.launches);
-        let streamed = launches.flat_map(|launch| &launch.in_place).flat_map(|way| &way.fields);
+        // Walls at the ends of rows keep values in every page of a back buffer.
+        let is_walled = |way: &InPlace, field: FieldId| {
+            let row = plan.storage(field).axis_order().pop();
+            way.keeping.as_ref().is_some_and(|it| it.fields.contains(&field))
+                && row.is_some_and(|axis| !plan.program.grid_of(field).axes[axis].periodic)
+        };
+        let ways = launches.flat_map(|launch| &launch.in_place);
+        let streamed =
+            ways.flat_map(|way| way.fields.iter().filter(move |it| !is_walled(way, it.0)));
         let storages = (0..self.back_buffers.len()).filter(|&storage| is_idle(storage));
         let storages = storages.chain(streamed.map(|(field, _)| plan.fields[field.0].storage.0));
         let idle: Vec<_> = storages.flat_map(|storage| &self.back_buffers[storage]).collect();

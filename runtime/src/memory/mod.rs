@@ -2,6 +2,7 @@
 
 mod arrays;
 mod fields;
+mod lifetimes;
 mod stamp;
 mod windows;
 
@@ -11,6 +12,7 @@ use stencilc_plan::{Diagnostic, FieldId, Plan, Result};
 
 pub use self::arrays::Arrays;
 pub use self::fields::{Fields, shelf_bytes};
+pub use self::lifetimes::{Turnover, turnovers};
 pub use self::stamp::{Stamp, Versions};
 pub use self::windows::{WindowLayout, WindowMemory};
 use crate::device::{Device, Memory, amount};

@@ -5,6 +5,7 @@
 
 mod samples;
 mod scatters;
+mod survey;
 mod windows;
 
 pub use samples::{Sampled, Samplers};

@@ -1,21 +1,17 @@
-//! Finds the cells that a launch reads on this rank, asks their owners for them, and fetches them.
-
-use std::array::from_fn;
+//! Asks the owners of the cells that a launch reads on this rank for them, and fetches them.
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Bounds, CellBox, Point, Ranks, Result, Scalar, Sources, Space, ViewId, WINDOW_SLACK, Window,
-    WindowId, WindowPlan,
+    CellBox, Point, Ranks, Result, Scalar, Sources, Space, ViewId, WINDOW_SLACK, Window, WindowId,
+    WindowPlan,
 };
 
-use crate::boxes::{dense_strides, extents, flattened};
+use super::survey::{Wanted, survey};
+use crate::boxes::around;
 use crate::comm::Parcels;
 use crate::halo::{Delivery, Messenger, Stretches};
-use crate::launch::{CellCall, Dense, Subdomain};
+use crate::launch::{Dense, Subdomain};
 use crate::memory::{Stamp, WindowLayout};
-
-/// A box may hold this many times the values of a list, which also needs an address for each.
-const ROOMY: i64 = 4;
 
 /// By window.
 pub struct Windows(Vec<Option<Route>>);
@@ -26,24 +22,17 @@ struct Route {
     delivery: Delivery,
     /// The version of the field that the window holds.
     holds: Option<u64>,
+    wanted: Wanted,
     /// The indices and lengths of what this rank gives to all, if a step samples through the window.
     given: Vec<[i64; 2]>,
 }
 
-/// What a rank wants in its window.
-enum Wanted {
-    Nothing,
-    /// In global coordinates, not wrapped.
-    Box(CellBox),
-    /// What this view's addresses name, for these global cells.
-    List(ViewId, CellBox),
-}
-
-/// Consecutive elements of a field's storage, on the block of a primary rank.
+/// Consecutive elements of a field's storage on the block of a primary rank, and where they go.
 #[derive(Clone, Copy)]
 struct Stretch {
     primary: i64,
     index: i64,
+    to: i64,
     len: i64,
 }
 
@@ -80,10 +69,12 @@ impl Windows {
             earlier => find_route(own, messenger, id, (cells, slots), earlier, places)?,
         };
         let (route, version) = (self.0[id.0].insert(route), Some(own.versions.of(window.field)));
+        let from = own.fields.current(window.field);
+        own.windows[id.0].field = matches!(route.wanted, Wanted::Ghosts(_)).then_some(from);
         if std::mem::replace(&mut route.holds, version) == version {
             return Ok(());
         }
-        let (from, to) = (own.fields.current(window.field), own.windows[id.0].address());
+        let to = own.windows[id.0].address();
         // SAFETY: the stretches are cells of the field's storage, and the window has room for them.
         unsafe { messenger.deliver(own, &route.delivery, from, to) }
     }
@@ -117,35 +108,39 @@ fn find_route(
 ) -> Result<Route> {
     let WindowPlan { ref window, mover } = own.plan.windows[id.0];
     let (grids, field) = (&own.plan.program.grids, &own.plan.program.fields[window.field.0]);
-    let wanted = survey(own, window, cells, slots)?;
+    let wanted = survey(own, id, cells, slots, earlier.as_ref().map(|it| it.wanted))?;
     let layout = wanted.layout(own, window);
-    let has_moved = layout != own.windows[id.0].layout || matches!(wanted, Wanted::List(..));
+    let has_moved = layout != own.windows[id.0].layout
+        || matches!(wanted, Wanted::List(..))
+        || earlier.as_ref().is_some_and(|it| it.wanted != wanted);
     if let Some(earlier) = earlier
         && own.world.all_gather(&[has_moved.into()])?.iter().all(|it| it == &[0])
     {
         return Ok(Route { places, ..earlier });
     }
-    if layout.len > 0 {
-        own.launcher.room(
-            &mut own.windows[id.0].memory,
-            (layout.len + 2 * WINDOW_SLACK) as usize * field.element.bytes(),
-        )?;
+    if matches!(wanted, Wanted::Box(_) | Wanted::List(..)) {
+        // A corner that does not count is loaded all the same.
+        let len = layout.last + 1 + layout.strides.iter().sum::<i64>() + WINDOW_SLACK;
+        own.launcher.room(&mut own.windows[id.0].memory, len as usize * field.element.bytes())?;
     }
-    own.windows[id.0].layout = layout;
     let stretches = match wanted {
         Wanted::Nothing => Vec::new(),
-        Wanted::Box(cells) => in_box(own, window, &cells),
+        Wanted::Box(cells) => in_box(own, window, &cells, (&layout, &cells.lo)),
+        Wanted::Ghosts(cells) => {
+            let ghosts = around(&cells, &field.space.block(grids, own.rank), &window.order);
+            ghosts.iter().flat_map(|it| in_box(own, window, it, (&layout, &cells.lo))).collect()
+        }
         Wanted::List(view, cells) => listed(own, window, view, &cells, slots)?,
     };
-    let (mut requests, mut received, mut next) = (Parcels::new(), Stretches::new(), WINDOW_SLACK);
+    own.windows[id.0].layout = layout;
+    let (mut requests, mut received) = (Parcels::new(), Stretches::new());
     let holders = (0..own.world.count())
         .map(|primary| field.space.holder(grids, primary, own.rank))
         .collect_vec();
-    for Stretch { primary, index, len } in stretches {
+    for Stretch { primary, index, to, len } in stretches {
         let owner = holders[primary as usize];
         requests.entry(owner).or_default().extend([index, len]);
-        received.entry(owner).or_default().push([next, len]);
-        next += len;
+        received.entry(owner).or_default().push([to, len]);
     }
     let asked: Stretches = own
         .world
@@ -158,107 +153,36 @@ fn find_route(
     let given = asked.values().filter(|_| is_sampled).flatten().copied().collect();
     let delivery =
         messenger.plan_delivery(own, (window.field, field.element, mover), asked, received)?;
-    Ok(Route { places, delivery, holds: None, given })
+    Ok(Route { places, delivery, holds: None, wanted, given })
 }
 
-fn survey(
-    own: &mut Subdomain,
+/// `corner` is the cell at the start of the layout.
+fn in_box(
+    own: &Subdomain,
     window: &Window,
     cells: &CellBox,
-    slots: &[Scalar],
-) -> Result<Wanted> {
-    let (plan, program) = (own.plan, &own.plan.program);
-    let block = window.space.block(&program.grids, own.rank);
-    let (readers, mut read) =
-        (cells.intersect(&block), program.fields[window.field.0].space.whole(&program.grids));
-    if readers.is_empty() {
-        return Ok(Wanted::Nothing);
-    }
-    for (axis, bounds) in window.bounds.iter().enumerate() {
-        let Some(Bounds { reductions, axes }) = *bounds else { continue };
-        let [least, greatest] = reductions.map(|id| {
-            let (reducer, launch) =
-                (program.reductions[id.0].reducer, &plan.reductions[id.0].launch);
-            let call = CellCall { launch, origin: &block.lo, slots, output: None };
-            own.launch_reduction(&call, &flattened(&readers, axes).relative_to(&block.lo), id)
-                .map(|it| reducer.result(it).as_i64())
-        });
-        let (least, greatest, extent) = (least?, greatest?, read.hi[axis]);
-        let is_narrow = greatest.abs_diff(least) < extent as u64 && least.unsigned_abs() < 1 << 62;
-        if is_narrow || window.addresses.is_none() {
-            (read.lo[axis], read.hi[axis]) = (least, greatest + 1);
-        }
-    }
-    let (readers, values) =
-        (flattened(&readers, window.sources.axes), read.cells() * window.components.len() as i64);
-    Ok(match window.addresses {
-        Some(view) if values > ROOMY * readers.cells() * program.views[view.0].values() as i64 => {
-            Wanted::List(view, readers)
-        }
-        _ => Wanted::Box(read),
-    })
-}
-
-impl Wanted {
-    fn layout(&self, own: &Subdomain, window: &Window) -> WindowLayout {
-        match *self {
-            Self::Nothing => WindowLayout::default(),
-            Self::Box(cells) => WindowLayout {
-                len: cells.cells() * window.components.len() as i64,
-                component_stride: cells.cells(),
-                first: from_fn(|axis| {
-                    match own.plan.program.grid_of(window.field).axes.get(axis) {
-                        Some(along) if window.addresses.is_some() => {
-                            cells.lo[axis].rem_euclid(along.extent)
-                        }
-                        _ => cells.lo[axis],
-                    }
-                }),
-                strides: dense_strides(&extents(&cells), &window.order, 1),
-                ..WindowLayout::default()
-            },
-            Self::List(view, cells) => {
-                let (reads, axes) = (
-                    own.plan.program.views[view.0].values() as i64,
-                    window.space.axes().collect_vec(),
-                );
-                let strides = dense_strides(&extents(&cells), &axes, reads);
-                let varying = Space { mask: window.sources.axes, ..window.space };
-                let cell_strides: Point =
-                    from_fn(|axis| if varying.has(axis) { strides[axis] } else { 0 });
-                WindowLayout {
-                    len: cells.cells() * reads,
-                    read_stride: 1,
-                    first_cell: cells.lo,
-                    cell_strides,
-                    ..WindowLayout::default()
-                }
-            }
-        }
-    }
-}
-
-/// In the window's order.
-fn in_box(own: &Subdomain, window: &Window, cells: &CellBox) -> Vec<Stretch> {
+    (layout, corner): (&WindowLayout, &Point),
+) -> Vec<Stretch> {
     let (grid, storage) = (own.plan.program.grid_of(window.field), own.plan.storage(window.field));
-    let first = |&component: &usize| Stretch {
+    let first = |(number, &component): (i64, &usize)| Stretch {
         primary: 0,
         index: storage.start + component as i64 * storage.component_stride,
+        to: layout.start + number * layout.component_stride,
         len: 1,
     };
-    let mut stretches = window.components.iter().map(first).collect_vec();
+    let mut stretches = (0..).zip(&window.components).map(first).collect_vec();
     for (depth, &axis) in window.order.iter().enumerate() {
         let (along, is_last) = (&grid.axes[axis], depth + 1 == window.order.len());
-        let steps = (cells.lo[axis]..cells.hi[axis]).map(|cell| cell.rem_euclid(along.extent)).map(
-            |cell| {
-                let block = along.block_of(cell);
-                Stretch {
-                    primary: block * along.pitch,
-                    index: storage.axes[axis].offset(cell - along.block_start(block)),
-                    len: 1,
-                }
-            },
-        );
+        let steps = (cells.lo[axis]..cells.hi[axis]).map(|unwrapped| {
+            let cell = unwrapped.rem_euclid(along.extent);
+            let block = along.block_of(cell);
+            Stretch {
+                primary: block * along.pitch,
+                index: storage.axes[axis].offset(cell - along.block_start(block)),
+                to: (unwrapped - corner[axis]) * layout.strides[axis],
+                len: 1,
+            }
+        });
         let steps =
             steps.coalesce(|a, b| if is_last { a.joined(b) } else { Err((a, b)) }).collect_vec();
         let all = stretches.iter().cartesian_product(&steps);
@@ -266,6 +190,7 @@ fn in_box(own: &Subdomain, window: &Window, cells: &CellBox) -> Vec<Stretch> {
             .map(|(a, b)| Stretch {
                 primary: a.primary + b.primary,
                 index: a.index + b.index,
+                to: a.to + b.to,
                 len: b.len,
             })
             .collect();
@@ -284,9 +209,10 @@ fn listed(
         vec![0_i64; cells.cells() as usize * own.plan.program.views[view.0].values()];
     Dense { own }.read_view(view, cells, slots, bytemuck::cast_slice_mut(&mut addresses))?;
     let size = own.plan.storage(window.field).len;
-    let single = addresses.into_iter().map(|address| Stretch {
+    let single = (WINDOW_SLACK..).zip(addresses).map(|(to, address)| Stretch {
         primary: address / size,
         index: address % size,
+        to,
         len: 1,
     });
     Ok(single.coalesce(Stretch::joined).collect())
@@ -294,7 +220,8 @@ fn listed(
 
 impl Stretch {
     fn joined(self, next: Self) -> Result<Self, (Self, Self)> {
-        let follows = (self.primary, self.index + self.len) == (next.primary, next.index);
+        let follows = (self.primary, self.index + self.len, self.to + self.len)
+            == (next.primary, next.index, next.to);
         if follows { Ok(Self { len: self.len + next.len, ..self }) } else { Err((self, next)) }
     }
 }

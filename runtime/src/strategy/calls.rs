@@ -10,7 +10,7 @@ use stencilc_plan::{
 };
 
 use super::sparse::{Receiver, Source};
-use super::tiles::run_chain;
+use super::tiles::{Phase, run_chain};
 use super::{Buffered, Chooser};
 use crate::device::skew::Total;
 use crate::step::{Commit, Prepared, Routine, Stepper};
@@ -231,12 +231,19 @@ impl<'a> Calls<'a> {
     pub fn catch_up(&mut self, stepper: &mut Stepper, chooser: &mut Chooser) -> Result<()> {
         let Some(choice) = self.group.take() else { return Ok(()) };
         let calls = std::mem::take(&mut self.waiting);
-        // The AA pattern needs calls of one step in a row.
-        for calls in calls.chunk_by(|a, b| !choice.in_place || a.step() == b.step()) {
-            let launches = calls[0].step().map(|step| &stepper.own.plan.steps[step.0].launches);
-            let can_stream = launches.is_some_and(|it| it[0].in_place.is_some());
-            if calls.len() > 1 && (can_stream || !choice.in_place) {
-                self.run_chains(stepper, chooser, choice, calls)?;
+        let (plan, mut rest) = (stepper.own.plan, &calls[..]);
+        if !choice.in_place && calls.len() > 1 {
+            return self.run_chains(stepper, chooser, choice, &calls, None);
+        }
+        // The AA pattern needs calls of one step, with none between them but its companions.
+        while let Some(first) = rest.first() {
+            let phase = first.step().and_then(|step| Phase::of(plan, step));
+            let is_admitted =
+                |call: &&Call| phase.zip(call.step()).is_some_and(|(it, step)| it.admits(step));
+            let calls;
+            (calls, rest) = rest.split_at(rest.iter().take_while(is_admitted).count().max(1));
+            if calls.iter().filter(|call| call.step() == first.step()).count() > 1 {
+                self.run_chains(stepper, chooser, choice, calls, phase.map(|it| it.step))?;
             } else {
                 self.run_in_order(stepper, chooser, calls)?;
             }
@@ -244,27 +251,34 @@ impl<'a> Calls<'a> {
         Ok(())
     }
 
-    /// An iteration is a call of the heaviest step, with the calls that follow it.
+    /// An iteration is a call of the step that streams in place, or else of the heaviest, with the calls that follow it.
     fn run_chains(
         &self,
         stepper: &mut Stepper,
         chooser: &mut Chooser,
         choice: Choice,
         calls: &[Call],
+        streaming: Option<StepId>,
     ) -> Result<()> {
         let Choice { group, decision, in_place } = choice;
         let overlap =
             if let Gathering::Calls { overlap, .. } = group.gathering { overlap } else { None };
         let calls_of = |&step| calls.iter().positions(|it| it.step() == Some(step)).collect_vec();
-        let mut starts =
-            group.steps.iter().map(calls_of).find(|it| !it.is_empty()).unwrap_or(vec![0]);
+        let mut starts = streaming
+            .iter()
+            .chain(&group.steps)
+            .map(calls_of)
+            .find(|it| !it.is_empty())
+            .unwrap_or(vec![0]);
         starts[0] = 0;
         let mut done = 0;
         while done < starts.len() {
             let (chosen, left) = (chooser.tuner.choose(decision), starts.len() - done);
             let candidate = &group.candidates[chosen.candidate];
             let most = candidate.iterations as usize;
-            let even_share = left.div_ceil(left.div_ceil(most));
+            // A few iterations more cost less than another sweep over memory.
+            let even_share =
+                left.div_ceil(left.div_ceil(if left <= most + most / 4 { left } else { most }));
             let count = even_share.next_multiple_of(if in_place { 2 } else { 1 }).min(left);
             let chain =
                 &calls[starts[done]..starts.get(done + count).copied().unwrap_or(calls.len())];
@@ -276,7 +290,8 @@ impl<'a> Calls<'a> {
                 match &candidate.strategy {
                     Strategy::Skewed(tiles) | Strategy::InPlace(tiles) if gains => {
                         chooser.scheduled_blocks += 1;
-                        run_chain(stepper, chain, tiles, in_place, overlap)
+                        let phase = streaming.and_then(|step| Phase::of(stepper.own.plan, step));
+                        run_chain(stepper, chain, tiles, phase, overlap)
                     }
                     _ => self.run_in_order(stepper, chooser, chain),
                 }

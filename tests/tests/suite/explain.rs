@@ -95,7 +95,7 @@ fn it_says_what_rules_out_streaming_in_place() {
         ("", "f = [f[0, x-1], f[1, x+1] + f[1]]", "`f[1]` is read at more than one offset"),
         ("", "f = [f[0, x-1], f[1, x+2]]", "`f[0]` has no partner"),
         ("layout(packed)", streams, "the layout of `f` is tiled or `aos`"),
-        ("", "f[y in 1..2048] = [f[0, x-1], f[1, x+1]]", "it does not assign exactly"),
+        ("", "f[y in 99..2048] = [f[0, x-1], f[1, x+1]]", "it does not assign the grid's cells"),
         ("", &format!("{streams}; assert max(f[0]) == 0"), "other work comes between its calls"),
     ] {
         assert_has(&report(clause, body), &[&format!("no streaming in place, as {reason}")]);

@@ -138,3 +138,56 @@ fn unpaired_directions_and_walls_that_change_are_not_offered() {
         assert!(refusal.contains("has no schedule `inplace`"), "{refusal}");
     }
 }
+
+/// A channel in a ring of solid cells, if `cells` leaves one out. Solid cells keep their values.
+fn channel(cells: &str, between: &str) -> String {
+    format!(
+        "grid g [x: 70, y: 90]
+        const c = D2Q9
+        const opposite = [sum(if c[p, 0] == -d[0] and c[p, 1] == -d[1] then p else 0 for p in 0..9) for d in c]
+        field f: f32[9] on g boundary(edge)
+        field solid: u8 on g boundary(y: constant(1), x: constant(0))
+        field mean: f32 on g
+        fn upwind(a, q) = a[x - c[q, 0], y - c[q, 1]]
+        stencil step(lid) {{
+          let p = [if upwind(solid, q) == 1 then f[opposite[q]] + lid * c[q, 0] * upwind(y, q) / 99
+                   else if upwind(solid, q) == 2 then q / 9 else upwind(f[q], q) for q in 0..9]
+          f{cells} = [if solid == 1 then f[q] else 0.75 * p[q] + sum(p) / 36 for q in 0..9]
+        }}
+        stencil open_ends {{
+          f[x = 0] = [old(f)[q, x+1] / 2 + y / 99 for q in 0..9]
+          f[x = 69] = [old(f)[opposite[q], x-2] for q in 0..9]
+        }}
+        run {{
+          f = [random(q) for q in 0..9]
+          solid = if (x - 30)**2 + (y - 40)**2 < 200 or random(9) < 0.02 then 1 else 2 * i32(x == 50)
+          for turns in 2..8 {{
+            for t in 0..3 * turns {{ step(t / 64); {between} }}
+            print \"{{sum(f[1])}}\"
+          }}
+        }}"
+    )
+}
+
+#[test]
+fn a_rim_stays_as_it_is() {
+    check_all([1, 2, 4], |ranks| {
+        validates(&channel("[x in 1..69, y in 2..90]", ""), ranks, "inplace")
+    });
+}
+
+#[test]
+fn other_steps_run_between_the_calls() {
+    let steps = ["open_ends()", "mean += f[3]; f[2] *= 0.5; open_ends()"];
+    check_all(iproduct!(steps, [1, 4]), |(between, ranks)| {
+        validates(&channel("", between), ranks, "inplace")
+    });
+}
+
+#[test]
+fn steps_that_move_walls_or_read_ghost_cells_end_a_chain() {
+    let steps = ["if t % 5 == 4 { solid[x = t] = 1 }", "if t % 5 == 4 { mean = f[1, x+1, y-1] }"];
+    check_all(iproduct!(steps, [1, 4]), |(between, ranks)| {
+        validates(&channel("", between), ranks, "inplace")
+    });
+}

@@ -115,3 +115,42 @@ fn places_that_drift_by_uneven_amounts_give_the_interpreters_bits() {
         Job::text(text).ranks(ranks).strict_fp().validate().run(CPU);
     }
 }
+
+/// The places first fit the ghost layers, then outgrow them, and come back. The wind changes once.
+fn advection(clauses: &str, rules: &str, times: &str) -> String {
+    format!(
+        "grid g [x: 130, y: 70, z: 40] {clauses}
+        field q: f32[2] on g {rules}; field u, v: f32 on g
+        const times = {times}
+        run {{
+          q = [random(1), random(2)]; u = sin(x / 9 + z / 7); v = if y < 30 then 0 else cos(z / 5)
+          for i in 0..len(times) {{
+            let t = times[i]
+            q = q[x ~ x - t * u, y ~ y - (t * v + u) / 2, z ~ z + t * v]
+            if i == 2 {{ u *= 2 }}
+          }}
+        }}"
+    )
+}
+
+#[test]
+fn places_that_drift_are_read_from_ghost_layers_or_a_window() {
+    let sides = [("periodic(x, y, z)", ""), ("periodic(y)", "boundary(reflect, z: constant(3))")];
+    for ((clauses, rules), ranks) in sides.into_iter().cartesian_product([1, 2, 4]) {
+        bytes_sent(&advection(clauses, rules, "[0.4, 0, -1.5, 1.9, 11, 300, 0.7]"), ranks);
+    }
+}
+
+#[test]
+fn a_wind_that_is_not_finite_stops_the_run_on_any_ranks() {
+    let text = "
+        grid g [x: 64, y: 64] periodic(x, y); field q, u: f32 on g
+        run { u[x = 40, y = 7] = 1/0; for i in 0..2 { q = q[x ~ x - i * u, y ~ y - i * u] } }";
+    for ranks in [1, 2] {
+        let failure = Job::text(text).ranks(ranks).try_run(CPU).error;
+        assert!(
+            failure.as_ref().is_some_and(|it| it.contains("the place in `q` is nan")),
+            "{failure:?}"
+        );
+    }
+}

@@ -7,8 +7,8 @@ mod flatten;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Array, CellCheck, Fault, FieldId, GridId, Item, Piece, Result, Rule, Scatter,
-    Selection, SourceSpan, Sources, Space, Statement, ViewId,
+    Action, Array, CellCheck, Fault, FieldId, GridId, Result, Rule, Scatter, Selection, SourceSpan,
+    Sources, Space, Statement,
 };
 
 pub use self::affine::{Affine, Forms};
@@ -152,46 +152,12 @@ fn values_of<'a>(ir: &Ir, action: &'a Action) -> Vec<(Vec<NodeId>, Space, &'a Se
                 selection,
             )]
         }
-        _ => views_of(action)
+        _ => action
+            .views()
             .into_iter()
             .map(|(view, cells)| (ir.views[view.0].clone(), program.views[view.0].space, cells))
             .collect(),
     }
-}
-
-/// The views that a statement probes or shows.
-pub fn views_of(action: &Action) -> Vec<(ViewId, &Selection)> {
-    let (texts, mut pending): (Vec<&[Piece]>, Vec<&Item>) = match action {
-        Action::Probe { view, selection, .. } => return vec![(*view, selection)],
-        Action::SetText(_, text) | Action::Print { text, .. } => (vec![text], Vec::new()),
-        Action::Require { message, .. } | Action::Assert { message, .. } => {
-            (vec![message], Vec::new())
-        }
-        Action::Load { path, name, .. } => {
-            (name.iter().chain([path]).map(|it| &it[..]).collect(), Vec::new())
-        }
-        Action::Checkpoint { path, .. } => (vec![path], Vec::new()),
-        Action::Save { items, path } | Action::Append { items, path } => {
-            (vec![path], items.iter().map(|it| &it.item).collect())
-        }
-        _ => return Vec::new(),
-    };
-    fn shown(text: &[Piece]) -> impl Iterator<Item = &Item> {
-        text.iter().filter_map(|piece| {
-            if let Piece::Value { item, .. } = piece { Some(item) } else { None }
-        })
-    }
-    pending.extend(texts.into_iter().flat_map(shown));
-    let mut views = Vec::new();
-    while let Some(item) = pending.pop() {
-        match item {
-            Item::Cells { view, selection } => views.push((*view, selection)),
-            Item::List(items) => pending.extend(items),
-            Item::Text(text) => pending.extend(shown(text)),
-            _ => {}
-        }
-    }
-    views
 }
 
 /// Of values without places, unless they read a buffer, which may change on one rank alone.

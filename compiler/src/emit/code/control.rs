@@ -90,6 +90,20 @@ impl<'c> Code<'_, 'c> {
         self.builder.position_at_end(after);
     }
 
+    /// Calls `body` with the number of each bit that is set.
+    pub fn each_bit(&self, bits: Value<'c>, body: impl FnOnce(Value<'c>)) {
+        use InstructionOpcode::{And, Sub};
+        let left = self.variable(bits);
+        self.repeat_while(
+            || self.compare(IntPredicate::NE, self.get(left), self.like(bits, 0)),
+            || {
+                let bits = self.get(left);
+                body(self.first_bit(bits));
+                self.set(left, self.op(And, bits, self.with(Sub, bits, 1)));
+            },
+        );
+    }
+
     /// Counts on by `step` while the counter is below `end`.
     pub fn advance(
         &self,

@@ -270,18 +270,19 @@ impl<'a, 'c> Code<'a, 'c> {
         built(self.builder.build_indirect_call(ty, text, &operands, ""));
     }
 
-    /// The number of the first lane that is true, as an `I64`. There must be one.
-    pub fn first_true(&self, lanes: Value<'c>) -> Value<'c> {
+    /// An `I64` with a bit for each lane, the first lane's lowest.
+    pub fn bits(&self, lanes: Value<'c>) -> Value<'c> {
         let ty = lanes_of(lanes)
             .try_into()
             .ok()
             .and_then(|bits| self.context.custom_width_int_type(bits).ok());
-        let ty = ty.expect("a vector has a few lanes");
-        let bits = self.convert(
-            InstructionOpcode::ZExt,
-            built(self.builder.build_bit_cast(lanes, ty, "")),
-            Type::I64,
-        );
+        let bits =
+            built(self.builder.build_bit_cast(lanes, ty.expect("a vector has a few lanes"), ""));
+        self.convert(InstructionOpcode::ZExt, bits, Type::I64)
+    }
+
+    /// The number of the lowest bit that is set. There must be one.
+    pub fn first_bit(&self, bits: Value<'c>) -> Value<'c> {
         self.apply("llvm.cttz", &[bits, self.constant(true, 1)])
     }
 

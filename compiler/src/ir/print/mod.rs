@@ -155,6 +155,9 @@ impl Ir {
             Op::Input(Input::Word(Word::Window(window, measure))) => {
                 format!("w{}.{}", window.0, word(measure))
             }
+            Op::Input(Input::Word(Word::Extreme { window, axis, part, end })) => {
+                format!("w{}.{}({axis}, {part})", window.0, ["least", "greatest"][usize::from(end)])
+            }
             Op::Coordinate(axis) => shifted(&grid.axes[axis].name, on, at),
             Op::Local(axis) => shifted(&format!("local({})", grid.axes[axis].name), on, at),
             _ => shifted("", on, at),
@@ -195,7 +198,7 @@ pub fn write_values<I: Copy + Eq + std::hash::Hash>(
             Op::Gather(of, ..) => Ok(format!("gather {} at", leaf(Op::Input(of), [0; _]))),
             Op::Index(of, ..) => Ok(format!("index of {} at", leaf(Op::Input(of), [0; _]))),
             Op::Load(from, ..) => Ok(format!("load {} at", leaf(Op::Input(from), [0; _]))),
-            Op::Narrowed(..) => Ok("narrowed".into()),
+            Op::Narrowed { .. } => Ok("narrowed".into()),
             Op::Near(op, _, by) => Ok(format!("{} {by} of", word(op))),
             Op::Bounce(..) => Ok("bounce".into()),
             Op::Philox(..) => Ok("philox".into()),

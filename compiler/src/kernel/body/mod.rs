@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    CellCheck, DoubleBuffered, FieldId, Operand, Reducer, Result, Scalar, Selection, Sources,
-    Space, Storage, StorageId, Type,
+    CellCheck, DoubleBuffered, FieldId, Measure, Operand, Reducer, Result, Scalar, Selection,
+    Sources, Space, Storage, StorageId, Type, Word,
 };
 
 use super::boundary::GhostCell;
@@ -194,8 +194,13 @@ impl<'a> BodyBuilder<'a> {
             margin: nest.margin,
             sweep: nest.sweep,
         };
+        let operands = self.parameters.list.keys().enumerate();
+        let usual_strides = operands
+            .filter_map(|(position, &it)| Some((position, self.usual_stride(it)?)))
+            .collect();
         let (operands, parameters) = self.parameters.list.into_iter().unzip();
         let body = Body {
+            usual_strides,
             graph: self.graph,
             parameters,
             effects: self.effects,
@@ -203,6 +208,19 @@ impl<'a> BodyBuilder<'a> {
             ..Body::default()
         };
         Ok(Built { body: narrow(body), operands, first_components: Vec::new(), checks, checked })
+    }
+
+    /// A window is usually a box, and the field itself if it may be.
+    fn usual_stride(&self, operand: Operand) -> Option<i64> {
+        let Operand::Word(Word::Window(id, measure)) = operand else { return None };
+        let window = &self.ir.windows[id.0];
+        let storage = window.may_be_field.then(|| self.storage(window.field));
+        match measure {
+            Measure::ReadStride | Measure::CellStride(_) => Some(0),
+            Measure::Stride(axis) => Some(storage?.axes[usize::from(axis)].step()),
+            Measure::ComponentStride => Some(storage?.component_stride),
+            _ => None,
+        }
     }
 
     /// A boundary kernel cannot fail, so the kernel that reads a ghost cell checks its rule's indices.

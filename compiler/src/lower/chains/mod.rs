@@ -6,6 +6,7 @@
 //! repeat n { a(); s = sum(u); b(); if c { save u }; d() }     one group: b, d and the next a
 //! ```
 
+mod companions;
 mod events;
 mod overlap;
 
@@ -16,6 +17,7 @@ use stencilc_plan::{
     SourceSpan, Sparse, Statement, StepId, Strategy,
 };
 
+use self::companions::{accompanies, add_companions};
 use self::events::{Call, Event, Inner, calls, is_ring};
 use super::Lowered;
 use super::sparse::is_sparse;
@@ -54,6 +56,7 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
     lowered.plan.loops = chainer.loops;
     lowered.plan.steps.iter_mut().zip(slabs).for_each(|(step, slabs)| step.slabs = slabs);
     overlap::add_overlaps(&mut lowered, target);
+    add_companions(&mut lowered, nests, cpu);
     lowered
 }
 
@@ -219,7 +222,7 @@ impl Chainer<'_> {
         is_ring(&inner.events) && !(inner.repeats() && self.streams_in_place(&inner.events))
     }
 
-    /// Whether one such step follows itself, unless something else runs under a condition.
+    /// Whether one such step follows itself, with its companions, unless something else runs under a condition.
     fn streams_in_place(&self, events: &[Event]) -> bool {
         let certain = events.iter().filter(|event| match event {
             Event::Call(Call { is_conditional, .. }) | Event::Sparse { is_conditional, .. } => {
@@ -227,7 +230,16 @@ impl Chainer<'_> {
             }
             other => matches!(other, Event::Swap),
         });
-        matches!(certain.exactly_one(), Ok(Event::Call(call)) if self.model(call, true).is_some())
+        let certain = certain.map(|it| if let Event::Call(call) = it { Some(call) } else { None });
+        let calls = certain.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let is_companion = |other: &Call, streaming: &Call| {
+            other.space == streaming.space
+                && accompanies(self.plan, self.dependences.nests, other.step, streaming.step)
+        };
+        let streaming = calls.iter().find(|call| self.model(call, true).is_some());
+        streaming.is_some_and(|lead| {
+            calls.iter().all(|it| it.step == lead.step || is_companion(it, lead))
+        })
     }
 
     fn model(&self, call: &Call, in_place: bool) -> Option<Model<'_>> {
@@ -292,7 +304,7 @@ impl Chainer<'_> {
 
         let in_place = by_work.iter().find_map(|call| self.model(call, true));
         let (skewed, in_place) =
-            (model.candidates(), in_place.map_or(Vec::new(), |it| it.candidates()));
+            (model.candidates(repeats), in_place.map_or(Vec::new(), |it| it.candidates(true)));
         let tried = match obstacle {
             None if end.is_none() && self.streams_in_place(events) => in_place.clone(),
             Some(obstacle) if obstacle == Obstacle::FitsCaches || !fuses => {

@@ -4,7 +4,6 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 use stencilc_plan::{Action, FieldId, LoadTarget, Quantity, Statement};
 
-use crate::analysis::places::views_of;
 use crate::ir::{Input, Ir, NodeId, Op};
 
 /// The values of a field's boundary rules.
@@ -59,7 +58,7 @@ pub fn roots_of(ir: &Ir, action: &Action) -> Vec<NodeId> {
             let scatter = &ir.program.scatters[scatter.0];
             [&ir.views[scatter.places.0][..], &ir.views[scatter.values.0]].concat()
         }
-        _ => views_of(action).into_iter().flat_map(|it| ir.views[it.0.0].clone()).collect(),
+        _ => action.views().into_iter().flat_map(|it| ir.views[it.0.0].clone()).collect(),
     }
 }
 

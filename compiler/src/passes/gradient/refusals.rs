@@ -3,7 +3,6 @@
 use stencilc_plan::{Action, Array, Compute, Diagnostic, Quantity, Result, Statement, Tape};
 
 use super::reach::{fields_written, nodes, quantity, read_in, roots_of, written_in};
-use crate::analysis::places::views_of;
 use crate::analysis::scalars::{Slots, per_rank_as_written};
 use crate::ir::{Input, Ir, Op};
 
@@ -67,7 +66,7 @@ fn obstacle(
         _ if used.any(is_manual) => "a field with a manual halo",
         _ if has(&|op| matches!(op, Op::Local(_))) => "`local`",
         _ if action.uses().iter().chain(action.sets()).any(|it| per_rank.contains(it))
-            || views_of(action).iter().any(|it| it.1.own)
+            || action.views().iter().any(|it| it.1.own)
             || has(&|op| match op {
                 Op::Element(Input::Array(array), _) => is_per_rank(array),
                 Op::Input(Input::Slot(slot)) => per_rank.contains(&slot),

@@ -9,6 +9,7 @@
 //!
 //! Invariant: no placement is left, and no rule that reads an input.
 
+mod estimates;
 mod folds;
 mod router;
 mod walls;
@@ -20,7 +21,7 @@ use stencilc_plan::{Action, FieldId, Result, Scatter, Selection, Space, Statemen
 
 use self::router::Router;
 use crate::analysis::bounds::Domain;
-use crate::analysis::places::{Flattener, indirect_nodes, views_of};
+use crate::analysis::places::{Flattener, indirect_nodes};
 use crate::ir::{Ir, NodeId, Op};
 
 pub fn route(mut ir: Ir) -> Result<Ir> {
@@ -91,7 +92,7 @@ impl Pass {
                 (ir.views[places.0], ir.views[values.0]) = (addresses, given);
             }
             _ => {
-                for (view, selection) in views_of(action) {
+                for (view, selection) in action.views() {
                     let (values, space) =
                         (ir.views[view.0].clone(), ir.program.views[view.0].space);
                     ir.views[view.0] = self.values(ir, &values, space, Some(selection))?;
@@ -116,6 +117,7 @@ impl Pass {
             let values =
                 lines.iter().map(|&line| ir.steps[step.0].assignments[line].value).collect_vec();
             let mut router = self.router(ir, space, selection, !interiors.contains(&at));
+            router.is_sweep = selection.is_none();
             let values = router.values(&values)?;
             router.finish();
             for (line, value) in lines.into_iter().zip(values) {

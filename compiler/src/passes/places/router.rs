@@ -30,6 +30,7 @@ pub struct Router<'a> {
     pub flattener: Flattener<'a>,
     pub space: Space,
     pub domain: Domain,
+    pub is_sweep: bool,
     live: &'a [FieldId],
     forms: Forms,
     routed: FxHashMap<NodeId, NodeId>,
@@ -84,7 +85,19 @@ impl<'a> Router<'a> {
     ) -> Self {
         let forms = Forms::new(domain.cells, &flattener.ir.program.grids[space.grid.0].axes);
         let (routed, depths, drafts, folded) = Default::default();
-        Self { flattener, space, domain, live, forms, routed, depths, drafts, folded, work: 0 }
+        Self {
+            flattener,
+            space,
+            domain,
+            is_sweep: false,
+            live,
+            forms,
+            routed,
+            depths,
+            drafts,
+            folded,
+            work: 0,
+        }
     }
 
     pub fn ir(&mut self) -> &mut Ir {
@@ -151,9 +164,7 @@ impl<'a> Router<'a> {
                 !sees_distance && 4 * MOST_MIRRORS * along.extent < NARROW
             };
             let exact = form.map_or(node, |form| form.node(graph));
-            let narrow = can_narrow
-                .then(|| narrowed(graph, exact, along.periodic.then_some(along.extent)))
-                .flatten();
+            let narrow = can_narrow.then(|| narrowed(graph, exact, &along)).flatten();
             Place { axis, node: narrow.unwrap_or(exact), shown: exact, along, form, range }
         };
         program.fields[field.0].space.axes().zip(coordinates).map(place).collect()
@@ -383,13 +394,14 @@ impl<'a> Router<'a> {
 }
 
 /// A place between cells in 32 bits, at which vector units and GPUs are several times faster.
-fn narrowed(graph: &mut Graph<Input>, place: NodeId, modulus: Option<i64>) -> Option<NodeId> {
+fn narrowed(graph: &mut Graph<Input>, place: NodeId, along: &Axis) -> Option<NodeId> {
     match graph[place].op {
         Op::Cast(real)
             if matches!(graph[real].op, Op::Unary(Unary::Floor | Unary::Ceil, _))
                 && graph[real].ty.is_real() =>
         {
-            let narrow = graph.exact(Op::Narrowed(real, modulus), Type::I32);
+            let op = Op::Narrowed { real, extent: along.extent, wraps: along.periodic };
+            let narrow = graph.exact(op, Type::I32);
             Some(graph.cast(narrow, Type::I64))
         }
         _ => None,

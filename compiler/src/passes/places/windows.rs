@@ -4,10 +4,11 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use stencilc_plan::{
-    Binary, Bounds, FieldId, Measure, Order, Reducer, Reduction, ReductionId, Route, Scalar,
-    Sources, Type, View, ViewId, Window, WindowId, Word,
+    Binary, Bounds, FieldId, Measure, Order, Route, Scalar, Sources, Type, View, ViewId, Window,
+    WindowId, Word,
 };
 
+use super::estimates::{estimate, extremes};
 use super::router::{Gather, Place, Router};
 use crate::analysis::places::sources;
 use crate::ir::{Graph, Input, Ir, NARROW, NodeId, Op};
@@ -27,12 +28,17 @@ pub struct Group {
     /// For each axis, if a box is always worth it.
     rates: Option<Vec<Rate>>,
     inner: Vec<WindowId>,
+    /// The axes that a box spans whole.
+    whole: Vec<usize>,
+    may_be_field: bool,
 }
 
 pub struct Draft {
     id: WindowId,
     /// Each with its component and, for each axis, its coordinate before and after wrapping.
     reads: IndexSet<(usize, Vec<[NodeId; 2]>)>,
+    /// Their axes and places, before those were folded.
+    places: IndexSet<(usize, NodeId)>,
 }
 
 impl Router<'_> {
@@ -44,7 +50,14 @@ impl Router<'_> {
             [if place.along.periodic { place.node } else { inside[place.axis] }, inside[place.axis]]
         };
         let (coordinates, rates) = (places.iter().map(both).collect_vec(), self.rates(places));
+        let may_be_field = rates.is_none() && self.drifts(gather);
         let (space, ir) = (self.space, &mut *self.flattener.ir);
+        // Two passes over fields would cost more than the cells that they might save.
+        let is_whole = |place: &&Place| {
+            let Sources { fields, axes, .. } = sources(ir, [place.node]).unwrap_or_default();
+            place.along.blocks == 1 && !fields.is_empty() && (axes & space.mask).count_ones() > 1
+        };
+        let whole = places.iter().filter(is_whole).map(|it| it.axis).collect_vec();
         let inner =
             ir.graph.operations(coordinates.iter().map(|it| it[0])).into_iter().filter_map(|op| {
                 match op {
@@ -53,26 +66,33 @@ impl Router<'_> {
                 }
             });
         let (is_box, inner) = (rates.is_some(), inner.sorted().dedup().collect_vec());
-        let draft =
-            self.drafts.entry(Group { field, rates, inner: inner.clone() }).or_insert_with(|| {
-                let declared = &ir.program.fields[field.0];
-                let mut order = declared.space.axes().collect_vec();
-                if declared.layout.as_ref().is_some_and(|it| it.inner == Order::Left) {
-                    order.reverse();
-                }
-                let (components, bounds, sources) = Default::default();
-                ir.windows.push(Window {
-                    field,
-                    space,
-                    components,
-                    bounds,
-                    addresses: None,
-                    order,
-                    sources,
-                    inner,
-                });
-                Draft { id: WindowId(ir.windows.len() - 1), reads: IndexSet::new() }
+        let group =
+            Group { field, rates, inner: inner.clone(), whole: whole.clone(), may_be_field };
+        let draft = self.drafts.entry(group).or_insert_with(|| {
+            let declared = &ir.program.fields[field.0];
+            let mut order = declared.space.axes().collect_vec();
+            if declared.layout.as_ref().is_some_and(|it| it.inner == Order::Left) {
+                order.reverse();
+            }
+            let (components, bounds, sources) = Default::default();
+            ir.windows.push(Window {
+                field,
+                space,
+                components,
+                bounds,
+                addresses: None,
+                order,
+                sources,
+                may_be_field,
+                inner,
             });
+            Draft {
+                id: WindowId(ir.windows.len() - 1),
+                reads: IndexSet::new(),
+                places: IndexSet::new(),
+            }
+        });
+        draft.places.extend(places.iter().map(|it| (it.axis, it.node)));
         let (id, read) = (draft.id, draft.reads.insert_full((component, coordinates.clone())).0);
         let number = position_in(&mut ir.windows[id.0].components, component);
         let varying = sources(ir, coordinates.iter().map(|it| it[0])).unwrap_or_default().axes;
@@ -108,18 +128,13 @@ impl Router<'_> {
             ));
         }
         for (place, [unwrapped, wrapped]) in places.iter().zip(coordinates) {
-            let mut distance = since(
-                graph,
-                if is_box { unwrapped } else { wrapped },
-                Measure::First(place.axis as u8),
-            );
-            if !is_box && place.along.periodic {
-                let [zero, extent] = [0, place.along.extent].map(|it| constant(graph, it));
-                let (is_before, lapped) = (
-                    graph.binary(Binary::Less, distance, zero),
-                    graph.binary(Binary::Add, distance, extent),
-                );
-                distance = graph.select(is_before, lapped, distance);
+            let (cell, first) =
+                (if is_box { unwrapped } else { wrapped }, Measure::First(place.axis as u8));
+            let is_whole = whole.contains(&place.axis);
+            let mut distance =
+                if is_whole { graph.cast(cell, ty) } else { since(graph, cell, first) };
+            if !is_box && !is_whole && place.along.periodic {
+                distance = graph.exact(Op::Near(Binary::Mod, distance, place.along.extent), ty);
             }
             let is_consecutive = is_box && windows[id.0].order.last() == Some(&place.axis);
             terms.push((distance, (!is_consecutive).then_some(Measure::Stride(place.axis as u8))));
@@ -137,6 +152,20 @@ impl Router<'_> {
             graph.exact(Op::Load(Input::Window(id), index, last), program.fields[field.0].element);
         self.note(load, gather, Route::Window(id), Vec::new());
         load
+    }
+
+    /// Whether most cells read the field around themselves, as in `u[x ~ x - wind*dt]`.
+    fn drifts(&self, Gather { field, places, .. }: &Gather) -> bool {
+        let Ir { program, graph, .. } = &*self.flattener.ir;
+        let declared = &program.fields[field.0];
+        let follows =
+            |place: &Place| graph.operations([place.node]).contains(&Op::Coordinate(place.axis));
+        !self.is_sweep
+            && declared.space == self.space
+            && declared.manual_halo.is_none()
+            && declared.layout.iter().flat_map(|it| &it.tile).all(|&size| size <= 1)
+            && self.domain.typical().cells() > self.domain.whole.cells() / 2
+            && places.iter().filter(|place| place.along.blocks > 1).all(follows)
     }
 
     /// See [`Group::rates`].
@@ -168,7 +197,9 @@ impl Router<'_> {
     /// Completes the windows, once all values are routed.
     pub fn finish(mut self) {
         let space = self.space;
-        for (Group { field, rates, .. }, Draft { id, reads }) in std::mem::take(&mut self.drafts) {
+        for (Group { field, rates, whole, may_be_field, .. }, Draft { id, reads, places }) in
+            std::mem::take(&mut self.drafts)
+        {
             let addresses = rates.is_none().then(|| {
                 let wrapped = |(component, at): &(usize, Vec<[NodeId; 2]>)| {
                     self.address(field, *component, &at.iter().map(|it| it[1]).collect_vec())
@@ -185,30 +216,15 @@ impl Router<'_> {
             let ir = self.ir();
             let mut bounds = vec![None; ir.program.grid_of(field).axes.len()];
             for (position, axis) in ir.program.fields[field.0].space.axes().enumerate() {
-                let coordinates =
-                    reads.iter().map(|read| read.1[position][0]).unique().collect_vec();
-                let Sources { fields, axes, .. } =
-                    sources(ir, coordinates.iter().copied()).unwrap_or_default();
-                // Two passes over fields would cost more than the cells that they might save.
-                if ir.program.grid_of(field).axes[axis].blocks == 1
-                    && !fields.is_empty()
-                    && (axes & space.mask).count_ones() > 1
-                {
+                if whole.contains(&axis) {
                     continue;
                 }
-                let reductions =
-                    [(Binary::Min, Reducer::IntegerMin), (Binary::Max, Reducer::IntegerMax)].map(
-                        |(op, reducer)| {
-                            let term =
-                                coordinates[1..].iter().fold(coordinates[0], |so_far, &it| {
-                                    ir.graph.binary(op, so_far, it)
-                                });
-                            ir.reductions.push(term);
-                            ir.program.reductions.push(Reduction { space, reducer });
-                            ReductionId(ir.reductions.len() - 1)
-                        },
-                    );
-                bounds[axis] = Some(Bounds { reductions, axes });
+                let coordinates =
+                    reads.iter().map(|read| read.1[position][0]).unique().collect_vec();
+                let exact = extremes(ir, space, [&coordinates; 2]);
+                let places = places.iter().filter(|it| it.0 == axis).map(|it| it.1).collect_vec();
+                let estimate = may_be_field.then(|| estimate(ir, (id, axis), &places)).flatten();
+                bounds[axis] = Some(Bounds { exact, estimate });
             }
             let sources = sources(ir, reads.iter().flat_map(|read| &read.1).map(|it| it[0]))
                 .unwrap_or_default();

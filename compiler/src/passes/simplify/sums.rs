@@ -11,6 +11,9 @@ use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
 use super::{Signed, Simplifier};
 use crate::ir::{Input, NodeId, Op, Rounding, along};
 
+/// So many addends are added in pairs, as each addition would wait for the one before.
+const LONG_CHAIN: usize = 8;
+
 /// A constant times a node of the source graph.
 #[derive(Clone, Copy)]
 struct Term {
@@ -196,7 +199,7 @@ impl Simplifier<'_> {
                 });
             }
         }
-        addends.into_iter().reduce(|total, value| {
+        let add = |total: Signed, value: Signed| {
             // `b - a` and not `-(a - b)`, so that equal operands give +0, as they do when written.
             let (negative, op, a, b) = match (total.negative, value.negative) {
                 (true, false) => (false, Binary::Sub, value.node, total.node),
@@ -204,6 +207,10 @@ impl Simplifier<'_> {
                 (negative, _) => (negative, Binary::Add, total.node, value.node),
             };
             Signed { negative, node: self.graph.binary(op, a, b) }
-        })
+        };
+        match addends.len() {
+            LONG_CHAIN.. => addends.into_iter().tree_reduce(add),
+            _ => addends.into_iter().reduce(add),
+        }
     }
 }

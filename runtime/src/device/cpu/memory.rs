@@ -59,3 +59,12 @@ pub(super) unsafe fn touch(span: &Span, part: usize, parts: usize) {
         unsafe { (address as *mut u8).write_volatile(0) };
     }
 }
+
+/// Gives the system the heap's free pages, which glibc would keep.
+pub(super) fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it frees nothing that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -21,6 +21,8 @@ use tiles::Tiles;
 const SMALL_WORK: i64 = 1 << 14;
 /// The parts into which each thread's share of the first touch is cut.
 const TOUCHES_PER_THREAD: usize = 16;
+/// So many are done while the kernels compile. The others take the memory that the compiler leaves.
+const EARLY_TOUCHES: usize = 12;
 
 /// Fewer kernels are not worth the memory that another thread would take to compile them.
 const KERNELS_PER_COMPILER: usize = 10;
@@ -180,7 +182,7 @@ impl Device for Cpu {
                 unsafe { memory::touch(span, share * TOUCHES_PER_THREAD + item, parts) };
             }
         };
-        let items = if unused.is_empty() { 0 } else { TOUCHES_PER_THREAD };
+        let items = if unused.is_empty() { 0 } else { EARLY_TOUCHES };
         // A kernel with stages is so large that it is worth a thread of its own.
         let (large, small): (Vec<KernelId>, Vec<_>) =
             kernels.iter().partition(|id| module.plan().kernels[id.0].has_scratch);
@@ -198,6 +200,11 @@ impl Device for Cpu {
         };
         self.pool.run_after(|| compile(0), |share| compiles(share) + items, &work);
         let entries = module.host(kernels)?;
+        if items > 0 {
+            memory::trim_heap();
+            let late = |share, item| touch(share, EARLY_TOUCHES + item);
+            self.pool.run(|_| TOUCHES_PER_THREAD - EARLY_TOUCHES, &late, &mut || ());
+        }
         self.has_scratch |= !large.is_empty();
         self.kernels.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {

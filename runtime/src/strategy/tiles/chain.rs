@@ -40,8 +40,10 @@ impl<'a> Chain<'a> {
         let beyond = |lag: Point| from_fn(|axis| lag[axis] + access.reach[axis]);
         let lag = |address, role: usize| self.lags.get(address).map_or([0; _], |lags| lags[role]);
         let reads = access.shifted.iter().map(|address| beyond(lag(address, 0)));
-        let skew =
-            reads.chain(access.written.iter().map(|address| lag(address, 1))).fold([0; _], latest);
+        // Streaming in place, a cell overwrites all that it reads.
+        let streams = access.streamed.iter().map(|address| beyond(lag(address, 1)));
+        let writes = access.written.iter().map(|address| lag(address, 1));
+        let skew = reads.chain(streams).chain(writes).fold([0; _], latest);
         link.skew = from_fn(|axis| {
             (skew[axis] + self.grain[axis] - 1) / self.grain[axis] * self.grain[axis]
         });
@@ -72,12 +74,11 @@ impl<'a> Chain<'a> {
     }
 
     /// Keeps later links from overwriting the cells from which an exchange will fill these ghost cells.
-    /// Under `reflect` they lie one further in than the ghost cells lie out. Those links
-    /// write as far as `reach` from their cells.
-    pub fn spare_sources(&mut self, address: u64, depth: Point, reach: Point) {
+    /// Under `reflect` they lie one further in than the ghost cells lie out.
+    pub fn spare_sources(&mut self, address: u64, depth: Point) {
         let [_, of_writers] = self.lags.entry(address).or_default();
         for axis in (0..MAX_AXES).filter(|&axis| depth[axis] != 0) {
-            of_writers[axis] = of_writers[axis].max(depth[axis].abs() + 1 + reach[axis]);
+            of_writers[axis] = of_writers[axis].max(depth[axis].abs() + 1);
         }
     }
 

@@ -13,7 +13,7 @@ use super::phase::Phase;
 use crate::device::skew::{Footprint, Link, Work};
 use crate::halo::{Ghost, Halo, Halos, Job};
 use crate::launch::{CellCall, Subdomain, region};
-use crate::step::Stepper;
+use crate::step::{Routine, Stepper};
 use crate::strategy::calls::{Call, Waiting};
 use crate::strategy::sparse::Aside;
 
@@ -39,6 +39,10 @@ struct Linker<'s, 'a> {
     /// they trade allocations with a field of other rules.
     changing: Vec<FieldId>,
     refilled: Vec<FieldId>,
+    /// That of the next call, in a chain that streams in place.
+    phase: Option<Phase<'a>>,
+    /// The cells whose values have changed since they were last kept for the walls.
+    unkept: Vec<CellBox>,
 }
 
 /// Collective. Also fills the ghost cells that stay as they are.
@@ -46,7 +50,7 @@ pub fn link<'a>(
     Stepper { own, halos, .. }: &mut Stepper<'a>,
     calls: &[Call],
     tiles: &Tiles,
-    in_place: bool,
+    phase: Option<Phase<'a>>,
 ) -> Result<(Chain<'a>, Vec<Remainder<'a>>)> {
     let (plan, mut written, mut traded) = (own.plan, Vec::new(), Vec::new());
     for call in calls {
@@ -76,8 +80,11 @@ pub fn link<'a>(
         .map(|&it| (it, plan.fields[it.0].storage, own.fields.rules(it)));
     let shifted = shifted.collect_vec();
     let refilled = shifted.iter().filter(|a| shifted.iter().any(|b| a.1 == b.1 && a.2 != b.2));
+    let block = tiles.space.block(&plan.program.grids, own.rank);
     let mut linker = Linker {
-        block: tiles.space.block(&plan.program.grids, own.rank),
+        block,
+        phase,
+        unkept: vec![block.relative_to(&block.lo)],
         own,
         halos,
         chain: Chain { grain: tiles.grain, ..Chain::default() },
@@ -88,7 +95,7 @@ pub fn link<'a>(
 
     // The allocations pass from name to name here only to learn their addresses.
     let (before, mut remainders) = (linker.own.fields.bindings(), Vec::new());
-    for (iteration, call) in calls.iter().enumerate() {
+    for call in calls {
         remainders.push(match *call {
             Call::Swap(a, b) => {
                 linker.own.fields.swap(a, b);
@@ -109,12 +116,10 @@ pub fn link<'a>(
             }
             Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => {
                 let first = linker.chain.links.len();
-                let phase = call
-                    .step()
-                    .and_then(|step| Phase::of(plan, step, iteration))
-                    .filter(|_| in_place);
+                let phase = linker.phase.filter(|it| call.step() == Some(it.step));
                 let needs = linker.link_ghosts(waiting, phase)?;
                 linker.link_launches(waiting, phase)?;
+                linker.phase = phase.map(Phase::next).or(linker.phase);
                 if let (Call::Reduce(_, total), Some(link)) = (call, linker.chain.links.last_mut())
                 {
                     link.total = Some(total.clone());
@@ -128,7 +133,7 @@ pub fn link<'a>(
             }
         });
     }
-    let Linker { own, mut chain, block, .. } = linker;
+    let Linker { own, mut chain, .. } = linker;
     own.fields.rebind(before);
     chain.shrink_to_pyramid(&block, !tiles.shape.is_empty());
     own.launcher.require(chain.links.iter().map(|link| link.kernel))?;
@@ -138,10 +143,15 @@ pub fn link<'a>(
 impl<'a> Linker<'_, 'a> {
     /// Links the copies to the ends of whole rows, and gives the other needs that change.
     fn link_ghosts(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<Vec<Ghost>> {
-        let Self { own, halos, chain, block, whole, changing, refilled } = self;
+        // No companion reads ghost cells of a field that streams, and in the odd phase they have no place.
+        let is_real = |ghost: &&Ghost| {
+            phase.is_some() || self.phase.is_none_or(|it| !it.streams(ghost.field))
+        };
+        let needs = waiting.prepared.needs.iter().filter(is_real).collect_vec();
+        let Self { own, halos, chain, block, whole, changing, refilled, .. } = self;
         let (plan, pack_kernels) = (own.plan, waiting.prepared.routine.parts(own.plan).2);
         let (mut needs, steady): (Vec<_>, Vec<_>) =
-            waiting.prepared.needs.iter().partition(|ghost| changing.contains(&ghost.field));
+            needs.into_iter().partition(|ghost| changing.contains(&ghost.field));
         halos.update(own, Job::ALL, &steady, pack_kernels)?;
         halos.update(own, &[Job::FillConstants], &needs, pack_kernels)?;
 
@@ -177,10 +187,8 @@ impl<'a> Linker<'_, 'a> {
                 }
             }
         }
-        // Streaming in place, a cell overwrites all that it reads.
-        let reach = phase.map_or([0; _], |_| reach_of(&waiting.prepared.routine.parts(plan).0[0]));
         for ghost in needs.iter().sorted_by_key(|ghost| crossed(depth_of(ghost)).count()) {
-            chain.spare_sources(own.fields.current(ghost.field), depth_of(ghost), reach);
+            chain.spare_sources(own.fields.current(ghost.field), depth_of(ghost));
             // An edge lies within the boundary region of either of its sides.
             if crossed(depth_of(ghost)).any(|axis| chain.live.iter().all(|sides| sides[axis])) {
                 continue;
@@ -204,7 +212,7 @@ impl<'a> Linker<'_, 'a> {
     }
 
     fn link_launches(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<()> {
-        let Self { own, chain, .. } = self;
+        let Self { own, chain, unkept, phase: of_chain, .. } = self;
         let (plan, (launches, buffered, _)) = (own.plan, waiting.prepared.routine.parts(own.plan));
         let (streamed, double_buffered) = buffered.split_at(phase.map_or(0, |_| buffered.len()));
         let streamed = streamed.iter().map(|it| own.fields.reserve_own(it)).collect_vec();
@@ -217,30 +225,30 @@ impl<'a> Linker<'_, 'a> {
                 chain.add_region(kernel, Work::Copy(carried, cells), &ends, 0);
             }
         }
-        for (launch, place) in launches.iter().zip(&waiting.prepared.places) {
-            let kernel = phase.map(Phase::kernel).or(launch.cached).unwrap_or(launch.kernel);
+        for (number, (launch, place)) in launches.iter().zip(&waiting.prepared.places).enumerate() {
+            let of_phase = match waiting.prepared.routine {
+                Routine::Step(step) => of_chain.and_then(|it| it.kernel(step, number)),
+                _ => None,
+            };
+            let kernel = of_phase.or(launch.cached).unwrap_or(launch.kernel);
             let call =
                 CellCall { launch, origin: &place.block.lo, slots: &waiting.slots, output: None };
             let mut arguments = own.arguments(&call)?.to_vec();
+            // The cells that the step leaves out must move with the others.
+            let cells = phase.map_or(place.local, |_| place.block.relative_to(&place.block.lo));
             let mut asks_ahead = launch.operands.last() == Some(&Operand::Upcoming);
-            if let Some(phase) = phase {
+            if of_phase.is_some() {
                 arguments.truncate(arguments.len() - usize::from(std::mem::take(&mut asks_ahead)));
-                arguments.extend(own.fields.spares(plan, phase.kept_fields())?);
             }
+            arguments.extend(own.fields.spares(plan, phase.map_or(&[], Phase::kept_fields))?);
             if let Some(kernel) = phase.and_then(Phase::keeper) {
-                // It reads only a cell's own places, and the launch after it lags by its reach anyway.
-                let (work, arguments) =
-                    (Work::Cells(own.launcher.tiling(kernel)?), arguments.clone());
-                let link = Link {
-                    kernel,
-                    arguments,
-                    work,
-                    cells: place.local,
-                    skew: [0; _],
-                    footprint: None,
-                    total: None,
-                };
-                chain.add(link, Access::default());
+                let work = Work::Cells(own.launcher.tiling(kernel)?);
+                for cells in unkept.drain(..).unique() {
+                    let (work, arguments) = (work.clone(), arguments.clone());
+                    let (skew, footprint, total) = ([0; _], None, None);
+                    let link = Link { kernel, arguments, work, cells, skew, footprint, total };
+                    chain.add(link, Access { shifted: &streamed, ..Access::default() });
+                }
             }
             let (mut shifted, mut written) = (Vec::new(), Vec::new());
             for &operand in &launch.operands {
@@ -259,19 +267,15 @@ impl<'a> Linker<'_, 'a> {
             let reach = reach_of(launch);
             let footprint =
                 asks_ahead.then(|| Footprint { allocations: allocations(own, launch), reach });
-            let link = Link {
-                kernel,
-                arguments,
-                work,
-                cells: place.local,
-                skew: [0; _],
-                footprint,
-                total: None,
-            };
+            let link =
+                Link { kernel, arguments, work, cells, skew: [0; _], footprint, total: None };
             chain.add(
                 link,
                 Access { shifted: &shifted, reach, written: &written, streamed: &streamed },
             );
+            let kept = of_chain.filter(|_| phase.is_none()).map_or(&[][..], Phase::kept_fields);
+            unkept
+                .extend(launch.writes.iter().any(|it| kept.contains(&it.0)).then_some(place.local));
         }
         double_buffered.iter().for_each(|buffered| own.fields.flip(buffered));
         Ok(())

@@ -19,6 +19,7 @@ use std::array::from_fn;
 use stencilc_plan::{Operand, Overlap, Plan, Result, StepId, Storage, Tiles};
 
 use self::links::Remainder;
+pub use self::phase::Phase;
 use super::calls::{Call, Waiting};
 use crate::boxes::around;
 use crate::device::skew::Overlapping;
@@ -27,14 +28,14 @@ use crate::launch::Subdomain;
 use crate::step::Stepper;
 
 /// Collective.
-pub fn run_chain(
-    stepper: &mut Stepper,
+pub fn run_chain<'a>(
+    stepper: &mut Stepper<'a>,
     calls: &[Call],
     tiles: &Tiles,
-    in_place: bool,
+    phase: Option<Phase<'a>>,
     overlap: Option<Overlap>,
 ) -> Result<()> {
-    let (chain, mut remainders) = links::link(stepper, calls, tiles, in_place)?;
+    let (chain, mut remainders) = links::link(stepper, calls, tiles, phase)?;
     let overlap = overlap.and_then(|it| overlapping(stepper.own.plan, calls, &remainders, it));
     stepper.own.launcher.require(overlap.iter().map(|it| it.kernel))?;
     // SAFETY: the links follow the plan's operands and reaches.
@@ -75,7 +76,7 @@ pub fn run_chain(
         let (_, double_buffered, pack_kernels) = prepared.routine.parts(own.plan);
         remainder.phase.inspect(|phase| phase.begin(&mut own.fields));
         halos.update(own, Job::ALL, &remainder.needs, pack_kernels)?;
-        let double_buffered = if in_place { &[] } else { double_buffered };
+        let double_buffered = if remainder.phase.is_some() { &[] } else { double_buffered };
         double_buffered.iter().try_for_each(|it| own.fields.reserve(own.plan, it))?;
         finish(own)?;
         stepper.commit(double_buffered, prepared)?;
@@ -84,7 +85,11 @@ pub fn run_chain(
         stepper.note_work(prepared, 1)?;
         leave_tiles(stepper, call.step());
     }
-    remainders.last().and_then(|it| it.phase).map_or(Ok(()), |last| last.settle(&mut stepper.own))
+    remainders
+        .iter()
+        .rev()
+        .find_map(|it| it.phase)
+        .map_or(Ok(()), |last| last.settle(&mut stepper.own))
 }
 
 /// With the step's last call, if the chain ends in the reduction.

@@ -1,4 +1,4 @@
-//! Chains of one step that streams in place; see `stencilc_plan::InPlace`.
+//! Chains of one step that streams in place, and its companions; see `stencilc_plan::InPlace`.
 //!
 //! Invariant: fields are in their odd phase only within a chain.
 
@@ -7,32 +7,45 @@ use stencilc_plan::{FieldId, InPlace, KernelId, Plan, Result, StepId};
 use crate::launch::Subdomain;
 use crate::memory::Fields;
 
-/// One iteration of such a chain.
+/// The state in which a call of such a chain finds the fields.
 #[derive(Clone, Copy)]
 pub struct Phase<'a> {
+    pub step: StepId,
     way: &'a InPlace,
-    /// Whether it finds the fields in their odd phase.
     is_odd: bool,
-    is_first: bool,
 }
 
 impl<'a> Phase<'a> {
-    pub fn of(plan: &'a Plan, step: StepId, iteration: usize) -> Option<Self> {
+    /// The first of a chain, if the step can stream in place.
+    pub fn of(plan: &'a Plan, step: StepId) -> Option<Self> {
         let way = plan.steps[step.0].launches.first()?.in_place.as_ref()?;
-        Some(Self { way, is_odd: iteration % 2 == 1, is_first: iteration == 0 })
+        Some(Self { step, way, is_odd: false })
     }
 
-    pub fn kernel(self) -> KernelId {
-        self.way.kernels[usize::from(self.is_odd)]
+    /// After a call of its step.
+    pub fn next(self) -> Self {
+        Self { is_odd: !self.is_odd, ..self }
+    }
+
+    /// Whether a step may be part of the chain.
+    pub fn admits(self, step: StepId) -> bool {
+        step == self.step || self.way.companions.iter().any(|it| it.step == step)
+    }
+
+    /// For a launch of the step or a companion, unless that takes its usual one.
+    pub fn kernel(self, step: StepId, launch: usize) -> Option<KernelId> {
+        match self.way.companions.iter().find(|it| it.step == step) {
+            Some(companion) => self.is_odd.then(|| companion.kernels[launch]),
+            None => Some(self.way.kernels[usize::from(self.is_odd)]),
+        }
     }
 
     pub fn kept_fields(self) -> &'a [FieldId] {
         self.way.keeping.as_ref().map_or(&[], |keeping| &keeping.fields)
     }
 
-    /// The kernel that must run before this iteration's.
     pub fn keeper(self) -> Option<KernelId> {
-        self.way.keeping.as_ref().filter(|_| self.is_first).map(|keeping| keeping.kernel)
+        self.way.keeping.as_ref().map(|keeping| keeping.kernels[usize::from(self.is_odd)])
     }
 
     pub fn streams(self, field: FieldId) -> bool {
