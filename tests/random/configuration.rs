@@ -281,7 +281,12 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
         ways.filter(|_| schedule.starts_with("inplace"))
     };
     let windows = || plan.windows.iter().map(|it| &it.window);
+    let tiles_other_grids = |(_, group): (_, &Group)| {
+        let mut launches = group.steps.iter().flat_map(|it| &plan.steps[it.0].launches);
+        group.candidates.len() > 1 && launches.any(|it| !it.accesses.is_empty())
+    };
     let traits = [
+        (schedule == "skew" && plan.groups().any(tiles_other_grids), " tiled-place"),
         (ways().any(|it| it.keeping.is_some()), " wall-links"),
         (ways().any(|it| !it.companions.is_empty()), " companions"),
         (windows().any(|it| it.may_be_field), " window-in-field"),

@@ -38,23 +38,36 @@ impl<'a> Dependences<'a> {
     /// stop the run at once; and a buffer may change on one rank alone, which cannot catch up by
     /// itself.
     pub fn deferred(&self, id: StepId) -> Result<Space, Hazard> {
+        self.deferred_with(id, |_| false)
+    }
+
+    /// The step may read the fields that pass the test at places, where it needs no window or check.
+    fn deferred_with(
+        &self,
+        id: StepId,
+        may_load: impl Fn(FieldId) -> bool,
+    ) -> Result<Space, Hazard> {
         let (ir, stencil) = (&self.nests.ir, &self.nests.ir.steps[id.0]);
         let operations = ir.graph.operations(self.values(id));
         let targets = || stencil.assignments.iter().map(|line| line.field);
         let is_manual = |field: FieldId| ir.program.fields[field.0].manual_halo.is_some();
+        let is_unruly = |op: &Op<Input>| match *op {
+            Op::Load(Input::Memory(field), ..) => !may_load(field),
+            _ => reads_at_places(&[*op]),
+        };
         refuse([
             (stencil.assignments.is_empty(), Hazard::Empty),
             (stencil.sweep.is_some(), Hazard::Sweep),
             (targets().chain(fields_read(&operations)).any(is_manual), Hazard::ManualHalo),
             (operations.iter().any(reads_memory), Hazard::Buffer),
-            (reads_at_places(&operations), Hazard::Place),
+            (operations.iter().any(is_unruly), Hazard::Place),
             (checks_indices(&operations), Hazard::CheckedIndex),
         ])?;
         let mut spaces = targets().map(|field| ir.program.fields[field.0].space);
         spaces.all_equal_value().map_err(|_| Hazard::MixedAxes)
     }
 
-    /// Like [`Self::deferred`], for tiles. They cannot copy new values back.
+    /// Like [`Self::deferred`], for tiles. They cannot copy new values back, and change no other grid.
     pub fn tiled(&self, id: StepId) -> Result<Space, Hazard> {
         let StepNests { nests, double_buffered, .. } = &self.nests.steps[id.0];
         let program = &self.nests.ir.program;
@@ -64,7 +77,11 @@ impl<'a> Dependences<'a> {
                 writers.map(|nest| nest.domain(program).typical()).collect()
             })
         });
-        self.deferred(id).and_then(|space| flips.then_some(space).ok_or(Hazard::CopiedBack))
+        let is_elsewhere = |field: FieldId| {
+            nests.iter().all(|nest| nest.space.grid != program.fields[field.0].space.grid)
+        };
+        self.deferred_with(id, is_elsewhere)
+            .and_then(|space| flips.then_some(space).ok_or(Hazard::CopiedBack))
     }
 
     /// Like [`Self::deferred`], for a count of iterations. All ranks must see it end alike.

@@ -11,7 +11,7 @@ use stencilc_plan::{Storage, Type};
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use super::in_place::stores_in_place;
-use super::prefetch::{Prefetcher, ask_for_upcoming};
+use super::prefetch::{Prefetcher, ask_for_row_ends, ask_for_upcoming};
 use super::reduce::Accumulator;
 use super::scratch;
 use super::window::Buffers;
@@ -54,6 +54,7 @@ pub fn emit<'c>(
         code,
         frame: &frame,
         nest,
+        next_row: schedule.order.iter().rev().nth(1).copied().filter(|_| nest.bricks.is_empty()),
         total: total.as_ref(),
         buffers: buffers.as_ref(),
         prefetcher: prefetcher.as_ref(),
@@ -70,6 +71,8 @@ struct Loops<'a, 'c> {
     code: &'a Code<'a, 'c>,
     frame: &'a Frame<'a, 'c>,
     nest: &'a HostNest,
+    /// The axis along which whole rows follow each other.
+    next_row: Option<usize>,
     interior: Option<(&'a Interior, &'a Frame<'a, 'c>)>,
     prefetcher: Option<&'a Prefetcher<'a, 'c>>,
     total: Option<&'a Accumulator<'c>>,
@@ -136,6 +139,9 @@ impl<'c> Loops<'_, 'c> {
         let [lo, hi] = bounds[axis];
         let at = |coordinate| moved(&position, axis, coordinate);
         if inner.is_empty() {
+            if let Some(next) = self.next_row.filter(|_| self.nest.streaming && rows.are_usual) {
+                ask_for_row_ends(self.frame, [lo, hi], &position, (rows.offsets, next));
+            }
             return self.frame.with_links([lo, hi], &position, |stretch| {
                 self.row(axis, stretch, &position, rows)
             });

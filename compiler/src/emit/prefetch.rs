@@ -1,15 +1,17 @@
 //! Asks the CPU ahead of time for the rows that are new to its caches.
 
 use indexmap::IndexMap;
-use inkwell::IntPredicate::{UGE, ULT};
-use inkwell::values::InstructionOpcode::Add;
+use inkwell::IntPredicate::{NE, UGE, ULT};
+use inkwell::values::InstructionOpcode::{Add, And};
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use stencilc_plan::Type;
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
-use crate::ir::{Instance, Offset, Op};
-use crate::kernel::{Body, HostNest, Parameter, ScratchStage, Source};
+use super::host::moved;
+use crate::ir::{Instance, Offset, Op, add_offsets, along};
+use crate::kernel::{Body, Effect, HostNest, Parameter, ScratchStage, Source};
 use crate::memory::{CACHE_LINE, is_contiguous};
 
 /// The caches to fill, as `llvm.prefetch` numbers them.
@@ -18,6 +20,7 @@ const SECOND_LEVEL: u32 = 2;
 /// The processor's own prefetcher stops at the end of so many bytes.
 const PAGE: i64 = 4096;
 
+const ROWS_AHEAD: i32 = 2;
 /// How far ahead a gradient's tape is asked for, where nothing else is.
 const TAPE_BYTES: i64 = 1024;
 
@@ -86,6 +89,27 @@ pub fn rows_ahead(
         (field, component, std::array::from_fn(distance))
     };
     furthest.into_iter().skip(number).step_by(nest.stages.len()).map(from_stage).collect()
+}
+
+/// A row's ends that fill no cache line go through the caches, and all streaming stores behind them
+/// would wait for those lines. So it asks for the ends of rows that come later along `next`.
+pub fn ask_for_row_ends<'c>(
+    frame: &Frame<'_, 'c>,
+    [lo, hi]: [Value<'c>; 2],
+    position: &[Value<'c>],
+    (rows, next): (&[Offset], usize),
+) {
+    let Frame { code, body, axis, .. } = *frame;
+    let ahead = ROWS_AHEAD * (rows.iter().map(|at| at[next]).max().unwrap_or(0) + 1);
+    for (&effect, &at) in body.effects.iter().cartesian_product(rows) {
+        let Effect::Store { field, component, .. } = effect else { continue };
+        for end in [lo, hi].into_iter().filter(|_| !frame.field(field).1) {
+            let cells = frame.at(&moved(position, axis, end));
+            let address = cells.address(field, component, add_offsets(at, along(next, ahead)));
+            let within = code.with(And, code.word(address), CACHE_LINE - 1);
+            code.when(code.compare(NE, within, code.like(within, 0)), || ask_for(code, address));
+        }
+    }
 }
 
 /// For a kernel that walks its fields in memory order.

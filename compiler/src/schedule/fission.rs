@@ -23,6 +23,8 @@ const LOAD: u32 = 1;
 const STORE: u32 = 4;
 const DIVISION: u32 = 20;
 const ITERATION: u32 = 12;
+/// In percent of its time by this model: an uncut collision, whose loads all come from the shared cache.
+const FAR_LOADS: u32 = 125;
 /// How often the parts of a loop are cut again, and at most how many places are tried each time.
 const DEPTH: u32 = 2;
 const PLACES: usize = 24;
@@ -60,7 +62,9 @@ pub fn fission(
         return Fission::default();
     }
     let chains = Chains::new(body, &instances, roots, staged, axis);
-    let loops = chains.cut((0..chains.0.len()).collect(), DEPTH);
+    let is_collision = !body.odd_phase.is_empty() && chains.0.iter().any(|it| it.divides);
+    let percent = if is_collision { FAR_LOADS } else { 100 };
+    let loops = chains.cut((0..chains.0.len()).collect(), DEPTH, percent);
     let earlier = loops[..loops.len() - 1].iter().map(|part| {
         chains.results(part).into_iter().map(|number| chains.0[number].instance).collect_vec()
     });
@@ -121,7 +125,7 @@ impl Chains {
     }
 
     /// Each of these sets of operations is sorted.
-    fn cut(&self, all: Vec<usize>, depth: u32) -> Vec<Vec<usize>> {
+    fn cut(&self, all: Vec<usize>, depth: u32, percent: u32) -> Vec<Vec<usize>> {
         // What comes before the longest chains goes first, and what has time goes last.
         let mut heights = vec![0; self.0.len()];
         for &number in all.iter().rev() {
@@ -144,8 +148,8 @@ impl Chains {
             .map(|(early, late)| (self.time(&early) + self.time(&late), early, late))
             .min();
         match best {
-            Some((time, early, late)) if time < self.time(&all) => {
-                [early, late].into_iter().flat_map(|part| self.cut(part, depth - 1)).collect()
+            Some((time, early, late)) if time * 100 < self.time(&all) * percent => {
+                [early, late].into_iter().flat_map(|part| self.cut(part, depth - 1, 100)).collect()
             }
             _ => vec![all],
         }

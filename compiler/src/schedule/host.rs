@@ -149,11 +149,14 @@ impl Scheduler<'_> {
                 bytes % CACHE_LINE == 0 && bytes % PAGE_BYTES != 0
             })
         };
+        let lacks_jam = jam.is_some_and(|it| !lie_alike(&it));
         let jam = jam.filter(fits_tiles).filter(lie_alike);
         let rows = jam.map_or(vec![[0; _]], |(axis, count)| repeated(&[[0; _]], axis, count));
-        // The processor's own prefetcher keeps up with a few streams, but not with tiles.
-        let prefetch = (!is_light || tiled.is_some()) && self.bytes() > host.shared_cache;
-        let streams = (self.streams(&instances) * rows.len()).max(1) as i64;
+        // The processor's own prefetcher keeps up with a few streams, but not with tiles, and one is too few.
+        let prefetch =
+            (!is_light || lacks_jam || tiled.is_some()) && self.bytes() > host.shared_cache;
+        let streams =
+            (self.streams(&instances) * rows.len()).max(1 + usize::from(lacks_jam)) as i64;
         let prefetch = prefetch.then_some((PREFETCH_BYTES[0] / streams).max(PREFETCH_BYTES[1]));
         let tile = self.host_tile(host, &order, &instances, &bricks);
 

@@ -146,6 +146,11 @@ impl<'a> Model<'a> {
         // Tiles beyond a core's own cache have longer streams, and the threads wait for each other less often.
         if self.in_place {
             variants[1] = (WIDE * cache, thin, 2 * shared, 1);
+            // A piece of a single row is over too soon.
+            if self.tiling.order.len() == 2 {
+                variants[0] = (SHARED_CACHE * cache, FEWEST_ROWS, shared, 2);
+                variants[2] = (SHARED_CACHE * cache, 4 * FEWEST_ROWS, 2 * shared, 2);
+            }
         } else if !repeats && self.reduces {
             variants[2] = (2 * cache, thin, shared, 1);
             variants.insert(0, (WIDE * cache, thin, shared, 1));

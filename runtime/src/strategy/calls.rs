@@ -141,6 +141,9 @@ impl<'a> Calls<'a> {
         {
             self.catch_up(stepper, chooser)?;
         }
+        // The tiles find the other grids as they are before the chain.
+        let accesses = stepper.own.plan.steps[step.0].launches.iter().flat_map(|it| &it.accesses);
+        self.catch_up_on(stepper, chooser, &accesses.map(|it| it.field).collect_vec())?;
         self.group = Some(choice);
         self.waiting.push(Call::Step(step, Waiting::new(stepper.own.plan, prepared, slots)));
         Ok(())

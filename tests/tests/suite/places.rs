@@ -154,3 +154,23 @@ fn a_wind_that_is_not_finite_stops_the_run_on_any_ranks() {
         );
     }
 }
+
+#[test]
+fn reads_of_other_grids_go_through_the_tiles() {
+    let text = "
+        grid fine [x: 96, y: 80] periodic(x); field u: f64 on fine boundary(edge)
+        grid coarse [x: 48, y: 40] periodic(x); field c, d: f64 on coarse boundary(reflect)
+        run {
+          u = random(1); c = random(2); d = random(3)
+          for i in 0..30 {
+            u = (u[x-1] + u[y+1] + c[x ~ (x - 1) / 2, y ~ (y - 1) / 2]) / 3
+            if i % 7 == 3 { swap c, d }
+            if i % 11 == 5 { c = u[x = 2*x, y = 2*y + 1] }
+          }
+        }";
+    for ranks in [1, 4] {
+        let finished =
+            Job::text(text).ranks(ranks).schedule("skew").strict_fp().validate().run(CPU);
+        assert!(finished.statistics.iter().all(|rank| rank.scheduled_blocks > 2));
+    }
+}

@@ -27,7 +27,10 @@ pub fn accompanies(plan: &Plan, nests: &Nests, other: StepId, streaming: StepId)
         nest.reads.iter().any(|read| streams(read.field) && leaves_block(plan, nest, read))
     };
     step.double_buffered.is_empty()
-        && step.launches.iter().all(|launch| launch.first_components.is_empty())
+        && step
+            .launches
+            .iter()
+            .all(|launch| launch.first_components.is_empty() && launch.accesses.is_empty())
         && !step.targets().any(may_be_mask)
         && !nests.steps[other.0].nests.iter().any(reads_ghosts)
 }

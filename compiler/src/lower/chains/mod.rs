@@ -145,6 +145,8 @@ impl Chainer<'_> {
         let has_stages = |it: &Launch| matches!(&self.bodies[it.kernel.0], KernelBody::Cells(_, schedule) if schedule.has_stages());
         let tiled = if self.plan.steps[step.0].launches.iter().any(has_stages) {
             Err(Hazard::Stages)
+        } else if self.plan.steps[step.0].samples.is_some() {
+            Err(Hazard::Place)
         } else {
             self.dependences.tiled(step)
         };

@@ -33,10 +33,23 @@ impl Skewing for Cpu {
                 calls.iter().map(|(_, link)| link.cells.lo[axis] + link.skew[axis]).min()?;
             let last =
                 calls.iter().map(|(_, link)| link.cells.hi[axis] + link.skew[axis] - 1).max()?;
-            Some(Cut { axis, size, first: first / size, count: last / size - first / size + 1 })
+            let (start, count) = (first / size * size, last / size - first / size + 1);
+            Some(Cut { axis, size, start, count, has_open_ends: false })
         });
         let Some(cuts) = cuts.collect::<Option<Vec<_>>>() else { return Ok(()) };
         let Some((march, across)) = cuts.split_first() else { return Ok(()) };
+        let most = calls.iter().map(|call| call.1.cells.cells()).max().unwrap_or(0);
+        let large: Vec<_> =
+            calls.iter().map(|call| call.1).filter(|it| it.cells.cells() > most / 2).collect();
+        let evened = |cut: &Cut| match large.get(large.len() / 2) {
+            Some(middle @ Link { work: Work::Cells(tiling), .. })
+                if tiling.order.last() == Some(&cut.axis) =>
+            {
+                cut.evened(middle)
+            }
+            _ => *cut,
+        };
+        let across: Vec<_> = across.iter().map(evened).collect();
         let strips = across.iter().map(|cut| cut.count as usize).product();
         let progress: Vec<OwnLine<AtomicI64>> = (0..strips).map(|_| OwnLine::default()).collect();
         let next = AtomicUsize::new(0);
@@ -111,17 +124,33 @@ impl Skewing for Cpu {
 const EVERYWHERE: CellBox = CellBox { lo: [i64::MIN / 2; MAX_AXES], hi: [i64::MAX / 2; MAX_AXES] };
 
 /// The tiles along one axis.
+#[derive(Clone, Copy)]
 struct Cut {
     axis: usize,
     size: i64,
-    first: i64,
+    start: i64,
     count: i64,
+    has_open_ends: bool,
 }
 
 impl Cut {
+    /// Strips that divide the rows of the chain's middle link. The outer ones take what the other
+    /// links' wide skews add, which would make thin strips of its own, and leave a thread idle.
+    fn evened(&self, middle: &Link) -> Self {
+        let Self { axis, size, .. } = *self;
+        let (skew, [lo, hi]) = (middle.skew[axis], [middle.cells.lo[axis], middle.cells.hi[axis]]);
+        let start = lo / size * size + skew;
+        let count = ((hi - lo / size * size + size * 3 / 4) / size).max(1);
+        Self { start, count, has_open_ends: true, ..*self }
+    }
+
     fn select(&self, tile: &mut CellBox, number: i64) {
-        tile.lo[self.axis] = (self.first + number) * self.size;
-        tile.hi[self.axis] = tile.lo[self.axis] + self.size;
+        let end = |number: i64, open: i64| match self.has_open_ends && number % self.count == 0 {
+            true => open,
+            false => self.start + number * self.size,
+        };
+        tile.lo[self.axis] = end(number, EVERYWHERE.lo[self.axis]);
+        tile.hi[self.axis] = end(number + 1, EVERYWHERE.hi[self.axis]);
     }
 }
 

@@ -80,6 +80,7 @@ pub fn link<'a>(
         .map(|&it| (it, plan.fields[it.0].storage, own.fields.rules(it)));
     let shifted = shifted.collect_vec();
     let refilled = shifted.iter().filter(|a| shifted.iter().any(|b| a.1 == b.1 && a.2 != b.2));
+    let is_in_tiles = |field: &FieldId| plan.program.fields[field.0].space.grid == tiles.space.grid;
     let block = tiles.space.block(&plan.program.grids, own.rank);
     let mut linker = Linker {
         block,
@@ -90,7 +91,7 @@ pub fn link<'a>(
         chain: Chain { grain: tiles.grain, ..Chain::default() },
         whole: tiles.whole,
         refilled: refilled.map(|it| it.0).collect(),
-        changing: written.into_iter().chain(traded).unique().collect(),
+        changing: written.into_iter().chain(traded).filter(is_in_tiles).unique().collect(),
     };
 
     // The allocations pass from name to name here only to learn their addresses.
