@@ -2,13 +2,15 @@
 //!
 //! `random-programs FIRST COUNT` tries those seeds, and prints a line for each. A seed fixes both
 //! program and configuration. It needs a CUDA driver, or the simulator. With `SHOW` set, it prints each
-//! program before it tries it. With `GRADIENTS` set, each program takes a gradient.
+//! program before it tries it. With `GRADIENTS` set, each program takes a gradient. With `ONLY` set, it skips
+//! those without that text.
 
 mod columns;
 mod comparison;
 mod configuration;
 mod dice;
 mod expression;
+mod flows;
 mod gradient;
 mod levels;
 mod places;
@@ -60,6 +62,9 @@ fn passes(seed: u64) -> bool {
     let traits = OnceCell::new();
     let outcome = TestRunner::new_with_rng(config, generator(seed)).run(&sketches(), |sketch| {
         let (text, configuration) = trial(&sketch);
+        if std::env::var("ONLY").is_ok_and(|wanted| !text.contains(&wanted)) {
+            return Ok(());
+        }
         if std::env::var_os("SHOW").is_some() {
             eprintln!("{configuration}\n{text}");
         }
@@ -71,7 +76,10 @@ fn passes(seed: u64) -> bool {
         Ok(())
     });
     match &outcome {
-        Ok(()) => println!("passed {}", traits.get().expect("a program has run")),
+        Ok(()) => match traits.get() {
+            Some(traits) => println!("passed {traits}"),
+            None => println!("skipped"),
+        },
         Err(TestError::Abort(reason)) => unreachable!("no program is rejected: {reason}"),
         Err(TestError::Fail(reason, shrunk)) => {
             println!("FAILED");

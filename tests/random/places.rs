@@ -20,7 +20,7 @@ pub fn traits(text: &str) -> String {
         (" by ", "by"),
         ("# bounce", "bounce-back"),
         ("# rim", "rim"),
-        (" - 0.25 * ", "drift"),
+        ("# drift", "drift"),
         ("grid survey", "survey"),
         ("3e-39", "subnormal-start"),
         ("1/2", "half-diff"),

@@ -9,6 +9,7 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 use crate::columns::columns;
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
+use crate::flows::{advection, channel};
 use crate::gradient::differentiate;
 use crate::levels::levels;
 use crate::relay::relay;
@@ -120,6 +121,12 @@ impl Sketch {
         }
         run.push("print \"tally {tally} {h}\"".into());
         run.extend(settings[0].per_rank.then(|| "print each \"b {b}\"".into()));
+        let dice = Dice::new(self.seed.wrapping_add(20));
+        if !settings[0].exact && dice.percent(14) {
+            let (declarations, statements) = dice.pick(&[channel, advection])(&dice);
+            writer.declarations.push(declarations);
+            run.extend(statements);
+        }
         let dice = Dice::new(self.seed.wrapping_add(4));
         if settings[0].placed && dice.percent(15) {
             let (declarations, statements) = levels(&dice, &settings[0]);
