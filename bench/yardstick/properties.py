@@ -46,10 +46,10 @@ EXAMPLES = {
         "-D n=2048",
         80,
         TIMED.format(
-            prepare="r2 = source; p2 = r2; var rr = sum(r2**2)",
+            prepare="r[1] = source; p[1] = r[1]; var rr = sum(r[1]**2)",
             steps=20,
-            step="advance(u2, r2, p2, rr / sum(p2 * A(p2))); let next = sum(r2**2);"
-            " p2 = r2 + next / rr * p2; rr = next",
+            step="advance(u[1], r[1], p[1], rr / sum(p[1] * A(p[1]))); let next = sum(r[1]**2);"
+            " p[1] = r[1] + next / rr * p[1]; rr = next",
             cells="(2*n - 1)**2",
         ),
     ),
