@@ -125,7 +125,10 @@ impl<'a> Scope<'a> {
             let is_open = has_rules || axis.periodic;
             match dice.below(10) {
                 _ if drifts && self.matches(axis) && is_open => {
-                    let (real, wind) = (dice.word("f32 f64"), scope.integer(dice.below(2) as u32));
+                    let (real, wind) = (
+                        self.setting.widened(dice.word("f32 f64")),
+                        scope.integer(dice.below(2) as u32),
+                    );
                     let time = dice.word("k%3 k%3 k%9-4 1");
                     Some(format!("{name} ~ {name} - 0.25 * ({time}) * {real}({wind} % 7 - 3)"))
                 }

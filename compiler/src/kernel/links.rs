@@ -146,7 +146,7 @@ pub fn set_walls_apart(
         link.kept.iter_mut().for_each(|it| it.0 = aside(it.0).unwrap_or(it.0));
         // A half-precision value was widened for its select.
         if let Op::Cast(narrow) = body.graph[link.value].op
-            && body.graph[narrow].ty.is_half()
+            && !body.graph[link.value].ty.is_half()
             && finder.is_half(link.target)
         {
             link.value = narrow;
