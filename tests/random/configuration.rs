@@ -154,12 +154,12 @@ impl Configuration {
             GradientMemory::Given(gradient_memory.unwrap_or(1 << 30)),
         )
         .map_err(|it| it.render(false))?;
-        // `explain` cannot know whether a `while` runs long enough for a time block.
+        // `explain` cannot know whether a `while`, or a loop with a `break`, runs long enough for a time block.
         let confirmed = compare_verdicts(
             &report,
             device,
             &ending.activities,
-            !text.contains("while ") && !self.differentiated,
+            !text.contains("while ") && !text.contains("break") && !self.differentiated,
         )?;
         Ok(format!("explained-{}{traits}", if confirmed > 0 { "blocks" } else { "plain" }))
     }
