@@ -10,7 +10,7 @@ use crate::decompose;
 use crate::frontend::{self, Load, Rejection, Request};
 use crate::ir::{Ir, Nests};
 use crate::lower::{self, Lowered, chains, fuse};
-use crate::passes::{copies, gradient, inline, nests, places, simplify, trap};
+use crate::passes::{copies, gradient, inline, joins, nests, places, simplify, trap};
 use crate::target::Target;
 
 impl Pipeline<'_> {
@@ -49,6 +49,7 @@ impl Pipeline<'_> {
         let ir = self.pass("inline", || Ok(inline::inline(settled.clone())))?;
         let ir = self.pass("copies", || Ok(copies::rotate_copies(ir)))?;
         let ir = self.pass("places", || places::route(ir))?;
+        let ir = self.pass("joins", || Ok(joins::join_reductions(ir)))?;
         let nests = self.pass("nests", || nests::build_nests(ir))?;
         let fused = self.pass("fuse", || fuse::fuse(nests, target))?;
         let lowered = self.pass("lower", || lower::lower(&fused, target))?;

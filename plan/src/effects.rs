@@ -68,6 +68,19 @@ impl Action {
         effects
     }
 
+    /// Whether it can run later, on the values that its slots and cells have now.
+    pub fn can_wait(&self) -> bool {
+        let is_output =
+            matches!(self, Self::Print { .. } | Self::Save { .. } | Self::Append { .. });
+        let computes = matches!(
+            self,
+            Self::Set(..) | Self::SetText(..) | Self::Reduce { .. } | Self::Probe { .. }
+        );
+        (is_output || computes)
+            && !matches!(self, Self::Set(_, Compute::Clock))
+            && !self.effects().contains(Effects::BUFFERS)
+    }
+
     /// The slots that it reads, but for those in the expressions of its cells.
     pub fn uses(&self) -> Vec<Slot> {
         let mut slots = Vec::new();

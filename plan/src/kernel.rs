@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CellBox, KernelId, MAX_AXES, Plan, Point, Result};
 
 /// Goes up with every change to the plan or to how kernels are called, so that built programs recompile.
-pub const CALLING_CONVENTION: u32 = 9;
+pub const CALLING_CONVENTION: u32 = 10;
 
 pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 
@@ -73,7 +73,7 @@ pub struct Tiling {
     pub together: i64,
     /// The layout's tile. A host call is fastest on boxes that do not cut one.
     pub grain: Point,
-    /// A reduction writes one `Partial` for each GPU block or host call.
+    /// A reduction writes its `Partials` for each GPU block or host call.
     pub reduces: bool,
 }
 

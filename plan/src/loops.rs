@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Action, KernelId, Launch, Plan, Point, Program, ReductionId, ScatterId, Slot, SourceSpan,
-    Space, StepId, excerpt, place,
+    Space, StepId, ViewId, excerpt, place,
 };
 
 /// Every step in a loop is in one group. An inner loop may be part of a group of its outer one.
@@ -37,6 +37,17 @@ pub struct Group {
     pub interruptions: Vec<SourceSpan>,
 }
 
+impl Group {
+    pub fn ending(&self) -> Option<&Ending> {
+        if let Gathering::Calls { ending, .. } = &self.gathering { ending.as_ref() } else { None }
+    }
+
+    pub fn has_waiting_output(&self) -> bool {
+        let Gathering::Calls { side_work, .. } = &self.gathering else { return false };
+        side_work.iter().any(|it| matches!(it, SideWork::Reduction(_) | SideWork::View(_)))
+    }
+}
+
 /// How a group's work is put off until there is enough of it for a time block.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Gathering {
@@ -45,11 +56,8 @@ pub enum Gathering {
     Calls {
         /// Whether tiles gain even within one iteration, as several steps go over most cells.
         fuses: bool,
-        /// One that follows the calls, and goes through the tiles with the last of them.
-        reduction: Option<ReductionId>,
-        overlap: Option<Overlap>,
-        /// The work on a few cells that may wait among the calls.
-        sparse: Vec<Sparse>,
+        ending: Option<Ending>,
+        side_work: Vec<SideWork>,
     },
     /// As a count of `Action::Iterate`, for as long as `slots` keep their values.
     Iterations {
@@ -61,22 +69,43 @@ pub enum Gathering {
     },
 }
 
+/// A reduction that follows a group's calls, and goes through the tiles with the last of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub reduction: ReductionId,
+    pub fusion: Option<Fusion>,
+    pub overlap: Option<Overlap>,
+}
+
+/// A kernel that does the last steps and the reduction cell by cell. None of them shifts what one assigns.
+///
+/// It takes the reduction's arguments, and then the operands of each step's one launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fusion {
+    pub steps: Vec<StepId>,
+    pub kernel: KernelId,
+}
+
 /// A kernel that reduces one tile while it takes a step through the next, so that the reduction's
 /// arithmetic hides behind the step's traffic.
 ///
-/// It takes the reduction's arguments, and then the operands of the step's one launch. The box is the
-/// reduction's, and the step's fields come moved by the distance to its own.
+/// It takes the arguments of the fusion, or else the reduction's, and then the operands of the step's one
+/// launch. The box is the reduction's, and the step's fields come moved by the distance to its own.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Overlap {
     pub step: StepId,
     pub kernel: KernelId,
 }
 
+/// What may wait among a group's calls, and go through their tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Sparse {
+pub enum SideWork {
     /// A step with [`crate::Samples`].
     Sample(StepId),
     Scatter(ScatterId),
+    /// These two only feed output, which waits with them.
+    Reduction(ReductionId),
+    View(ViewId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

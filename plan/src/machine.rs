@@ -2,7 +2,7 @@
 
 use crate::{
     BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, GroupId, Partial, ReductionId,
-    Result, Scalar, ScatterId, Shelves, StepId, Type, ViewId,
+    Result, Scalar, ScatterId, Shelves, SideWork, StepId, Type, ViewId,
 };
 
 /// One rank's fields and buffers, and the per-cell work on them.
@@ -33,14 +33,25 @@ pub trait Machine {
     }
     /// Collective.
     fn exchange(&mut self, exchange: ExchangeId) -> Result<()>;
-    /// Collective. Reduces the part of `cells` that lies in this rank's block. It gives nothing
-    /// if the result goes to a resident slot.
+    /// Collective. Reduces the part of `cells` that lies in this rank's block, for each reduction of
+    /// the pass. It gives nothing for one whose result goes to a resident slot.
     fn reduce(
         &mut self,
         id: ReductionId,
         cells: &CellBox,
         slots: &[Scalar],
-    ) -> Result<Option<Partial>>;
+    ) -> Result<Vec<Option<Partial>>>;
+    /// Collective. Whether a reduction or a view will be worked out later, on the fields as they are now.
+    fn put_off(&mut self, _work: SideWork, _cells: &CellBox, _slots: &[Scalar]) -> Result<bool> {
+        Ok(false)
+    }
+    /// Collective. Works those out, and gives the reductions' partials in their order. `read_view`
+    /// then gives a view's oldest values, until they are forgotten.
+    fn catch_up(&mut self) -> Result<Vec<Partial>> {
+        Ok(Vec::new())
+    }
+    /// So many of the oldest, or all if there are fewer.
+    fn forget_views(&mut self, _count: usize) {}
     /// Collective. See [`crate::Action::ReduceAlong`].
     fn reduce_along(
         &mut self,

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Binary, FieldId, Grid, Item, LoadTarget, Point, ProcId, Quantity, Reducer, Scalar,
-    Slot, Source, SourceSpan, Space, Statement, Type, ViewId,
+    Action, Binary, FieldId, Grid, Item, LoadTarget, Partials, Point, ProcId, Quantity, Reducer,
+    ReductionId, Scalar, Slot, Source, SourceSpan, Space, Statement, Type, ViewId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +80,20 @@ impl Program {
             _ => [None, None],
         };
         blocks.into_iter().flatten().map(Vec::as_slice)
+    }
+
+    /// A reduction, and those that share its pass.
+    pub fn pass_of(&self, id: ReductionId) -> impl Iterator<Item = ReductionId> {
+        [id].into_iter().chain(self.reductions[id.0].joined.iter().copied())
+    }
+
+    /// The reduction that computes this one, which is mostly itself.
+    pub fn first_in_pass(&self, id: ReductionId) -> ReductionId {
+        self.reductions.iter().position(|it| it.joined.contains(&id)).map_or(id, ReductionId)
+    }
+
+    pub fn empty_partials(&self, id: ReductionId) -> Partials {
+        Partials::empty(self.pass_of(id).map(|it| self.reductions[it.0].reducer))
     }
 
     pub fn has_gradient(&self) -> bool {
@@ -366,6 +380,15 @@ pub enum Combine {
 pub struct Reduction {
     pub space: Space,
     pub reducer: Reducer,
+    /// Those that share its pass over the cells. Theirs are the next `Reduce` statements, and only
+    /// take their results.
+    pub joined: Vec<ReductionId>,
+}
+
+impl Reduction {
+    pub fn new(space: Space, reducer: Reducer) -> Self {
+        Self { space, reducer, joined: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

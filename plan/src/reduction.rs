@@ -15,6 +15,9 @@ pub const DIGIT_BITS: i64 = 32;
 pub const LOWEST_UNIT: i64 = -1010;
 /// The size of a [`Partial`] as kernels write it and ranks exchange it.
 pub const PARTIAL_WORDS: usize = 8;
+pub const PARTIAL_BYTES: usize = size_of::<[u64; PARTIAL_WORDS]>();
+/// How many reductions may share a pass. The sums of more would not stay in registers.
+pub const MOST_JOINED: usize = 4;
 
 /// Terms have the result's type: `F64` for reals, `I64` for integers, `Bool` for `any` and `all`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,6 +40,25 @@ pub struct Partial {
     special: f64,
     /// The most significant first, without carries between them.
     digits: [i128; 3],
+}
+
+/// Those of the reductions that share a pass.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Partials(pub Vec<(Reducer, Partial)>);
+
+impl Partials {
+    pub fn empty(reducers: impl Iterator<Item = Reducer>) -> Self {
+        Self(reducers.map(|reducer| (reducer, reducer.empty())).collect())
+    }
+
+    /// Takes in what kernels have written: for each block or call, the partials in their order.
+    pub fn add(&mut self, written: &[[u64; PARTIAL_WORDS]]) {
+        for of_block in written.chunks(self.0.len()) {
+            for ((reducer, total), words) in self.0.iter_mut().zip(of_block) {
+                *total = reducer.merge(*total, Partial::from_words(words));
+            }
+        }
+    }
 }
 
 impl Partial {

@@ -25,8 +25,8 @@ pub struct Update {
     pub sets: Vec<Slot>,
 }
 
-/// A kernel of one block that ends a reduction. It takes the partials' address, their count, and
-/// the address of the slot.
+/// A kernel of one block that ends a reduction. It takes the address of its first partial, the count
+/// of blocks, and the address of the slot.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Merge {
     pub kernel: KernelId,

@@ -8,8 +8,9 @@
 //! - A group has the steps that it names, and candidates that suit its way of gathering work.
 
 use crate::{
-    Action, FieldId, Gathering, Grid, Group, KernelId, KernelShape, Launch, Operand, PackKernels,
-    Plan, ProcId, Program, Residents, Role, Selection, Space, Statement, Step, Strategy,
+    Action, Ending, FieldId, Gathering, Grid, Group, KernelId, KernelShape, Launch, MOST_JOINED,
+    Operand, PackKernels, Plan, ProcId, Program, Reduction, Residents, Role, Selection, Space,
+    Statement, Step, StepId, Strategy,
 };
 
 /// The rule that does not hold.
@@ -37,6 +38,10 @@ impl Program {
         for space in spaces.chain(self.views.iter().map(|view| view.space)) {
             let grid = self.grids.get(space.grid.0).ok_or("a space has no grid")?;
             ensure!(space.axes().all(|axis| axis < grid.axes.len()), "a space has a stray axis");
+        }
+        for Reduction { joined, .. } in &self.reductions {
+            let are_known = joined.iter().all(|it| it.0 < self.reductions.len());
+            ensure!(are_known && joined.len() < MOST_JOINED, "a pass has stray reductions");
         }
         let mut calls = vec![0; self.procs.len()];
         for (index, proc) in self.procs.iter().enumerate() {
@@ -211,12 +216,22 @@ impl Plan {
 
     fn is_sound(&self, Group { steps, gathering, candidates, tried, .. }: &Group) -> bool {
         let are_whole = |actions: &[Action]| actions.iter().all(|it| self.has_parts_of(it));
+        let are_known = |some: &[StepId], kernel: KernelId| {
+            let has_one_launch =
+                |id: &StepId| self.steps.get(id.0).is_some_and(|it| it.launches.len() == 1);
+            some.iter().all(|id| steps.contains(id) && has_one_launch(id))
+                && kernel.0 < self.kernels.len()
+        };
         let suits = |strategy: &Strategy| match (strategy, gathering) {
             (Strategy::Plain, Gathering::Iterations { body, .. }) => are_whole(body),
             (Strategy::Kernels { actions, .. }, Gathering::Iterations { .. }) => are_whole(actions),
             (Strategy::Kernels { .. }, _) | (_, Gathering::Iterations { .. }) => false,
-            (_, Gathering::Calls { overlap, .. }) => overlap
-                .is_none_or(|it| steps.contains(&it.step) && it.kernel.0 < self.kernels.len()),
+            (_, Gathering::Calls { ending, .. }) => {
+                ending.iter().all(|Ending { fusion, overlap, .. }| {
+                    fusion.iter().all(|it| are_known(&it.steps, it.kernel))
+                        && overlap.iter().all(|it| are_known(&[it.step], it.kernel))
+                })
+            }
         };
         steps.iter().all(|step| step.0 < self.steps.len())
             && (1..=candidates.len()).contains(tried)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use stencilc_plan::{
     BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, Gathering, GroupId,
     LoadTarget, Machine, Partial, Plan, Ranks, ReductionId, Result, Scalar, ScatterId, Shelf,
-    Shelves, StepId, ViewId,
+    Shelves, SideWork, StepId, ViewId,
 };
 
 use crate::comm::World;
@@ -294,15 +294,31 @@ impl Machine for Instance<'_> {
         id: ReductionId,
         cells: &CellBox,
         slots: &[Scalar],
-    ) -> Result<Option<Partial>> {
-        let partial = match self.iterations.reduced.take() {
-            Some(partial) => partial,
+    ) -> Result<Vec<Option<Partial>>> {
+        let partials = match self.iterations.reduced.take() {
+            Some(partials) => partials,
             None => {
                 self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
                 self.calls.reduce(&mut self.stepper, &mut self.chooser, (id, cells), slots)?
             }
         };
-        Ok(self.stepper.own.plan.reductions[id.0].merge.is_none().then_some(partial))
+        let plan = self.stepper.own.plan;
+        let are_on_host = plan.program.pass_of(id).map(|it| plan.reductions[it.0].merge.is_none());
+        Ok(are_on_host.zip(partials.0).map(|(is_on_host, it)| is_on_host.then_some(it.1)).collect())
+    }
+
+    fn put_off(&mut self, work: SideWork, cells: &CellBox, slots: &[Scalar]) -> Result<bool> {
+        self.calls.put_off(&mut self.stepper, (work, cells), slots)
+    }
+
+    fn catch_up(&mut self) -> Result<Vec<Partial>> {
+        self.caught_up()?;
+        Ok(self.calls.late.take_partials())
+    }
+
+    fn forget_views(&mut self, count: usize) {
+        let views = &mut self.calls.late.views;
+        views.drain(..count.min(views.len()));
     }
 
     fn reduce_along(
@@ -338,7 +354,11 @@ impl Machine for Instance<'_> {
         slots: &[Scalar],
         dense: &mut [u8],
     ) -> Result<()> {
-        self.dense().read_view(view, cells, slots, dense)
+        match self.calls.late.views.iter().find(|aside| aside.id == view) {
+            Some(aside) => aside.read(cells, dense),
+            None => self.dense().read_view(view, cells, slots, dense)?,
+        }
+        Ok(())
     }
 
     fn read_field(&mut self, field: FieldId, cells: &CellBox, dense: &mut [u8]) -> Result<()> {

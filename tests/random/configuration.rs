@@ -258,15 +258,13 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
     let reduces = |(_, group): (_, &Group)| {
         let has = |it: &&Candidate| it.name.starts_with(schedule) && it.strategy != Strategy::Plain;
         group.candidates.iter().filter(has).any(|it| match &group.gathering {
-            Gathering::Calls { reduction, .. } => reduction.is_some() && schedule == "skew",
+            Gathering::Calls { ending, .. } => ending.is_some() && schedule == "skew",
             Gathering::Iterations { body, .. } => {
                 it.name.starts_with("fused") && matches!(body.last(), Some(Action::Reduce { .. }))
             }
         })
     };
-    let overlaps = |(_, group): (_, &Group)| {
-        matches!(group.gathering, Gathering::Calls { overlap: Some(_), .. })
-    };
+    let endings = || plan.groups().filter_map(|it| it.1.ending()).filter(|_| schedule == "skew");
     // On a GPU, other kernels may have stood in.
     let has_stages = has_stages
         && (["skew", "inplace", "buffered", Candidate::PLAIN]
@@ -299,7 +297,13 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
         (plan.groups().any(reduces), " fused-reduction"),
         (compiled.ir().contains(", fission ["), " fission"),
         (compiled.ir().contains(" from even rows"), " even-rows"),
-        (schedule == "skew" && plan.groups().any(overlaps), " overlapped-reduction"),
+        (endings().any(|it| it.overlap.is_some()), " overlapped-reduction"),
+        (endings().any(|it| it.fusion.is_some()), " steps-in-reduction"),
+        (plan.program.reductions.iter().any(|it| !it.joined.is_empty()), " joined-reductions"),
+        (
+            schedule == "skew" && plan.groups().any(|it| it.1.has_waiting_output()),
+            " waiting-output",
+        ),
         (!plan.residents.slots.is_empty(), " resident-scalars"),
         (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
     ];

@@ -7,7 +7,7 @@ use crate::dice::Dice;
 type Axes = Vec<(&'static str, i64, bool)>;
 
 /// Each axis with its extent and whether it is periodic, and the grid's declaration.
-fn grid(dice: &Dice, name: &str) -> (Axes, String) {
+pub fn grid(dice: &Dice, name: &str) -> (Axes, String) {
     let count = dice.pick(&[1, 2, 2, 2, 3]);
     let longest = [300, 80, 22][count - 1];
     let draw = |&axis| (axis, dice.within(8..=longest), dice.percent(35));
@@ -18,7 +18,7 @@ fn grid(dice: &Dice, name: &str) -> (Axes, String) {
     (axes, format!("grid {name} [{extents}]{periodic}"))
 }
 
-fn boundary(dice: &Dice, axes: &Axes, rules: &'static str) -> String {
+pub fn boundary(dice: &Dice, axes: &Axes, rules: &'static str) -> String {
     let walled = axes.iter().filter(|it| !it.2);
     let rules = walled.map(|it| format!("{}: {}", it.0, dice.word(rules))).join(", ");
     if rules.is_empty() { rules } else { format!(" boundary({rules})") }

@@ -12,6 +12,7 @@ mod dice;
 mod expression;
 mod flows;
 mod gradient;
+mod iterations;
 mod levels;
 mod places;
 mod ranks;

@@ -11,6 +11,7 @@ use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
 use crate::flows::{advection, channel};
 use crate::gradient::differentiate;
+use crate::iterations::iteration;
 use crate::levels::levels;
 use crate::relay::relay;
 use crate::setting::{Field, Setting};
@@ -124,6 +125,12 @@ impl Sketch {
         let dice = Dice::new(self.seed.wrapping_add(20));
         if !settings[0].exact && dice.percent(14) {
             let (declarations, statements) = dice.pick(&[channel, advection])(&dice);
+            writer.declarations.push(declarations);
+            run.extend(statements);
+        }
+        let dice = Dice::new(self.seed.wrapping_add(21));
+        if !settings[0].exact && dice.percent(16) {
+            let (declarations, statements) = iteration(&dice);
             writer.declarations.push(declarations);
             run.extend(statements);
         }

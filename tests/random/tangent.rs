@@ -379,11 +379,11 @@ impl Forward {
 
     /// The tangent of an extreme is the mean of those of the cells that tie.
     fn reduction(&mut self, id: ReductionId, selection: &Selection, kept: Option<Space>) -> NodeId {
-        let (Reduction { space, reducer }, term) =
+        let (Reduction { space, reducer, .. }, term) =
             (self.ir.program.reductions[id.0].clone(), self.ir.reductions[id.0]);
         let reduce = |this: &mut Self, reducer, term| {
             let (reduction, selection) = (ReductionId(this.ir.reductions.len()), selection.clone());
-            this.ir.program.reductions.push(Reduction { space, reducer });
+            this.ir.program.reductions.push(Reduction::new(space, reducer));
             this.ir.reductions.push(term);
             let Some(kept) = kept else {
                 let target = this.slot(Type::F64);

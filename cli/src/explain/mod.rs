@@ -12,8 +12,8 @@ use stencilc_compiler::analysis::bounds::Domain;
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
-    Action, ExchangeId, FieldId, Grid, KernelSource, Launch, Program, Selection, Statement, StepId,
-    excerpt, place,
+    Action, ExchangeId, FieldId, Grid, KernelSource, Launch, Program, ReductionId, Selection,
+    SourceSpan, Statement, StepId, excerpt, place,
 };
 use stencilc_runtime::device::amount;
 use stencilc_runtime::{Allocations, Freight};
@@ -120,11 +120,14 @@ impl<'a> Explainer<'a> {
             }
             Action::Reduce { reduction, selection, .. } => {
                 let launch = &self.host.plan().reductions[reduction.0].launch;
-                let mut lines = self.launches(
-                    std::slice::from_ref(launch),
-                    std::slice::from_ref(selection),
-                    changes,
-                );
+                let mut lines = match self.first_in_pass(*reduction) {
+                    Some(first) => vec![("pass", format!("that of {}", self.quoted(first)))],
+                    None => self.launches(
+                        std::slice::from_ref(launch),
+                        std::slice::from_ref(selection),
+                        changes,
+                    ),
+                };
                 let stays = self.gpu.plan().reductions[reduction.0].merge.is_some();
                 lines.extend(stays.then(|| ("GPU", "the result stays on the device".into())));
                 (span, text(), lines)
@@ -138,6 +141,22 @@ impl<'a> Explainer<'a> {
             _ => return None,
         };
         Some((format!("{}: {title}", place(self.program, span)), lines))
+    }
+
+    /// The earlier reduction that computes this one too.
+    fn first_in_pass(&self, id: ReductionId) -> Option<SourceSpan> {
+        let program = &self.host.plan().program;
+        let (first, mut span) = (program.first_in_pass(id), None);
+        program.walk(|statement, _| {
+            if matches!(statement.action, Action::Reduce { reduction, .. } if reduction == first) {
+                span = Some(statement.span);
+            }
+        });
+        span.filter(|_| first != id)
+    }
+
+    fn quoted(&self, span: SourceSpan) -> String {
+        format!("`{}` ({})", excerpt(self.program, span), place(self.program, span))
     }
 
     /// Whether it was a copy in a loop, and now stands after the loop and goes the other way.

@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Gathering, Group, KernelSource, Obstacle, Plan, Selection, StepId, Strategy, excerpt,
-    place,
+    Action, Gathering, Group, KernelSource, Obstacle, Plan, Selection, StepId, Strategy,
 };
 
 use super::Explainer;
@@ -37,6 +36,16 @@ impl Explainer<'_> {
         };
         let mut remarks =
             Vec::from_iter(obstacle.as_ref().map(|reason| format!("{verdict}, as {reason}")));
+        let is_tiled = group.candidates[..group.tried]
+            .iter()
+            .any(|it| matches!(it.strategy, Strategy::Skewed(_)));
+        let fusion = group.ending().and_then(|it| it.fusion.as_ref());
+        if is_tiled && fusion.is_some_and(|it| it.steps.contains(&id)) {
+            remarks.push("in tiles, it shares the reduction's kernel".into());
+        }
+        if is_tiled && group.has_waiting_output() {
+            remarks.push("the loop's output waits for the end of a time block".into());
+        }
         // Only a step that takes a back buffer has anything to gain.
         if self.host.plan().steps[id.0].double_buffered.iter().any(|it| !it.reuses_oldest)
             && !matches!(group.candidates[0].strategy, Strategy::InPlace(_))
@@ -85,17 +94,15 @@ impl Explainer<'_> {
     fn partners(&self, id: StepId, group: &Group) -> Option<String> {
         let steps = group.steps.iter().filter(|&&step| step != id);
         let reduces = matches!(&group.gathering, Gathering::Iterations { body, .. } if matches!(body.last(), Some(Action::Reduce { .. })));
-        let reduces =
-            reduces || matches!(group.gathering, Gathering::Calls { reduction: Some(_), .. });
+        let reduces = reduces || group.ending().is_some();
         let names = steps.map(|step| self.ir.steps[step.0].name.as_str()).unique();
         let names = names.chain(reduces.then_some("the reduction after it")).join(", ");
         (group.tried > 1 && !names.is_empty()).then(|| format!("chosen together with {names}"))
     }
 
     fn interruptions(&self, group: &Group) -> Option<String> {
-        let quoted =
-            |&span| format!("`{}` ({})", excerpt(self.program, span), place(self.program, span));
-        let statements = group.interruptions.iter().map(quoted).unique().join(" or ");
+        let statements =
+            group.interruptions.iter().map(|&span| self.quoted(span)).unique().join(" or ");
         let is_blocked = group.candidates[..group.tried]
             .iter()
             .any(|it| it.strategy != Strategy::Plain && it.iterations > 1);

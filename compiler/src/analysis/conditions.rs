@@ -15,17 +15,10 @@ const DEEPEST: usize = 4;
 pub type Condition = (Instance, bool);
 
 /// The instances that count only if one of some conditions holds. Of nested conditions, the
-/// innermost that is `wanted` is taken.
-pub fn conditions<I: Copy + Eq + std::hash::Hash>(
-    graph: &Graph<I>,
-    roots: &[NodeId],
-    wanted: impl Fn(NodeId) -> bool,
-) -> FxHashMap<Instance, Vec<Condition>> {
+/// innermost is taken.
+pub fn conditions(graph: &Graph<Input>, roots: &[NodeId]) -> FxHashMap<Instance, Vec<Condition>> {
     let instances = graph.instances(roots);
-    if !instances
-        .iter()
-        .any(|&(id, _)| matches!(graph[id].op, Op::Select(condition, ..) if wanted(condition)))
-    {
+    if !instances.iter().any(|&(id, _)| matches!(graph[id].op, Op::Select(..))) {
         return FxHashMap::default();
     }
     // `None` stands for always.
@@ -37,7 +30,7 @@ pub fn conditions<I: Copy + Eq + std::hash::Hash>(
         let own = found[&instance].clone().filter(|_| !op.is_check());
         for (position, operand) in op.operands().enumerate() {
             let uses = match op {
-                Op::Select(condition, ..) if position > 0 && wanted(condition) => {
+                Op::Select(condition, ..) if position > 0 => {
                     Some(vec![(graph.resolve(condition, at), position == 1)])
                 }
                 _ => own.clone(),

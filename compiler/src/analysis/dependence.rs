@@ -5,8 +5,7 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Array, Effects, FieldId, Hazard, Program, ReductionId, Rule, Slot, Space, Statement,
-    StepId,
+    Action, Array, Effects, FieldId, Hazard, Program, Rule, Slot, Space, Statement, StepId,
 };
 
 use super::scalars::{self, Slots};
@@ -23,6 +22,10 @@ pub struct Dependences<'a> {
 impl<'a> Dependences<'a> {
     pub fn of(nests: &'a Nests) -> Self {
         Self { nests, per_rank: scalars::per_rank(&nests.ir.program) }
+    }
+
+    pub fn is_per_rank(&self, slot: Slot) -> bool {
+        self.per_rank.contains(&slot)
     }
 
     /// Whether a statement other than a step needs all earlier steps done.
@@ -86,10 +89,7 @@ impl<'a> Dependences<'a> {
 
     /// Like [`Self::deferred`], for a count of iterations. All ranks must see it end alike.
     pub fn counted(&self, id: StepId) -> Result<Space, Hazard> {
-        refuse([(
-            self.slots(id).iter().any(|slot| self.per_rank.contains(slot)),
-            Hazard::PerRank,
-        )])?;
+        refuse([(self.slots(id).into_iter().any(|slot| self.is_per_rank(slot)), Hazard::PerRank)])?;
         self.deferred(id)
     }
 
@@ -112,31 +112,20 @@ impl<'a> Dependences<'a> {
         Ok(space)
     }
 
-    /// Whether a reduction's term may be computed for cells that do not count.
-    pub fn is_total(&self, term: NodeId) -> bool {
-        let operations = operations_with_rules(&self.nests.ir, [term]);
-        !checks_indices(&operations) && !reads_at_places(&operations)
-    }
-
-    /// The space of a reduction, if it may go through tiles with the steps before it.
-    pub fn tiled_reduction(&self, id: ReductionId) -> Option<Space> {
-        let (ir, term) = (&self.nests.ir, self.nests.ir.reductions[id.0]);
-        let operations = ir.graph.operations([term]);
+    /// Whether a reduction's terms or a view's values may be worked out in tiles, among the steps.
+    pub fn is_tiled_query(&self, values: &[NodeId]) -> bool {
+        let ir = &self.nests.ir;
+        let operations = ir.graph.operations(values.iter().copied());
         let is_manual = |field: FieldId| ir.program.fields[field.0].manual_halo.is_some();
-        let is_free = self.is_total(term)
+        values.iter().all(|&value| is_total(ir, value))
             && !fields_read(&operations).any(is_manual)
-            && !operations.iter().any(reads_memory);
-        is_free.then_some(ir.program.reductions[id.0].space)
+            && !operations.iter().any(reads_memory)
     }
 
     /// The run scalars that a step and its selections read.
     pub fn slots(&self, id: StepId) -> Vec<Slot> {
-        let operations = self.nests.ir.graph.operations(self.values(id)).into_iter();
-        let scalars = operations.filter_map(|op| match op {
-            Op::Input(Input::Slot(slot)) => Some(slot),
-            _ => None,
-        });
         let bounds = self.nests.steps[id.0].selections.iter().flat_map(|it| it.bounds());
+        let scalars = slots_read(&self.nests.ir, self.values(id)).into_iter();
         scalars.chain(bounds.filter_map(|bound| bound.slot())).unique().collect()
     }
 
@@ -157,6 +146,20 @@ impl<'a> Dependences<'a> {
     fn values(&self, id: StepId) -> impl Iterator<Item = NodeId> {
         self.nests.ir.steps[id.0].assignments.iter().map(|line| line.value)
     }
+}
+
+/// Whether a value may be computed for cells that do not count.
+pub fn is_total(ir: &Ir, value: NodeId) -> bool {
+    let operations = operations_with_rules(ir, [value]);
+    !checks_indices(&operations) && !reads_at_places(&operations)
+}
+
+pub fn slots_read(ir: &Ir, values: impl IntoIterator<Item = NodeId>) -> Vec<Slot> {
+    let slots = ir.graph.operations(values).into_iter().filter_map(|op| match op {
+        Op::Input(Input::Slot(slot)) => Some(slot),
+        _ => None,
+    });
+    slots.collect()
 }
 
 pub fn fields_read(operations: &[Op<Input>]) -> impl Iterator<Item = FieldId> {

@@ -92,9 +92,9 @@ fn read_conditions(ir: &Ir, nest: &LoopNest) -> FxHashMap<Read, Option<Vec<Condi
         .assignments
         .iter()
         .map(|line| line.value)
-        .chain(nest.reduction.map(|it| it.1))
+        .chain(nest.reduced.iter().map(|it| it.1))
         .collect_vec();
-    let (mut found, mut reads) = (conditions(&ir.graph, &values, |_| true), FxHashMap::default());
+    let (mut found, mut reads) = (conditions(&ir.graph, &values), FxHashMap::default());
     if found.is_empty() || nest.sweep.is_some() || nest.margin > 0 {
         return reads;
     }

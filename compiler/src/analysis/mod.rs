@@ -4,6 +4,7 @@ pub mod bounds;
 pub mod conditions;
 pub mod dependence;
 pub mod ghosts;
+pub mod output;
 pub mod places;
 pub mod precision;
 pub mod residents;

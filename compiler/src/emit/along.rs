@@ -26,7 +26,8 @@ pub fn emit<'c>(
     schedule: &Schedule,
     nest: &AlongNest,
 ) {
-    let (Some(reducer), Some((&axis, outer))) = (body.reducer(), schedule.order.split_last())
+    let (Some((reducer, _)), Some((&axis, outer))) =
+        (body.reduced().next(), schedule.order.split_last())
     else {
         return;
     };

@@ -87,7 +87,7 @@ fn can_roll(body: &Body, schedule: &Schedule, storages: &[Storage]) -> bool {
     body.effects.len() >= MANY_COMPONENTS
         && suits_nest
         && (is_view || !body.storages().any(is_interleaved))
-        && body.reducer().is_none()
+        && !body.reduces()
         && body.odd_phase.is_empty()
         && body.walls.links.is_empty()
 }

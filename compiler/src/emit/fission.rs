@@ -9,14 +9,11 @@ use super::host::moved;
 use crate::ir::NodeId;
 use crate::kernel::Fission;
 
-/// Of a stretch that reads between cells. Its few buffers leave room for more.
-const INTERIOR_VECTORS: i64 = 32;
-
 impl<'a, 'c> Frame<'a, 'c> {
     /// `last` emits the last loop, for a frame that holds the others' results and for some of the row.
     pub fn with_fission(
         &self,
-        Fission(loops): &Fission,
+        (Fission(loops), vectors): (&Fission, i64),
         [lo, hi]: [Value<'c>; 2],
         position: &[Value<'c>],
         last: impl FnOnce(&Frame<'a, 'c>, [Value<'c>; 2]),
@@ -25,7 +22,8 @@ impl<'a, 'c> Frame<'a, 'c> {
             return last(self, [lo, hi]);
         }
         let (&Frame { code, axis, body, .. }, lanes) = (self, i64::from(self.lanes));
-        let stretch = if self.is_interior { INTERIOR_VECTORS } else { Fission::VECTORS } * lanes;
+        let stretch = vectors * lanes;
+        let bytes = |id: NodeId| stretch * body.graph[id].ty.bytes() as i64;
         code.advance(
             code.variable(code.with(And, lo, -lanes)),
             hi,
@@ -34,9 +32,9 @@ impl<'a, 'c> Frame<'a, 'c> {
                 let (mut frame, end) =
                     (self.clone(), code.fold("smin", hi, code.with(Add, start, stretch)));
                 frame.stretch = Some(start);
+                let mut borrowed = Vec::new();
                 for results in loops {
-                    let buffer =
-                        |id: NodeId| code.buffer(stretch * body.graph[id].ty.bytes() as i64);
+                    let buffer = |id| code.borrow_buffer(bytes(id));
                     let buffers: Vec<_> =
                         results.iter().map(|&result| (result, buffer(result.0))).collect();
                     code.advance(code.variable(start), end, code.like(lo, lanes), |first| {
@@ -46,9 +44,11 @@ impl<'a, 'c> Frame<'a, 'c> {
                             code.store(cells.in_buffer(buffer, ty), value, ty.bytes(), false);
                         }
                     });
+                    borrowed.extend(buffers.iter().map(|&((id, _), buffer)| (bytes(id), buffer)));
                     frame.buffered.extend(buffers);
                 }
                 last(&frame, [code.fold("smax", lo, start), end]);
+                code.give_back(borrowed);
             },
         );
     }

@@ -6,11 +6,11 @@ use inkwell::AddressSpace;
 use inkwell::IntPredicate::{EQ, SGT, SLT};
 use inkwell::module::Linkage;
 use inkwell::values::InstructionOpcode::{Add, And, LShr, Mul, Or, Shl, Sub, UDiv, URem, ZExt};
-use stencilc_plan::{PARTIAL_WORDS, Storage, Type};
+use stencilc_plan::{Storage, Type};
 
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
-use super::reduce::Accumulator;
+use super::reduce::Accumulators;
 use crate::ir::{Instance, Offset, Op, add_offsets, along};
 use crate::kernel::{Body, Effect, GpuNest, Parameter, Schedule, Source};
 use crate::schedule::carried;
@@ -47,22 +47,23 @@ pub fn for_each_tile<'c>(
     frame: &Frame<'_, 'c>,
     schedule: &Schedule,
     threads: i64,
-    work: impl FnOnce(Value<'c>, Option<&Accumulator<'c>>),
+    work: impl FnOnce(Value<'c>, &Accumulators<'c>),
 ) {
     let code = frame.code;
     let is_narrow = frame.bounds[0][0].get_type() == code.ty(Type::I32, 1);
     let index = if is_narrow { Type::I32 } else { Type::I64 };
     let [thread, block, blocks] =
         ["tid", "ctaid", "nctaid"].map(|name| code.resize(special_register(code, name), index));
-    let Some(reducer) = frame.body.reducer() else { return work(block, None) };
-
-    let total = Accumulator::new(code, reducer, 1);
+    let total = Accumulators::new(code, frame.body, 1);
+    if !frame.body.reduces() {
+        return work(block, &total);
+    }
     let counts = schedule.order.iter().map(|&axis| tiles_along(frame, schedule, axis)[1]);
     let tiles = counts.fold(code.like(block, 1), |tiles, count| code.op(Mul, tiles, count));
-    code.advance(code.variable(block), tiles, blocks, |tile| work(tile, Some(&total)));
+    code.advance(code.variable(block), tiles, blocks, |tile| work(tile, &total));
     let partial = total.finish(code, |op, value| across_block(code, op, value, threads));
     code.when(code.compare(EQ, thread, code.like(thread, 0)), || {
-        let first = code.with(Mul, code.resize(block, Type::I64), PARTIAL_WORDS as i64);
+        let first = code.with(Mul, code.resize(block, Type::I64), partial.len() as i64);
         for (number, word) in (0..).zip(partial) {
             let address = code.element(
                 frame.argument(Parameter::Output),
@@ -107,7 +108,7 @@ struct Loops<'a, 'c> {
     thread: Value<'c>,
     /// The offsets of the cells that a thread computes at once.
     cells: &'a [Offset],
-    total: Option<&'a Accumulator<'c>>,
+    total: &'a Accumulators<'c>,
 }
 
 impl<'c> Loops<'_, 'c> {
@@ -215,18 +216,15 @@ pub fn observe<'c>(
     frame: &Frame<'_, 'c>,
     cells: &mut Cells<'_, 'c>,
     offsets: &[Offset],
-    total: Option<&Accumulator<'c>>,
+    total: &Accumulators<'c>,
 ) {
     let (code, masks) = (frame.code, masks(cells, offsets));
+    for (&at, &mask) in offsets.iter().zip(&masks) {
+        total.add(cells, at, mask);
+    }
     for &effect in &frame.body.effects {
-        for (&at, &mask) in offsets.iter().zip(&masks) {
-            match (effect, total) {
-                (Effect::Check { failed, code }, _) => cells.check(failed, code, at, mask),
-                (Effect::Reduce(_, term), Some(total)) => {
-                    total.add(code, cells.value(term, at), mask)
-                }
-                _ => {}
-            }
+        if let Effect::Check { failed, code } = effect {
+            offsets.iter().zip(&masks).for_each(|(&at, &mask)| cells.check(failed, code, at, mask));
         }
     }
     for (&at, &mask) in offsets.iter().zip(&masks) {

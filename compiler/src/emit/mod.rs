@@ -206,8 +206,8 @@ impl Emitter<'_> {
                 _ => return Err(llvm_bug("the plan is for the other device")),
             },
             KernelBody::Scalars(body) => residents::update(&code, &arguments, body),
-            &KernelBody::Merge(reducer) => {
-                residents::merge(&code, &arguments, reducer, kernel.threads.into())
+            &KernelBody::Merge(reducer, joined) => {
+                residents::merge(&code, &arguments, (reducer, joined), kernel.threads.into())
             }
             KernelBody::Pack(fields) => regions().pack(fields),
             KernelBody::Unpack(fields) => regions().unpack(fields),

@@ -7,7 +7,34 @@ use inkwell::values::InstructionOpcode as I;
 use inkwell::{FloatPredicate as Reals, IntPredicate as Ints};
 use stencilc_plan::{DIGIT_BITS, LOWEST_UNIT, PARTIAL_WORDS, Reducer, Type, Unary};
 
+use super::cells::Cells;
 use super::code::{Code, Value, Variable, lanes_of};
+use crate::ir::Offset;
+use crate::kernel::Body;
+
+/// One for each of a body's reductions.
+pub struct Accumulators<'c>(Vec<Accumulator<'c>>);
+
+impl<'c> Accumulators<'c> {
+    pub fn new(code: &Code<'_, 'c>, body: &Body, lanes: u32) -> Self {
+        Self(body.reduced().map(|(reducer, _)| Accumulator::new(code, reducer, lanes)).collect())
+    }
+
+    pub fn add(&self, cells: &mut Cells<'_, 'c>, at: Offset, mask: Option<Value<'c>>) {
+        for ((_, term), total) in cells.frame.body.reduced().zip(&self.0) {
+            total.add(cells.frame.code, cells.value(term, at), mask);
+        }
+    }
+
+    /// The words of the partials; see [`Accumulator::finish`].
+    pub fn finish(
+        &self,
+        code: &Code<'_, 'c>,
+        across: impl Fn(&str, Value<'c>) -> Value<'c>,
+    ) -> Vec<Value<'c>> {
+        self.0.iter().flat_map(|total| total.finish(code, &across)).collect()
+    }
+}
 
 pub enum Accumulator<'c> {
     Key(Reducer, Variable<'c>),

@@ -26,12 +26,17 @@ pub fn update<'c>(code: &Code<'_, 'c>, arguments: &[Value<'c>], body: &Body) {
     }
 }
 
-pub fn merge<'c>(code: &Code<'_, 'c>, arguments: &[Value<'c>], reducer: Reducer, threads: i64) {
+pub fn merge<'c>(
+    code: &Code<'_, 'c>,
+    arguments: &[Value<'c>],
+    (reducer, joined): (Reducer, usize),
+    threads: i64,
+) {
     let (partials, count, target) = (arguments[0], arguments[1], arguments[2]);
     let thread = code.resize(special_register(code, "tid"), Type::I64);
     let each: &Partials = &|visit| {
         code.advance(code.variable(thread), count, code.like(count, threads), |number| {
-            let first = code.with(Mul, number, PARTIAL_WORDS as i64);
+            let first = code.with(Mul, number, (joined * PARTIAL_WORDS) as i64);
             let address =
                 |word: usize| code.element(partials, Type::I64, code.with(Add, first, word as i64));
             visit(std::array::from_fn(|word| code.load(address(word), count.get_type(), 8, true)));

@@ -9,7 +9,7 @@ use super::code::Value;
 use super::host::{each_position, moved};
 use super::prefetch::{ask_for, rows_ahead};
 use crate::ir::Offset;
-use crate::kernel::{HostNest, ScratchStage};
+use crate::kernel::{Fission, HostNest, ScratchStage};
 use crate::memory::CACHE_LINE;
 use crate::target::Entry;
 
@@ -185,15 +185,20 @@ impl<'c> Crew<'c> for Thread<'_, 'c> {
             (frame, &self.order[..self.order.len() - 1]);
         let upcoming = rows_ahead(frame.body, self.nest, outer, stage);
         each_position(code, outer, bounds, &frame.corner(), &|row| {
-            frame.with_fission(&stage.fission, bounds[axis], row, |frame, [lo, hi]| {
-                code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
-                    let cells = frame.at(&moved(row, axis, first));
-                    for &(field, component, at) in &upcoming {
-                        ask_for(code, cells.address(field, component, at));
-                    }
-                    work(cells)
-                })
-            })
+            frame.with_fission(
+                (&stage.fission, Fission::LONG_VECTORS),
+                bounds[axis],
+                row,
+                |frame, [lo, hi]| {
+                    code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
+                        let cells = frame.at(&moved(row, axis, first));
+                        for &(field, component, at) in &upcoming {
+                            ask_for(code, cells.address(field, component, at));
+                        }
+                        work(cells)
+                    })
+                },
+            )
         });
     }
 }

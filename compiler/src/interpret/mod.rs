@@ -120,7 +120,7 @@ impl Machine for Interpreter<'_> {
         id: ReductionId,
         cells: &CellBox,
         slots: &[Scalar],
-    ) -> Result<Option<Partial>> {
+    ) -> Result<Vec<Option<Partial>>> {
         let reduction = &self.ir.program.reductions[id.0];
         let (space, reducer) = (reduction.space, reduction.reducer);
         let cells = cells.intersect(&self.block(space, self.ranks.rank()));
@@ -130,7 +130,7 @@ impl Machine for Interpreter<'_> {
         formula.evaluate(self, &cells, None, |_, _, term| {
             total = reducer.merge(total, reducer.of_term(term));
         })?;
-        Ok(Some(total))
+        Ok(vec![Some(total)])
     }
 
     fn reduce_along(

@@ -1,7 +1,9 @@
 //! Stencils and queries as loop nests: the form from which memory, kernels and the plan are made.
 
 use itertools::Itertools;
-use stencilc_plan::{Access, DoubleBuffered, FieldId, Need, Range, Reducer, Selection, Space};
+use stencilc_plan::{
+    Access, DoubleBuffered, FieldId, Need, Range, Reducer, ReductionId, Selection, Space,
+};
 
 use super::{Assignment, Input, Ir, NodeId, Offset, Op, Sweep};
 
@@ -25,8 +27,8 @@ pub struct LoopNest {
     pub margin: i64,
     pub sweep: Option<Sweep>,
     pub assignments: Vec<Assignment>,
-    /// A term that is reduced over the same cells, in terms of the values before the nest.
-    pub reduction: Option<(Reducer, NodeId)>,
+    /// The terms that are reduced over the same cells, in terms of the values before the nest.
+    pub reduced: Vec<(Reducer, NodeId)>,
     pub reads: Vec<Read>,
     /// Its reads at a place, each with the ghost cells that it needs.
     pub accesses: Vec<(Access, Vec<Need>)>,
@@ -56,7 +58,7 @@ impl LoopNest {
             margin: 0,
             sweep: None,
             assignments: Vec::new(),
-            reduction: None,
+            reduced: Vec::new(),
             reads,
             accesses: ir.accesses(values),
         }
@@ -80,6 +82,17 @@ impl LoopNest {
 }
 
 impl Ir {
+    /// The terms of a reduction, and of those that share its pass.
+    pub fn terms_of(&self, id: ReductionId) -> Vec<NodeId> {
+        self.program.pass_of(id).map(|it| self.reductions[it.0]).collect()
+    }
+
+    /// Likewise, each with its reducer.
+    pub fn reduced_by(&self, id: ReductionId) -> Vec<(Reducer, NodeId)> {
+        let reducers = self.program.pass_of(id).map(|it| self.program.reductions[it.0].reducer);
+        reducers.zip(self.terms_of(id)).collect()
+    }
+
     pub fn accesses(&self, values: &[NodeId]) -> Vec<(Access, Vec<Need>)> {
         if self.loads.is_empty() {
             return Vec::new();

@@ -6,6 +6,7 @@ mod checks;
 pub mod components;
 mod index;
 pub mod interior;
+pub mod joint;
 pub mod links;
 mod narrow;
 pub mod siblings;
@@ -35,7 +36,8 @@ pub enum KernelBody {
     },
     /// See `stencilc_plan::Update`. Its effects are the values to set.
     Scalars(Body),
-    Merge(Reducer),
+    /// With how many partials each block writes.
+    Merge(Reducer, usize),
 }
 
 impl KernelBody {
@@ -46,7 +48,7 @@ impl KernelBody {
             Self::Scalars(body) => {
                 return body.address_arguments().chain(body.effects.iter().map(|_| true)).collect();
             }
-            Self::Merge(_) => return vec![true, false, true],
+            Self::Merge(..) => return vec![true, false, true],
             Self::Pack(fields) => fields.len(),
             Self::Unpack(fields) => fields.len(),
             Self::Copy(fields) => 2 * fields.len(),
@@ -199,11 +201,19 @@ impl Body {
         })
     }
 
-    pub fn reducer(&self) -> Option<Reducer> {
-        self.effects.iter().find_map(|effect| match effect {
-            Effect::Reduce(reducer, _) => Some(*reducer),
+    pub fn reduced(&self) -> impl Iterator<Item = (Reducer, NodeId)> {
+        self.effects.iter().filter_map(|effect| match *effect {
+            Effect::Reduce(reducer, term) => Some((reducer, term)),
             _ => None,
         })
+    }
+
+    pub fn reduces(&self) -> bool {
+        self.reduced().next().is_some()
+    }
+
+    pub fn real_sums(&self) -> usize {
+        self.reduced().filter(|it| it.0 == Reducer::RealSum).count()
     }
 }
 
@@ -318,6 +328,8 @@ pub struct Fission(pub Vec<Vec<Instance>>);
 impl Fission {
     /// The loops take turns on stretches of so many.
     pub const VECTORS: i64 = 8;
+    /// Or of so many, where they have few buffers: in stages, and for reads between cells.
+    pub const LONG_VECTORS: i64 = 32;
 }
 
 impl ScratchStage {

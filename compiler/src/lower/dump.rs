@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{FieldId, Gathering, Launch, Limit, Loop, Need, Operand, Plan, place};
+use stencilc_plan::{Ending, FieldId, Launch, Limit, Loop, Need, Operand, Plan, StepId, place};
 
 use super::Lowered;
 use crate::ir::{NodeId, Offset, Op, write_values};
@@ -44,12 +44,15 @@ fn write_plan(text: &mut Formatter, plan: &Plan, bodies: &[KernelBody]) -> fmt::
                 let colon = if kernels.is_empty() { "" } else { ":" };
                 writeln!(text, "    {kind} {}{colon}{kernels}", candidate.name)?;
             }
-            if let Gathering::Calls { overlap: Some(it), .. } = group.gathering {
-                writeln!(
-                    text,
-                    "    in tiles, {} overlaps its reduction",
-                    plan.steps[it.step.0].name
-                )?;
+            if let Some(Ending { fusion, overlap, .. }) = group.ending() {
+                let name = |step: &StepId| &plan.steps[step.0].name;
+                if let Some(it) = fusion {
+                    let steps = it.steps.iter().map(name).join(", ");
+                    writeln!(text, "    in tiles, its reduction shares a kernel with {steps}")?;
+                }
+                if let Some(it) = overlap {
+                    writeln!(text, "    in tiles, {} overlaps its reduction", name(&it.step))?;
+                }
             }
             let mut reasons = group.obstacle.iter().map(|it| it.describe(&plan.program));
             reasons.try_for_each(|reason| writeln!(text, "    no deeper, as {reason}"))?;

@@ -209,7 +209,7 @@ impl Lowering<'_> {
             Some(host) => scheduler.for_host(host, &taped),
             // In a loop, the other schedules are candidates of a group. A step that runs once
             // would not earn back the time to compile them.
-            None if built.body.reducer().is_none() => scheduler.for_gpu(),
+            None if !built.body.reduces() => scheduler.for_gpu(),
             None => match scheduler.gpu_shortlist().into_iter().next() {
                 Some(best) => best.schedule,
                 None => scheduler.for_gpu(),

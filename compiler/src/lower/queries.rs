@@ -12,7 +12,7 @@ use crate::analysis::places::sources;
 use crate::ir::{LoopNest, Nests, NodeId};
 use crate::kernel::body::{BodyBuilder, Built};
 use crate::kernel::components::rebase;
-use crate::kernel::{Effect, KernelBody, Nest};
+use crate::kernel::{KernelBody, Nest};
 use crate::schedule::Scheduler;
 
 impl<'a> Lowering<'a> {
@@ -28,26 +28,29 @@ impl<'a> Lowering<'a> {
             }
         });
         let bounds: FxHashSet<_> = ir.windows.iter().flat_map(|it| it.reductions()).collect();
-        for (id, reduction, &term, nest) in
-            izip!((0..).map(ReductionId), &program.reductions, &ir.reductions, reductions)
+        let joined: FxHashMap<_, _> = izip!((0..).map(ReductionId), &program.reductions)
+            .flat_map(|(first, it)| it.joined.iter().map(move |&later| (later, first)))
+            .collect();
+        let mut passes = FxHashMap::default();
+        for (id, nest) in
+            (0..).map(ReductionId).zip(reductions).filter(|it| !joined.contains_key(&it.0))
         {
             let query = match targets.get(&id) {
-                Some(target) => self.along(reduction, term, nest, target)?,
+                Some(target) => {
+                    self.along(&program.reductions[id.0], ir.reductions[id.0], nest, target)?
+                }
                 None => {
-                    let effect = |term| Effect::Reduce(reduction.reducer, term);
-                    self.query(
-                        "reduce",
-                        nest,
-                        self.builder(nest, bounds.contains(&id)).query(nest, &[term], effect)?,
-                    )
+                    let builder = self.builder(nest, bounds.contains(&id));
+                    self.query("reduce", nest, builder.reductions(nest, &ir.reduced_by(id))?)
                 }
             };
-            plan.reductions.push(query);
+            passes.insert(id, query);
         }
+        let ids = (0..reductions.len()).map(ReductionId);
+        plan.reductions = ids.map(|id| passes[joined.get(&id).unwrap_or(&id)].clone()).collect();
         let addresses: FxHashSet<_> = ir.windows.iter().filter_map(|it| it.addresses).collect();
         for (id, values, nest) in izip!((0..).map(ViewId), &ir.views, views) {
-            let built =
-                self.builder(nest, addresses.contains(&id)).query(nest, values, Effect::Output)?;
+            let built = self.builder(nest, addresses.contains(&id)).view(nest, values)?;
             plan.views.push(self.query("view", nest, built));
         }
         for window in ir.windows.iter().cloned() {
@@ -105,7 +108,7 @@ impl<'a> Lowering<'a> {
 
     fn along(
         &mut self,
-        &Reduction { space, reducer }: &Reduction,
+        &Reduction { space, reducer, .. }: &Reduction,
         term: NodeId,
         nest: &LoopNest,
         target: &Field,

@@ -57,7 +57,9 @@ impl Lowering<'_> {
                 Action::Assert { ref mut prepare, .. } => prepare.extend(fetch.clone()),
                 Action::Reduce { target: slot, reduction, .. } if sets_resident => {
                     let reducer = plan.program.reductions[reduction.0].reducer;
-                    let kernel = self.table.add("merge", KernelBody::Merge(reducer), true);
+                    let joined =
+                        plan.program.pass_of(plan.program.first_in_pass(reduction)).count();
+                    let kernel = self.table.add("merge", KernelBody::Merge(reducer, joined), true);
                     plan.reductions[reduction.0].merge = Some(Merge { kernel, slot });
                 }
                 _ => {}

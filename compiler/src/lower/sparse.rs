@@ -1,24 +1,27 @@
 //! Finds the steps and scatters that touch so few cells of a field that its tiles can serve them.
 
 use itertools::Itertools;
-use stencilc_plan::{Array, FieldId, Launch, Operand, Program, Result, Samples};
+use stencilc_plan::{Array, FieldId, Launch, Operand, Program, Result, Samples, Space};
 
 use super::Lowering;
 use crate::analysis::places::sources;
 use crate::ir::{Input, Op, StepNests};
+use crate::kernel::KernelBody;
 use crate::kernel::body::BodyBuilder;
 use crate::kernel::components::rebase;
-use crate::kernel::{Effect, KernelBody};
 
 /// Values wait for a whole time block, so they may be one in this many of a field's cells.
 const SPARSE: i64 = 128;
 /// So many never matter.
 const FEW_VALUES: i64 = 4096;
 
+pub fn are_few(program: &Program, values: i64, among: Space) -> bool {
+    values <= (among.whole(&program.grids).cells() / SPARSE).max(FEW_VALUES)
+}
+
 pub fn is_sparse(program: &Program, values: i64, field: FieldId) -> bool {
     let field = &program.fields[field.0];
-    field.manual_halo.is_none()
-        && values <= (field.space.whole(&program.grids).cells() / SPARSE).max(FEW_VALUES)
+    field.manual_halo.is_none() && are_few(program, values, field.space)
 }
 
 impl Lowering<'_> {
@@ -90,8 +93,7 @@ impl Lowering<'_> {
         let mut view = None;
         if !indices.is_empty() {
             let builder = BodyBuilder::new(ir, self.memory.maps(), &[], nest.space).unchecked();
-            let built =
-                rebase(builder.query(nest, &indices, Effect::Output)?, &self.memory.storages);
+            let built = rebase(builder.view(nest, &indices)?, &self.memory.storages);
             let launch = self.launch("indices", nest, built, false);
             self.table.postpone(launch.kernel);
             view = Some((launch, fields));

@@ -114,7 +114,7 @@ pub fn shape(body: &KernelBody) -> (u32, KernelShape) {
     let (body, schedule) = match body {
         KernelBody::Cells(body, schedule) => (body, schedule),
         KernelBody::Scalars(_) => return (1, KernelShape::Block),
-        KernelBody::Merge(_) => return (MERGE_THREADS, KernelShape::Block),
+        KernelBody::Merge(..) => return (MERGE_THREADS, KernelShape::Block),
         _ => return (REGION_THREADS, KernelShape::Regions),
     };
     let threads = match &schedule.nest {
@@ -141,7 +141,7 @@ pub fn shape(body: &KernelBody) -> (u32, KernelShape) {
             }
             _ => 1,
         }),
-        reduces: body.reducer().is_some() && !matches!(schedule.nest, Nest::Along(_)),
+        reduces: body.reduces() && !matches!(schedule.nest, Nest::Along(_)),
     };
     (threads, KernelShape::Cells(tiling))
 }

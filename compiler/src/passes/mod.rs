@@ -3,6 +3,7 @@
 pub mod copies;
 pub mod gradient;
 pub mod inline;
+pub mod joins;
 pub mod nests;
 pub mod places;
 pub mod simplify;

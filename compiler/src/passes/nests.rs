@@ -2,7 +2,9 @@
 //! values from before the stencil: in place where no nest can see a new value, else double-buffered.
 
 use itertools::{Itertools, izip};
-use stencilc_plan::{Action, Array, DoubleBuffered, FieldId, MAX_AXES, Program, Result, Selection};
+use stencilc_plan::{
+    Action, Array, DoubleBuffered, FieldId, MAX_AXES, Program, ReductionId, Result, Selection,
+};
 
 use crate::analysis::bounds::{is_whole, misses};
 use crate::analysis::ghosts::check_laps;
@@ -30,12 +32,12 @@ pub fn build_nests(mut ir: Ir) -> Result<Nests> {
     let swaps = swaps.collect();
     let steps =
         ir.steps.iter().zip(&selected).map(|(stencil, cells)| loop_nests(&ir, stencil, cells));
-    let reductions = izip!(&ir.program.reductions, reduced, &ir.reductions);
+    let reductions = izip!(&ir.program.reductions, reduced, (0..).map(ReductionId));
     let views = ir.program.views.iter().zip(&ir.views);
     let nests = Nests {
         steps: steps.collect(),
         reductions: reductions
-            .map(|(it, cells, &term)| LoopNest::query(&ir, it.space, cells, &[term]))
+            .map(|(it, cells, id)| LoopNest::query(&ir, it.space, cells, &ir.terms_of(id)))
             .collect(),
         views: views.map(|(it, values)| LoopNest::query(&ir, it.space, None, values)).collect(),
         trades,
@@ -82,7 +84,7 @@ pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepN
                 margin: if stencil.with_ghosts { field.manual_halo.unwrap_or(0) } else { 0 },
                 sweep: stencil.sweep,
                 assignments: vec![line],
-                reduction: None,
+                reduced: Vec::new(),
                 reads: Vec::new(),
                 accesses: Vec::new(),
             }),

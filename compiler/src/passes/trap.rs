@@ -127,7 +127,7 @@ impl Trap<'_> {
         let term = self.key(id, field, &digits, components);
         let (target, reduction) = (self.slot(Type::I64), self.ir.reductions.len());
         self.ir.reductions.push(term);
-        let least = Reduction { space: field.space, reducer: Reducer::IntegerMin };
+        let least = Reduction::new(field.space, Reducer::IntegerMin);
         self.ir.program.reductions.push(least);
         let (reduction, selection) = (ReductionId(reduction), selection.clone());
         self.emit(Action::Reduce { target, reduction, selection });

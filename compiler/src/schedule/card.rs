@@ -7,6 +7,8 @@ use crate::kernel::Source;
 use crate::target::Target;
 
 pub const MULTIPROCESSORS: i64 = 132;
+/// The shared memory with which a reduction ends: five words for each of 16 warps.
+pub const REDUCTION_BYTES: i64 = 640;
 pub const WARP: i64 = 32;
 pub const SECTOR: i64 = 32;
 /// A block's shared memory: what needs no request, and what all cards from sm_80 on grant.

@@ -63,8 +63,7 @@ impl Scheduler<'_> {
         let threads = self.gpu_threads(&order, &share);
         if let Some(axis) = march {
             let blocks = order.iter().map(|&a| (self.extents[a] / (threads[a] * share[a])).max(1));
-            let reuses =
-                self.body.reducer().is_some() || !carried(self.body, &cells(1), axis).is_empty();
+            let reuses = self.body.reduces() || !carried(self.body, &cells(1), axis).is_empty();
             let longest = if reuses { LONGEST_MARCH } else { 1 };
             share[axis] = match sweep {
                 Some(_) => self.body.domain.extents[axis],

@@ -74,7 +74,7 @@ impl Scheduler<'_> {
             }
             // A dense box of neighbours computes for so long that the next tile can arrive meanwhile.
             let is_dense = nest.jam.len() > 1 && !nest.jams_even_rows;
-            if is_dense && self.body.reducer().is_none() && nest.prefetch.take().is_some() {
+            if is_dense && !self.body.reduces() && nest.prefetch.take().is_some() {
                 nest.upcoming = Some(self.upcoming_bytes(nest, schedule.lanes.into(), FEW_STEPS));
             }
             // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
@@ -97,7 +97,7 @@ impl Scheduler<'_> {
     fn host_schedule(&self, host: &Cpu, traffic: Traffic) -> Schedule {
         let (order, streaming) = (self.order(), traffic == Traffic::Streaming);
         let instances = self.body.instances(&[[0; _]]);
-        let is_light = instances.len() <= LIGHT_BODY && self.body.reducer().is_none();
+        let is_light = instances.len() <= LIGHT_BODY && !self.body.reduces();
         let tiled = self.lead().filter(|lead| lead.axes.iter().any(|map| map.tile > 1));
         let mut bricks = tiled.map_or(Vec::new(), |lead| {
             let outermost_first = order.iter().sorted_by_key(|&&axis| -lead.axes[axis].tile_stride);
@@ -128,7 +128,7 @@ impl Scheduler<'_> {
             *size <<= lanes.ilog2().saturating_sub(size.trailing_zeros());
         }
 
-        let is_long_reduction = self.body.reducer().is_some() && self.cells() > 16 * host.few_cells;
+        let is_long_reduction = self.body.reduces() && self.cells() > 16 * host.few_cells;
         let peel = (self.repeated || is_long_reduction) && instances.len() < LARGE_BODY;
         let can_jam = peel
             && self.body.domain.sweep.is_none()
@@ -260,7 +260,7 @@ impl Scheduler<'_> {
         let ends = order.iter().rev().skip(1).flat_map(|&axis| {
             [offsets.iter().min_by_key(|at| at[axis]), offsets.iter().max_by_key(|at| at[axis])]
         });
-        let is_light = instances.len() <= JAMMED_BODY && self.body.reducer().is_none();
+        let is_light = instances.len() <= JAMMED_BODY && !self.body.reduces();
         let probes = offsets
             .iter()
             .min_by_key(|at| at.map(i32::abs).iter().sum::<i32>())
@@ -360,7 +360,7 @@ impl Scheduler<'_> {
         let work = |axis, rows| self.work(&repeated(&[[0; _]], axis, rows));
         let streams = self.streams(&self.body.instances(&[[0; _]]));
         // One stream cannot use all the memory's bandwidth.
-        let wants_streams = self.body.reducer().is_some() && streams <= 2;
+        let wants_streams = self.body.reduces() && streams <= 2;
         // Neighbouring rows find their loads in the nearest cache anyway, and with many arrays they
         // are more streams than the processor's prefetcher follows.
         let is_crowded = traffic != Traffic::Tiled && streams >= MANY_STREAMS;
@@ -409,7 +409,7 @@ impl Scheduler<'_> {
         if planes > streams && bricks.is_empty() {
             cut(inner, host.private_cache / 2 / (planes as i64 * self.element_bytes()));
         }
-        if self.body.reducer().is_some() {
+        if self.body.reduces() {
             cut(order, MAX_HOST_CELLS / 4);
         }
         tile

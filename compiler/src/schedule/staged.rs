@@ -4,6 +4,7 @@ use itertools::Itertools;
 use stencilc_plan::MAX_AXES;
 
 use super::Scheduler;
+use super::card::REDUCTION_BYTES;
 use super::scratch::{WORTHWHILE, cell_bytes, divided_work, work};
 use super::stages::stages;
 use crate::kernel::{Nest, Parameter, Schedule, ScratchStage, Source, StagedNest};
@@ -12,7 +13,7 @@ use crate::kernel::{Nest, Parameter, Schedule, ScratchStage, Source, StagedNest}
 const HEAVY: usize = 400;
 /// Each of so many may have all 255 registers.
 const THREADS: i64 = 256;
-/// What every card grants a block without being asked, less the room for a reduction.
+/// What every card grants a block without being asked, less some slack.
 const SHARED_BYTES: i64 = 47 << 10;
 /// Enough blocks to fill a large GPU a few times over.
 const BLOCKS: i64 = 512;
@@ -38,6 +39,7 @@ impl Scheduler<'_> {
             cell_bytes(body, stage)
                 * stage.shape(&order, march.len(), bricks, 1).iter().product::<i64>()
         };
+        let room = SHARED_BYTES - body.reduced().count() as i64 * REDUCTION_BYTES;
         let mut best = (WORTHWHILE * plain as f64, None);
         // Without its largest stage, a body does more work for a cell but may take larger tiles.
         for _ in 0..MOST_LEFT_OUT {
@@ -48,9 +50,10 @@ impl Scheduler<'_> {
             };
             left_out.extend(&largest.nodes);
             let (of_stages, rest) = divided_work(body, &stages);
-            for bricks in shapes.iter().filter(|&it| {
-                stages.iter().map(|stage| bytes(stage, it)).sum::<i64>() <= SHARED_BYTES
-            }) {
+            for bricks in shapes
+                .iter()
+                .filter(|&it| stages.iter().map(|stage| bytes(stage, it)).sum::<i64>() <= room)
+            {
                 let threads = (bricks.iter().map(|it| it.1).product::<i64>() as u64)
                     .next_power_of_two()
                     .max(32) as i64;

@@ -11,7 +11,7 @@ pub(crate) mod skew;
 
 use std::any::Any;
 
-use stencilc_plan::{CellBox, Diagnostic, KernelId, Partial, Reducer, Result, Tiling};
+use stencilc_plan::{CellBox, Diagnostic, KernelId, Partials, Result, Tiling};
 
 use crate::Module;
 use crate::comm::World;
@@ -139,7 +139,7 @@ pub trait Device {
     /// Calls `meanwhile` now and then, if the work occupies the calling thread.
     unsafe fn launch(&mut self, job: CellJob, meanwhile: &mut dyn FnMut()) -> Result<()>;
     /// `output` is the position of the argument that the device sets to the place of the partials.
-    unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial>;
+    unsafe fn reduce(&mut self, job: CellJob, output: usize, total: &mut Partials) -> Result<()>;
     /// The most cells that suit one region.
     fn region_cells(&self) -> i64;
     /// `arguments` begin with the address of a table of `regions` entries, with `cells` in all.
@@ -195,8 +195,16 @@ pub trait Queues {
 /// What a GPU needs to end a reduction, and to compute with its result, by itself.
 #[allow(clippy::missing_safety_doc)]
 pub trait Blocks {
-    /// Like [`Device::reduce`]. It gives the address and the count of the partials, which last until the next.
-    unsafe fn leave_partials(&mut self, job: CellJob, output: usize) -> Result<[u64; 2]>;
+    /// Like [`Device::reduce`], with so many partials for each block. It gives their address and the
+    /// count of blocks. They last until the next.
+    unsafe fn leave_partials(
+        &mut self,
+        job: CellJob,
+        output: usize,
+        joined: usize,
+    ) -> Result<[u64; 2]>;
+    /// Waits for those.
+    unsafe fn take_partials(&mut self, left: [u64; 2], total: &mut Partials) -> Result<()>;
     unsafe fn launch_block(&mut self, kernel: KernelId, arguments: &[u64]) -> Result<()>;
 }
 

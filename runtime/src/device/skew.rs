@@ -1,8 +1,11 @@
 //! Skewed tiles: a device with caches takes one tile through many launches before the next.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use stencilc_plan::{CellBox, KernelId, Partial, Point, Reducer, Region, Result, Storage, Tiling};
+use stencilc_plan::{
+    CellBox, HostKernel, KernelId, MOST_JOINED, PARTIAL_WORDS, Partials, Point, Region, Result,
+    Storage, Tiling,
+};
 
 use super::points::Points;
 
@@ -31,18 +34,36 @@ pub struct Overlapping {
     pub(crate) strides: Vec<Point>,
 }
 
+/// Where a host's threads gather their partials.
 pub(crate) struct Total {
-    pub reducer: Reducer,
-    /// The position of the argument that takes the place of a partial.
-    pub output: usize,
-    pub so_far: Mutex<Partial>,
+    /// The position of the argument that takes the place of the partials.
+    output: usize,
+    so_far: Mutex<Partials>,
 }
 
 impl Total {
-    pub fn add(&self, partial: Partial) -> Partial {
-        let mut so_far = self.so_far.lock().unwrap_or_else(PoisonError::into_inner);
-        *so_far = self.reducer.merge(*so_far, partial);
-        *so_far
+    pub fn new(output: usize, so_far: Partials) -> Self {
+        Self { output, so_far: so_far.into() }
+    }
+
+    /// # Safety
+    /// The kernel is that of these reductions, and its other arguments are what it expects.
+    pub unsafe fn add_call(&self, kernel: HostKernel, arguments: &mut [u64]) {
+        let mut written = [[0; PARTIAL_WORDS]; MOST_JOINED];
+        arguments[self.output] = written.as_mut_ptr() as u64;
+        // SAFETY: passed on to the caller.
+        unsafe { kernel(arguments.as_ptr()) };
+        let mut so_far = self.lock();
+        let joined = so_far.0.len();
+        so_far.add(&written[..joined]);
+    }
+
+    pub fn so_far(&self) -> Partials {
+        self.lock().clone()
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Partials> {
+        self.so_far.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -4,8 +4,7 @@ use std::io;
 
 use stencilc_plan::{
     Action, Array, Atom, Cause, CellBox, Compute, Diagnostic, Elements, FieldPart, LoadTarget,
-    PARTIAL_WORDS, Partial, ReductionId, Result, Scalar, Selection, Slice, Slot, SourceSpan,
-    Statement, Text, ViewId, fma,
+    Result, Scalar, Selection, Slice, Slot, SourceSpan, Statement, Text, ViewId, fma,
 };
 
 use super::Executor;
@@ -57,9 +56,7 @@ impl Executor<'_> {
                 return Err(Box::new(Diagnostic { help: help.clone(), ..*failure }));
             }
             Action::Reduce { target, reduction, selection } => {
-                self.reduce(*reduction, selection)?
-                    .into_iter()
-                    .for_each(|it| self.set(*target, it));
+                self.reduce(*target, *reduction, selection)?
             }
             Action::Update(update, _) => {
                 self.context.machine.update(*update, &self.context.slots)?
@@ -188,39 +185,6 @@ impl Executor<'_> {
             record.clock.push(seconds);
         }
         Ok(seconds)
-    }
-
-    /// Nothing, if the result stays on the device.
-    fn reduce(&mut self, id: ReductionId, selection: &Selection) -> Result<Option<Scalar>> {
-        let (program, ranks, cells) =
-            (self.context.program, self.context.ranks, self.cells(selection));
-        let (space, reducer) = (program.reductions[id.0].space, program.reductions[id.0].reducer);
-        let mine = self.context.machine.reduce(id, &cells, &self.context.slots)?;
-        let own = || cells.intersect(&space.block(&program.grids, ranks.rank()));
-        self.require_terms(id, &if selection.own { own() } else { cells })?;
-        let Some(mine) = mine else { return Ok(None) };
-        if selection.own || ranks.count() == 1 {
-            return Ok(Some(reducer.result(mine)));
-        }
-        let mut total = reducer.empty();
-        for (rank, bytes) in
-            ranks.all_gather(bytemuck::bytes_of(&mine.to_words()))?.iter().enumerate()
-        {
-            if space.is_primary(&program.grids, rank) {
-                let words: [u64; PARTIAL_WORDS] = bytemuck::try_pod_read_unaligned(bytes)
-                    .map_err(|cause| Diagnostic::bug("a reduction", cause))?;
-                total = reducer.merge(total, Partial::from_words(&words));
-            }
-        }
-        Ok(Some(reducer.result(total)))
-    }
-
-    fn require_terms(&self, id: ReductionId, cells: &CellBox) -> Result<()> {
-        if self.context.program.reductions[id.0].reducer.needs_cells() && cells.is_empty() {
-            return Err(Diagnostic::error("there is no least or greatest of no cells")
-                .help("the selection is empty; test its bounds with an `if` first"));
-        }
-        Ok(())
     }
 
     fn probe(&mut self, targets: &[Slot], view: ViewId, selection: &Selection) -> Result<()> {

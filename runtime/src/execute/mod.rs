@@ -1,19 +1,22 @@
 //! Runs the control program on a machine.
 //!
 //! Invariant: all of a run's own state is its slots and the index of its next instruction, so a
-//! checkpoint can hold it.
+//! checkpoint can hold it. No statement waits across one.
 
 mod actions;
+mod backlog;
 mod code;
 mod extend;
 mod forecast;
 mod foresee;
 mod items;
 mod record;
+mod reductions;
 mod session;
 mod snapshots;
 mod tape;
 
+use std::collections::VecDeque;
 use std::io::Write;
 use std::time::Instant;
 
@@ -98,6 +101,9 @@ struct Executor<'a> {
     has_read_clock: bool,
     /// The boxes of the current step, kept for their memory.
     selections: Vec<CellBox>,
+    /// For the next `Reduce` statements. One that stays on the device has none.
+    results: VecDeque<Option<Scalar>>,
+    backlog: backlog::Backlog<'a>,
     gradient: Option<Box<tape::Gradient<'a>>>,
     watch: Watch<'a>,
 }
@@ -122,6 +128,9 @@ impl<'a> Executor<'a> {
         let mut failed_rank = None;
         while let Some(instruction) = code.get(next) {
             next += 1;
+            if self.puts_off(code, next - 1)? {
+                continue;
+            }
             match *instruction {
                 Instruction::Do(statement) => {
                     self.act(statement).map_err(|fault| fault.at(statement.span))?;
@@ -184,7 +193,7 @@ impl<'a> Executor<'a> {
                 }
             }
         }
-        Ok(())
+        self.catch_up()
     }
 
     fn warn(&mut self, span: SourceSpan, warning: Warning) {

@@ -75,6 +75,8 @@ impl Session {
             earlier_seconds: 0.0,
             has_read_clock: false,
             selections: Vec::new(),
+            results: Default::default(),
+            backlog: Default::default(),
             gradient: None,
             watch: entry.watch,
         };
@@ -104,7 +106,7 @@ impl Session {
             executor.foresee_outputs(proc, place.as_deref())?;
         }
         executor.context.machine.deposit(&executor.context.slots)?;
-        executor.run(&code, start)?;
+        executor.run(&code, start).map_err(|fault| executor.after_backlog(fault))?;
         let Context { machine, slots, texts, .. } = &mut executor.context;
         machine.finish()?;
         machine.fetch(slots)?;

@@ -1,6 +1,9 @@
 //! The run scalars that live on a GPU, and the launches that set them.
 
-use stencilc_plan::{CellBox, Diagnostic, KernelId, Merge, Operand, Plan, Result, Scalar, Slot};
+use stencilc_plan::{
+    CellBox, Diagnostic, KernelId, Merge, Operand, PARTIAL_BYTES, Partials, Plan, ReductionId,
+    Result, Scalar, Slot,
+};
 
 use super::{CellCall, Subdomain};
 use crate::device::{Blocks, Device, Memory};
@@ -67,21 +70,34 @@ impl Subdomain<'_> {
         self.set_by(update.kernel, arguments.collect(), &update.sets)
     }
 
-    /// Reduces a local box into a resident slot, without waiting for it.
+    /// Reduces a local box into resident slots. It waits only if the pass has other results too.
     pub(super) fn launch_merged(
         &mut self,
         call: &CellCall,
         cells: &CellBox,
-        merge: Merge,
+        (id, total): (ReductionId, &mut Partials),
     ) -> Result<()> {
-        let mut partials = [0; 2];
+        let (plan, mut left) = (self.plan, [0; 2]);
+        let merges = || plan.program.pass_of(id).map(|it| plan.reductions[it.0].merge);
         if !cells.is_empty() {
             let output = self.output_argument(call.launch)?;
             let (device, job) = self.job(call, cells)?;
             // SAFETY: the arguments follow the plan's operands, and the box lies in the block.
-            partials = unsafe { blocks(device)?.leave_partials(job, output)? };
+            left = unsafe { blocks(device)?.leave_partials(job, output, total.0.len())? };
         }
-        self.set_by(merge.kernel, partials.into(), &[merge.slot])
+        for (position, merge) in merges().enumerate() {
+            let Some(Merge { kernel, slot }) = merge else { continue };
+            self.set_by(
+                kernel,
+                vec![left[0] + (position * PARTIAL_BYTES) as u64, left[1]],
+                &[slot],
+            )?;
+        }
+        if cells.is_empty() || merges().all(|it| it.is_some()) {
+            return Ok(());
+        }
+        // SAFETY: no other reduction has come between.
+        unsafe { blocks(&mut *self.launcher.device)?.take_partials(left, total) }
     }
 
     fn set_by(&mut self, kernel: KernelId, mut arguments: Vec<u64>, sets: &[Slot]) -> Result<()> {

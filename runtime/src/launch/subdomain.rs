@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
     Array, CellBox, CellCheck, Diagnostic, FieldId, GridId, Launch, MAX_AXES, NOTHING_UPCOMING,
-    Operand, Partial, Plan, Point, Ranks, ReductionId, Region, Result, Scalar, Space, ViewId, Word,
+    Operand, Partials, Plan, Point, Ranks, ReductionId, Region, Result, Scalar, Space, ViewId,
+    Word,
 };
 
 use super::residents::ResidentScalars;
@@ -121,24 +122,23 @@ impl<'a> Subdomain<'a> {
         unsafe { device.launch(job, meanwhile) }
     }
 
-    /// A result that goes to a resident slot is not in the partial, and must come from one launch.
+    /// Adds to the partials of a pass. A result that goes to a resident slot must come from one launch.
     pub fn launch_reduction(
         &mut self,
         call: &CellCall,
         cells: &CellBox,
-        id: ReductionId,
-    ) -> Result<Partial> {
-        let reducer = self.plan.program.reductions[id.0].reducer;
-        if let Some(merge) = self.plan.reductions[id.0].merge {
-            return self.launch_merged(call, cells, merge).map(|()| reducer.empty());
+        (id, total): (ReductionId, &mut Partials),
+    ) -> Result<()> {
+        if self.plan.program.pass_of(id).any(|it| self.plan.reductions[it.0].merge.is_some()) {
+            return self.launch_merged(call, cells, (id, total));
         }
         if cells.is_empty() {
-            return Ok(reducer.empty());
+            return Ok(());
         }
         let output = self.output_argument(call.launch)?;
         let (device, job) = self.job(call, cells)?;
         // SAFETY: the arguments follow the plan's operands, and the box lies in the block.
-        unsafe { device.reduce(job, output, reducer) }
+        unsafe { device.reduce(job, output, total) }
     }
 
     /// Its position among the kernel's arguments.

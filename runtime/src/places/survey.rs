@@ -88,8 +88,10 @@ impl<'a> Surveyor<'_, 'a> {
         let [least, greatest] = reductions.map(|id| {
             let (launch, slots) = (&plan.reductions[id.0].launch, self.slots);
             let call = CellCall { launch, origin, slots, output: None };
-            let partial = self.own.launch_reduction(&call, &cells, id);
-            partial.map(|it| plan.program.reductions[id.0].reducer.result(it))
+            let mut total = plan.program.empty_partials(id);
+            let launched = self.own.launch_reduction(&call, &cells, (id, &mut total));
+            let (reducer, partial) = total.0[0];
+            launched.map(|()| reducer.result(partial))
         });
         Ok([least?, greatest?])
     }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use stencilc_plan::{
-    CellBox, Diagnostic, DoubleBuffered, FieldId, Partial, Ranks, ReductionId, Result, Scalar,
+    CellBox, Diagnostic, DoubleBuffered, FieldId, Partials, Ranks, ReductionId, Result, Scalar,
     ScatterId, StepId, Sweep, ViewId,
 };
 
@@ -58,12 +58,12 @@ impl<'a> Stepper<'a> {
         self.own.launcher.leave()
     }
 
-    /// Collective. If the step's kernel also reduces, the result goes into the partial.
+    /// Collective. If the step's kernel also reduces, it adds to the partials.
     pub fn compute(
         &mut self,
         prepared: &Prepared,
         slots: &[Scalar],
-        mut reducing: Option<(ReductionId, &mut Partial)>,
+        mut reducing: Option<(ReductionId, &mut Partials)>,
     ) -> Result<()> {
         self.own.arrays.forget_storage();
         if prepared.reads_at_places {
@@ -95,12 +95,10 @@ impl<'a> Stepper<'a> {
             let call = CellCall { launch, origin: &place.block.lo, slots, output: None };
             let mut compute =
                 |own: &mut Subdomain, cells: &CellBox, meanwhile: &mut dyn FnMut()| {
-                    let Some((id, so_far)) = &mut reducing else {
-                        return own.launch(&call, cells, meanwhile);
-                    };
-                    let reducer = own.plan.program.reductions[id.0].reducer;
-                    own.launch_reduction(&call, cells, *id)
-                        .map(|it| **so_far = reducer.merge(**so_far, it))
+                    match &mut reducing {
+                        Some((id, total)) => own.launch_reduction(&call, cells, (*id, total)),
+                        None => own.launch(&call, cells, meanwhile),
+                    }
                 };
             if let Some((plan, mut request)) = under_way.take() {
                 let (tiling, queue) = (own.launcher.tiling(launch.kernel)?, request.queue);
@@ -269,7 +267,7 @@ impl<'a> Stepper<'a> {
     }
 
     /// Collective.
-    pub fn reduce(&mut self, prepared: &Prepared, slots: &[Scalar]) -> Result<Partial> {
+    pub fn reduce(&mut self, prepared: &Prepared, slots: &[Scalar]) -> Result<Partials> {
         let Routine::Reduction(id) = prepared.routine else {
             return Err(Diagnostic::bug("a reduction", "another routine has been prepared"));
         };
@@ -277,10 +275,11 @@ impl<'a> Stepper<'a> {
         let (launch, place) = (&prepared.routine.parts(self.own.plan).0[0], &prepared.places[0]);
         let call = CellCall { launch, origin: &place.block.lo, slots, output: None };
         self.own.launcher.enter(|| prepared.routine.activity())?;
-        let partial = self.own.launch_reduction(&call, &place.local, id)?;
+        let mut total = self.own.plan.program.empty_partials(id);
+        self.own.launch_reduction(&call, &place.local, (id, &mut total))?;
         self.own.await_checks(launch, &place.local, slots)?;
         self.note_work(prepared, 1)?;
-        self.own.launcher.leave().map(|()| partial)
+        self.own.launcher.leave().map(|()| total)
     }
 
     /// Tells the watch that the device has been given the work of so many calls of a routine.

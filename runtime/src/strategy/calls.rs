@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    CellBox, FieldId, Gathering, Group, Operand, Partial, Plan, ReductionId, Result, Scalar,
-    ScatterId, Sparse, StepId, Strategy,
+    CellBox, FieldId, Gathering, Group, Operand, Partials, Plan, ReductionId, Result, Scalar,
+    ScatterId, SideWork, StepId, Strategy,
 };
 
+use super::queries::{LateResults, ViewAside};
 use super::sparse::{Receiver, Source};
 use super::tiles::{Phase, run_chain};
 use super::{Buffered, Chooser};
@@ -26,6 +27,7 @@ pub struct Calls<'a> {
     waiting: Vec<Call>,
     group: Option<Choice<'a>>,
     buffered: Buffered,
+    pub late: LateResults,
     pub cell_updates: u64,
 }
 
@@ -41,8 +43,8 @@ pub enum Call {
     Swap(FieldId, FieldId),
     Source(Source),
     Receiver(Receiver),
-    /// Only ever the last.
     Reduce(Waiting, Arc<Total>),
+    View(Waiting, Rc<ViewAside>),
 }
 
 pub struct Waiting {
@@ -72,12 +74,12 @@ impl Call {
             }
             Self::Swap(a, b) => vec![a, b],
             Self::Source(Source { field, .. }) => vec![field],
-            Self::Reduce(..) => Vec::new(),
+            Self::Reduce(..) | Self::View(..) => Vec::new(),
         }
     }
 
     pub fn waiting(&self) -> Option<&Waiting> {
-        if let Self::Step(_, waiting) | Self::Reduce(waiting, _) = self {
+        if let Self::Step(_, waiting) | Self::Reduce(waiting, _) | Self::View(waiting, _) = self {
             Some(waiting)
         } else {
             None
@@ -110,7 +112,14 @@ impl<'a> Calls<'a> {
                 group.steps.iter().for_each(|step| choices[step.0] = Some(choice));
             }
         }
-        Self { choices, waiting: Vec::new(), group: None, buffered, cell_updates: 0 }
+        Self {
+            choices,
+            waiting: Vec::new(),
+            group: None,
+            buffered,
+            late: LateResults::default(),
+            cell_updates: 0,
+        }
     }
 
     /// Collective. Runs a step, now or later.
@@ -125,7 +134,7 @@ impl<'a> Calls<'a> {
         self.cell_updates += prepared.cell_updates;
         if stepper.own.plan.steps[step.0].samples.is_some()
             && let Some(sampled) =
-                stepper.note_samples(step, &prepared, slots, self.takes(Sparse::Sample(step)))?
+                stepper.note_samples(step, &prepared, slots, self.takes(SideWork::Sample(step)))?
         {
             let call = Waiting { prepared, slots: slots.to_vec() };
             self.waiting.push(Call::Receiver(Receiver { step, call, sampled }));
@@ -150,12 +159,12 @@ impl<'a> Calls<'a> {
     }
 
     pub fn drop_waiting(&mut self) {
-        (self.waiting, self.group) = (Vec::new(), None);
+        (self.waiting, self.group, self.late) = Default::default();
     }
 
     /// Whether this work may join the calls that wait.
-    fn takes(&self, work: Sparse) -> bool {
-        let lists = |it: Choice| matches!(&it.group.gathering, Gathering::Calls { sparse, .. } if sparse.contains(&work));
+    fn takes(&self, work: SideWork) -> bool {
+        let lists = |it: Choice| matches!(&it.group.gathering, Gathering::Calls { side_work, .. } if side_work.contains(&work));
         self.group.is_some_and(|it| !it.in_place && lists(it))
             && self.waiting.len() <= 2 * MOST_WAITING
     }
@@ -179,7 +188,7 @@ impl<'a> Calls<'a> {
         chooser: &mut Chooser,
         id: ScatterId,
     ) -> Result<()> {
-        if self.takes(Sparse::Scatter(id)) {
+        if self.takes(SideWork::Scatter(id)) {
             return Source::new(stepper, id).map(|source| self.waiting.push(Call::Source(source)));
         }
         self.catch_up(stepper, chooser)?;
@@ -193,21 +202,57 @@ impl<'a> Calls<'a> {
         chooser: &mut Chooser,
         (id, cells): (ReductionId, &CellBox),
         slots: &[Scalar],
-    ) -> Result<Partial> {
+    ) -> Result<Partials> {
         let follows = |it: Choice| {
-            !it.in_place
-                && matches!(it.group.gathering, Gathering::Calls { reduction, .. } if reduction == Some(id))
+            !it.in_place && it.group.ending().is_some_and(|ending| ending.reduction == id)
         };
-        let (plan, reducer) = (stepper.own.plan, stepper.own.plan.program.reductions[id.0].reducer);
         let prepared = stepper.prepared(Routine::Reduction(id), std::slice::from_ref(cells))?;
         if !self.group.is_some_and(follows) {
             self.catch_up(stepper, chooser)?;
             return stepper.reduce(&prepared, slots);
         }
+        let total =
+            self.add_reduction(stepper, id, Waiting::new(stepper.own.plan, prepared, slots))?;
+        self.catch_up(stepper, chooser).map(|()| total.so_far())
+    }
+
+    fn add_reduction(
+        &mut self,
+        stepper: &Stepper,
+        id: ReductionId,
+        call: Waiting,
+    ) -> Result<Arc<Total>> {
+        let plan = stepper.own.plan;
         let output = stepper.own.output_argument(&plan.reductions[id.0].launch)?;
-        let total = Arc::new(Total { reducer, output, so_far: reducer.empty().into() });
-        self.waiting.push(Call::Reduce(Waiting::new(plan, prepared, slots), Arc::clone(&total)));
-        self.catch_up(stepper, chooser).map(|()| total.add(reducer.empty()))
+        let total = Arc::new(Total::new(output, plan.program.empty_partials(id)));
+        self.waiting.push(Call::Reduce(call, Arc::clone(&total)));
+        Ok(total)
+    }
+
+    /// Collective. Whether a reduction or a view has joined the calls that wait.
+    pub fn put_off(
+        &mut self,
+        stepper: &mut Stepper,
+        (work, cells): (SideWork, &CellBox),
+        slots: &[Scalar],
+    ) -> Result<bool> {
+        let (plan, cells) = (stepper.own.plan, std::slice::from_ref(cells));
+        match work {
+            SideWork::Reduction(id) if self.takes(work) => {
+                let call =
+                    Waiting::new(plan, stepper.prepared(Routine::Reduction(id), cells)?, slots);
+                let total = self.add_reduction(stepper, id, call)?;
+                self.late.totals.push(total);
+            }
+            SideWork::View(id) if self.takes(work) => {
+                let call = Waiting::new(plan, stepper.prepared(Routine::View(id), cells)?, slots);
+                let aside = Rc::new(ViewAside::new(stepper, id, &call.prepared));
+                self.late.views.push_back(Rc::clone(&aside));
+                self.waiting.push(Call::View(call, aside));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// Collective. Swaps two fields, after the steps that wait.
@@ -264,8 +309,6 @@ impl<'a> Calls<'a> {
         streaming: Option<StepId>,
     ) -> Result<()> {
         let Choice { group, decision, in_place } = choice;
-        let overlap =
-            if let Gathering::Calls { overlap, .. } = group.gathering { overlap } else { None };
         let calls_of = |&step| calls.iter().positions(|it| it.step() == Some(step)).collect_vec();
         let mut starts = streaming
             .iter()
@@ -294,7 +337,7 @@ impl<'a> Calls<'a> {
                     Strategy::Skewed(tiles) | Strategy::InPlace(tiles) if gains => {
                         chooser.scheduled_blocks += 1;
                         let phase = streaming.and_then(|step| Phase::of(stepper.own.plan, step));
-                        run_chain(stepper, chain, tiles, phase, overlap)
+                        run_chain(stepper, chain, tiles, phase, group.ending())
                     }
                     _ => self.run_in_order(stepper, chooser, chain),
                 }
@@ -318,8 +361,9 @@ impl<'a> Calls<'a> {
             Call::Source(ref source) => source.run(&mut stepper.own),
             Call::Receiver(ref receiver) => receiver.run(stepper, &mut Vec::new()),
             Call::Reduce(Waiting { ref prepared, ref slots }, ref total) => {
-                stepper.reduce(prepared, slots).map(|it| _ = total.add(it))
+                stepper.reduce(prepared, slots).map(|it| *total.lock() = it)
             }
+            Call::View(ref call, ref aside) => aside.fill(stepper, call),
         })
     }
 }

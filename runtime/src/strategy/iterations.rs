@@ -6,7 +6,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Diagnostic, Gathering, GroupId, Operand, Partial, Plan, Result, Scalar, Slot, Strategy,
+    Action, Diagnostic, Gathering, GroupId, Operand, Partials, Plan, Result, Scalar, Slot, Strategy,
 };
 
 use super::admission::load_timed;
@@ -25,7 +25,7 @@ pub struct Iterations<'a> {
     /// Those of the waiting group have the values of its time.
     slots: Vec<Scalar>,
     /// The reduction that ended a group, for the call of `Machine::reduce` that comes next.
-    pub reduced: Option<Partial>,
+    pub reduced: Option<Partials>,
     pub admissions: Admissions<'a>,
     pub cell_updates: u64,
 }
@@ -200,7 +200,7 @@ impl<'a> Iterations<'a> {
             Some(Action::Reduce { reduction, .. })
                 if launches.any(|it| it.operands.contains(&Operand::Output)) =>
             {
-                Some((*reduction, plan.program.reductions[reduction.0].reducer.empty()))
+                Some((*reduction, plan.program.empty_partials(*reduction)))
             }
             _ => None,
         };
@@ -212,7 +212,7 @@ impl<'a> Iterations<'a> {
                 }
                 (_, &Action::Swap(a, b)) => stepper.swap(a, b)?,
                 (_, Action::Reduce { reduction, selection, .. }) => {
-                    self.reduced = Some(match reducing {
+                    self.reduced = Some(match reducing.take() {
                         Some((_, partial)) => partial,
                         None => {
                             let prepared = stepper.prepared(

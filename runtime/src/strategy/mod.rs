@@ -6,6 +6,7 @@
 mod admission;
 mod calls;
 mod iterations;
+mod queries;
 mod slabs;
 mod sparse;
 mod tiles;

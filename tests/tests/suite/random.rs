@@ -5,7 +5,7 @@ use stencilc_tests::{Backend, Command, Job, Program, repository};
 
 #[test]
 fn programs_equal_the_interpreter() {
-    let words = "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values explained-blocks between scatter over live-rule levels resident-scalars fused-reduction rotated-copy";
+    let words = "cpu gpu strict simplified ranks=4 skew time stream small-caches special-values explained-blocks between scatter over live-rule levels resident-scalars fused-reduction joined-reductions rotated-copy";
     try_seeds(80, None, words);
 }
 

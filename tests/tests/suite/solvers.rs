@@ -54,7 +54,9 @@ fn weno_has_the_same_bits_on_the_gpu_and_on_several_ranks() {
 fn the_reductions_of_cg_go_through_the_tiles() {
     for ranks in [1, 2] {
         let job = job("cg", 40, ("iterations", 4)).ranks(ranks).schedule("skew");
-        assert_eq!(job.host_ir().matches("overlaps its reduction").count(), 2);
+        let ir = job.host_ir();
+        assert!(ir.contains("shares a kernel with assign_u, assign_r"), "{ir}");
+        assert!(ir.contains("assign_p overlaps its reduction"), "{ir}");
         let blocks = job.strict_fp().validate().run(CPU).statistics[0].scheduled_blocks;
         // `p` and its product's sum are one block, and `u`, `r` and theirs another.
         assert_eq!(blocks, 4 + 3);

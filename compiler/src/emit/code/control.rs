@@ -21,6 +21,20 @@ impl<'c> Code<'_, 'c> {
         address.into()
     }
 
+    /// Like [`Self::buffer`], but one that earlier code is done with, and so is likely in the nearest cache.
+    pub fn borrow_buffer(&self, bytes: i64) -> Value<'c> {
+        let mut spare = self.spare_buffers.borrow_mut();
+        match spare.iter().position(|it| it.0 == bytes) {
+            Some(position) => spare.remove(position).1,
+            None => self.buffer(bytes),
+        }
+    }
+
+    /// Each with its bytes.
+    pub fn give_back(&self, buffers: Vec<(i64, Value<'c>)>) {
+        self.spare_buffers.borrow_mut().splice(..0, buffers);
+    }
+
     pub fn variable(&self, initial: Value<'c>) -> Variable<'c> {
         let ty = initial.get_type().as_basic_type_enum();
         let variable = Variable { address: self.allocate(ty), ty };

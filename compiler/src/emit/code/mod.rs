@@ -5,6 +5,8 @@
 mod control;
 mod memory;
 
+use std::cell::RefCell;
+
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
@@ -27,6 +29,7 @@ pub struct Code<'a, 'c> {
     memory: AddressSpace,
     function: FunctionValue<'c>,
     builder: Builder<'c>,
+    spare_buffers: RefCell<Vec<(i64, Value<'c>)>>,
 }
 
 /// The builder fails only without a position or on mismatched types: never because of a program.
@@ -63,7 +66,15 @@ impl<'a, 'c> Code<'a, 'c> {
     ) -> Self {
         let builder = context.create_builder();
         builder.position_at_end(context.append_basic_block(function, ""));
-        Self { context, module, isa, memory: isa.memory.into(), function, builder }
+        Self {
+            context,
+            module,
+            isa,
+            memory: isa.memory.into(),
+            function,
+            builder,
+            spare_buffers: RefCell::default(),
+        }
     }
 
     pub fn finish(self) {

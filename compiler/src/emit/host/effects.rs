@@ -43,6 +43,7 @@ impl<'c> Loops<'_, 'c> {
         }
         let mut waiting = Vec::new();
         for &at in rows {
+            self.total.add(cells, at, mask);
             for &effect in &frame.body.effects {
                 match effect {
                     Effect::Store { field, component, value } => {
@@ -56,12 +57,7 @@ impl<'c> Loops<'_, 'c> {
                         }
                     }
                     Effect::Check { failed, code } => cells.check(failed, code, at, mask),
-                    Effect::Reduce(_, term) => {
-                        self.total
-                            .iter()
-                            .for_each(|total| total.add(code, cells.value(term, at), mask));
-                    }
-                    Effect::Output(_) => {}
+                    Effect::Reduce(..) | Effect::Output(_) => {}
                 }
             }
         }

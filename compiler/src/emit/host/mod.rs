@@ -13,7 +13,7 @@ use stencilc_plan::{Storage, Type};
 use super::cells::{Cells, Frame};
 use super::code::{Code, Value};
 use super::prefetch::{Prefetcher, ask_for_row_ends, ask_for_upcoming};
-use super::reduce::Accumulator;
+use super::reduce::Accumulators;
 use super::scratch;
 use super::window::Buffers;
 use crate::ir::{Offset, add_offsets, along, repeated};
@@ -38,7 +38,7 @@ pub fn emit<'c>(
     for (origin, _) in frame.origin.iter_mut().zip(&body.domain.divided).filter(|it| !it.1) {
         *origin = code.constant(0_i64, 1);
     }
-    let total = body.reducer().map(|reducer| Accumulator::new(code, reducer, schedule.lanes));
+    let total = Accumulators::new(code, body, schedule.lanes);
     let outermost = schedule.order.first().copied().unwrap_or(0);
     let buffers = nest.window.as_ref().map(|window| Buffers::new(&frame, window));
     let prefetcher = (nest.prefetch.is_some() || !nest.taped.is_empty()).then_some(Prefetcher {
@@ -55,12 +55,12 @@ pub fn emit<'c>(
         frame: &frame,
         nest,
         next_row: schedule.order.iter().rev().nth(1).copied().filter(|_| nest.bricks.is_empty()),
-        total: total.as_ref(),
+        total: &total,
         buffers: buffers.as_ref(),
         prefetcher: prefetcher.as_ref(),
     };
     loops.bricks(&nest.bricks, frame.bounds.clone(), &schedule.order);
-    if let Some(total) = &total {
+    if body.reduces() {
         let partial = total.finish(code, |op, value| code.across_lanes(op, value));
         code.store(frame.argument(Parameter::Output), code.vector(&partial), 8, false);
     }
@@ -75,7 +75,7 @@ struct Loops<'a, 'c> {
     next_row: Option<usize>,
     interior: Option<(&'a Interior, &'a Frame<'a, 'c>)>,
     prefetcher: Option<&'a Prefetcher<'a, 'c>>,
-    total: Option<&'a Accumulator<'c>>,
+    total: &'a Accumulators<'c>,
     buffers: Option<&'a Buffers<'a, 'c>>,
 }
 
@@ -215,14 +215,24 @@ impl<'c> Loops<'_, 'c> {
             let is_cut =
                 !early.is_empty() && !inner.body.storages().any(|it| inner.storages[it.0].is_lent);
             let fission = Fission(Vec::from_iter(is_cut.then_some(early)));
-            inner.with_fission(&fission, stretch, position, |inner, stretch| {
-                Loops { interior: Some((interior, inner)), ..*self }
-                    .vectors(stretch, position, rows)
-            });
+            inner.with_fission(
+                (&fission, Fission::LONG_VECTORS),
+                stretch,
+                position,
+                |inner, stretch| {
+                    Loops { interior: Some((interior, inner)), ..*self }
+                        .vectors(stretch, position, rows)
+                },
+            );
         } else if rows.are_usual {
-            self.frame.with_fission(&self.nest.fission, stretch, position, |frame, stretch| {
-                Loops { frame, ..*self }.vectors(stretch, position, rows)
-            });
+            let vectors =
+                if self.nest.stages.is_empty() { Fission::VECTORS } else { Fission::LONG_VECTORS };
+            self.frame.with_fission(
+                (&self.nest.fission, vectors),
+                stretch,
+                position,
+                |frame, stretch| Loops { frame, ..*self }.vectors(stretch, position, rows),
+            );
         } else {
             self.vectors(stretch, position, rows);
         }

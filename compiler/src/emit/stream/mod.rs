@@ -20,7 +20,7 @@ use super::gpu::{
     barrier, dynamic_shared_memory, for_each_tile, observe, shared_memory, special_register,
     tile_start,
 };
-use super::reduce::Accumulator;
+use super::reduce::Accumulators;
 use crate::ir::{Instance, Offset};
 use crate::kernel::stream::{Interior, Iteration, Stages, Step, StreamNest};
 use crate::kernel::{Body, Effect, Schedule};
@@ -82,7 +82,7 @@ struct Tile<'a, 'c> {
     stages: &'a Stages,
     iteration: &'a Iteration,
     shared: Option<&'a SharedRows<'a, 'c>>,
-    total: Option<&'a Accumulator<'c>>,
+    total: &'a Accumulators<'c>,
     /// The cells that the block delivers: its tile's part of the box.
     bounds: Vec<[Value<'c>; 2]>,
 }

@@ -278,7 +278,7 @@ impl<'a> Builder<'a> {
         let term = self.lower(term, space.grid)?;
         self.limit_instances([term])?;
         self.ir.reductions.push(term);
-        self.ir.program.reductions.push(Reduction { space, reducer });
+        self.ir.program.reductions.push(Reduction::new(space, reducer));
         Ok((ReductionId(self.ir.reductions.len() - 1), selection))
     }
 

@@ -87,7 +87,8 @@ impl Display for Ir {
             }
         }
         for (id, (it, term)) in program.reductions.iter().zip(&self.reductions).enumerate() {
-            writeln!(out, "\nreduction #{id} on {}", space(program, it.space))?;
+            let joined: String = it.joined.iter().map(|it| format!(", with #{}", it.0)).collect();
+            writeln!(out, "\nreduction #{id} on {}{joined}", space(program, it.space))?;
             let term = self.write_cells(out, it.space, &[*term])?;
             writeln!(out, "  {:?} {}", it.reducer, term.concat())?;
         }

@@ -109,7 +109,7 @@ impl<'a> BodyBuilder<'a> {
             self.parameters.add(Operand::Bound(axis, end), Parameter::Bound(axis, end));
         }
         self.add_output_strides();
-        self.query(nest, &[term], |term| Effect::Reduce(reducer, term))
+        self.reductions(nest, &[(reducer, term)])
     }
 
     fn add_output_strides(&mut self) {
@@ -145,32 +145,33 @@ impl<'a> BodyBuilder<'a> {
             let field = self.parameters.field(self.destination(field), field, true);
             self.effects.push(Effect::Store { field, component, value });
         }
-        match nest.reduction {
-            Some((reducer, term)) => {
-                self.query(nest, &[term], |term| Effect::Reduce(reducer, term))
-            }
-            None => self.finish(nest),
+        if nest.reduced.is_empty() {
+            self.finish(nest)
+        } else {
+            self.reductions(nest, &nest.reduced)
         }
     }
 
-    pub fn query(
-        mut self,
-        nest: &LoopNest,
-        values: &[NodeId],
-        effect: impl Fn(NodeId) -> Effect,
-    ) -> Result<Built> {
-        let always = self.graph.constant(true);
-        self.originals.extend(values);
-        for &value in values {
-            let value = self.copy(value);
-            self.roots.push((value, always));
-            self.effects.push(effect(value));
+    pub fn reductions(mut self, nest: &LoopNest, terms: &[(Reducer, NodeId)]) -> Result<Built> {
+        for &(reducer, term) in terms {
+            self.add_result(term, |term| Effect::Reduce(reducer, term));
         }
         self.parameters.add(Operand::Output, Parameter::Output);
-        if !matches!(self.effects.last(), Some(Effect::Reduce(..))) {
-            self.add_output_strides();
-        }
         self.finish(nest)
+    }
+
+    pub fn view(mut self, nest: &LoopNest, values: &[NodeId]) -> Result<Built> {
+        values.iter().for_each(|&value| self.add_result(value, Effect::Output));
+        self.parameters.add(Operand::Output, Parameter::Output);
+        self.add_output_strides();
+        self.finish(nest)
+    }
+
+    fn add_result(&mut self, original: NodeId, effect: impl Fn(NodeId) -> Effect) {
+        let (always, value) = (self.graph.constant(true), self.copy(original));
+        self.originals.push(original);
+        self.roots.push((value, always));
+        self.effects.push(effect(value));
     }
 
     fn finish(mut self, nest: &LoopNest) -> Result<Built> {

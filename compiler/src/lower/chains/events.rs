@@ -1,10 +1,10 @@
 //! What an iteration of a loop does, as far as chains care.
 
 use itertools::Itertools;
-use stencilc_plan::{Obstacle, ReductionId, SourceSpan, Space, Sparse, StepId};
+use stencilc_plan::{Obstacle, ReductionId, SideWork, SourceSpan, Space, StepId};
 
 /// An inner loop of no more iterations is as good as written out in its outer one.
-const FEW_ITERATIONS: f64 = 8.0;
+pub const FEW_ITERATIONS: f64 = 8.0;
 
 /// What an iteration does, in order.
 #[derive(Clone)]
@@ -17,9 +17,9 @@ pub enum Event {
     /// Comes just before its barrier, if it could go through the tiles of its space.
     Reduction(ReductionId, Space),
     Interruption(SourceSpan),
-    /// Work on a few cells of a space. It is a barrier for the calls of any other.
-    Sparse {
-        work: Sparse,
+    /// It goes through the tiles of a space, and is a barrier for the calls of any other.
+    Side {
+        work: SideWork,
         space: Space,
         span: SourceSpan,
         is_conditional: bool,
@@ -65,8 +65,8 @@ impl Inner {
                 Some(Event::Call(Call { times: call.times * count, ..call }))
             }
             (Event::Call(call), None) => Some(Event::Call(Call { is_conditional: true, ..call })),
-            (Event::Sparse { work, space, span, .. }, None) => {
-                Some(Event::Sparse { work, space, span, is_conditional: true })
+            (Event::Side { work, space, span, .. }, None) => {
+                Some(Event::Side { work, space, span, is_conditional: true })
             }
             (Event::Swap, None) => None,
             (event, _) => Some(event),
@@ -88,10 +88,20 @@ pub fn calls(events: &[Event]) -> impl Iterator<Item = &Call> {
     events.iter().filter_map(|event| if let Event::Call(call) = event { Some(call) } else { None })
 }
 
-/// The calls and the sparse work, each with the space whose tiles could take it.
+/// The reduction of this space that ends a chain, and the steps that each run once just before it.
+pub fn steps_before_reduction(chain: &[Event], space: Space) -> Option<(ReductionId, Vec<StepId>)> {
+    let [before @ .., Event::Reduction(reduction, reduced), _] = chain else { return None };
+    let steps = before.iter().rev().map_while(|event| match *event {
+        Event::Call(Call { step, times: 1.0, is_conditional: false, .. }) => Some(step),
+        _ => None,
+    });
+    (*reduced == space).then(|| (*reduction, steps.collect_vec().into_iter().rev().collect()))
+}
+
+/// The calls and the side work, each with the space whose tiles could take it.
 fn work(events: &[Event]) -> impl Iterator<Item = (Space, SourceSpan)> {
     events.iter().filter_map(|event| match *event {
-        Event::Call(Call { space, span, .. }) | Event::Sparse { space, span, .. } => {
+        Event::Call(Call { space, span, .. }) | Event::Side { space, span, .. } => {
             Some((space, span))
         }
         _ => None,

@@ -7,18 +7,20 @@
 //! ```
 
 mod companions;
+mod endings;
 mod events;
-mod overlap;
+mod output;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Candidate, FieldId, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan, ScatterId,
-    SourceSpan, Sparse, Statement, StepId, Strategy,
+    Action, Candidate, Ending, FieldId, Gathering, Group, Hazard, Launch, Loop, Obstacle, Plan,
+    ReductionId, ScatterId, SideWork, SourceSpan, Statement, StepId, Strategy,
 };
 
 use self::companions::{accompanies, add_companions};
-use self::events::{Call, Event, Inner, calls, is_ring};
+use self::events::{Call, Event, FEW_ITERATIONS, Inner, calls, is_ring, steps_before_reduction};
+use self::output::with_waiting_output;
 use super::Lowered;
 use super::sparse::is_sparse;
 use crate::analysis::bounds::Domain;
@@ -46,6 +48,7 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
         loops: Vec::new(),
         changing: Vec::new(),
         collected: FxHashMap::default(),
+        last_steps: FxHashMap::default(),
     };
     plan.program.walk(|statement, loops| {
         if let (Some(body), 0) = (statement.action.loop_body(), loops) {
@@ -53,9 +56,10 @@ pub fn chain(mut lowered: Lowered, nests: &Nests, target: Target) -> Lowered {
             chainer.settle(statement.span, &inner);
         }
     });
-    lowered.plan.loops = chainer.loops;
+    let Chainer { loops, last_steps, .. } = chainer;
+    lowered.plan.loops = loops;
     lowered.plan.steps.iter_mut().zip(slabs).for_each(|(step, slabs)| step.slabs = slabs);
-    overlap::add_overlaps(&mut lowered, target);
+    endings::add_kernels(&mut lowered, nests, &last_steps, target);
     add_companions(&mut lowered, nests, cpu);
     lowered
 }
@@ -70,6 +74,8 @@ struct Chainer<'a> {
     changing: Vec<FieldId>,
     /// At most how many values each scatter has.
     collected: FxHashMap<ScatterId, i64>,
+    /// The steps that always come just before a reduction.
+    last_steps: FxHashMap<ReductionId, Vec<StepId>>,
 }
 
 impl Chainer<'_> {
@@ -82,8 +88,11 @@ impl Chainer<'_> {
             Action::Scatter(id) => self.changing.push(plan.program.scatters[id.0].field),
             _ => {}
         });
-        let events = self.events(*span, body);
+        let mut events = self.events(*span, body);
         self.changing = outer;
+        if iterations.is_some_and(|it| it > FEW_ITERATIONS) {
+            events = with_waiting_output(&self.dependences, body, &events).unwrap_or(events);
+        }
         Inner { span: *span, events, iterations }
     }
 
@@ -159,9 +168,9 @@ impl Chainer<'_> {
                     return vec![Event::Barrier(Obstacle::CannotWait(span), span)];
                 };
                 // It runs at once whenever its places are new.
-                let (work, space) = (Sparse::Sample(step), samples.space);
+                let (work, space) = (SideWork::Sample(step), samples.space);
                 return vec![
-                    Event::Sparse { work, space, span, is_conditional: false },
+                    Event::Side { work, space, span, is_conditional: false },
                     Event::Interruption(span),
                 ];
             }
@@ -200,9 +209,9 @@ impl Chainer<'_> {
                 let field = program.scatters[id.0].field;
                 let is_small =
                     self.collected.get(&id).is_some_and(|&it| is_sparse(program, it, field));
-                let (work, space) = (Sparse::Scatter(id), program.fields[field.0].space);
+                let (work, space) = (SideWork::Scatter(id), program.fields[field.0].space);
                 Some(if is_small {
-                    Event::Sparse { work, space, span, is_conditional: false }
+                    Event::Side { work, space, span, is_conditional: false }
                 } else {
                     barrier
                 })
@@ -215,9 +224,11 @@ impl Chainer<'_> {
     fn reduction(&self, action: &Action) -> Option<Event> {
         let &Action::Reduce { reduction, .. } = action else { return None };
         let domain = self.dependences.nests.reductions[reduction.0].domain(&self.plan.program);
-        let space = self.dependences.tiled_reduction(reduction)?;
-        (2 * domain.typical().cells() > domain.whole.cells())
-            .then_some(Event::Reduction(reduction, space))
+        let (ir, space) =
+            (&self.dependences.nests.ir, self.plan.program.reductions[reduction.0].space);
+        (2 * domain.typical().cells() > domain.whole.cells()
+            && self.dependences.is_tiled_query(&ir.terms_of(reduction)))
+        .then_some(Event::Reduction(reduction, space))
     }
 
     fn can_join(&self, inner: &Inner) -> bool {
@@ -227,7 +238,7 @@ impl Chainer<'_> {
     /// Whether one such step follows itself, with its companions, unless something else runs under a condition.
     fn streams_in_place(&self, events: &[Event]) -> bool {
         let certain = events.iter().filter(|event| match event {
-            Event::Call(Call { is_conditional, .. }) | Event::Sparse { is_conditional, .. } => {
+            Event::Call(Call { is_conditional, .. }) | Event::Side { is_conditional, .. } => {
                 !is_conditional
             }
             other => matches!(other, Event::Swap),
@@ -253,7 +264,7 @@ impl Chainer<'_> {
         for space in calls(&inner.events).map(|call| call.space).unique() {
             let seen_from_space = |event: &Event| match *event {
                 Event::Call(Call { space: other, span, is_conditional, .. })
-                | Event::Sparse { space: other, span, is_conditional, .. }
+                | Event::Side { space: other, span, is_conditional, .. }
                     if other != space =>
                 {
                     match is_conditional {
@@ -273,6 +284,7 @@ impl Chainer<'_> {
                     _ if inner.repeats() => None,
                     _ => Some(inner.iterations.map_or(Obstacle::Conditional, |_| Obstacle::Once)),
                 };
+                self.last_steps.extend(steps_before_reduction(chain, space));
                 self.group(chain, end).into_iter().for_each(|group| self.add(around, group));
             }
         }
@@ -317,22 +329,25 @@ impl Chainer<'_> {
         let streams = matches!(tried[0].strategy, Strategy::InPlace(_));
         let interruptions = events.iter().filter_map(|event| match event {
             Event::Interruption(span) => Some(*span),
-            Event::Call(Call { span, is_conditional: true, .. }) | Event::Sparse { span, .. }
+            Event::Call(Call { span, is_conditional: true, .. }) | Event::Side { span, .. }
                 if streams =>
             {
                 Some(*span)
             }
             _ => None,
         });
-        let sparse = events.iter().filter_map(|event| {
-            if let Event::Sparse { work, .. } = event { Some(*work) } else { None }
+        let side_work = events.iter().filter_map(|event| {
+            if let Event::Side { work, .. } = event { Some(*work) } else { None }
         });
         Some(Group {
             gathering: Gathering::Calls {
                 fuses,
-                reduction,
-                overlap: None,
-                sparse: sparse.collect(),
+                ending: reduction.map(|reduction| Ending {
+                    reduction,
+                    fusion: None,
+                    overlap: None,
+                }),
+                side_work: side_work.collect(),
             },
             tried: tried.len(),
             candidates: [tried, skewed, in_place]
@@ -349,12 +364,7 @@ impl Chainer<'_> {
         Group {
             name: format!("{}#{}", self.plan.steps[steps[0].0].name, steps[0].0),
             steps,
-            gathering: Gathering::Calls {
-                fuses: false,
-                reduction: None,
-                overlap: None,
-                sparse: Vec::new(),
-            },
+            gathering: Gathering::Calls { fuses: false, ending: None, side_work: Vec::new() },
             candidates: vec![Candidate::plain()],
             tried: 1,
             obstacle,

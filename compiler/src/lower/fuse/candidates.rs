@@ -12,7 +12,6 @@ use super::drafts::Draft;
 use super::groups::Members;
 use super::{Fused, Outline};
 use crate::ir::{Nests, StepNests};
-use crate::kernel::Effect;
 use crate::lower::Lowering;
 use crate::schedule;
 
@@ -115,9 +114,7 @@ impl Lowering<'_> {
 
     fn reduction_seconds(&self, nests: &Nests, group: &Members) -> Result<f64> {
         let Some(id) = group.reduction() else { return Ok(0.0) };
-        let (ir, nest) = (self.ir, &nests.reductions[id.0]);
-        let effect = |term| Effect::Reduce(ir.program.reductions[id.0].reducer, term);
-        Ok(Priced::reduction(ir, self.memory, nest, ir.reductions[id.0], effect)?.least_seconds())
+        Ok(Priced::reduction(self.ir, self.memory, &nests.reductions[id.0], id)?.least_seconds())
     }
 
     /// The step with this schedule. Launches that cannot follow it stay as they are in `plain`.

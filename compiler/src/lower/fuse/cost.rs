@@ -1,10 +1,9 @@
 //! Prices whole steps by the model of a card. The figures rank candidates, and measure nothing.
 
-use stencilc_plan::{Candidate, Program, Result, Space};
+use stencilc_plan::{Candidate, Program, ReductionId, Result, Space};
 
 use crate::analysis::ghosts;
-use crate::ir::{Ir, LoopNest, NodeId, StepNests};
-use crate::kernel::Effect;
+use crate::ir::{Ir, LoopNest, StepNests};
 use crate::kernel::body::{BodyBuilder, Built};
 use crate::memory::Memory;
 use crate::schedule::{self, Scheduler};
@@ -40,15 +39,9 @@ impl Priced {
         step.nests.iter().map(offer).collect::<Result<_>>().map(Self)
     }
 
-    pub fn reduction(
-        ir: &Ir,
-        memory: &Memory,
-        nest: &LoopNest,
-        term: NodeId,
-        effect: impl Fn(NodeId) -> Effect,
-    ) -> Result<Self> {
+    pub fn reduction(ir: &Ir, memory: &Memory, nest: &LoopNest, id: ReductionId) -> Result<Self> {
         let builder = BodyBuilder::new(ir, memory.maps(), &[], nest.space);
-        Ok(Self(vec![Offer::new(ir, memory, nest, builder.query(nest, &[term], effect)?)]))
+        Ok(Self(vec![Offer::new(ir, memory, nest, builder.reductions(nest, &ir.reduced_by(id))?)]))
     }
 
     /// The schedules for the slowest launch, the best first.

@@ -130,10 +130,10 @@ fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), Drawback> {
 /// The group's steps, whose kernel reduces the new values as it stores them.
 pub fn with_reduction(ir: &mut Ir, group: &Members, steps: &[StepNests]) -> Option<Draft> {
     let Action::Reduce { reduction, selection, .. } = group.actions.last()? else { return None };
-    let (space, term) = (group.space?, ir.reductions[reduction.0]);
+    let (space, mut reduced) = (group.space?, ir.reduced_by(*reduction));
     let mut composer = Composer::new(ir, space, selection);
     composer.iterate(&group.actions, steps);
-    let term = composer.afterwards(term);
+    reduced.iter_mut().for_each(|it| it.1 = composer.afterwards(it.1));
     let line = |((field, component), value)| Assignment { field, component, selection: 0, value };
     let assignments = composer.values.into_iter().map(line).collect();
 
@@ -142,8 +142,8 @@ pub fn with_reduction(ir: &mut Ir, group: &Members, steps: &[StepNests]) -> Opti
         Stencil { name, span: SourceSpan::default(), assignments, sweep: None, with_ghosts: false };
     let mut step = loop_nests(ir, &stencil, std::slice::from_ref(selection));
     let nest = step.nests.first_mut()?;
-    nest.reduction = Some((ir.program.reductions[reduction.0].reducer, term));
-    let reads = Read::all(ir, &[term]);
+    let reads = Read::all(ir, &reduced.iter().map(|it| it.1).collect_vec());
+    nest.reduced = reduced;
     nest.reads = nest.reads.iter().copied().chain(reads).unique().collect();
     Some(Draft { iterations: 1, step, skips_temporaries: false })
 }

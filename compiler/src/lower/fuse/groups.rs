@@ -7,7 +7,7 @@ use stencilc_plan::{
     Action, Effects, Obstacle, ReductionId, Selection, Slot, SourceSpan, Space, Statement, StepId,
 };
 
-use crate::analysis::dependence::Dependences;
+use crate::analysis::dependence::{Dependences, is_total};
 use crate::analysis::scalars::changing;
 use crate::ir::{Assignment, Read, StepNests};
 
@@ -182,7 +182,7 @@ fn before_reduction(
         taken.push((lines, reads));
     }
     let is_related = taken.iter().any(|step| query.reads.iter().any(|it| assigns(step.0, it)));
-    if is_related && dependences.is_total(ir.reductions[id.0]) { taken.len() } else { 0 }
+    if is_related && is_total(ir, ir.reductions[id.0]) { taken.len() } else { 0 }
 }
 
 /// Takes the members, and makes them one group if there is a step among them.

@@ -408,7 +408,7 @@ impl<'a> Writer<'a> {
     ) -> NodeId {
         let (reduction, selection) = (ReductionId(self.ir.reductions.len()), selection.clone());
         self.ir.reductions.push(self.ir.graph.cast(term, Type::F64));
-        self.ir.program.reductions.push(Reduction { space: *space, reducer });
+        self.ir.program.reductions.push(Reduction::new(*space, reducer));
         if kept == 0 {
             let target = self.slot(Type::F64);
             self.emit(Action::Reduce { target, reduction, selection });

@@ -22,7 +22,7 @@ pub fn extremes(ir: &mut Ir, space: Space, values: [&[NodeId]; 2]) -> Extremes {
     let reductions = [0, 1].map(|end| {
         let term = extreme(ir, values[end], end);
         ir.reductions.push(term);
-        ir.program.reductions.push(Reduction { space, reducer: reducers[end] });
+        ir.program.reductions.push(Reduction::new(space, reducers[end]));
         ReductionId(ir.reductions.len() - 1)
     });
     Extremes { reductions, axes }

@@ -83,6 +83,8 @@ struct Simplifier<'a> {
 #[derive(Default)]
 struct Unit {
     users: FxHashMap<NodeId, usize>,
+    /// The nodes that go into anything but a sum.
+    needed_rounded: FxHashSet<NodeId>,
     results: FxHashMap<NodeId, Signed>,
 }
 
@@ -95,12 +97,17 @@ struct Signed {
 
 impl Simplifier<'_> {
     fn count_users(&self, mut pending: Vec<NodeId>) -> Unit {
-        let mut unit = Unit::default();
+        let mut unit =
+            Unit { needed_rounded: pending.iter().copied().collect(), ..Unit::default() };
         while let Some(id) = pending.pop() {
             let users = unit.users.entry(id).or_default();
             *users += 1;
             if *users == 1 && !self.uses.is_shifted(id) {
-                pending.extend(self.source[id].op.operands());
+                let Node { op, rounding, .. } = self.source[id];
+                pending.extend(op.operands());
+                let adds = matches!(op, Op::Binary(Binary::Add | Binary::Sub, ..));
+                unit.needed_rounded
+                    .extend(op.operands().filter(|_| !adds || rounding == Rounding::Exact));
             }
         }
         unit

@@ -3,13 +3,15 @@
 //! Only the terms of one chain of `+` and `-` mix. A coefficient is factored out of terms but never
 //! multiplied into a sum. So differences that the program takes first stay exact where they were.
 
+use std::cmp::Reverse;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, MAX_AXES, Scalar, Type, Unary};
 
 use super::{Signed, Simplifier};
-use crate::ir::{Input, NodeId, Op, Rounding, along};
+use crate::ir::{Input, NodeId, Offset, Op, Rounding, along};
 
 /// So many addends are added in pairs, as each addition would wait for the one before.
 const LONG_CHAIN: usize = 8;
@@ -106,9 +108,10 @@ impl Simplifier<'_> {
         let fits = |factor| Scalar::real(ty, factor).as_f64().is_finite();
         pending.reverse();
         while let Some(term @ Term { factor, id, .. }) = pending.pop() {
-            // A shared multiple of 0 or 1 costs nothing to dissolve in each of its users.
+            // A shared multiple costs nothing to dissolve in each of its users, if all of them add it.
+            let is_only_added = !self.unit.needed_rounded.contains(&id);
             let is_free = |terms: &[Term]| {
-                matches!(terms, [only] if only.factor == 0.0 || only.factor.abs() == factor.abs())
+                matches!(terms, [only] if is_only_added || only.factor == 0.0 || only.factor.abs() == factor.abs())
                     && self.is_soluble(id)
             };
             match self.split(term) {
@@ -161,6 +164,8 @@ impl Simplifier<'_> {
             !(is_zero(sum) && matches!(self.graph[size.node].op, Op::Constant(_)))
         });
         let mut total = self.add_by_position(addends, 0);
+        // Opposite directions of a lattice have their even terms in common, and all have the speed's.
+        products.sort_by_key(|(_, factor)| Reverse(self.squares_in(factor.node)));
         for (a, b) in products {
             let negative = a.negative != b.negative;
             total = Some(match total {
@@ -181,14 +186,40 @@ impl Simplifier<'_> {
         })
     }
 
+    /// Of how many squares a node is the sum, if it is nothing else.
+    fn squares_in(&self, mut id: NodeId) -> usize {
+        let mut count = 0;
+        loop {
+            match self.graph[id].op {
+                Op::Binary(Binary::Mul, base, same) if base == same => return count + 1,
+                Op::Fma(base, same, rest) if base == same => (count, id) = (count + 1, rest),
+                _ => return 0,
+            }
+        }
+    }
+
+    /// The cell that a value comes from, even if it is converted, or replaced at a wall.
+    fn position(&self, mut id: NodeId) -> Offset {
+        let is_shift = |id: &NodeId| matches!(self.graph[*id].op, Op::Shift(..));
+        let unconverted = |id: NodeId| if let Op::Cast(of) = self.graph[id].op { of } else { id };
+        id = unconverted(id);
+        if let Op::Select(_, then, otherwise) = self.graph[id].op {
+            id = [otherwise, then].map(unconverted).into_iter().find(is_shift).unwrap_or(id);
+        }
+        self.graph.resolve(id, [0; _]).1
+    }
+
     /// Adds plane by plane and row by row, each part as a shift of a sum about the cell itself.
     /// Neighbouring cells then have partial sums in common.
     fn add_by_position(&mut self, mut addends: Vec<Signed>, axis: usize) -> Option<Signed> {
         if axis < MAX_AXES && addends.len() > 1 {
-            let distance = |value: &Signed| self.graph.resolve(value.node, [0; MAX_AXES]).1[axis];
-            let parts = addends.iter().copied().into_group_map_by(distance);
+            let parts =
+                addends.iter().copied().into_group_map_by(|it| self.position(it.node)[axis]);
             addends.clear();
             for (distance, mut part) in parts.into_iter().sorted_by_key(|(distance, _)| *distance) {
+                let is_shift =
+                    |it: &Signed| self.graph.resolve(it.node, [0; _]).1[axis] == distance;
+                let distance = if part.iter().all(is_shift) { distance } else { 0 };
                 for value in &mut part {
                     value.node = self.graph.shift(value.node, along(axis, -distance));
                 }

@@ -1,12 +1,12 @@
 //! Fits a block of threads around an iteration: its tile, its length of march, and its modelled cost.
 
 use itertools::{Itertools, iproduct};
-use stencilc_plan::{MAX_AXES, Point, Reducer};
+use stencilc_plan::{MAX_AXES, Point};
 
 use super::tally::Tally;
 use crate::kernel::stream::{Iteration, SharedMemory, Stages, StreamNest};
 use crate::kernel::{Nest, Schedule};
-use crate::schedule::card::{self, MULTIPROCESSORS, SECTOR, WARP, Work};
+use crate::schedule::card::{self, MULTIPROCESSORS, REDUCTION_BYTES, SECTOR, WARP, Work};
 use crate::schedule::{PricedSchedule, Scheduler};
 
 /// A march is at least so many times as long as its warm-up, and so many planes.
@@ -15,8 +15,6 @@ const SHORTEST_MARCH: i64 = 8;
 const LONGEST_MARCH: i64 = 1024;
 /// The terms that a thread may add up for one tile; see `Tiling::blocks`.
 const MOST_TERMS: i64 = 4096;
-/// The shared memory with which a reduction ends.
-const REDUCTION_BYTES: i64 = 256;
 /// A ring is deep enough to keep so many bytes under way for a multiprocessor, within these depths.
 const BYTES_UNDER_WAY: i64 = 32 << 10;
 const RING_DEPTHS: [i64; 2] = [2, 4];
@@ -92,7 +90,7 @@ impl Design<'_> {
         // A large block caps its threads' registers, so one that the tally has missed is spilled.
         let margin = if threads > UNCAPPED_THREADS { self.tally.registers / 10 } else { 0 };
         let (target, registers) = (self.scheduler.target, self.tally.registers + margin);
-        let reserved = if self.scheduler.body.reducer().is_some() { REDUCTION_BYTES } else { 0 };
+        let reserved = self.scheduler.body.reduced().count() as i64 * REDUCTION_BYTES;
         let (rows, slot) =
             (self.tally.published as i64 * threads, self.iteration.copied_bytes() * threads);
         let depths = if self.uses_ring {
@@ -148,9 +146,9 @@ impl Design<'_> {
         let columns = others.map(|a| parts(extents[a], cross_section[a]) as f64).product::<f64>();
         let (extent, patch) = (extents[axis], self.iteration.patch);
         let wasted = self.warm_up() + i64::from(ring_depth);
-        let longest = match self.scheduler.body.reducer() {
-            Some(_) => MOST_TERMS / i64::from(patch.rows * patch.lanes),
-            None => LONGEST_MARCH,
+        let longest = match self.scheduler.body.reduces() {
+            true => MOST_TERMS / i64::from(patch.rows * patch.lanes),
+            false => LONGEST_MARCH,
         };
         let shortest = (WARM_UPS * wasted).max(SHORTEST_MARCH).min(longest).min(extent);
         let time = |&planes: &i64| {
@@ -173,7 +171,7 @@ impl Design<'_> {
 
     fn unroll(&self) -> i32 {
         // Beside the code of an exact sum, the moves that unrolling would save hardly count.
-        if self.scheduler.body.reducer() == Some(Reducer::RealSum) {
+        if self.scheduler.body.real_sums() > 0 {
             return 1;
         }
         let affordable = (MOST_UNROLLED_INSTRUCTIONS / self.tally.instructions) as i32;

@@ -136,8 +136,7 @@ fn queue_heads(body: &Body, iteration: &Iteration) -> usize {
 
 fn overhead(body: &Body, iteration: &Iteration) -> usize {
     let is_involved = |(id, _)| instructions(&body.graph, id) >= 10.0;
-    let scratch = usize::from(body.graph.nodes().any(is_involved))
-        + usize::from(body.reducer() == Some(Reducer::RealSum));
+    let scratch = usize::from(body.graph.nodes().any(is_involved)) + body.real_sums();
     let fields = body.parameters.iter().filter(|p| matches!(p, Parameter::Field { .. })).count();
     SPARE_REGISTERS + scratch * SCRATCH_REGISTERS + 2 * fields + 2 * iteration.patch.rows as usize
 }

@@ -8,10 +8,10 @@ mod tiles;
 mod upcoming;
 
 use std::cell::RefCell;
-use std::sync::{Mutex, PoisonError};
 
-use stencilc_plan::{HostKernel, KernelId, PARTIAL_WORDS, Partial, Reducer, Region, Result};
+use stencilc_plan::{HostKernel, KernelId, Partials, Region, Result};
 
+use super::skew::Total;
 use super::{CellJob, Device, Memory, Span, not_loaded, set_box};
 use crate::Module;
 use pool::Pool;
@@ -221,18 +221,12 @@ impl Device for Cpu {
         Ok(())
     }
 
-    unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
-        let (kernel, total) = (self.kernel(job.kernel)?, Mutex::new(reducer.empty()));
-        let call = |arguments: &mut [u64]| {
-            let mut partial = [0; PARTIAL_WORDS];
-            arguments[output] = partial.as_mut_ptr() as u64;
-            // SAFETY: the caller vouches for the other arguments.
-            unsafe { kernel(arguments.as_ptr()) };
-            let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
-            *total = reducer.merge(*total, Partial::from_words(&partial));
-        };
-        self.spread(job, call, &mut || ());
-        Ok(total.into_inner().unwrap_or_else(PoisonError::into_inner))
+    unsafe fn reduce(&mut self, job: CellJob, output: usize, total: &mut Partials) -> Result<()> {
+        let (kernel, shared) = (self.kernel(job.kernel)?, Total::new(output, total.clone()));
+        // SAFETY: passed on to the caller.
+        self.spread(job, |arguments| unsafe { shared.add_call(kernel, arguments) }, &mut || ());
+        *total = shared.so_far();
+        Ok(())
     }
 
     fn region_cells(&self) -> i64 {

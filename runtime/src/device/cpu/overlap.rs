@@ -1,6 +1,6 @@
 //! Puts a tile's reduction off until a step goes through the next tile; see `stencilc_plan::Overlap`.
 //!
-//! The reduction is the last link, so later tiles change nothing that it reads.
+//! The reduction is the last link, so later tiles change nothing that it reads, and need nothing that it writes.
 
 use std::array::from_fn;
 

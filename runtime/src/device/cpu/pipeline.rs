@@ -5,9 +5,7 @@
 
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
-use stencilc_plan::{
-    CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, PARTIAL_WORDS, Partial, Region, Result,
-};
+use stencilc_plan::{CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, Region, Result};
 
 use super::overlap::Overlapper;
 use super::pool::{OwnLine, spin_until};
@@ -102,7 +100,9 @@ impl Skewing for Cpu {
         unsafe {
             match &link.total {
                 Some(total) => {
-                    self.reduce(job, total.output, total.reducer).map(|it| _ = total.add(it))
+                    let kernel = self.kernel(link.kernel)?;
+                    self.spread(job, |arguments| total.add_call(kernel, arguments), &mut || ());
+                    Ok(())
                 }
                 None => self.launch(job, &mut || ()),
             }
@@ -167,12 +167,9 @@ pub(super) unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upco
         }
         if let (Work::Cells(tiling), Some(total)) = (&link.work, &link.total) {
             for cells in cut(cells, &tiling.order, MAX_HOST_CELLS) {
-                let mut partial = [0; PARTIAL_WORDS];
-                arguments[total.output] = partial.as_mut_ptr() as u64;
                 set_box(arguments, tiling, &cells);
                 // SAFETY: passed on to the caller.
-                unsafe { kernel(arguments.as_ptr()) };
-                total.add(Partial::from_words(&partial));
+                unsafe { total.add_call(kernel, arguments) };
             }
             return;
         }

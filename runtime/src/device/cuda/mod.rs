@@ -13,7 +13,7 @@ mod repeats;
 use std::rc::Rc;
 
 use cudarc::driver::sys;
-use stencilc_plan::{Diagnostic, KernelId, PARTIAL_WORDS, Partial, Reducer, Result};
+use stencilc_plan::{Diagnostic, KernelId, PARTIAL_BYTES, Partials, Result};
 
 use super::{
     Blocks, CellJob, Clock, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box,
@@ -27,8 +27,6 @@ use graph::{Entry, KernelLaunch};
 
 /// The simulator has this in its name while it gives timings.
 const MADE_UP_CLOCK: &str = "made-up clock";
-
-const PARTIAL_BYTES: usize = size_of::<[u64; PARTIAL_WORDS]>();
 
 pub(super) struct Cuda {
     context: Rc<Context>,
@@ -211,20 +209,12 @@ impl Device for Cuda {
         unsafe { self.enqueue(job.kernel, job.tiling.blocks(job.cells), job.arguments) }
     }
 
-    unsafe fn reduce(&mut self, job: CellJob, output: usize, reducer: Reducer) -> Result<Partial> {
+    unsafe fn reduce(&mut self, job: CellJob, output: usize, total: &mut Partials) -> Result<()> {
         // SAFETY: passed on to the caller.
-        let [device, blocks] = unsafe { self.leave_partials(job, output)? };
-        let (blocks, bytes) = (blocks as usize, blocks as usize * PARTIAL_BYTES);
-        let (_, host) = self.partials(bytes)?;
-        // SAFETY: both rooms hold all partials.
-        let partials = unsafe {
-            let stream = self.stream()?;
-            call!(self.context.primary => cuMemcpyDtoHAsync_v2(host as _, device, bytes, stream))?;
-            call!(self.context.primary => cuStreamSynchronize(stream))?;
-            std::slice::from_raw_parts(host as *const [u64; PARTIAL_WORDS], blocks)
-        };
-        let partials = partials.iter().map(Partial::from_words);
-        Ok(partials.fold(reducer.empty(), |total, partial| reducer.merge(total, partial)))
+        unsafe {
+            let left = self.leave_partials(job, output, total.0.len())?;
+            self.take_partials(left, total)
+        }
     }
 
     fn region_cells(&self) -> i64 {
@@ -295,12 +285,34 @@ impl Queues for Cuda {
 }
 
 impl Blocks for Cuda {
-    unsafe fn leave_partials(&mut self, job: CellJob, output: usize) -> Result<[u64; 2]> {
+    unsafe fn leave_partials(
+        &mut self,
+        job: CellJob,
+        output: usize,
+        joined: usize,
+    ) -> Result<[u64; 2]> {
         let blocks = job.tiling.blocks(job.cells) as usize;
-        let (address, _) = self.partials(blocks * PARTIAL_BYTES)?;
+        let (address, _) = self.partials(blocks * joined * PARTIAL_BYTES)?;
         job.arguments[output] = address;
         // SAFETY: the caller vouches for the other arguments, and the room holds all partials.
         unsafe { self.launch(job, &mut || ()).map(|()| [address, blocks as u64]) }
+    }
+
+    unsafe fn take_partials(
+        &mut self,
+        [device, blocks]: [u64; 2],
+        total: &mut Partials,
+    ) -> Result<()> {
+        let count = blocks as usize * total.0.len();
+        let (bytes, stream) = (count * PARTIAL_BYTES, self.stream()?);
+        let (_, host) = self.partials(bytes)?;
+        // SAFETY: both rooms hold all partials.
+        total.add(unsafe {
+            call!(self.context.primary => cuMemcpyDtoHAsync_v2(host as _, device, bytes, stream))?;
+            call!(self.context.primary => cuStreamSynchronize(stream))?;
+            std::slice::from_raw_parts(host as *const _, count)
+        });
+        Ok(())
     }
 
     unsafe fn launch_block(&mut self, kernel: KernelId, arguments: &[u64]) -> Result<()> {

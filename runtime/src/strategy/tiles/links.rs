@@ -12,7 +12,7 @@ use super::chain::{Access, Chain};
 use super::phase::Phase;
 use crate::device::skew::{Footprint, Link, Work};
 use crate::halo::{Ghost, Halo, Halos, Job};
-use crate::launch::{CellCall, Subdomain, region};
+use crate::launch::{CellCall, Output, Subdomain, region};
 use crate::step::{Routine, Stepper};
 use crate::strategy::calls::{Call, Waiting};
 use crate::strategy::sparse::Aside;
@@ -56,7 +56,7 @@ pub fn link<'a>(
     for call in calls {
         match call {
             Call::Swap(a, b) => traded.extend([*a, *b]),
-            Call::Reduce(..) | Call::Receiver(_) => {}
+            Call::Reduce(..) | Call::View(..) | Call::Receiver(_) => {}
             Call::Source(source) => written.push(source.field),
             Call::Step(step, _) => {
                 let step = &plan.steps[step.0];
@@ -115,11 +115,15 @@ pub fn link<'a>(
                 }
                 Remainder { links: aside.len(), aside, ..Remainder::default() }
             }
-            Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => {
+            Call::Step(_, ref waiting)
+            | Call::Reduce(ref waiting, _)
+            | Call::View(ref waiting, _) => {
                 let first = linker.chain.links.len();
                 let phase = linker.phase.filter(|it| call.step() == Some(it.step));
                 let needs = linker.link_ghosts(waiting, phase)?;
-                linker.link_launches(waiting, phase)?;
+                let output =
+                    if let Call::View(_, aside) = call { Some(&aside.output) } else { None };
+                linker.link_launches(waiting, phase, output)?;
                 linker.phase = phase.map(Phase::next).or(linker.phase);
                 if let (Call::Reduce(_, total), Some(link)) = (call, linker.chain.links.last_mut())
                 {
@@ -134,11 +138,8 @@ pub fn link<'a>(
             }
         });
     }
-    let Linker { own, mut chain, .. } = linker;
-    own.fields.rebind(before);
-    chain.shrink_to_pyramid(&block, !tiles.shape.is_empty());
-    own.launcher.require(chain.links.iter().map(|link| link.kernel))?;
-    Ok((chain, remainders))
+    linker.own.fields.rebind(before);
+    Ok((linker.chain, remainders))
 }
 
 impl<'a> Linker<'_, 'a> {
@@ -212,7 +213,12 @@ impl<'a> Linker<'_, 'a> {
         Ok(needs)
     }
 
-    fn link_launches(&mut self, waiting: &Waiting, phase: Option<Phase>) -> Result<()> {
+    fn link_launches(
+        &mut self,
+        waiting: &Waiting,
+        phase: Option<Phase>,
+        output: Option<&Output>,
+    ) -> Result<()> {
         let Self { own, chain, unkept, phase: of_chain, .. } = self;
         let (plan, (launches, buffered, _)) = (own.plan, waiting.prepared.routine.parts(own.plan));
         let (streamed, double_buffered) = buffered.split_at(phase.map_or(0, |_| buffered.len()));
@@ -232,8 +238,7 @@ impl<'a> Linker<'_, 'a> {
                 _ => None,
             };
             let kernel = of_phase.or(launch.cached).unwrap_or(launch.kernel);
-            let call =
-                CellCall { launch, origin: &place.block.lo, slots: &waiting.slots, output: None };
+            let call = CellCall { launch, origin: &place.block.lo, slots: &waiting.slots, output };
             let mut arguments = own.arguments(&call)?.to_vec();
             // The cells that the step leaves out must move with the others.
             let cells = phase.map_or(place.local, |_| place.block.relative_to(&place.block.lo));

@@ -11,18 +11,16 @@
 //! ```
 
 mod chain;
+mod ending;
 mod links;
 mod phase;
 
-use std::array::from_fn;
+use stencilc_plan::{Ending, Result, StepId, Tiles};
 
-use stencilc_plan::{Operand, Overlap, Plan, Result, StepId, Storage, Tiles};
-
-use self::links::Remainder;
+use self::ending::Finale;
 pub use self::phase::Phase;
 use super::calls::{Call, Waiting};
 use crate::boxes::around;
-use crate::device::skew::Overlapping;
 use crate::halo::Job;
 use crate::launch::Subdomain;
 use crate::step::Stepper;
@@ -33,15 +31,21 @@ pub fn run_chain<'a>(
     calls: &[Call],
     tiles: &Tiles,
     phase: Option<Phase<'a>>,
-    overlap: Option<Overlap>,
+    ending: Option<&Ending>,
 ) -> Result<()> {
-    let (chain, mut remainders) = links::link(stepper, calls, tiles, phase)?;
-    let overlap = overlap.and_then(|it| overlapping(stepper.own.plan, calls, &remainders, it));
-    stepper.own.launcher.require(overlap.iter().map(|it| it.kernel))?;
+    let plan = stepper.own.plan;
+    let (mut chain, mut remainders) = links::link(stepper, calls, tiles, phase)?;
+    let finale = ending.and_then(|it| Finale::of(it, calls, &remainders, &chain));
+    finale.iter().for_each(|it| it.align(&mut chain));
+    let block = tiles.space.block(&plan.program.grids, stepper.own.rank);
+    chain.shrink_to_pyramid(&block, !tiles.shape.is_empty());
+    let fused = finale.as_ref().and_then(|it| it.fused_links(plan, &chain));
+    let overlap = finale.and_then(|it| it.overlapping(plan));
+    let in_tiles = fused.as_ref().unwrap_or(&chain.links);
+    let kernels = chain.links.iter().chain(in_tiles.last()).map(|link| link.kernel);
+    stepper.own.launcher.require(kernels.chain(overlap.iter().map(|it| it.kernel)))?;
     // SAFETY: the links follow the plan's operands and reaches.
-    unsafe {
-        stepper.own.launcher.skewing()?.run_chain(&chain.links, &tiles.shape, overlap.as_ref())?
-    };
+    unsafe { stepper.own.launcher.skewing()?.run_chain(in_tiles, &tiles.shape, overlap.as_ref())? };
     let mut links = chain.links.iter().zip(&chain.boxes);
     for (call, remainder) in calls.iter().zip(&mut remainders) {
         let mut finish = |own: &mut Subdomain| -> Result<()> {
@@ -54,7 +58,9 @@ pub fn run_chain<'a>(
             Ok(())
         };
         let Waiting { prepared, .. } = match *call {
-            Call::Step(_, ref waiting) | Call::Reduce(ref waiting, _) => waiting,
+            Call::Step(_, ref waiting)
+            | Call::Reduce(ref waiting, _)
+            | Call::View(ref waiting, _) => waiting,
             Call::Swap(a, b) => {
                 stepper.swap(a, b)?;
                 continue;
@@ -90,30 +96,6 @@ pub fn run_chain<'a>(
         .rev()
         .find_map(|it| it.phase)
         .map_or(Ok(()), |last| last.settle(&mut stepper.own))
-}
-
-/// With the step's last call, if the chain ends in the reduction.
-fn overlapping(
-    plan: &Plan,
-    calls: &[Call],
-    remainders: &[Remainder],
-    Overlap { step, kernel }: Overlap,
-) -> Option<Overlapping> {
-    let call = calls.iter().rposition(|it| it.step() == Some(step))?;
-    let strides = plan.steps[step.0].launches[0].operands.iter().map(|operand| match *operand {
-        Operand::Current(field) | Operand::Next(field) => {
-            let Storage { axes, element, .. } = plan.storage(field);
-            from_fn(|axis| axes.get(axis).map_or(0, |map| map.step() * element.bytes() as i64))
-        }
-        _ => [0; _],
-    });
-    // A call's launch is its last link.
-    let step = remainders[..=call].iter().map(|it| it.links).sum::<usize>() - 1;
-    matches!(calls.last()?, Call::Reduce(..)).then(|| Overlapping {
-        kernel,
-        step,
-        strides: strides.collect(),
-    })
 }
 
 fn leave_tiles(stepper: &Stepper, step: Option<StepId>) {
