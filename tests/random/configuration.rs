@@ -67,10 +67,11 @@ impl Configuration {
             schedule_seed: dice.percent(78).then(|| dice.below(usize::MAX) as u64),
             small_host: (!on_gpu && !setting.large && dice.percent(60)).then(|| Cpu {
                 vector_bytes: dice.pick(&[16, 32, 64]),
-                private_cache: dice.pick(&[1 << 7, 1 << 9, 1 << 12, 1 << 19]),
+                private_cache: dice.pick(&[1 << 7, 1 << 9, 1 << 12, 1 << 19, 1 << 20]),
                 shared_cache: 0,
                 few_cells: 0,
                 slow_subnormals: true,
+                slow_divider: true,
                 threads: 1,
             }),
             budget: (setting.differentiated && dice.percent(65))
@@ -296,6 +297,7 @@ fn traits(compiled: &Compiled, schedule: &str) -> String {
         (has_stages && compiled.ir().contains("\n  together:"), " siblings"),
         (plan.groups().any(reduces), " fused-reduction"),
         (compiled.ir().contains(", fission ["), " fission"),
+        (compiled.ir().contains("by Newton's method"), " newton"),
         (compiled.ir().contains(" from even rows"), " even-rows"),
         (endings().any(|it| it.overlap.is_some()), " overlapped-reduction"),
         (endings().any(|it| it.fusion.is_some()), " steps-in-reduction"),

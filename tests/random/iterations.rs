@@ -22,7 +22,8 @@ pub fn iteration(dice: &Dice) -> (String, Vec<String>) {
         0 => "swap va, vb".into(),
         1 => format!("{}{} = random(turn) - {} / 64", own(), cells(), axes[0].0),
         2 => "gain = 0.5 - gain".into(),
-        3..=6 => format!("{}{} -= gain * {}", own(), cells(), read()),
+        3 => format!("{} = {} / (1 + sqrt(abs({})))", own(), read(), read()),
+        4..=6 => format!("{}{} -= gain * {}", own(), cells(), read()),
         _ => format!("{}{} = ({} + gain * {}) / 2", own(), cells(), read(), read()),
     };
     let reduction = || match dice.below(6) {

@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use inkwell::IntPredicate::{SGE, SLT};
 use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, FPToSI, Mul, Sub, Xor};
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Binary, Scalar, Storage, Type};
+use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
 
 use super::address::begins_tile;
 use super::code::{Code, Value, lanes_of};
@@ -44,6 +44,8 @@ pub struct Frame<'a, 'c> {
     pub overhang: i64,
     /// Whether the body is that of an `Interior`.
     pub is_interior: bool,
+    /// See `HostNest::iterated`.
+    pub iterated: &'a [NodeId],
 }
 
 impl<'a, 'c> Frame<'a, 'c> {
@@ -79,6 +81,7 @@ impl<'a, 'c> Frame<'a, 'c> {
             stretch: None,
             overhang: 0,
             is_interior: false,
+            iterated: &[],
         }
     }
 
@@ -171,7 +174,21 @@ impl<'c> Cells<'_, 'c> {
         let operand = |id| self.known(graph.resolve(id, at));
         let Node { op, ty, .. } = graph[id];
         let is_tiny = self.are_tiny && ty == Type::F32;
+        let is_iterated = || self.frame.iterated.contains(&id);
         match op {
+            Op::Unary(Unary::Sqrt, a)
+                if is_iterated()
+                    && let Some(root) = code.iterated_root(operand(a)) =>
+            {
+                root
+            }
+            Op::Binary(Binary::Div, a, b)
+                if is_iterated()
+                    && let Some(quotient) =
+                        code.iterated_quotient([a, b].map(operand), graph.as_constant(a)) =>
+            {
+                quotient
+            }
             Op::Constant(value) => code.constant(value, lanes),
             Op::Input(Source::Parameter(position)) => {
                 code.splat(self.frame.arguments[position], lanes)

@@ -190,8 +190,8 @@ impl<'c> Cells<'_, 'c> {
                 // The index of a lane outside the box may be anything.
                 let start = if are_inside { start } else { code.fold("umin", start, last) };
                 let first = code.element(array, ty, start);
-                // The first and the last corner lie in different planes.
-                if is_first && (number == 0 || number + 1 == values.len()) {
+                // Each half of the corners lies in a plane, and its last one in the furthest row.
+                if [values.len() / 2, values.len()].contains(&(number + 1)) {
                     ask_for(code, code.element(first, Type::U8, code.constant(AHEAD_BYTES, 1)));
                 }
                 let run = code.load(first, code.ty(ty, lanes), ty.bytes(), true);

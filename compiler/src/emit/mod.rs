@@ -22,6 +22,7 @@ mod lists;
 mod loads;
 mod maths;
 mod narrow_sums;
+mod newton;
 mod prefetch;
 mod reduce;
 mod regions;

@@ -130,6 +130,7 @@ impl<'a, 'c> Regions<'a, 'c> {
                 stretch: None,
                 overhang: 0,
                 is_interior: false,
+                iterated: &[],
             };
             let mut cells = frame.at(&cell.position);
             for &effect in &body.effects {

@@ -9,11 +9,14 @@ use inkwell::values::InstructionOpcode::{
 use stencilc_plan::Type;
 
 use super::cells::Cells;
-use super::code::{Code, Value};
+use super::code::{Code, Value, lanes_of};
 use crate::ir::Instance;
 
 /// The exponent bits that are all 0 below 2^-95.
 const HIGH_BITS: i64 = 0x7000_0000;
+/// Of `Isa::directed_fma`: its width, and how it is told to round down and up.
+const DIRECTED_LANES: u32 = 8;
+const DIRECTIONS: [i32; 2] = [9, 10];
 
 impl<'c> Cells<'_, 'c> {
     /// The lanes in which the first of these values is tiny, or the largest of the others.
@@ -39,7 +42,31 @@ impl<'c> Code<'_, 'c> {
 
     /// The product is exact. An inexact sum is made odd, so that it cannot pass for a tie.
     pub fn fma_through_doubles(&self, operands: [Value<'c>; 3]) -> Value<'c> {
-        let [a, b, c] = operands.map(|it| self.convert(FPExt, it, Type::F64));
+        let operands = operands.map(|it| self.convert(FPExt, it, Type::F64));
+        let odd =
+            match self.isa.directed_fma.filter(|_| lanes_of(operands[0]) == 2 * DIRECTED_LANES) {
+                Some(intrinsic) => {
+                    let half = |first| {
+                        operands.map(|it| self.shuffle(it, it, first..first + DIRECTED_LANES))
+                    };
+                    let [low, high] = [0, DIRECTED_LANES]
+                        .map(|first| self.odd_by_direction(intrinsic, half(first)));
+                    self.shuffle(low, high, 0..2 * DIRECTED_LANES)
+                }
+                None => self.odd_by_error(operands),
+            };
+        self.convert(FPTrunc, odd, Type::F32)
+    }
+
+    /// Of an inexact sum's two neighbours, one is odd. The upper one has the right sign of a zero.
+    fn odd_by_direction(&self, intrinsic: &str, [a, b, c]: [Value<'c>; 3]) -> Value<'c> {
+        let [lower, upper] = DIRECTIONS
+            .map(|it| self.intrinsic(intrinsic, &[], &[a, b, c, self.number(it)]).unwrap_or(a));
+        let last_bit = self.with(And, self.convert(BitCast, lower, Type::I64), 1);
+        self.select(self.compare(NE, last_bit, self.like(last_bit, 0)), lower, upper)
+    }
+
+    fn odd_by_error(&self, [a, b, c]: [Value<'c>; 3]) -> Value<'c> {
         let product = self.op(FMul, a, b);
         let sum = self.op(FAdd, product, c);
         let taken = self.op(FSub, sum, product);
@@ -56,6 +83,6 @@ impl<'c> Code<'_, 'c> {
             self.with(Or, truncated, 1),
             bits,
         );
-        self.convert(FPTrunc, self.convert(BitCast, odd, Type::F64), Type::F32)
+        self.convert(BitCast, odd, Type::F64)
     }
 }

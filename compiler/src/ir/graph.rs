@@ -267,6 +267,10 @@ impl<I: Copy + Eq + Hash> Graph<I> {
         self.exact(Op::Constant(value), value.ty)
     }
 
+    pub fn as_constant(&self, id: NodeId) -> Option<Scalar> {
+        if let Op::Constant(value) = self[id].op { Some(value) } else { None }
+    }
+
     pub fn shift(&mut self, of: NodeId, by: Offset) -> NodeId {
         self.exact(Op::Shift(of, by), self[of].ty)
     }

@@ -307,6 +307,8 @@ pub struct HostNest {
     pub upcoming: Option<i64>,
     /// The reads that tell whether a vector is about to meet subnormals: a cell, and then its furthest neighbours.
     pub probes: Vec<Instance>,
+    /// The quotients and roots that come from Newton's method, while the divider works on the others.
+    pub iterated: Vec<NodeId>,
 }
 
 /// Intermediate results that are read at several offsets, and so are computed once into a scratch memory.

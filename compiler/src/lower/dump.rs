@@ -124,6 +124,9 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
             for Fission(loops) in fissions.filter(|it| !it.0.is_empty()) {
                 write!(text, ", fission {:?}", loops.iter().map(Vec::len).collect_vec())?;
             }
+            if !nest.iterated.is_empty() {
+                write!(text, ", {} by Newton's method", nest.iterated.len())?;
+            }
             writeln!(text)
         }
         Nest::Staged(nest) => writeln!(text, ", {} threads", nest.threads),

@@ -71,6 +71,15 @@ pub fn fission(
     Fission(earlier.collect())
 }
 
+/// For each node, whether it changes along a row.
+pub fn varying(body: &Body, axis: usize) -> Vec<bool> {
+    body.graph.uses(|op| match *op {
+        Op::Coordinate(along) | Op::Local(along) => along == axis,
+        Op::Input(source) => matches!(source, Source::Cell { .. }),
+        _ => matches!(op, Op::Random(_)),
+    })
+}
+
 impl Chains {
     fn new(
         body: &Body,
@@ -79,12 +88,7 @@ impl Chains {
         staged: &FxHashSet<NodeId>,
         axis: usize,
     ) -> Self {
-        let graph = &body.graph;
-        let varies = graph.uses(|op| match *op {
-            Op::Coordinate(along) | Op::Local(along) => along == axis,
-            Op::Input(source) => matches!(source, Source::Cell { .. }),
-            _ => matches!(op, Op::Random(_)),
-        });
+        let (graph, varies) = (&body.graph, varying(body, axis));
         let (mut operations, mut numbers) = (Vec::<Operation>::new(), FxHashMap::default());
         for &instance @ (id, at) in instances.iter().filter(|it| varies[it.0.index()]) {
             let (op, ty) = (graph[id].op, graph[id].ty);

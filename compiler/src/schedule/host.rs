@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use stencilc_plan::{Binary, MAX_HOST_CELLS, Point, Storage, Type};
 
+use super::divider::iterated;
 use super::fission::fission;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
@@ -74,7 +75,11 @@ impl Scheduler<'_> {
             }
             // A dense box of neighbours computes for so long that the next tile can arrive meanwhile.
             let is_dense = nest.jam.len() > 1 && !nest.jams_even_rows;
-            if is_dense && !self.body.reduces() && nest.prefetch.take().is_some() {
+            if is_dense
+                && !host.has_large_own_cache()
+                && !self.body.reduces()
+                && nest.prefetch.take().is_some()
+            {
                 nest.upcoming = Some(self.upcoming_bytes(nest, schedule.lanes.into(), FEW_STEPS));
             }
             // Skewed slabs straddle the layout's tiles, and their rows are to stay together all the same.
@@ -205,7 +210,7 @@ impl Scheduler<'_> {
             && fission.0.is_empty()
             && self.vectors_begin_anywhere()
             && self.is_repeatable();
-        let nest = Nest::Host(HostNest {
+        let mut nest = HostNest {
             has_whole_ends,
             anchor,
             fission,
@@ -221,8 +226,13 @@ impl Scheduler<'_> {
             prefetch,
             upcoming: None,
             probes,
-        });
-        Schedule { order, lanes, tile, nest }
+            iterated: Vec::new(),
+        };
+        if let Some(&axis) = order.last().filter(|_| can_jam) {
+            nest.iterated =
+                iterated(self.body, host, &nest, &self.body.roots(&together), (axis, lanes));
+        }
+        Schedule { order, lanes, tile, nest: Nest::Host(nest) }
     }
 
     fn vectors_begin_anywhere(&self) -> bool {

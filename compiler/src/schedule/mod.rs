@@ -2,6 +2,7 @@
 
 mod along;
 mod card;
+mod divider;
 mod fission;
 mod gpu;
 mod host;

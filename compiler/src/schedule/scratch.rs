@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use stencilc_plan::MOST_SCRATCH_BYTES;
 
 use super::Scheduler;
+use super::divider::iterated;
 use super::fission::fission;
 use super::stages::stages;
 use crate::ir::{Instance, NodeId, Op};
@@ -84,7 +85,7 @@ impl Scheduler<'_> {
             );
             staged.extend(&stage.nodes);
         }
-        let nest = HostNest {
+        let mut nest = HostNest {
             fission: fission(body, &body.roots(&[[0; _]]), &staged, row),
             bricks,
             jam,
@@ -101,7 +102,9 @@ impl Scheduler<'_> {
                 .then(|| self.extents[row] * self.element_bytes()),
             upcoming: None,
             probes: Vec::new(),
+            iterated: Vec::new(),
         };
+        nest.iterated = iterated(body, host, &nest, &body.roots(&[[0; _]]), (row, lanes));
         (pays && !nest.stages.is_empty()).then_some(Schedule {
             order,
             lanes,

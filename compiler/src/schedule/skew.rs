@@ -36,6 +36,17 @@ const VECTOR: i64 = 64;
 /// The size along each axis that is cut.
 type Shape = Vec<(usize, i64)>;
 
+/// What a candidate is made from.
+#[derive(Clone, Copy)]
+struct Variant {
+    /// Of a tile, and its planes.
+    bytes: i64,
+    thickness: i64,
+    /// The bytes that the band may have, and by what the iterations that fit it are divided.
+    band: i64,
+    divisor: i64,
+}
+
 fn round_up(cells: i64, unit: i64) -> i64 {
     (cells + unit - 1) / unit * unit
 }
@@ -60,6 +71,7 @@ pub struct Model<'a> {
     threads: i64,
     /// The bytes that each thread has to itself.
     cache: i64,
+    has_large_cache: bool,
     in_place: bool,
     /// Whether a reduction goes through the tiles too.
     reduces: bool,
@@ -102,6 +114,7 @@ impl<'a> Model<'a> {
             reach: std::array::from_fn(|axis| sides().map(|side| side[axis]).max().unwrap_or(0)),
             threads: cpu.threads,
             cache: cpu.private_cache.min(MOST_CACHE),
+            has_large_cache: cpu.has_large_own_cache(),
             in_place,
             reduces: false,
         })
@@ -123,46 +136,62 @@ impl<'a> Model<'a> {
     }
 
     /// The most promising first.
-    pub fn candidates(&self, repeats: bool) -> Vec<Candidate> {
-        let (cache, thin) = (self.cache, self.thin);
-        // A step that streams in place finds nothing in its own cache, so it leans more on the shared one.
-        let shared = SHARED_CACHE * cache / if self.in_place { 2 } else { 1 };
-        let mut variants = vec![
-            (cache, thin, shared, 1),
-            (cache / 2, thin, shared, 1),
-            (cache, thin, shared, 2),
-            (cache, 2 * thin, shared, 1),
-        ];
-        // A slab that is thinner than its reach fetches most of what it reads anew for each step.
-        let thick =
-            round_up(2 * self.tiling.order.first().map_or(0, |&axis| self.reach[axis]), thin);
-        if thick > 2 * thin
-            && !self.in_place
-            && self.iterations(&self.shape(cache, thick), cache) >= FEWEST_OWN
-        {
-            variants.insert(0, (cache, thick, cache, 1));
-            variants.pop();
-        }
-        // Tiles beyond a core's own cache have longer streams, and the threads wait for each other less often.
+    fn variants(&self, repeats: bool) -> Vec<Variant> {
+        let Self { cache, thin, .. } = *self;
+        let shared = SHARED_CACHE * cache;
+        let variant = |bytes, thickness| Variant { bytes, thickness, band: shared, divisor: 1 };
+        let (usual, small) = (variant(cache, thin), variant(cache / 2, thin));
+        let (short, doubled) = (Variant { divisor: 2, ..usual }, variant(cache, 2 * thin));
         if self.in_place {
-            variants[1] = (WIDE * cache, thin, 2 * shared, 1);
+            // It finds nothing in its own cache, so it leans more on the shared one. Tiles beyond the
+            // own have longer streams, and the threads wait for each other less often.
+            let (wide, halved) =
+                (variant(WIDE * cache, thin), |it| Variant { band: shared / 2, ..it });
             // A piece of a single row is over too soon.
-            if self.tiling.order.len() == 2 {
-                variants[0] = (SHARED_CACHE * cache, FEWEST_ROWS, shared, 2);
-                variants[2] = (SHARED_CACHE * cache, 4 * FEWEST_ROWS, 2 * shared, 2);
-            }
-        } else if !repeats && self.reduces {
-            variants[2] = (2 * cache, thin, shared, 1);
-            variants.insert(0, (WIDE * cache, thin, shared, 1));
-            variants.pop();
+            let of_rows = |rows| Variant { divisor: 2, ..variant(shared, rows) };
+            return match self.tiling.order.len() {
+                2 => vec![
+                    halved(of_rows(FEWEST_ROWS)),
+                    wide,
+                    of_rows(4 * FEWEST_ROWS),
+                    halved(doubled),
+                ],
+                _ => vec![halved(usual), wide, halved(short), halved(doubled)],
+            };
         }
+        if !repeats && self.reduces {
+            return vec![variant(WIDE * cache, thin), usual, small, variant(2 * cache, thin)];
+        }
+        // A slab that is thinner than its reach fetches most of what it reads anew for each step.
+        let reach = self.tiling.order.first().map_or(0, |&axis| self.reach[axis]);
+        let thickness = |reaches: i64| round_up((reaches * reach).max(1), thin);
+        let thick = Variant { band: cache, ..variant(cache, thickness(2)) };
+        if thick.thickness > 2 * thin
+            && self.iterations(&self.shape(cache, thick.thickness), cache) >= FEWEST_OWN
+        {
+            return vec![thick, usual, small, short];
+        } else if !self.has_large_cache {
+            return vec![usual, small, short, doubled];
+        }
+        let own = variant(cache / 2, thickness(4));
+        let is_squat = |&(axis, size): &(usize, i64)| size >= 4 * self.reach[axis];
+        // Otherwise only the planes that one step reads stay in the own cache, as they do without tiles.
+        let deep = variant(cache * thickness(8) / (2 * reach + 2), thickness(8));
+        let first =
+            if self.shape(own.bytes, own.thickness).iter().all(is_squat) { own } else { deep };
+        vec![first, small, usual, doubled]
+    }
+
+    pub fn candidates(&self, repeats: bool) -> Vec<Candidate> {
         // The AA pattern is back in its even phase after every second iteration.
         let (family, period) = if self.in_place { ("inplace", 2) } else { ("skew", 1) };
-        let shapes = variants.into_iter().map(|(bytes, thickness, band, divisor)| {
-            let shape = self.shape(bytes, thickness);
-            let iterations = self.iterations(&shape, band) / divisor;
-            (shape, iterations)
-        });
+        let shapes = self.variants(repeats).into_iter().map(
+            |Variant { bytes, thickness, band, divisor }| {
+                let shape = self.shape(bytes, thickness);
+                let iterations = self.iterations(&shape, band) / divisor;
+                (shape, iterations)
+            },
+        );
         let shapes = shapes.filter(|(shape, _)| !shape.is_empty()).collect_vec();
         let keeps_threads_busy = shapes.first().is_some_and(|(best, _)| {
             let strips = best.iter().skip(1).map(|&(axis, size)| self.block.extent(axis) / size);

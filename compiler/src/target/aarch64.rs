@@ -20,6 +20,8 @@ pub fn isa() -> Isa {
         store_fence: None,
         stack_alignment: None,
         inlining_budget: None,
+        estimates: None,
+        directed_fma: None,
     }
 }
 
@@ -33,5 +35,9 @@ pub fn extensions() -> Vec<(&'static str, bool, bool)> {
 }
 
 pub fn has_slow_subnormals() -> bool {
+    false
+}
+
+pub fn has_slow_divider() -> bool {
     false
 }

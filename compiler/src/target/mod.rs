@@ -28,6 +28,10 @@ pub struct Isa {
     pub stack_alignment: Option<u64>,
     /// The LLVM instructions that inlined maths functions may add to a kernel, if not left to LLVM.
     pub inlining_budget: Option<usize>,
+    /// The intrinsics that give `1 / x` and `1 / sqrt(x)` for 8 `F64`s, with a relative error under 2^-14.
+    pub estimates: Option<[&'static str; 2]>,
+    /// The intrinsic for a fused multiply-add that is told which way to round.
+    pub directed_fma: Option<&'static str>,
 }
 
 /// How a kernel is called.
@@ -72,6 +76,8 @@ pub struct Cpu {
     pub few_cells: i64,
     /// Whether multiplying subnormals takes microcode.
     pub slow_subnormals: bool,
+    /// Whether a vector of 8 `F64`s takes as long to divide as 32 to multiply.
+    pub slow_divider: bool,
     /// Of one rank.
     pub threads: i64,
 }
@@ -89,7 +95,13 @@ impl Cpu {
             shared_cache: shared_cache.min(32 << 20).max(private_cache),
             few_cells: 1 << 12,
             slow_subnormals: host::has_slow_subnormals(),
+            slow_divider: host::has_slow_divider(),
             threads: threads as i64,
         }
+    }
+
+    /// The shared cache of such a processor is mostly little faster than its memory.
+    pub fn has_large_own_cache(&self) -> bool {
+        self.private_cache >= 1 << 20
     }
 }

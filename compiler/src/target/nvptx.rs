@@ -40,5 +40,7 @@ pub fn isa(capability: u32, arguments: usize) -> Result<Isa> {
         stack_alignment: None,
         // One call adds up to about 350.
         inlining_budget: Some(3000),
+        estimates: None,
+        directed_fma: None,
     })
 }

@@ -10,6 +10,7 @@ pub const LEAST_CACHES: [i64; 2] = [256 << 10; 2];
 pub const REGISTER: fn(&InitializationConfig) = Target::initialize_x86;
 
 pub fn isa() -> Isa {
+    let is_wide = is_x86_feature_detected!("avx512f");
     Isa {
         triple: "x86_64-pc-linux-gnu",
         processor: TargetMachine::get_host_cpu_name().to_string(),
@@ -25,6 +26,9 @@ pub fn isa() -> Isa {
         store_fence: Some("llvm.x86.sse.sfence"),
         stack_alignment: Some(64),
         inlining_budget: None,
+        directed_fma: is_wide.then_some("llvm.x86.avx512.vfmadd.pd.512"),
+        estimates: is_wide
+            .then_some(["llvm.x86.avx512.rcp14.pd.512", "llvm.x86.avx512.rsqrt14.pd.512"]),
     }
 }
 
@@ -34,6 +38,14 @@ pub fn vector_bytes() -> i64 {
 }
 
 pub fn has_slow_subnormals() -> bool {
+    is_intel()
+}
+
+pub fn has_slow_divider() -> bool {
+    is_intel() && is_x86_feature_detected!("avx512f")
+}
+
+fn is_intel() -> bool {
     std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Genu")
 }
 

@@ -95,10 +95,10 @@ fn one_chain_is_still_regrouped_and_a_term_still_multiplies() {
     assert_eq!(flops("3*u[x-1] + 3*u + 3*u[x+1]"), 3);
     assert_eq!(flops("sum(3 * u[x + i] for i in -1..2)"), 3);
     assert_eq!(flops("u[x-1] / 3 + u / 3 + u[x+1] / 3"), 3);
-    // The neighbours along both axes share their coefficients.
-    assert_eq!(flops("diff(u, x, 2, 4) + diff(u, y, 2, 4)"), 12);
-    assert_eq!(flops("sum(diff(u, a, 2, 4) for a in [x, y])"), 12);
-    assert_eq!(flops("(diff(u, x, 2, 4)) + (diff(u, y, 2, 4))"), 14);
+    // The neighbours along both axes share their coefficients, and the cell itself has one.
+    assert_eq!(flops("diff(u, x, 2, 4) + diff(u, y, 2, 4)"), 11);
+    assert_eq!(flops("sum(diff(u, a, 2, 4) for a in [x, y])"), 11);
+    assert_eq!(flops("(diff(u, x, 2, 4)) + (diff(u, y, 2, 4))"), 15);
 }
 
 /// Each expression reads components of its own, as LLVM rewrites only comparisons with one use.

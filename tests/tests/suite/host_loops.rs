@@ -2,6 +2,7 @@
 //! The grids are large enough for them, and leave rows and cells over.
 
 use itertools::iproduct;
+use stencilc_compiler::target::Cpu;
 use stencilc_tests::{Backend, Command, Job, Program, check_all};
 
 const LIMITED_DIFFUSION: &str = "let lap = 4*u - (u[x+1] + u[x-1] + u[y+1] + u[y-1])
@@ -134,4 +135,30 @@ fn column_sums_of_narrow_reals_are_exact() {
     for text in [text.to_owned(), text.replace("x % 2 == 0", "x % 2 == 1")] {
         Job::text(&text).strict_fp().validate().run(Backend::Cpu { threads: 2 });
     }
+}
+
+/// Next to 1, many quotients and roots all but tie. The other operands have any size, or are special.
+#[test]
+fn newtons_method_rounds_as_the_divider_does() {
+    if !Cpu::detect(1).slow_divider {
+        return eprintln!("skipped: only Intel's processors with AVX-512 use it");
+    }
+    validate_with(
+        "by Newton's method",
+        &["plain"],
+        "grid g [x: 480, y: 256]
+        field a, b, quotient, reciprocal, root: f64 on g
+        fn power(seed) = 2.0**floor(2098 * random(seed) - 1074)
+        fn operand(seed, near) = if x < 80 then 1 + near * 2.0**-52
+          else if x < 160 then 2 - (1 + near) * 2.0**-52
+          else if x < 240 then random(seed) - 0.5
+          else if x < 320 then (random(seed) - 0.5) * 2.0**(if seed == 1 then 2 * x - 1550 else y - 200)
+          else if x < 400 then (1 + random(seed)) * power(seed + 2)
+          else [0.0, -0.0, 3.0, -3.0, 1e308 * 10, 5e-324, 1.7e308][(if seed == 1 then x else x // 7) % 7]
+        run {
+          a = operand(1, x % 80)
+          b = operand(2, y + x % 2)
+          repeat 2 { quotient = a / b; reciprocal = 1 / b; root = sqrt(if x % 2 == 0 then abs(b) else a) }
+        }",
+    );
 }

@@ -32,6 +32,7 @@ pub fn emit<'c>(
     let mut frame = Frame {
         lanes: schedule.lanes,
         axis,
+        iterated: &nest.iterated,
         ..Frame::new(code, body, storages, arguments, Type::I64)
     };
     // LLVM then knows which lanes and rows are the odd ones, for places such as `x // 2`.
@@ -47,8 +48,12 @@ pub fn emit<'c>(
         outermost,
     });
     let interior = interior(body).filter(|_| nest.window.is_none() && body.domain.sweep.is_none());
-    let inner =
-        interior.as_ref().map(|it| Frame { body: &it.body, is_interior: true, ..frame.clone() });
+    let inner = interior.as_ref().map(|it| Frame {
+        body: &it.body,
+        is_interior: true,
+        iterated: &[],
+        ..frame.clone()
+    });
     let loops = Loops {
         interior: interior.as_ref().zip(inner.as_ref()),
         code,

@@ -14,6 +14,8 @@ use crate::schedule::card::{instructions, words};
 const SPARE_REGISTERS: usize = 24;
 /// For the workings of a division, a maths function or an exact sum.
 const SCRATCH_REGISTERS: usize = 24;
+/// The iterations beside a wall need a register more for about so many of their tests.
+const WALL_TESTS: usize = 8;
 const LOOP_INSTRUCTIONS: f64 = 4.0;
 /// With the address and the predicate.
 const ACCESS_INSTRUCTIONS: f64 = 3.0;
@@ -33,7 +35,7 @@ impl Tally {
     pub fn of(body: &Body, stages: &Stages, iteration: &Iteration) -> Self {
         let (graph, lanes) = (&body.graph, iteration.patch.lanes as usize);
         let size = |(id, _): Instance| words(graph[id].ty);
-        let truth = Interior::of(body, iteration).truth;
+        let Interior { truth, tests, .. } = Interior::of(body, iteration);
         let published = iteration.published.iter().map(|&first| 4 * lanes * size(first)).sum();
         let rows_loaded = iteration.loads.len() as f64 * f64::from(iteration.patch.rows);
         let mut tally = Self {
@@ -86,7 +88,8 @@ impl Tally {
             tally.registers = tally.registers.max(held);
         }
         tally.add_load_free(body, iteration, &truth);
-        tally.registers += overhead(body, iteration) + queue_heads(body, iteration);
+        tally.registers +=
+            overhead(body, iteration) + queue_heads(body, iteration) + tests.len() / WALL_TESTS;
         tally
     }
 

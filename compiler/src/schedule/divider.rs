@@ -1,0 +1,89 @@
+//! Shares a loop's quotients and roots between a slow divider and Newton's method, so that both are done at once.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use stencilc_plan::{Binary, Type, Unary};
+
+use super::fission::varying;
+use crate::ir::{Instance, NodeId, Op};
+use crate::kernel::{Body, Fission, HostNest};
+use crate::target::Cpu;
+
+/// The width for which the processor has estimates.
+const LANES: u32 = 8;
+/// The other units take so much of their best time, as long chains fill their queue, and another thread may share them.
+const WAITING_PERCENT: usize = 140;
+
+/// In multiplications: how long the divider takes, and what Newton's method adds for the other units.
+#[derive(Clone, Copy)]
+struct Cost {
+    divider: usize,
+    iterated: usize,
+}
+
+const RECIPROCAL: Cost = Cost { divider: 32, iterated: 10 };
+const QUOTIENT: Cost = Cost { divider: 32, iterated: 14 };
+const ROOT: Cost = Cost { divider: 56, iterated: 16 };
+
+/// For the loops along `axis` of the stages, and of the effects, which compute the `roots`.
+pub fn iterated(
+    body: &Body,
+    host: &Cpu,
+    nest: &HostNest,
+    roots: &[Instance],
+    (axis, lanes): (usize, u32),
+) -> Vec<NodeId> {
+    if !host.slow_divider || lanes != LANES {
+        return Vec::new();
+    }
+    let (varies, mut staged, mut chosen) = (varying(body, axis), FxHashSet::default(), Vec::new());
+    let of_stages = nest
+        .stages
+        .iter()
+        .map(|it| (&it.fission, it.nodes.iter().map(|&id| (id, [0; _])).collect()));
+    for (Fission(earlier), last) in of_stages.chain([(&nest.fission, roots.to_vec())]) {
+        let mut buffered = FxHashSet::default();
+        for results in earlier.iter().chain([&last]) {
+            let work = body
+                .graph
+                .instances_until(results, |it| staged.contains(&it.0) || buffered.contains(&it));
+            chosen.extend(in_loop(
+                body,
+                &work.iter().map(|it| it.0).filter(|id| varies[id.index()]).collect_vec(),
+            ));
+            buffered.extend(results.iter().copied());
+        }
+        staged.extend(last.iter().map(|it| it.0));
+    }
+    chosen.into_iter().sorted().dedup().collect()
+}
+
+/// A node is listed as often as the loop computes it.
+fn in_loop(body: &Body, nodes: &[NodeId]) -> Vec<NodeId> {
+    let graph = &body.graph;
+    let cost = |id: NodeId| match graph[id].op {
+        _ if graph[id].ty != Type::F64 => None,
+        Op::Binary(Binary::Div, a, _) => {
+            Some(graph.as_constant(a).map_or(QUOTIENT, |_| RECIPROCAL))
+        }
+        Op::Unary(Unary::Sqrt, _) => Some(ROOT),
+        _ => None,
+    };
+    let mut divider: usize = nodes.iter().filter_map(|&id| cost(id)).map(|it| it.divider).sum();
+    let mut others: usize =
+        nodes.iter().map(|&id| cost(id).map_or(graph[id].op.work(), |_| 3)).sum();
+    let candidates = nodes
+        .iter()
+        .sorted()
+        .dedup_with_count()
+        .filter_map(|(count, &id)| Some((id, count, cost(id)?)));
+    let cheapest_first = candidates.sorted_by_key(|(.., cost)| 100 * cost.iterated / cost.divider);
+    let pays = |&(_, count, cost): &(NodeId, usize, Cost)| {
+        let pays = (others + count * cost.iterated) * WAITING_PERCENT / 100 < divider;
+        if pays {
+            (others, divider) = (others + count * cost.iterated, divider - count * cost.divider);
+        }
+        pays
+    };
+    cheapest_first.filter(pays).map(|it| it.0).collect()
+}
