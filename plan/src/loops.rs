@@ -42,9 +42,12 @@ impl Group {
         if let Gathering::Calls { ending, .. } = &self.gathering { ending.as_ref() } else { None }
     }
 
+    pub fn side_work(&self) -> &[SideWork] {
+        if let Gathering::Calls { side_work, .. } = &self.gathering { side_work } else { &[] }
+    }
+
     pub fn has_waiting_output(&self) -> bool {
-        let Gathering::Calls { side_work, .. } = &self.gathering else { return false };
-        side_work.iter().any(|it| matches!(it, SideWork::Reduction(_) | SideWork::View(_)))
+        self.side_work().iter().any(|it| matches!(it, SideWork::Reduction(_) | SideWork::View(_)))
     }
 }
 
@@ -106,6 +109,8 @@ pub enum SideWork {
     /// These two only feed output, which waits with them.
     Reduction(ReductionId),
     View(ViewId),
+    /// A step on another grid, which may keep their results. It waits with the output.
+    Record(StepId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,6 +198,8 @@ pub enum Hazard {
     MirroredTwice,
     #[error("reads too far beyond a wall")]
     DeepMirror,
+    #[error("waits with the loop's output")]
+    Record,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]

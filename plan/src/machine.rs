@@ -2,7 +2,7 @@
 
 use crate::{
     BufferId, CellBox, Collective, Diagnostic, ExchangeId, FieldId, GroupId, Partial, ReductionId,
-    Result, Scalar, ScatterId, Shelves, SideWork, StepId, Type, ViewId,
+    Result, Scalar, ScatterId, Shelves, SideWork, Slot, StepId, Type, ViewId,
 };
 
 /// One rank's fields and buffers, and the per-cell work on them.
@@ -45,7 +45,11 @@ pub trait Machine {
     fn put_off(&mut self, _work: SideWork, _cells: &CellBox, _slots: &[Scalar]) -> Result<bool> {
         Ok(false)
     }
-    /// Collective. Works those out, and gives the reductions' partials in their order. `read_view`
+    /// If the step may wait with the output, the slots that its cells read.
+    fn recorded_slots(&self, _step: StepId) -> Option<Vec<Slot>> {
+        None
+    }
+    /// Collective. Works out what was put off, and gives the reductions' partials in their order. `read_view`
     /// then gives a view's oldest values, until they are forgotten.
     fn catch_up(&mut self) -> Result<Vec<Partial>> {
         Ok(Vec::new())

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use stencilc_plan::{
     BufferId, CellBox, Collective, Diagnostic, Elements, ExchangeId, FieldId, Gathering, GroupId,
-    LoadTarget, Machine, Partial, Plan, Ranks, ReductionId, Result, Scalar, ScatterId, Shelf,
-    Shelves, SideWork, StepId, ViewId,
+    LoadTarget, Machine, Operand, Partial, Plan, Ranks, ReductionId, Result, Scalar, ScatterId,
+    Shelf, Shelves, SideWork, Slot, StepId, ViewId,
 };
 
 use crate::comm::World;
@@ -309,6 +309,16 @@ impl Machine for Instance<'_> {
 
     fn put_off(&mut self, work: SideWork, cells: &CellBox, slots: &[Scalar]) -> Result<bool> {
         self.calls.put_off(&mut self.stepper, (work, cells), slots)
+    }
+
+    fn recorded_slots(&self, step: StepId) -> Option<Vec<Slot>> {
+        let plan = self.stepper.own.plan;
+        let operands = plan.steps[step.0].launches.iter().flat_map(|it| &it.operands);
+        let slots = operands
+            .filter_map(|it| if let Operand::Scalar(slot) = it { Some(*slot) } else { None });
+        plan.groups()
+            .any(|it| it.1.side_work().contains(&SideWork::Record(step)))
+            .then(|| slots.collect())
     }
 
     fn catch_up(&mut self) -> Result<Vec<Partial>> {

@@ -39,15 +39,17 @@ pub fn iteration(dice: &Dice) -> (String, Vec<String>) {
         format!("{}[{}]", own(), axes[first..].iter().map(at).join(", "))
     };
     let steers = dice.percent(45);
-    let look = || match dice.below(9) {
+    let look = || match dice.below(11) {
         _ if steers && dice.percent(80) => format!("gain = 0.5 / (1 + abs({}))", reductions()),
         0 | 1 => format!("ledger = ledger / 2 + {}", reductions()),
         2 => format!("ledger += {}", cell(0)),
         3 => format!("print \"cells {{{}}} {{ledger}}\"", cell(dice.below(axes.len().min(2)))),
         4 => format!(
             "if turn % 7 == 3 {{ print \"now {{{}}}\" }}",
-            dice.pick(&["ledger", "turn", "sum(va)"])
+            dice.pick(&["ledger", "turn", "sum(va)", "history"])
         ),
+        9 => format!("history[entry = turn] += {} * gain", cell(0)),
+        10 => format!("history = history[entry-1] + {}", reductions()),
         5 => format!("if turn == {} {{ break }}", dice.below(30)),
         _ => format!("print \"{{turn}} {{{}}}\"", reductions()),
     };
@@ -60,7 +62,12 @@ pub fn iteration(dice: &Dice) -> (String, Vec<String>) {
             &format!("for turn in 0..{}", dice.word(if steers { "2 3 9" } else { "9 12 17 45" })),
             body,
         ),
-        "print \"plate {va} {vb} {vc} {gain} {ledger}\"".into(),
+        "print \"plate {va} {vb} {vc} {history} {gain} {ledger}\"".into(),
     ];
-    (format!("{grid}\nfield va, vb, vc: {element} on plate{rules}"), statements.into())
+    (
+        format!(
+            "{grid}\nfield va, vb, vc: {element} on plate{rules}\ngrid book [entry: 45]\nfield history: f64 on book boundary(edge)"
+        ),
+        statements.into(),
+    )
 }

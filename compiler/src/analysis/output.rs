@@ -3,7 +3,7 @@
 //! Those may wait among the steps, and so may all statements that need their results. The executor
 //! sees to that, but it knows neither what cells read nor what differs from rank to rank.
 
-use stencilc_plan::{Action, Effects, Slot, Statement};
+use stencilc_plan::{Action, Effects, Slot, Statement, StepId};
 
 use super::dependence::{Dependences, is_total, slots_read};
 use super::scalars::Slots;
@@ -12,8 +12,8 @@ use crate::ir::{Ir, NodeId};
 /// An iteration with more turns of inner loops would hold its output back for too long.
 const MOST_TURNS: u64 = 8;
 
-/// For the statements that stand in the body itself, and so run in each iteration.
-pub fn output_can_wait(dependences: &Dependences, body: &[Statement]) -> bool {
+/// For the statements that stand in the body itself, and so run in each iteration. The `records` wait too.
+pub fn output_can_wait(dependences: &Dependences, body: &[Statement], records: &[StepId]) -> bool {
     let (ir, mut all) = (&dependences.nests.ir, Vec::new());
     ir.program.walk_block(body, 0, &mut |statement, _| all.push(&statement.action));
     let late = late_slots(body, &all);
@@ -24,9 +24,11 @@ pub fn output_can_wait(dependences: &Dependences, body: &[Statement]) -> bool {
             || matches!(action, Action::Reduce { selection, .. } | Action::Probe { selection, .. } if selection.own)
             || ir.program.ranks > 1 && !values.iter().all(|&value| is_total(ir, value))
             || ir.program.ranks > 1 && matches!(action, Action::Collect { .. });
+        let is_record = action.step().is_some_and(|step| records.contains(&step));
+        let in_cells = if is_record { Vec::new() } else { slots_read(ir, values) };
         !may_diverge
             && !matches!(action, Action::Tape(_))
-            && !needed.iter().chain(&slots_read(ir, values)).any(|slot| late.contains(slot))
+            && !needed.iter().chain(&in_cells).any(|slot| late.contains(slot))
     };
     turns(ir, body) <= MOST_TURNS && all.iter().all(allows)
 }

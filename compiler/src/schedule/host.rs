@@ -33,6 +33,9 @@ const MOST_UPCOMING_LINES: i64 = 8;
 /// As many arrays as a wave in a medium reads.
 const MANY_STREAMS: usize = 4;
 
+/// In cells along one axis.
+const WIDE_DIFFERENCE: usize = 4;
+
 const PAGE_BYTES: i64 = 4096;
 
 /// Where a kernel's cells come from and go to.
@@ -258,7 +261,7 @@ impl Scheduler<'_> {
         lent.filter(|_| self.vectors_begin_anywhere())
     }
 
-    /// For a light body that takes wide differences of an `f32` field, as those of waves do. A
+    /// For a light body that takes wide differences of `f32` fields, as those of waves do. A
     /// narrower one has no time to look.
     fn probes(&self, order: &[usize]) -> Option<Vec<Instance>> {
         let (graph, instances) = (&self.body.graph, self.body.instances(&[[0; _]]));
@@ -266,6 +269,12 @@ impl Scheduler<'_> {
             matches!(graph[id].op, Op::Input(Source::Cell { .. })) && graph[id].ty == Type::F32
         };
         let reads = instances.iter().filter(is_read).copied().into_group_map();
+        let is_wide = |offsets: &&Vec<Offset>| {
+            order
+                .iter()
+                .any(|&axis| offsets.iter().map(|at| at[axis]).unique().count() >= WIDE_DIFFERENCE)
+        };
+        let in_differences: usize = reads.values().filter(is_wide).map(Vec::len).sum();
         let (id, offsets) = reads.into_iter().max_by_key(|(id, offsets)| (offsets.len(), *id))?;
         let ends = order.iter().rev().skip(1).flat_map(|&axis| {
             [offsets.iter().min_by_key(|at| at[axis]), offsets.iter().max_by_key(|at| at[axis])]
@@ -276,7 +285,7 @@ impl Scheduler<'_> {
             .min_by_key(|at| at.map(i32::abs).iter().sum::<i32>())
             .into_iter()
             .chain(ends.flatten());
-        (is_light && offsets.len() > 4 * order.len())
+        (is_light && offsets.len().max(in_differences) > WIDE_DIFFERENCE * order.len())
             .then(|| probes.map(|&at| (id, at)).unique().collect())
     }
 

@@ -23,6 +23,8 @@ const WIDE: i64 = 4;
 const FEWEST_ROWS: i64 = 8;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
 const MOST_STREAMS: usize = 16;
+/// In lags: the least size of a tile that finds most of its cells in a core's own cache.
+const SQUAT: i64 = 4;
 const MOST_ITERATIONS: i64 = 40;
 /// So many iterations within a core's own cache are better than more in the shared one.
 const FEWEST_OWN: i64 = 4;
@@ -47,6 +49,11 @@ struct Variant {
     divisor: i64,
 }
 
+fn reach_of(step: &Step) -> Point {
+    let sides = || step.launches.iter().flat_map(|launch| launch.reach);
+    std::array::from_fn(|axis| sides().map(|side| side[axis]).max().unwrap_or(0))
+}
+
 fn round_up(cells: i64, unit: i64) -> i64 {
     (cells + unit - 1) / unit * unit
 }
@@ -68,6 +75,8 @@ pub struct Model<'a> {
     /// The components of those allocations.
     streams: usize,
     reach: Point,
+    /// How far an iteration lags behind the one before.
+    lag: Point,
     threads: i64,
     /// The bytes that each thread has to itself.
     cache: i64,
@@ -101,7 +110,6 @@ impl<'a> Model<'a> {
         if let Some(&axis) = tiling.order.last() {
             grain[axis] = round_up(LINE, tiling.grain[axis]);
         }
-        let sides = || step.launches.iter().flat_map(|launch| launch.reach);
         Some(Self {
             space,
             tiling,
@@ -111,13 +119,28 @@ impl<'a> Model<'a> {
             whole: space.whole(&plan.program.grids),
             cell_bytes: bytes.sum::<usize>().max(1) as i64,
             streams: fields.iter().map(|field| field.component_count()).sum(),
-            reach: std::array::from_fn(|axis| sides().map(|side| side[axis]).max().unwrap_or(0)),
+            reach: reach_of(step),
+            lag: reach_of(step),
             threads: cpu.threads,
             cache: cpu.private_cache.min(MOST_CACHE),
             has_large_cache: cpu.has_large_own_cache(),
             in_place,
             reduces: false,
         })
+    }
+
+    /// For an iteration that calls each of these steps so many times.
+    pub fn among(
+        mut self,
+        steps: impl Iterator<Item = (StepId, f64)> + Clone,
+        plan: &Plan,
+    ) -> Self {
+        for (axis, lag) in self.lag.iter_mut().enumerate() {
+            let lags =
+                steps.clone().map(|(id, times)| reach_of(&plan.steps[id.0])[axis] as f64 * times);
+            *lag = (lags.sum::<f64>().min(self.block.extent(axis) as f64).ceil() as i64).max(*lag);
+        }
+        self
     }
 
     /// For tiles that this launch goes through too.
@@ -133,6 +156,25 @@ impl<'a> Model<'a> {
     pub fn outgrows_caches(&self, cpu: &Cpu, repeats: bool) -> bool {
         let room = (4 * self.cache * self.threads).max(if repeats { 0 } else { cpu.shared_cache });
         self.block.cells().saturating_mul(self.cell_bytes) > room
+    }
+
+    /// For a large own cache, if the tile is much wider than what an iteration adds to it.
+    fn squat_variant(&self, repeats: bool) -> Option<Variant> {
+        let (lag, bytes) = (if repeats { self.lag } else { self.reach }, self.cache / 2);
+        let thickness = round_up(
+            self.tiling.order.first().map_or(0, |&axis| SQUAT * lag[axis]).max(1),
+            self.thin,
+        );
+        let shape = self.shape(bytes, thickness);
+        // Rows that are cut only for this would be too short.
+        let is_squat = shape.iter().all(|&(axis, size)| size >= SQUAT * lag[axis])
+            && shape.len() <= self.shape(bytes, self.thin).len();
+        is_squat.then_some(Variant {
+            bytes,
+            thickness,
+            band: SHARED_CACHE * self.cache,
+            divisor: 1,
+        })
     }
 
     /// The most promising first.
@@ -173,13 +215,9 @@ impl<'a> Model<'a> {
         } else if !self.has_large_cache {
             return vec![usual, small, short, doubled];
         }
-        let own = variant(cache / 2, thickness(4));
-        let is_squat = |&(axis, size): &(usize, i64)| size >= 4 * self.reach[axis];
-        // Otherwise only the planes that one step reads stay in the own cache, as they do without tiles.
-        let deep = variant(cache * thickness(8) / (2 * reach + 2), thickness(8));
-        let first =
-            if self.shape(own.bytes, own.thickness).iter().all(is_squat) { own } else { deep };
-        vec![first, small, usual, doubled]
+        // Of a deep tile only the planes that one step reads stay in the own cache, as they do without tiles.
+        let deep = variant(cache * thickness(2 * SQUAT) / (2 * reach + 2), thickness(2 * SQUAT));
+        vec![self.squat_variant(repeats).unwrap_or(deep), small, usual, doubled]
     }
 
     pub fn candidates(&self, repeats: bool) -> Vec<Candidate> {
@@ -215,7 +253,12 @@ impl<'a> Model<'a> {
         if keeps_threads_busy && (self.in_place || self.streams <= MOST_STREAMS) {
             let mut all = tiled.collect_vec();
             // Where the shared cache is slow, no tiles gain. A short trial shows that early.
-            all.insert(if self.in_place { all.len() } else { 1 }, untiled);
+            let needs_shared_cache =
+                self.has_large_cache && repeats && self.squat_variant(repeats).is_none();
+            all.insert(
+                if self.in_place { all.len() } else { usize::from(!needs_shared_cache) },
+                untiled,
+            );
             return all;
         }
         // A trial that is likely to be lost should be short.
@@ -266,7 +309,7 @@ impl<'a> Model<'a> {
 
     /// As many as keep the band within so many bytes.
     fn iterations(&self, shape: &Shape, room: i64) -> i64 {
-        let skew = |axis: usize| round_up(self.reach[axis], self.grain[axis]);
+        let skew = |axis: usize| round_up(self.lag[axis], self.grain[axis]);
         let fits = |&iterations: &i64| {
             let band = self.tiling.order.iter().map(|&axis| {
                 match shape.iter().find(|cut| cut.0 == axis) {

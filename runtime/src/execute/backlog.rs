@@ -70,13 +70,18 @@ impl<'a> Executor<'a> {
             _ => return Ok(false),
         };
         let action = &statement.action;
+        let step = action.step().filter(|_| !self.backlog.is_empty());
+        if let Some(slots) = step.and_then(|step| self.context.machine.recorded_slots(step)) {
+            self.add_entry(statement, slots);
+            return Ok(true);
+        }
         if action.can_wait()
             && self.can_put_off(action).map_err(|fault| fault.at(statement.span))?
         {
             if self.backlog.is_empty() {
                 self.backlog.loop_end = loop_end_after(code, index);
             }
-            self.add_entry(statement);
+            self.add_entry(statement, Vec::new());
             return Ok(true);
         }
         let needs_all = !self.backlog.is_empty()
@@ -123,10 +128,11 @@ impl<'a> Executor<'a> {
         Ok(!views.is_empty() || !self.backlog.is_empty() && follows())
     }
 
-    fn add_entry(&mut self, statement: &'a Statement) {
+    /// `in_cells` are the slots that its cells read.
+    fn add_entry(&mut self, statement: &'a Statement, in_cells: Vec<Slot>) {
         let Backlog { entries, pending, .. } = &mut self.backlog;
-        let known =
-            statement.action.uses().into_iter().filter(|slot| !pending.contains(slot)).unique();
+        let used = statement.action.uses().into_iter().chain(in_cells);
+        let known = used.filter(|slot| !pending.contains(slot)).unique();
         let operands = known
             .map(|slot| (slot, self.context.slots[slot.0], self.context.texts[slot.0].clone()));
         entries.push(Entry { statement, operands: operands.collect() });

@@ -164,8 +164,7 @@ impl<'a> Calls<'a> {
 
     /// Whether this work may join the calls that wait.
     fn takes(&self, work: SideWork) -> bool {
-        let lists = |it: Choice| matches!(&it.group.gathering, Gathering::Calls { side_work, .. } if side_work.contains(&work));
-        self.group.is_some_and(|it| !it.in_place && lists(it))
+        self.group.is_some_and(|it| !it.in_place && it.group.side_work().contains(&work))
             && self.waiting.len() <= 2 * MOST_WAITING
     }
 

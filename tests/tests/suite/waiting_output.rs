@@ -12,6 +12,8 @@ fn program(output: &str) -> String {
     format!(
         "grid g [x: 96, y: 80] periodic(y)
         field u, prev: f64 on g boundary(edge)
+        grid log [t: 100]
+        field trace: f64 on log
         stencil wave {{ u = 2*u - prev + (u[x-1] + u[x+1] + u[y-1] + u[y+1] - 4*u) / 4; prev = old(u) }}
         run {{
           var total = 0.0
@@ -20,7 +22,7 @@ fn program(output: &str) -> String {
             wave()
             {output}
           }}
-          print \"end {{total}}\"
+          print \"end {{total}} {{trace}}\"
         }}"
     )
 }
@@ -35,6 +37,7 @@ fn time_blocks_go_on_and_the_output_is_the_interpreters() {
         r#"print "{i} {sum((u - prev)**2)} {max(u[x+1] - u)}""#,
         r#"print "{u[x = 50, y = i % 80]} {u[x = 3, y in 38..43]}""#,
         r#"total += sum(u * i); print "before {i}"; print "{total / (1 + i)}""#,
+        r#"trace[t = i] = u[x = 7, y = 8] + i; trace[t = i + 1] = sum(u); if i == 50 { print "{trace}" }"#,
         r#"total = max(total, max(u)); if i % 30 == 7 { print "at {i}" }"#,
         r#"print "{sum(u)}"; if i == 77 { break }; u[x = 9, y = 9] += i; print "{min(u)}""#,
     ];
@@ -54,6 +57,8 @@ fn time_blocks_go_on_and_the_output_is_the_interpreters() {
 fn a_result_that_steers_the_loop_does_not_wait() {
     let outputs = [
         r#"total = sum(u); u += 1 / total"#,
+        r#"trace[t = i] = sum(u); u += trace[t = 3] / 1e4"#,
+        r#"trace[t = i] = sum(u); u += trace[t = x] / 1e4"#,
         r#"total += max(u); if total > 30 { break }"#,
         r#"let peak = i64(50 * abs(max(u))) % 96; print "{u[x = peak, y = 2]}""#,
     ];

@@ -90,8 +90,17 @@ impl Chainer<'_> {
         });
         let mut events = self.events(*span, body);
         self.changing = outer;
-        if iterations.is_some_and(|it| it > FEW_ITERATIONS) {
-            events = with_waiting_output(&self.dependences, body, &events).unwrap_or(events);
+        if iterations.is_some_and(|it| it > FEW_ITERATIONS)
+            && let Some((ring, records)) =
+                with_waiting_output(plan, &self.dependences, body, &events)
+        {
+            for step in records {
+                self.add(
+                    *span,
+                    self.plain_group(vec![step], Some(Obstacle::Hazard(Hazard::Record))),
+                );
+            }
+            events = ring;
         }
         Inner { span: *span, events, iterations }
     }
@@ -306,7 +315,10 @@ impl Chainer<'_> {
             Event::Reduction(id, space) if space == lead.space => Some(id),
             _ => None,
         });
-        let model = model.with(reduction.map(|id| &self.plan.reductions[id.0].launch), self.plan);
+        let steps = large.clone().map(|call| (call.step, call.times / lead.times));
+        let model = model
+            .among(steps, self.plan)
+            .with(reduction.map(|id| &self.plan.reductions[id.0].launch), self.plan);
         let (fuses, repeats) = (
             large.count() + usize::from(reduction.is_some()) > 1,
             end.is_none() || lead.times > 1.0,
