@@ -199,10 +199,10 @@ impl Simplifier<'_> {
     }
 
     /// The cell that a value comes from, even if it is converted, or replaced at a wall.
-    fn position(&self, mut id: NodeId) -> Offset {
+    fn position(&self, id: NodeId) -> Offset {
         let is_shift = |id: &NodeId| matches!(self.graph[*id].op, Op::Shift(..));
         let unconverted = |id: NodeId| if let Op::Cast(of) = self.graph[id].op { of } else { id };
-        id = unconverted(id);
+        let mut id = unconverted(id);
         if let Op::Select(_, then, otherwise) = self.graph[id].op {
             id = [otherwise, then].map(unconverted).into_iter().find(is_shift).unwrap_or(id);
         }
