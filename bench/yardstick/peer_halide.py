@@ -129,7 +129,8 @@ class Halide:
         self.halo = [r * depth for r in w.radius]
         if depth > 1:
             self.halo[0] *= 2  # Halide overestimates what the windows' warm-up reads
-            self.halo[-1] = 8 * depth if w.radius[-1] else 0  # stages cover whole vectors
+            lanes = max(8, TARGET.natural_vector_size(TYPES[w.dtype]))
+            self.halo[-1] = lanes * depth if w.radius[-1] else 0  # stages cover whole vectors
         self.levels = 2 if w.name == "wave3d" and depth > 1 else 1
         self.c, *self.fields = (
             with_halo(w.shape, self.halo, w.dtype) for _ in range(1 + 2 * self.levels)
