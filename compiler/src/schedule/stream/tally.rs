@@ -14,8 +14,8 @@ use crate::schedule::card::{instructions, words};
 const SPARE_REGISTERS: usize = 24;
 /// For the workings of a division, a maths function or an exact sum.
 const SCRATCH_REGISTERS: usize = 24;
-/// The iterations beside a wall need a register more for about so many of their tests.
-const WALL_TESTS: usize = 8;
+/// The iterations beside a wall need a register more for about so many reads that it may mirror.
+const MIRRORED_READS: usize = 8;
 const LOOP_INSTRUCTIONS: f64 = 4.0;
 /// With the address and the predicate.
 const ACCESS_INSTRUCTIONS: f64 = 3.0;
@@ -35,7 +35,7 @@ impl Tally {
     pub fn of(body: &Body, stages: &Stages, iteration: &Iteration) -> Self {
         let (graph, lanes) = (&body.graph, iteration.patch.lanes as usize);
         let size = |(id, _): Instance| words(graph[id].ty);
-        let Interior { truth, tests, .. } = Interior::of(body, iteration);
+        let truth = Interior::of(body, iteration).truth;
         let published = iteration.published.iter().map(|&first| 4 * lanes * size(first)).sum();
         let rows_loaded = iteration.loads.len() as f64 * f64::from(iteration.patch.rows);
         let mut tally = Self {
@@ -88,8 +88,9 @@ impl Tally {
             tally.registers = tally.registers.max(held);
         }
         tally.add_load_free(body, iteration, &truth);
-        tally.registers +=
-            overhead(body, iteration) + queue_heads(body, iteration) + tests.len() / WALL_TESTS;
+        tally.registers += overhead(body, iteration)
+            + queue_heads(body, iteration)
+            + mirrored_reads(body, stages, iteration, &truth) / MIRRORED_READS;
         tally
     }
 
@@ -123,6 +124,20 @@ impl Tally {
             }
         }
     }
+}
+
+/// The choices between two cells that the interior does not have to make.
+fn mirrored_reads(
+    body: &Body,
+    stages: &Stages,
+    iteration: &Iteration,
+    truth: &[Option<bool>],
+) -> usize {
+    let chooses = |step: &&Step| {
+        matches!(step, Step::Compute((id, _)) if matches!(body.graph[*id].op, Op::Select(test, a, b)
+            if truth[test.index()].is_some() && [a, b].iter().all(|it| stages.reads_cells[it.index()])))
+    };
+    iteration.steps.iter().filter(chooses).count()
 }
 
 /// The assembler avoids moves by giving a queue's newest value a register of its own, in which it
