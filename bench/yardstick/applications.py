@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from ours import ROOT, Run, markdown, run_repeatedly, workload_text
+from ours import ROOT, Run, markdown, run_in_turns, run_repeatedly, workload_text
 
 FOLDER = ROOT / "bench" / "applications"
 SOLVERS = ["nas_mg", "shot", "sphere", "weno", "cg", "advect"]
@@ -38,8 +38,8 @@ def measure(name: str, threads: int, npb: Path | None) -> Row:
     text, count = (FOLDER / f"{name}.stn").read_text(), WARMING_RUNS + RUNS
     announced = re.sub(r"(?m)^run \{$", 'run {\n  print "begun"', text)
     [start] = run_repeatedly(announced, f"--threads {threads}", 1)
-    on_ranks = run_repeatedly(text, "--threads 1", count, threads)
-    runs = run_repeatedly(text, f"--threads {threads}", count)
+    cases = [(text, "--threads 1", threads), (text, f"--threads {threads}", 1)]
+    on_ranks, runs = run_in_turns(cases, count)
     print(f"{name}: peer", file=sys.stderr)
     command = [sys.executable, str(FOLDER / "time_peer.py"), name, "--threads", str(threads)]
     command += ["--npb", str(npb)] if npb else []
@@ -105,7 +105,7 @@ def variants(threads: int) -> str:
     pairs["lbm19 stored as `f16`, over `f32`"] = (lattice.replace("f32[19]", "f16[19]"), lattice)
     lines = []
     for name, texts in pairs.items():
-        options, count = f"--threads {threads}", WARMING_RUNS + RUNS
-        rate, other = (best(run_repeatedly(text, options, count)) for text in texts)
+        cases = [(text, f"--threads {threads}", 1) for text in texts]
+        rate, other = map(best, run_in_turns(cases, WARMING_RUNS + RUNS))
         lines.append([name, f"{rate:.4g} / {other:.4g}", f"{rate / other:.2f}"])
     return markdown(["variant", "rates", "ratio"], lines)

@@ -36,14 +36,28 @@ def workload_text(name: str) -> str:
 
 
 def run_repeatedly(text: str, options: str, count: int, ranks: int = 1) -> list[Run]:
-    """The first run has an empty tuning cache, which the others inherit."""
-    with tempfile.TemporaryDirectory() as scratch:
-        program = Path(scratch, "program.stn")
+    return run_in_turns([(text, options, ranks)], count)[0]
+
+
+def run_in_turns(cases: list[tuple[str, str, int]], count: int) -> list[list[Run]]:
+    """Each case is a program, its options and its ranks. They take turns, as the machine's speed
+    drifts. A case's first run has an empty tuning cache, which its others inherit."""
+
+    def run_case(folder: Path, text: str, options: str, ranks: int) -> Run:
+        folder.mkdir(exist_ok=True)
+        program = folder / "program.stn"
         program.write_text(text)
         launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
         command = [*launcher, os.environ["STENCILC"], "run", str(program), "--device", "cpu"]
-        environment = os.environ | OPEN_MPI | {"XDG_CACHE_HOME": scratch}
-        return [run([*command, "--quiet", *options.split()], environment) for _ in range(count)]
+        environment = os.environ | OPEN_MPI | {"XDG_CACHE_HOME": str(folder)}
+        return run([*command, "--quiet", *options.split()], environment)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        rounds = [
+            [run_case(Path(scratch, str(number)), *case) for number, case in enumerate(cases)]
+            for _ in range(count)
+        ]
+    return [list(runs) for runs in zip(*rounds, strict=True)]
 
 
 def run(command: list[str], environment: dict[str, str]) -> Run:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ours import ROOT, run_repeatedly, workload_text
+from ours import ROOT, run_in_turns, run_repeatedly, workload_text
 from workloads import WORKLOADS
 
 Line = list[str]
@@ -64,16 +64,11 @@ REDUCTION = "grid g [x: 8192, y: 8192]\nfield u: f64 on g\n" + TIMED.format(
 
 def best_rates(*cases: tuple[str, str, int]) -> list[float]:
     """Each case is a program, its options and its ranks. The schedules are the model's."""
-    rounds = [
-        [
-            run_repeatedly(
-                text, options if "--schedule" in options else f"--no-tune {options}", 1, ranks
-            )[0].rate
-            for text, options, ranks in cases
-        ]
-        for _ in range(ROUNDS)
+    untuned = [
+        (text, options if "--schedule" in options else f"--no-tune {options}", ranks)
+        for text, options, ranks in cases
     ]
-    return [max(rates) for rates in zip(*rounds)]
+    return [max(run.rate for run in runs) for runs in run_in_turns(untuned, ROUNDS)]
 
 
 def start_and_memory(threads: int) -> Iterator[Line]:
