@@ -6,7 +6,7 @@ use stencilc_plan::{
     CellBox, HostKernel, KernelId, KernelSource, Launch, Plan, ProcId, Result, StepId,
 };
 
-use crate::emit::{Backend, CodeCache, Emitter, Linked};
+use crate::emit::{Backend, CodeCache, Emitter, Linked, release_llvm};
 use crate::ir::Ir;
 use crate::kernel::{KernelBody, Nest, Schedule};
 use crate::lower::Lowered;
@@ -147,5 +147,9 @@ impl KernelSource for Compiled {
         let entries = kernels.iter().map(entry).collect::<Result<_>>()?;
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner).push(loaded);
         Ok(entries)
+    }
+
+    fn release_memory(&self) {
+        release_llvm();
     }
 }

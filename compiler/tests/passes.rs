@@ -19,7 +19,13 @@ fn results(text: &str) -> IndexMap<String, String> {
     let with: Vec<_> = with.split(", ").collect();
     let ranks = with.iter().find_map(|it| it.strip_suffix(" ranks")?.parse().ok()).unwrap_or(1);
     let exports = with.iter().filter_map(|it| Some(it.strip_prefix("export ")?.into())).collect();
-    let cpu = Cpu { private_cache: 1 << 20, shared_cache: 1 << 24, ..Cpu::detect(2) };
+    let cpu = Cpu {
+        private_cache: 1 << 20,
+        shared_cache: 1 << 24,
+        slow_shared_cache: true,
+        deep_queue: false,
+        ..Cpu::detect(2)
+    };
     let target = if with.contains(&"gpu") { Target::RECENT_GPU } else { Target::Cpu(cpu) };
     let main = Source { name: "test.stn".into(), text: text.into() };
     let request = Request { is_hosted: false, main, defines: Vec::new(), exports, ranks };

@@ -80,7 +80,7 @@ pub enum Action {
     /// Two fields of one type, space and manual halo trade values.
     Swap(FieldId, FieldId),
     /// One iteration of a group of a plan, which stands for these steps and swaps. If the group
-    /// ends with a reduction, that is the next statement.
+    /// ends with a reduction, they wait for its statement.
     Iterate(GroupId, Vec<Statement>),
     /// In a plan: the device carries out these `Set`s of its [resident](crate::Residents) slots.
     Update(usize, Vec<Statement>),

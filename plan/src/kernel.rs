@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CellBox, KernelId, MAX_AXES, Plan, Point, Result};
 
 /// Goes up with every change to the plan or to how kernels are called, so that built programs recompile.
-pub const CALLING_CONVENTION: u32 = 10;
+pub const CALLING_CONVENTION: u32 = 11;
 
 pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 
@@ -25,6 +25,8 @@ pub trait KernelSource: Send + Sync {
     /// A module with at least these kernels, for a GPU of this compute capability (90 for 9.0).
     fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String>;
     fn host(&self, kernels: &[KernelId]) -> Result<Vec<HostKernel>>;
+    /// Gives back what only compiling needs. It can still compile afterwards.
+    fn release_memory(&self) {}
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,35 @@ pub enum KernelShape {
     Regions,
     /// One block of a GPU, for an [`Update`](crate::Update) or a [`Merge`](crate::Merge).
     Block,
+    /// One block of a GPU that carries out several small launches of these kernels, one after another.
+    Bundle(Vec<Bundled>),
+}
+
+/// A kernel whose launches may be part of a bundle's.
+///
+/// A bundle takes [`BUNDLE_WORDS`] arguments: for each launch a [header](Self::header) and its own
+/// arguments, and then zeroes, at least one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Bundled {
+    pub kernel: KernelId,
+    /// How many of the bundle's threads stand in for one of the kernel's blocks: a power of two.
+    pub team: u32,
+}
+
+pub const BUNDLE_WORDS: usize = 256;
+pub const BUNDLE_THREADS: u32 = 512;
+
+impl Bundled {
+    /// Each part of a header has so many bits.
+    pub const BITS: u32 = 16;
+
+    /// From the low bits up: the position in the bundle's list plus 1, the team, and the blocks.
+    /// `None` if each team would get more than two blocks, which other multiprocessors do sooner.
+    pub fn header(self, position: usize, blocks: u32) -> Option<u64> {
+        let parts = [position as u64 + 1, self.team.into(), blocks.into()];
+        (blocks <= 2 * BUNDLE_THREADS / self.team)
+            .then(|| parts.into_iter().rfold(0, |word, part| word << Self::BITS | part))
+    }
 }
 
 /// A kernel over a box of cells. For each of the grid's `axes` in turn it takes three arguments: the

@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Action, KernelId, Launch, Plan, Point, Program, ReductionId, ScatterId, Slot, SourceSpan,
-    Space, StepId, ViewId, excerpt, place,
+    Space, Step, StepId, ViewId, quoted,
 };
+
+/// Of a time block in skewed tiles.
+pub const MOST_TILED_ITERATIONS: i64 = 40;
 
 /// Every step in a loop is in one group. An inner loop may be part of a group of its outer one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +45,12 @@ impl Group {
         if let Gathering::Calls { ending, .. } = &self.gathering { ending.as_ref() } else { None }
     }
 
+    /// The one that a GPU's group ends with.
+    pub fn reduction(&self) -> Option<ReductionId> {
+        let Gathering::Iterations { body, .. } = &self.gathering else { return None };
+        if let Action::Reduce { reduction, .. } = body.last()? { Some(*reduction) } else { None }
+    }
+
     pub fn side_work(&self) -> &[SideWork] {
         if let Gathering::Calls { side_work, .. } = &self.gathering { side_work } else { &[] }
     }
@@ -67,7 +76,7 @@ pub enum Gathering {
         /// Steps and swaps, or steps and a reduction.
         body: Vec<Action>,
         slots: Vec<Slot>,
-        /// If not, each iteration runs at once.
+        /// If not, each iteration runs at once, or with its reduction.
         can_wait: bool,
     },
 }
@@ -221,7 +230,7 @@ pub enum Drawback {
 impl Obstacle {
     /// A clause to follow "as".
     pub fn describe(self, program: &Program) -> String {
-        let quoted = |span| format!("`{}` ({})", excerpt(program, span), place(program, span));
+        let quoted = |span| quoted(program, span);
         match self {
             Self::Hazard(hazard) => format!("it {hazard}"),
             Self::CannotWait(span) => format!("{} cannot wait", quoted(span)),
@@ -248,11 +257,16 @@ impl Candidate {
         self.iterations + u64::from(follows) <= left
     }
 
-    /// Those of its own kernels.
-    pub fn launches<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = &'a Launch> {
+    /// Those that stand in for the program's.
+    pub fn steps<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = &'a Step> {
         let own =
             if let Strategy::Kernels { actions, .. } = &self.strategy { &actions[..] } else { &[] };
-        own.iter().filter_map(Action::step).flat_map(|step| &plan.steps[step.0].launches)
+        own.iter().filter_map(Action::step).map(|step| &plan.steps[step.0])
+    }
+
+    /// Those of its own kernels.
+    pub fn launches<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = &'a Launch> {
+        self.steps(plan).flat_map(|step| &step.launches)
     }
 }
 

@@ -31,3 +31,8 @@ pub fn excerpt(program: &Program, span: SourceSpan) -> String {
 fn visible(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
+
+/// A statement as a message names it: its text, and then its place.
+pub fn quoted(program: &Program, span: SourceSpan) -> String {
+    format!("`{}` ({})", excerpt(program, span), place(program, span))
+}

@@ -13,7 +13,8 @@ use crate::{
 pub struct Plan {
     pub program: Program,
     pub storages: Vec<Storage>,
-    /// For each storage, how many allocations beyond its fields' the steps need at once.
+    /// For each storage, how many allocations beyond its fields' the steps need at once. One
+    /// that also reduces may need more.
     pub back_buffers: Vec<usize>,
     pub fields: Vec<FieldPlan>,
     pub kernels: Vec<Kernel>,
@@ -95,6 +96,11 @@ pub struct Samples {
 }
 
 impl Step {
+    /// Whether it does the work of a reduction too, as a candidate's may.
+    pub fn reduces(&self) -> bool {
+        self.launches.iter().any(|it| it.operands.contains(&Operand::Output))
+    }
+
     /// The fields that it changes, some more than once.
     pub fn targets(&self) -> impl Iterator<Item = FieldId> {
         let written = self.launches.iter().flat_map(|launch| &launch.writes).map(|it| it.0);

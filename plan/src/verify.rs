@@ -160,6 +160,12 @@ impl Plan {
             self.verify_launch(&query.launch, query.pack_kernels.as_ref())?;
         }
         self.verify_residents()?;
+        for kernel in &self.kernels {
+            let KernelShape::Bundle(members) = &kernel.shape else { continue };
+            let are_sound =
+                members.iter().all(|it| it.kernel.0 < self.kernels.len() && it.team > 0);
+            ensure!(are_sound, "a bundled kernel is missing");
+        }
         let mut is_complete = true;
         program.walk(|statement, _| {
             is_complete &= self.has_parts_of(&statement.action);
@@ -247,7 +253,7 @@ impl Plan {
                 storage_of(&buffered.field).ok_or("a double-buffered field is missing")?;
             let is_alike = buffered.rotated.iter().all(|id| storage_of(id) == Some(storage));
             ensure!(is_alike, "rotated buffers are stored differently");
-            let taken = usize::from(!buffered.reuses_oldest);
+            let taken = usize::from(!buffered.reuses_oldest && !step.reduces());
             left[storage.0] =
                 left[storage.0].checked_sub(taken).ok_or("a back buffer is missing")?;
         }
@@ -292,7 +298,7 @@ impl Plan {
         self.kernels.get(id.0).is_some_and(|it| match it.shape {
             KernelShape::Cells(_) => !for_regions,
             KernelShape::Regions => for_regions,
-            KernelShape::Block => false,
+            KernelShape::Block | KernelShape::Bundle(_) => false,
         })
     }
 }

@@ -295,12 +295,10 @@ impl Machine for Instance<'_> {
         cells: &CellBox,
         slots: &[Scalar],
     ) -> Result<Vec<Option<Partial>>> {
-        let partials = match self.iterations.reduced.take() {
+        let Self { iterations, calls, stepper, chooser, .. } = self;
+        let partials = match iterations.reduce(stepper, chooser, id, slots)? {
             Some(partials) => partials,
-            None => {
-                self.iterations.catch_up(&mut self.stepper, &mut self.chooser)?;
-                self.calls.reduce(&mut self.stepper, &mut self.chooser, (id, cells), slots)?
-            }
+            None => calls.reduce(stepper, chooser, (id, cells), slots)?,
         };
         let plan = self.stepper.own.plan;
         let are_on_host = plan.program.pass_of(id).map(|it| plan.reductions[it.0].merge.is_none());

@@ -34,6 +34,10 @@ impl Module {
         Ok(kernels.iter().map(|id| known()[id]).collect())
     }
 
+    pub(crate) fn release_memory(&self) {
+        self.source.release_memory();
+    }
+
     pub(crate) fn ptx(&self, kernels: &[KernelId], capability: u32) -> Result<String> {
         let mut known = self.ptx.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (kernels.to_vec(), capability);

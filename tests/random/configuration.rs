@@ -10,8 +10,8 @@ use itertools::Itertools;
 use stencilc::{GradientMemory, Recipe, explain};
 use stencilc_compiler::ir::Ir;
 use stencilc_compiler::target::Cpu;
-use stencilc_compiler::{Compiled, Options, Pipeline, Target};
-use stencilc_plan::{Action, Candidate, Gathering, Group, KernelSource, Plan, Source, Strategy};
+use stencilc_compiler::{Options, Pipeline, Target};
+use stencilc_plan::{Candidate, Plan, Source};
 use stencilc_runtime::Module;
 use stencilc_runtime::execute::Forecast;
 use stencilc_tests::{Command, compare_verdicts};
@@ -21,6 +21,7 @@ use crate::dice::Dice;
 use crate::gradient::dot_product_test;
 use crate::ranks::{self, Ending, Way};
 use crate::setting::{MANY_COMPONENTS, Setting};
+use crate::traits::{families, traits};
 
 pub struct Configuration {
     target: Target,
@@ -72,6 +73,8 @@ impl Configuration {
                 few_cells: 0,
                 slow_subnormals: true,
                 slow_divider: true,
+                slow_shared_cache: dice.percent(50),
+                deep_queue: dice.percent(25),
                 threads: 1,
             }),
             budget: (setting.differentiated && dice.percent(65))
@@ -240,74 +243,4 @@ impl Display for Configuration {
 fn check(text: &str, ranks: usize) -> Result<Ir, String> {
     let source = Source { name: "test.stn".into(), text: text.into() };
     Ok(Recipe::of_source(source, &[], ranks).map_err(|failure| failure.render(false))?.1)
-}
-
-/// `time4-stream-64x32` gives `time stream`, or on a large grid `large-time large-stream`.
-fn families(schedule: &str, large: bool) -> String {
-    ["skew", "inplace", "buffered", "time", "fused", "stream"]
-        .iter()
-        .filter(|family| schedule.contains(*family))
-        .map(|family| format!("{}{family}", if large { "large-" } else { "" }))
-        .join(" ")
-}
-
-/// The ways of working that have no name of their own, under the schedule that ran.
-fn traits(compiled: &Compiled, schedule: &str) -> String {
-    let ir = compiled.settled();
-    let (plan, own_steps) = (compiled.plan(), &compiled.plan().steps[..ir.steps.len()]);
-    let has_stages = own_steps.iter().flat_map(|it| &it.launches).any(|it| compiled.has_stages(it));
-    let reduces = |(_, group): (_, &Group)| {
-        let has = |it: &&Candidate| it.name.starts_with(schedule) && it.strategy != Strategy::Plain;
-        group.candidates.iter().filter(has).any(|it| match &group.gathering {
-            Gathering::Calls { ending, .. } => ending.is_some() && schedule == "skew",
-            Gathering::Iterations { body, .. } => {
-                it.name.starts_with("fused") && matches!(body.last(), Some(Action::Reduce { .. }))
-            }
-        })
-    };
-    let endings = || plan.groups().filter_map(|it| it.1.ending()).filter(|_| schedule == "skew");
-    // On a GPU, other kernels may have stood in.
-    let has_stages = has_stages
-        && (["skew", "inplace", "buffered", Candidate::PLAIN]
-            .iter()
-            .any(|it| schedule.starts_with(it)));
-    let drops_a_step = own_steps
-        .iter()
-        .zip(&ir.steps)
-        .any(|(it, given)| it.launches.is_empty() && !given.assignments.is_empty());
-    let ways = || {
-        let ways = own_steps.iter().flat_map(|it| &it.launches).flat_map(|it| &it.in_place);
-        ways.filter(|_| schedule.starts_with("inplace"))
-    };
-    let windows = || plan.windows.iter().map(|it| &it.window);
-    let tiles_other_grids = |(_, group): (_, &Group)| {
-        let mut launches = group.steps.iter().flat_map(|it| &plan.steps[it.0].launches);
-        group.candidates.len() > 1 && launches.any(|it| !it.accesses.is_empty())
-    };
-    let traits = [
-        (schedule == "skew" && plan.groups().any(tiles_other_grids), " tiled-place"),
-        (ways().any(|it| it.keeping.is_some()), " wall-links"),
-        (ways().any(|it| !it.companions.is_empty()), " companions"),
-        (windows().any(|it| it.may_be_field), " window-in-field"),
-        (
-            windows().flat_map(|it| &it.bounds).flatten().any(|it| it.estimate.is_some()),
-            " estimate",
-        ),
-        (has_stages, " stages"),
-        (has_stages && compiled.ir().contains("\n  together:"), " siblings"),
-        (plan.groups().any(reduces), " fused-reduction"),
-        (compiled.ir().contains(", fission ["), " fission"),
-        (compiled.ir().contains("by Newton's method"), " newton"),
-        (compiled.ir().contains(" from even rows"), " even-rows"),
-        (endings().any(|it| it.overlap.is_some()), " overlapped-reduction"),
-        (endings().any(|it| it.fusion.is_some()), " steps-in-reduction"),
-        (plan.program.reductions.iter().any(|it| !it.joined.is_empty()), " joined-reductions"),
-        (
-            schedule == "skew" && plan.groups().any(|it| it.1.has_waiting_output()),
-            " waiting-output",
-        ),
-        (!plan.residents.slots.is_empty(), " resident-scalars"),
-        (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
-    ];
-    traits.iter().filter(|it| it.0).map(|it| it.1).collect()
 }

@@ -54,7 +54,9 @@ pub fn iteration(dice: &Dice) -> (String, Vec<String>) {
         _ => format!("print \"{{turn}} {{{}}}\"", reductions()),
     };
     let stretch = |_| (0..dice.within(1..=3)).map(|_| step()).chain([look()]).collect_vec();
-    let body = (0..dice.within(1..=3)).flat_map(stretch).collect();
+    let mut body = (0..dice.within(1..=3)).flat_map(stretch).collect_vec();
+    // As in conjugate gradients, whose first reduction follows the last step of the iteration before.
+    body.rotate_right(usize::from(dice.percent(40)));
     let element = dice.word("f64 f64 f32 f16");
     let statements = [
         "va = random(1); vb = random(2); vc = random(3); var gain = 0.125; var ledger = 0.0".into(),

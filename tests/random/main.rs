@@ -25,6 +25,7 @@ mod statements;
 mod stencil;
 mod survey;
 mod tangent;
+mod traits;
 mod waves;
 
 use std::cell::OnceCell;

@@ -13,7 +13,7 @@ use stencilc_compiler::ir::Ir;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{
     Action, ExchangeId, FieldId, Grid, KernelSource, Launch, Program, ReductionId, Selection,
-    SourceSpan, Statement, StepId, excerpt, place,
+    SourceSpan, Statement, StepId, excerpt, place, quoted,
 };
 use stencilc_runtime::device::amount;
 use stencilc_runtime::{Allocations, Freight};
@@ -121,7 +121,9 @@ impl<'a> Explainer<'a> {
             Action::Reduce { reduction, selection, .. } => {
                 let launch = &self.host.plan().reductions[reduction.0].launch;
                 let mut lines = match self.first_in_pass(*reduction) {
-                    Some(first) => vec![("pass", format!("that of {}", self.quoted(first)))],
+                    Some(first) => {
+                        vec![("pass", format!("that of {}", quoted(self.program, first)))]
+                    }
                     None => self.launches(
                         std::slice::from_ref(launch),
                         std::slice::from_ref(selection),
@@ -153,10 +155,6 @@ impl<'a> Explainer<'a> {
             }
         });
         span.filter(|_| first != id)
-    }
-
-    fn quoted(&self, span: SourceSpan) -> String {
-        format!("`{}` ({})", excerpt(self.program, span), place(self.program, span))
     }
 
     /// Whether it was a copy in a loop, and now stands after the loop and goes the other way.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Action, Gathering, Group, KernelSource, Obstacle, Plan, Selection, StepId, Strategy,
+    Action, Group, KernelSource, Obstacle, Plan, Selection, StepId, Strategy, quoted,
 };
 
 use super::Explainer;
@@ -93,16 +93,19 @@ impl Explainer<'_> {
 
     fn partners(&self, id: StepId, group: &Group) -> Option<String> {
         let steps = group.steps.iter().filter(|&&step| step != id);
-        let reduces = matches!(&group.gathering, Gathering::Iterations { body, .. } if matches!(body.last(), Some(Action::Reduce { .. })));
-        let reduces = reduces || group.ending().is_some();
+        let reduces = group.reduction().is_some() || group.ending().is_some();
         let names = steps.map(|step| self.ir.steps[step.0].name.as_str()).unique();
         let names = names.chain(reduces.then_some("the reduction after it")).join(", ");
         (group.tried > 1 && !names.is_empty()).then(|| format!("chosen together with {names}"))
     }
 
     fn interruptions(&self, group: &Group) -> Option<String> {
-        let statements =
-            group.interruptions.iter().map(|&span| self.quoted(span)).unique().join(" or ");
+        let statements = group
+            .interruptions
+            .iter()
+            .map(|&span| quoted(self.program, span))
+            .unique()
+            .join(" or ");
         let is_blocked = group.candidates[..group.tried]
             .iter()
             .any(|it| it.strategy != Strategy::Plain && it.iterations > 1);

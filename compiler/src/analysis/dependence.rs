@@ -11,6 +11,8 @@ use stencilc_plan::{
 use super::scalars::{self, Slots};
 use crate::ir::{Input, Ir, Nests, NodeId, Op, Read, StepNests};
 
+/// The most steps that share a reduction's kernel.
+pub const MOST_BEFORE_REDUCTION: usize = 4;
 /// In how many ways one read may meet the walls. Each is a select.
 const MOST_WALL_CASES: i64 = 256;
 
@@ -94,9 +96,18 @@ impl<'a> Dependences<'a> {
     }
 
     pub fn recomputed(&self, id: StepId) -> Result<Space, Hazard> {
-        let (ir, space) = (&self.nests.ir, self.counted(id)?);
-        let operations = operations_with_rules(ir, self.values(id));
         let reads = self.nests.steps[id.0].nests.iter().flat_map(|nest| &nest.reads);
+        self.counted(id).and_then(|space| self.composed(self.values(id), reads).map(|()| space))
+    }
+
+    /// Whether the cells that some values read may be computed on the spot, boundary rules and all.
+    pub fn composed<'r>(
+        &self,
+        values: impl IntoIterator<Item = NodeId>,
+        reads: impl Iterator<Item = &'r Read>,
+    ) -> Result<(), Hazard> {
+        let ir = &self.nests.ir;
+        let operations = operations_with_rules(ir, values);
         let mirrors = reads.map(|read| mirrored(&ir.program, read).collect_vec()).collect_vec();
         let cases =
             |axes: &Vec<(i64, i64)>| axes.iter().map(|it| it.0 + 1).fold(1, i64::saturating_mul);
@@ -108,8 +119,7 @@ impl<'a> Dependences<'a> {
                 Hazard::MirroredTwice,
             ),
             (mirrors.iter().any(|axes| cases(axes) > MOST_WALL_CASES), Hazard::DeepMirror),
-        ])?;
-        Ok(space)
+        ])
     }
 
     /// Whether a reduction's terms or a view's values may be worked out in tiles, among the steps.

@@ -210,7 +210,7 @@ impl<'c> Cells<'_, 'c> {
                 Op::Constant(b) => code.binary_constant(op, operand(a), b),
                 _ => code.binary(op, graph[a].ty, operand(a), operand(b)),
             },
-            Op::Fma(a, b, c) => code.apply("llvm.fma", &[a, b, c].map(operand)),
+            Op::Fma(a, b, c) => code.fma(operand(a), operand(b), operand(c)),
             Op::Select(condition, a, b) => code.select(operand(condition), operand(a), operand(b)),
             Op::Narrowed { real, .. } if self.frame.is_interior => {
                 code.convert(FPToSI, operand(real), Type::I32)

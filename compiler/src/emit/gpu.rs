@@ -20,8 +20,13 @@ const SHARED_MEMORY: u16 = 3;
 
 /// `tid`, `ctaid` or `nctaid`, as an `I32`.
 pub fn special_register<'c>(code: &Code<'_, 'c>, name: &str) -> Value<'c> {
-    code.intrinsic(&format!("llvm.nvvm.read.ptx.sreg.{name}.x"), &[], &[])
-        .expect("a register has a value")
+    match (code.team.get(), name) {
+        (Some(team), "tid") => team.thread,
+        (Some(team), "ctaid") => team.block,
+        _ => code
+            .intrinsic(&format!("llvm.nvvm.read.ptx.sreg.{name}.x"), &[], &[])
+            .expect("a register has a value"),
+    }
 }
 
 pub fn emit<'c>(

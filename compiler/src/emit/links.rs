@@ -1,7 +1,7 @@
-//! Serves the cells beside walls one by one, before and after the loops over a stretch of their row.
+//! Serves the cells beside walls and inside obstacles, before and after the loops over a stretch of their row.
 
-use inkwell::IntPredicate::ULE;
-use inkwell::values::InstructionOpcode::{Add, And, Or, Shl, Sub};
+use inkwell::IntPredicate::{EQ, NE, ULE};
+use inkwell::values::InstructionOpcode::{Add, And, LShr, Or, Shl, Sub, Xor};
 use itertools::Itertools;
 use stencilc_plan::Type;
 
@@ -16,9 +16,12 @@ use crate::kernel::links::WallLink;
 const STRETCH: i64 = 64;
 /// The lanes of conditions that read nothing but bytes.
 const BYTE_LANES: u32 = 32;
+/// Of narrower vectors, only whole ones are faster than their cells one by one.
+const MASKED_LANES: u32 = 8;
 const FEW_CELLS: i64 = 2;
 
-type Task = fn(Cells, &WallLink);
+/// For the lanes of a mask, or for all.
+type Task = for<'c> fn(Cells<'_, 'c>, &WallLink, Option<Value<'c>>);
 
 impl<'c> Frame<'_, 'c> {
     /// `work` emits the loops over some of the row.
@@ -55,7 +58,11 @@ impl<'c> Frame<'_, 'c> {
             };
             let carry_out = |tasks| {
                 each_vector(&|cells, word| {
-                    cells.carry_out(tasks, code.load(word, code.ty(Type::I64, 1), 8, false))
+                    cells.carry_out(
+                        tasks,
+                        code.load(word, code.ty(Type::I64, 1), 8, false),
+                        self.lanes,
+                    )
                 })
             };
             each_vector(&|mut cells, word| {
@@ -93,20 +100,49 @@ impl<'c> Cells<'_, 'c> {
     }
 
     /// For the lanes that have a bit. A row mostly meets a wall in a cell or two, whose links the
-    /// processor foresees. Where there are many, each link finds its own cells.
-    fn carry_out(mut self, tasks: &[(&WallLink, Task)], bits: Value<'c>) {
+    /// processor foresees. Where there are many, each link finds its own cells, in vectors of so many lanes.
+    fn carry_out(mut self, tasks: &[(&WallLink, Task)], bits: Value<'c>, lanes: u32) {
         let (&Frame { code, axis, .. }, scalar) = (self.frame, self.frame.scalar());
         let position = self.position.clone();
-        let cell = |lane| scalar.at(&moved(&position, axis, code.op(Add, position[axis], lane)));
+        let (vectors, at) = (Frame { lanes, ..scalar.clone() }, |lane| {
+            moved(&position, axis, code.op(Add, position[axis], lane))
+        });
+        let cell = |lane| scalar.at(&at(lane));
         let by_cell = |lane| {
             for &(link, task) in tasks {
-                code.when(cell(lane).value(link.condition, [0; _]), || task(cell(lane), link));
+                code.when(cell(lane).value(link.condition, [0; _]), || {
+                    task(cell(lane), link, None)
+                });
             }
         };
         let by_link = || {
             for &(link, task) in tasks {
                 let own = code.op(And, code.bits(self.value(link.condition, [0; _])), bits);
-                code.each_bit(own, |lane| task(cell(lane), link));
+                let left = code.variable(own);
+                code.repeat_while(
+                    || code.compare(NE, code.get(left), code.like(own, 0)),
+                    || {
+                        let (bits, all) = (code.get(left), code.like(own, (1 << lanes) - 1));
+                        let lane = code.first_bit(bits);
+                        let first = code.with(And, lane, -i64::from(lanes));
+                        let group = code.op(And, code.op(LShr, bits, first), all);
+                        let together = |mask| {
+                            task(vectors.at(&at(first)), link, mask);
+                            code.set(left, code.op(Xor, bits, code.op(Shl, group, first)));
+                        };
+                        if code.isa.has_masks && lanes >= MASKED_LANES {
+                            return together(Some(code.mask(group, lanes)));
+                        }
+                        code.branch(
+                            code.compare(EQ, group, all),
+                            || together(None),
+                            || {
+                                task(cell(lane), link, None);
+                                code.set(left, code.op(And, bits, code.with(Sub, bits, 1)));
+                            },
+                        );
+                    },
+                );
             }
         };
         let count = code.apply("llvm.ctpop", &[bits]);
@@ -115,20 +151,20 @@ impl<'c> Cells<'_, 'c> {
     }
 }
 
-fn serve(mut cell: Cells, link: &WallLink) {
+fn serve<'c>(mut cell: Cells<'_, 'c>, link: &WallLink, mask: Option<Value<'c>>) {
     let ((field, component), ty) = (link.target, cell.frame.body.graph[link.value].ty);
     let value = cell.value(link.value, [0; _]);
-    cell.frame.code.store(cell.address(field, component, link.at), value, ty.bytes(), false);
+    cell.frame.code.store_lanes(cell.address(field, component, link.at), value, ty, mask);
 }
 
-fn keep(cell: Cells, link: &WallLink) {
+fn keep<'c>(cell: Cells<'_, 'c>, link: &WallLink, mask: Option<Value<'c>>) {
     let Frame { code, body, .. } = *cell.frame;
     for &(aside, component) in &link.kept {
         let (storage, ..) = cell.frame.field(aside);
         let source = body.walls.source_of(aside);
         let value = cell.load(source, component, &cell.position, [0; _]);
         let address = cell.address(aside, component, [0; _]);
-        code.store(address, value, storage.element.bytes(), false);
+        code.store_lanes(address, value, storage.element, mask);
         // The wall likely goes on in the next rows.
         let row = storage.axes.iter().map(|map| map.step()).filter(|&step| step > 1).min();
         let ahead = code.constant(2 * row.unwrap_or(0), 1);

@@ -56,9 +56,7 @@ impl Frame<'_, '_> {
         let (graph, mut slopes) = (&self.body.graph, Vec::<Option<Slope>>::new());
         for (_, node) in graph.nodes() {
             let of = |id: NodeId| slopes[id.index()];
-            let constant = |id: NodeId| {
-                if let Op::Constant(it) = graph[id].op { Some(it.as_i64()) } else { None }
-            };
+            let constant = |id: NodeId| graph.as_constant(id).map(|it| it.as_i64());
             let slope = match node.op {
                 Op::Coordinate(axis) | Op::Local(axis) => {
                     Some(Slope::Even((axis == self.axis).into()))

@@ -6,6 +6,7 @@ mod address;
 mod along;
 mod arithmetic;
 mod backend;
+mod bundle;
 mod cache;
 mod cells;
 mod code;
@@ -23,6 +24,7 @@ mod loads;
 mod maths;
 mod narrow_sums;
 mod newton;
+mod pages;
 mod prefetch;
 mod reduce;
 mod regions;
@@ -48,6 +50,7 @@ pub use self::cache::CodeCache;
 use self::code::{Code, Value};
 use self::components::emit_rolled;
 pub use self::link::Linked;
+pub use self::pages::release_llvm;
 use self::regions::Regions;
 use crate::kernel::{KernelBody, Nest};
 use crate::target::Entry;
@@ -163,23 +166,35 @@ impl Emitter<'_> {
             };
             arguments = (0..).zip(&addresses).map(load).collect();
         }
+        self.launch(&code, body, (arguments, array), kernel.threads)?;
+        code.finish();
+        Ok(())
+    }
 
+    /// On the CPU, the arguments also lie in an `array`.
+    fn launch<'c>(
+        &self,
+        code: &Code<'_, 'c>,
+        body: &KernelBody,
+        (mut arguments, array): (Vec<Value<'c>>, Option<Value<'c>>),
+        threads: u32,
+    ) -> Result<()> {
+        let (isa, on_gpu) = (code.isa, array.is_none());
         if let KernelBody::Cells(body, _) | KernelBody::Scalars(body) = body {
-            residents::load(&code, &mut arguments, body);
+            residents::load(code, &mut arguments, body);
         }
 
         let storages = &self.plan.storages;
-        let regions =
-            || Regions::new(&code, &arguments, storages, on_gpu.then_some(kernel.threads));
+        let regions = || Regions::new(code, &arguments, storages, on_gpu.then_some(threads));
         match body {
             KernelBody::Cells(body, schedule) => match &schedule.nest {
                 Nest::Host(nest) if !on_gpu => emit_rolled(
-                    &code,
+                    code,
                     (&arguments, array),
                     storages,
                     (body, schedule),
                     |arguments, body| {
-                        host::emit(&code, arguments, storages, body, schedule, nest);
+                        host::emit(code, arguments, storages, body, schedule, nest);
                         // Other threads must find the streaming stores done when told so.
                         if let Some(fence) =
                             isa.store_fence.filter(|_| nest.streaming || !nest.taped.is_empty())
@@ -189,26 +204,31 @@ impl Emitter<'_> {
                     },
                 ),
                 Nest::Gpu(nest) if on_gpu => emit_rolled(
-                    &code,
+                    code,
                     (&arguments, array),
                     storages,
                     (body, schedule),
-                    |arguments, body| gpu::emit(&code, arguments, storages, body, schedule, nest),
+                    |arguments, body| gpu::emit(code, arguments, storages, body, schedule, nest),
                 ),
                 Nest::Stream(nest) if on_gpu => {
-                    stream::emit(&code, &arguments, storages, body, schedule, nest)
+                    stream::emit(code, &arguments, storages, body, schedule, nest)
                 }
                 Nest::Staged(nest) if on_gpu => {
-                    staged::emit(&code, &arguments, storages, body, schedule, nest)
+                    staged::emit(code, &arguments, storages, body, schedule, nest)
                 }
                 Nest::Along(nest) if nest.team.is_some() == on_gpu => {
-                    along::emit(&code, &arguments, storages, body, schedule, nest)
+                    along::emit(code, &arguments, storages, body, schedule, nest)
                 }
                 _ => return Err(llvm_bug("the plan is for the other device")),
             },
-            KernelBody::Scalars(body) => residents::update(&code, &arguments, body),
+            KernelBody::Scalars(body) => residents::update(code, &arguments, body),
             &KernelBody::Merge(reducer, joined) => {
-                residents::merge(&code, &arguments, (reducer, joined), kernel.threads.into())
+                residents::merge(code, &arguments, (reducer, joined), threads.into())
+            }
+            KernelBody::Bundle(members) => {
+                bundle::emit(code, &arguments, (members, self.bodies), |body, arguments, team| {
+                    self.launch(code, body, (arguments, None), team)
+                })?
             }
             KernelBody::Pack(fields) => regions().pack(fields),
             KernelBody::Unpack(fields) => regions().unpack(fields),
@@ -219,7 +239,6 @@ impl Emitter<'_> {
                 regions().scatter(element, values, operator)
             }
         }
-        code.finish();
         Ok(())
     }
 }

@@ -78,10 +78,6 @@ impl<'c> Code<'_, 'c> {
         self.compare(EQ, self.with(And, below, HIGH_BITS), self.like(below, 0))
     }
 
-    fn fma(&self, a: Value<'c>, b: Value<'c>, c: Value<'c>) -> Value<'c> {
-        self.apply("llvm.fma", &[a, b, c])
-    }
-
     fn scaled(&self, value: Value<'c>, factor: f64) -> Value<'c> {
         self.op(FMul, value, self.real_like(value, factor))
     }

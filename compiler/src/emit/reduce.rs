@@ -212,9 +212,7 @@ impl<'c> Sum<'c> {
         let (mut shifted, mut above) = (code.get(scaled), None);
         for total in self.digits {
             let whole = code.apply("llvm.trunc", &[shifted]);
-            let digit = above.map_or(whole, |above| {
-                code.apply("llvm.fma", &[above, code.negate_real(base), whole])
-            });
+            let digit = above.map_or(whole, |above| code.fma(above, code.negate_real(base), whole));
             code.set(total, code.op(I::FAdd, code.get(total), digit));
             (shifted, above) = (code.op(I::FMul, shifted, base), Some(whole));
         }

@@ -9,13 +9,16 @@ use stencilc_plan::{Binary, Combine, Region, Storage, StorageId, Type};
 use super::cells::Frame;
 use super::code::{Code, Value};
 use super::gpu::special_register;
+use super::prefetch::ask_for;
 use crate::kernel::{Body, Effect};
 
 /// In cells: a row that is worth a call.
 const LONG_ROW: i64 = 16;
+/// The ends of rows lie too far apart for a CPU to foresee them.
+const ROWS_AHEAD: i64 = 8;
 
-/// Takes a field, its storage, a row's first cell and its length.
-type RowWork<'a, 'c> = &'a dyn Fn(usize, &Storage, &Cell<'c>, Value<'c>);
+/// Takes a field, its storage, a row's first cell and its bytes. With whether one end is the linear memory.
+type RowWork<'a, 'c> = (&'a dyn Fn(usize, &Storage, &Cell<'c>, Value<'c>), bool);
 
 pub struct Regions<'a, 'c> {
     pub(super) code: &'a Code<'a, 'c>,
@@ -57,35 +60,57 @@ impl<'a, 'c> Regions<'a, 'c> {
     }
 
     pub fn pack(&self, fields: &[StorageId]) {
-        self.for_each_cell(fields.iter().copied(), |field, storage, cell| {
-            let value =
-                self.load(self.address(field, storage, &cell.position), storage.element, true);
-            self.code.store(
-                self.linear_address(storage, cell),
-                value,
-                storage.element.bytes(),
-                false,
-            );
-        });
+        let pack_row = |field, storage: &Storage, first: &Cell<'c>, bytes| {
+            let from = self.address(field, storage, &first.position);
+            self.code.copy_bytes(from, self.linear_address(storage, first), bytes);
+        };
+        self.for_rows_or_cells(
+            fields.iter().copied(),
+            Some((&pack_row, true)),
+            |field, storage, cell| {
+                let value =
+                    self.load(self.address(field, storage, &cell.position), storage.element, true);
+                self.code.store(
+                    self.linear_address(storage, cell),
+                    value,
+                    storage.element.bytes(),
+                    false,
+                );
+            },
+        );
     }
 
     pub fn unpack(&self, fields: &[(StorageId, Combine)]) {
-        self.for_each_cell(fields.iter().map(|&(storage, _)| storage), |field, storage, cell| {
-            let (address, ty) = (self.address(field, storage, &cell.position), storage.element);
-            let arrived = self.load(self.linear_address(storage, cell), ty, true);
-            let combine = |op| {
-                let [own, arrived] = [self.load(address, ty, false), arrived]
-                    .map(|it| self.code.cast(it, ty, ty.computed()));
-                self.code.cast(self.code.binary(op, ty.computed(), own, arrived), ty.computed(), ty)
-            };
-            let value = match fields[field].1 {
-                Combine::Copy => arrived,
-                Combine::Add => combine(Binary::Add),
-                Combine::Min => combine(Binary::Min),
-                Combine::Max => combine(Binary::Max),
-            };
-            self.code.store(address, value, ty.bytes(), false);
-        });
+        let unpack_row = |field, storage: &Storage, first: &Cell<'c>, bytes| {
+            let to = self.address(field, storage, &first.position);
+            self.code.copy_bytes(self.linear_address(storage, first), to, bytes);
+        };
+        let rows =
+            fields.iter().all(|it| it.1 == Combine::Copy).then_some((&unpack_row as _, true));
+        self.for_rows_or_cells(
+            fields.iter().map(|&(storage, _)| storage),
+            rows,
+            |field, storage, cell| {
+                let (address, ty) = (self.address(field, storage, &cell.position), storage.element);
+                let arrived = self.load(self.linear_address(storage, cell), ty, true);
+                let combine = |op| {
+                    let [own, arrived] = [self.load(address, ty, false), arrived]
+                        .map(|it| self.code.cast(it, ty, ty.computed()));
+                    self.code.cast(
+                        self.code.binary(op, ty.computed(), own, arrived),
+                        ty.computed(),
+                        ty,
+                    )
+                };
+                let value = match fields[field].1 {
+                    Combine::Copy => arrived,
+                    Combine::Add => combine(Binary::Add),
+                    Combine::Min => combine(Binary::Min),
+                    Combine::Max => combine(Binary::Max),
+                };
+                self.code.store(address, value, ty.bytes(), false);
+            },
+        );
     }
 
     pub fn copy(&self, fields: &[StorageId]) {
@@ -99,19 +124,25 @@ impl<'a, 'c> Regions<'a, 'c> {
             self.address(2 * field + 1, storage, &moved)
         };
         let copy_cell = |field, storage: &Storage, cell: &Cell<'c>| {
-            let value = self.load(source(field, storage, cell), storage.element, false);
-            code.store(target(field, storage, cell), value, storage.element.bytes(), false);
+            let (from, to) = (source(field, storage, cell), target(field, storage, cell));
+            if let (None, [.., next, _]) = (self.threads, &storage.axis_order()[..]) {
+                let ahead = code.constant(ROWS_AHEAD * storage.axes[*next].step(), 1);
+                [from, to]
+                    .into_iter()
+                    .for_each(|it| ask_for(code, code.element(it, storage.element, ahead)));
+            }
+            let value = self.load(from, storage.element, false);
+            code.store(to, value, storage.element.bytes(), false);
         };
-        let copy_row = |field, storage: &Storage, first: &Cell<'c>, cells| {
-            let bytes = code.with(Mul, cells, storage.element.bytes() as i64);
+        let copy_row = |field, storage: &Storage, first: &Cell<'c>, bytes| {
             let to = target(field, storage, first);
             code.copy_bytes(source(field, storage, first), to, bytes);
         };
-        self.for_rows_or_cells(fields.iter().copied(), Some(&copy_row), copy_cell);
+        self.for_rows_or_cells(fields.iter().copied(), Some((&copy_row, false)), copy_cell);
     }
 
     pub fn boundary(&self, body: &Body) {
-        self.for_each_cell(body.storages(), |field, storage, cell| {
+        self.for_rows_or_cells(body.storages(), None, |field, storage, cell| {
             let arguments =
                 vec![self.component(field, storage), self.word(offset_of!(Region, component), 0)];
             let (code, storages, origin) = (self.code, self.storages, self.other(storage));
@@ -147,14 +178,6 @@ impl<'a, 'c> Regions<'a, 'c> {
         });
     }
 
-    fn for_each_cell(
-        &self,
-        fields: impl Iterator<Item = StorageId>,
-        work: impl Fn(usize, &Storage, &Cell<'c>),
-    ) {
-        self.for_rows_or_cells(fields, None, work);
-    }
-
     /// On the CPU, `row_work` takes the rows that are long and consecutive in memory.
     fn for_rows_or_cells(
         &self,
@@ -186,14 +209,26 @@ impl<'a, 'c> Regions<'a, 'c> {
             code.when(is_wanted, || match (self.threads, rows) {
                 (Some(threads), _) => self.share_among_threads(threads, &order, first, &visit),
                 (None, None) => self.nest(&order, first, &visit),
-                (None, Some(((&axis, outer), row_work))) => {
-                    let [step, cells] = [offset_of!(Region, step), offset_of!(Region, extent)]
-                        .map(|member| self.word(member, axis));
-                    let is_forward = code.compare(EQ, step, code.like(step, 1));
-                    let is_long = code.compare(SGE, cells, code.like(cells, LONG_ROW));
-                    let visit_row = |steps| row_work(field, storage, &cell(steps), cells);
+                (None, Some(((&axis, outer), (row_work, is_linear)))) => {
+                    let [step, cells, other] = [
+                        offset_of!(Region, step),
+                        offset_of!(Region, extent),
+                        offset_of!(Region, other),
+                    ]
+                    .map(|member| self.word(member, axis));
+                    let size = code.like(cells, storage.element.bytes() as i64);
+                    let mut is_whole = code.op(
+                        And,
+                        code.compare(EQ, step, code.like(step, 1)),
+                        code.compare(SGE, cells, code.like(cells, LONG_ROW)),
+                    );
+                    if is_linear {
+                        is_whole = code.op(And, is_whole, code.compare(EQ, other, size));
+                    }
+                    let visit_row =
+                        |steps| row_work(field, storage, &cell(steps), code.op(Mul, cells, size));
                     code.branch(
-                        code.op(And, is_forward, is_long),
+                        is_whole,
                         || self.nest(outer, first.clone(), &visit_row),
                         || self.nest(&order, first.clone(), &visit),
                     );

@@ -12,7 +12,9 @@ mod narrow;
 pub mod siblings;
 pub mod stream;
 
-use stencilc_plan::{Along, Binary, Combine, Point, Reducer, StorageId, Type};
+use stencilc_plan::{
+    Along, BUNDLE_WORDS, Binary, Bundled, Combine, Point, Reducer, StorageId, Type,
+};
 
 use self::links::Walls;
 use self::stream::StreamNest;
@@ -38,6 +40,7 @@ pub enum KernelBody {
     Scalars(Body),
     /// With how many partials each block writes.
     Merge(Reducer, usize),
+    Bundle(Vec<Bundled>),
 }
 
 impl KernelBody {
@@ -49,6 +52,7 @@ impl KernelBody {
                 return body.address_arguments().chain(body.effects.iter().map(|_| true)).collect();
             }
             Self::Merge(..) => return vec![true, false, true],
+            Self::Bundle(_) => return vec![false; BUNDLE_WORDS],
             Self::Pack(fields) => fields.len(),
             Self::Unpack(fields) => fields.len(),
             Self::Copy(fields) => 2 * fields.len(),
@@ -184,6 +188,11 @@ impl Body {
 
     pub fn instances(&self, cells: &[Offset]) -> Vec<Instance> {
         self.graph.instances_until(&self.roots(cells), |_| false)
+    }
+
+    /// Roughly, in additions.
+    pub fn work(&self, instances: &[Instance]) -> usize {
+        instances.iter().map(|it| self.graph[it.0].op.work()).sum()
     }
 
     /// The address map of a parameter that is a field.

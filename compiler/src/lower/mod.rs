@@ -1,5 +1,6 @@
 //! Turns loop nests into a plan and the kernels that it launches.
 
+mod bundle;
 pub mod chains;
 mod dump;
 pub mod fuse;
@@ -77,6 +78,7 @@ pub fn lower(fused: &Fused, target: Target) -> Result<Lowered> {
     for field in (0..program.fields.len()).map(FieldId) {
         plan.fields.push(lowering.field(field, steps, &uses)?);
     }
+    lowering.bundle(&plan, &uses.repeated);
     let bodies;
     (plan.kernels, bodies) = lowering.table.finish();
     Ok(Lowered { plan, bodies, in_place_obstacles })

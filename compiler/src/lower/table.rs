@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Combine, FieldId, Kernel, KernelId, KernelShape, PackKernels, StorageId, Tiling,
+    BUNDLE_THREADS, Combine, FieldId, Kernel, KernelId, KernelShape, PackKernels, StorageId, Tiling,
 };
 
 use crate::kernel::{KernelBody, Nest, Schedule, brick_size};
@@ -52,6 +52,11 @@ impl<'a> KernelTable<'a> {
         });
         kernel.expected |= expected;
         id
+    }
+
+    pub fn get(&self, kernel: KernelId) -> (&KernelBody, &Kernel) {
+        let ((body, _), kernel) = self.kernels.get_index(kernel.0).expect("it has been added");
+        (body, kernel)
     }
 
     /// Leaves a kernel to be compiled at its first use.
@@ -115,6 +120,9 @@ pub fn shape(body: &KernelBody) -> (u32, KernelShape) {
         KernelBody::Cells(body, schedule) => (body, schedule),
         KernelBody::Scalars(_) => return (1, KernelShape::Block),
         KernelBody::Merge(..) => return (MERGE_THREADS, KernelShape::Block),
+        KernelBody::Bundle(members) => {
+            return (BUNDLE_THREADS, KernelShape::Bundle(members.clone()));
+        }
         _ => return (REGION_THREADS, KernelShape::Regions),
     };
     let threads = match &schedule.nest {

@@ -3,7 +3,7 @@
 use stencilc_plan::{Action, FieldId, Storage, Tape};
 
 use crate::analysis::ghosts;
-use crate::ir::{LoopNest, Nests};
+use crate::ir::{LoopNest, Nests, StepNests};
 
 /// In operations. A heavier stencil gains more from stages, which compute beyond an array, than copies cost.
 const HEAVY: usize = 300;
@@ -11,6 +11,7 @@ const HEAVY: usize = 300;
 /// By field. Such a field needs no ghost cells, and stays in one allocation.
 pub fn lent_storages(
     nests: &Nests,
+    steps: &[&StepNests],
     all: &[&LoopNest],
     traders: &[[FieldId; 2]],
 ) -> Vec<Option<Storage>> {
@@ -30,7 +31,7 @@ pub fn lent_storages(
         }
     });
     let can_be_lent = |field: FieldId| {
-        let mut buffered = nests.steps.iter().flat_map(|step| &step.double_buffered);
+        let mut buffered = steps.iter().flat_map(|step| &step.double_buffered);
         let mut swapped = traders.iter().chain(nests.swaps.iter().map(|it| &it.0));
         let declared = &program.fields[field.0];
         declared.manual_halo.is_none()

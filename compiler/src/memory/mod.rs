@@ -26,14 +26,16 @@ pub fn lay_out(nests: &Nests, fused: &[&StepNests], target: Target) -> Result<Me
     let rotations = buffered.flat_map(|it| it.rotated.iter().map(|&other| [it.field, other]));
     let traders = nests.trades.iter().copied().chain(rotations).collect_vec();
     let all = all.collect_vec();
-    let lent = lent::lent_storages(nests, &all, &traders);
+    let lent = lent::lent_storages(nests, &steps().collect_vec(), &all, &traders);
     let (storages, storage_of) = layout::address_maps(&nests.ir, &all, &traders, lent, target)?;
     let needed = |step: &StepNests, storage| {
         let fresh = step.double_buffered.iter().filter(|it| !it.reuses_oldest);
         fresh.filter(|it| storage_of[it.field.0] == StorageId(storage)).count()
     };
+    // A kernel that reduces too gets further ones when it is chosen, if the device has room.
+    let planned = || steps().filter(|step| step.nests.iter().all(|nest| nest.reduced.is_empty()));
     let back_buffers = (0..storages.len())
-        .map(|storage| steps().map(|step| needed(step, storage)).max().unwrap_or(0))
+        .map(|storage| planned().map(|step| needed(step, storage)).max().unwrap_or(0))
         .collect();
     Ok(Memory { target, storages, storage_of, back_buffers })
 }

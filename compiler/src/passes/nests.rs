@@ -3,12 +3,13 @@
 
 use itertools::{Itertools, izip};
 use stencilc_plan::{
-    Action, Array, DoubleBuffered, FieldId, MAX_AXES, Program, ReductionId, Result, Selection,
+    Action, Array, DoubleBuffered, FieldId, MAX_AXES, Program, Reducer, ReductionId, Result,
+    Selection,
 };
 
 use crate::analysis::bounds::{is_whole, misses};
 use crate::analysis::ghosts::check_laps;
-use crate::ir::{Assignment, Input, Ir, LoopNest, Nests, Op, Read, Stencil, StepNests};
+use crate::ir::{Assignment, Input, Ir, LoopNest, Nests, NodeId, Op, Read, Stencil, StepNests};
 
 pub fn build_nests(mut ir: Ir) -> Result<Nests> {
     let (mut selected, mut swaps) = (vec![Vec::new(); ir.steps.len()], Vec::new());
@@ -64,6 +65,16 @@ fn swap_by_copying(ir: &mut Ir, [a, b]: [FieldId; 2]) -> Stencil {
 }
 
 pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepNests {
+    reducing_nests(ir, stencil, selections, Vec::new())
+}
+
+/// The first nest also reduces these terms.
+pub fn reducing_nests(
+    ir: &Ir,
+    stencil: &Stencil,
+    selections: &[Selection],
+    mut reduced: Vec<(Reducer, NodeId)>,
+) -> StepNests {
     let program = &ir.program;
     let chains =
         if stencil.sweep.is_some() { Vec::new() } else { rotated(ir, stencil, selections) };
@@ -84,13 +95,16 @@ pub fn loop_nests(ir: &Ir, stencil: &Stencil, selections: &[Selection]) -> StepN
                 margin: if stencil.with_ghosts { field.manual_halo.unwrap_or(0) } else { 0 },
                 sweep: stencil.sweep,
                 assignments: vec![line],
-                reduced: Vec::new(),
+                reduced: std::mem::take(&mut reduced),
                 reads: Vec::new(),
                 accesses: Vec::new(),
             }),
         }
     }
-    let values = |nest: &LoopNest| nest.assignments.iter().map(|line| line.value).collect_vec();
+    let values = |nest: &LoopNest| {
+        let terms = nest.reduced.iter().map(|it| it.1);
+        nest.assignments.iter().map(|line| line.value).chain(terms).collect_vec()
+    };
     for nest in &mut nests {
         (nest.reads, nest.accesses) = (Read::all(ir, &values(nest)), ir.accesses(&values(nest)));
     }

@@ -79,7 +79,7 @@ impl Scheduler<'_> {
             // A dense box of neighbours computes for so long that the next tile can arrive meanwhile.
             let is_dense = nest.jam.len() > 1 && !nest.jams_even_rows;
             if is_dense
-                && !host.has_large_own_cache()
+                && !host.slow_shared_cache
                 && !self.body.reduces()
                 && nest.prefetch.take().is_some()
             {

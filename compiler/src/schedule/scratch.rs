@@ -9,7 +9,7 @@ use super::divider::iterated;
 use super::fission::fission;
 use super::stages::stages;
 use crate::ir::{Instance, NodeId, Op};
-use crate::kernel::{Body, HostNest, Nest, Schedule, ScratchStage, brick_size};
+use crate::kernel::{Body, Fission, HostNest, Nest, Schedule, ScratchStage, brick_size};
 use crate::target::Cpu;
 
 /// The share of the plain work below which stages are worth their memory.
@@ -29,7 +29,7 @@ impl Scheduler<'_> {
     /// Lighter bodies wait for memory, and gain more from jammed rows, windows and skewed tiles.
     pub(super) fn staged(&self, host: &Cpu, streaming: bool) -> Option<Schedule> {
         let (body, order) = (self.body, self.order());
-        let (&row, plain) = (order.last()?, work(body, &body.instances(&[[0; _]])));
+        let (&row, plain) = (order.last()?, body.work(&body.instances(&[[0; _]])));
         if (plain as i64) < host.few_cells / 12 || !self.may_have_stages(row) {
             return None;
         }
@@ -76,17 +76,16 @@ impl Scheduler<'_> {
             .for_each(|&(axis, size)| tile[axis] = tile[axis].min(size));
         let (jam, window) = Default::default();
         let (mut stages, mut staged) = (independent_parts(body, stages), FxHashSet::default());
+        let cut = |roots: &[Instance], staged: &FxHashSet<NodeId>| match host.deep_queue {
+            true => Fission::default(),
+            false => fission(body, roots, staged, row),
+        };
         for stage in &mut stages {
-            stage.fission = fission(
-                body,
-                &stage.nodes.iter().map(|&id| (id, [0; _])).collect_vec(),
-                &staged,
-                row,
-            );
+            stage.fission = cut(&stage.nodes.iter().map(|&id| (id, [0; _])).collect_vec(), &staged);
             staged.extend(&stage.nodes);
         }
         let mut nest = HostNest {
-            fission: fission(body, &body.roots(&[[0; _]]), &staged, row),
+            fission: cut(&body.roots(&[[0; _]]), &staged),
             bricks,
             jam,
             window,
@@ -130,7 +129,7 @@ pub(super) fn cell_bytes(body: &Body, stage: &ScratchStage) -> i64 {
 /// For one cell: the work of each stage, and what is left to the effects.
 pub(super) fn divided_work(body: &Body, stages: &[ScratchStage]) -> (Vec<f64>, f64) {
     let until = |roots: &[Instance], stored: &FxHashSet<NodeId>| {
-        work(body, &body.graph.instances_until(roots, |it| stored.contains(&it.0))) as f64
+        body.work(&body.graph.instances_until(roots, |it| stored.contains(&it.0))) as f64
     };
     let (mut stored, mut of_stages) = (FxHashSet::default(), Vec::new());
     for stage in stages {
@@ -138,11 +137,6 @@ pub(super) fn divided_work(body: &Body, stages: &[ScratchStage]) -> (Vec<f64>, f
         stored.extend(&stage.nodes);
     }
     (of_stages, until(&body.roots(&[[0; _]]), &stored))
-}
-
-/// Roughly, in additions.
-pub(super) fn work(body: &Body, instances: &[Instance]) -> usize {
-    instances.iter().map(|it| body.graph[it.0].op.work()).sum()
 }
 
 /// Some values of a stage.

@@ -5,8 +5,8 @@
 
 use itertools::Itertools;
 use stencilc_plan::{
-    Candidate, CellBox, KernelShape, Launch, Operand, Plan, Point, Slabs, Space, Step, StepId,
-    Storage, Strategy, Tiles, Tiling,
+    Candidate, CellBox, KernelShape, Launch, MOST_TILED_ITERATIONS, Operand, Plan, Point, Slabs,
+    Space, Step, StepId, Storage, Strategy, Tiles, Tiling,
 };
 
 use crate::target::Cpu;
@@ -25,7 +25,6 @@ const FEWEST_ROWS: i64 = 8;
 const MOST_STREAMS: usize = 16;
 /// In lags: the least size of a tile that finds most of its cells in a core's own cache.
 const SQUAT: i64 = 4;
-const MOST_ITERATIONS: i64 = 40;
 /// So many iterations within a core's own cache are better than more in the shared one.
 const FEWEST_OWN: i64 = 4;
 /// Enough work for all threads, and still in the caches when it is copied back.
@@ -81,6 +80,7 @@ pub struct Model<'a> {
     /// The bytes that each thread has to itself.
     cache: i64,
     has_large_cache: bool,
+    has_slow_shared_cache: bool,
     in_place: bool,
     /// Whether a reduction goes through the tiles too.
     reduces: bool,
@@ -124,6 +124,7 @@ impl<'a> Model<'a> {
             threads: cpu.threads,
             cache: cpu.private_cache.min(MOST_CACHE),
             has_large_cache: cpu.has_large_own_cache(),
+            has_slow_shared_cache: cpu.slow_shared_cache,
             in_place,
             reduces: false,
         })
@@ -217,7 +218,11 @@ impl<'a> Model<'a> {
         }
         // Of a deep tile only the planes that one step reads stay in the own cache, as they do without tiles.
         let deep = variant(cache * thickness(2 * SQUAT) / (2 * reach + 2), thickness(2 * SQUAT));
-        vec![self.squat_variant(repeats).unwrap_or(deep), small, usual, doubled]
+        match self.squat_variant(repeats) {
+            Some(squat) => vec![squat, small, usual, doubled],
+            None if self.has_slow_shared_cache => vec![deep, small, usual, doubled],
+            None => vec![Variant { band: shared, ..thick }, small, usual, deep],
+        }
     }
 
     pub fn candidates(&self, repeats: bool) -> Vec<Candidate> {
@@ -254,7 +259,7 @@ impl<'a> Model<'a> {
             let mut all = tiled.collect_vec();
             // Where the shared cache is slow, no tiles gain. A short trial shows that early.
             let needs_shared_cache =
-                self.has_large_cache && repeats && self.squat_variant(repeats).is_none();
+                self.has_slow_shared_cache && repeats && self.squat_variant(repeats).is_none();
             all.insert(
                 if self.in_place { all.len() } else { usize::from(!needs_shared_cache) },
                 untiled,
@@ -323,7 +328,7 @@ impl<'a> Model<'a> {
                 |&(axis, _): &(usize, i64)| iterations * skew(axis) * 4 <= self.block.extent(axis);
             bytes <= room && shape.iter().all(is_narrow)
         };
-        (2..=MOST_ITERATIONS).take_while(fits).last().unwrap_or(2)
+        (2..=MOST_TILED_ITERATIONS).take_while(fits).last().unwrap_or(2)
     }
 }
 

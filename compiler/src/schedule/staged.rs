@@ -5,7 +5,7 @@ use stencilc_plan::MAX_AXES;
 
 use super::Scheduler;
 use super::card::REDUCTION_BYTES;
-use super::scratch::{WORTHWHILE, cell_bytes, divided_work, work};
+use super::scratch::{WORTHWHILE, cell_bytes, divided_work};
 use super::stages::stages;
 use crate::kernel::{Nest, Parameter, Schedule, ScratchStage, Source, StagedNest};
 
@@ -25,7 +25,7 @@ const WIDEST_ROW: i64 = 64;
 impl Scheduler<'_> {
     pub(super) fn staged_for_gpu(&self) -> Option<Schedule> {
         let (body, order, instances) = (self.body, self.order(), self.body.instances(&[[0; _]]));
-        let plain = work(body, &instances);
+        let plain = body.work(&instances);
         // A stage also computes corners that no cell needs, and must not read there what the kernel writes.
         let races = self.loads(&instances).any(|(source, at)| {
             matches!(source, Source::Cell { field, .. } if at != [0; _] && matches!(body.parameters[field], Parameter::Field { written: true, .. }))

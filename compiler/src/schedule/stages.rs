@@ -7,7 +7,6 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::Type;
 
-use super::scratch::work;
 use crate::ir::{Instance, NodeId, Offset, Op, add_offsets};
 use crate::kernel::{Body, ScratchStage, Source};
 
@@ -81,7 +80,7 @@ fn is_dear(body: &Body, id: NodeId) -> bool {
         found += 1;
         found > 20 * DEAR
     });
-    work(body, &parts) >= DEAR
+    body.work(&parts) >= DEAR
 }
 
 impl Drafts {

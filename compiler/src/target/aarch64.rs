@@ -22,6 +22,7 @@ pub fn isa() -> Isa {
         inlining_budget: None,
         estimates: None,
         directed_fma: None,
+        has_masks: false,
     }
 }
 
@@ -39,5 +40,13 @@ pub fn has_slow_subnormals() -> bool {
 }
 
 pub fn has_slow_divider() -> bool {
+    false
+}
+
+pub fn shares_cache_among_few() -> bool {
+    false
+}
+
+pub fn has_deep_queue() -> bool {
     false
 }

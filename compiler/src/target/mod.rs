@@ -7,6 +7,9 @@
 pub mod host;
 pub mod nvptx;
 
+/// Processors get so much for each core mostly because their shared cache is far away.
+const LARGE_OWN_CACHE: i64 = 1 << 20;
+
 /// Makes the back ends known to LLVM.
 pub(crate) fn register() {
     [host::REGISTER, nvptx::REGISTER].iter().for_each(|register| register(&Default::default()));
@@ -32,6 +35,8 @@ pub struct Isa {
     pub estimates: Option<[&'static str; 2]>,
     /// The intrinsic for a fused multiply-add that is told which way to round.
     pub directed_fma: Option<&'static str>,
+    /// Whether a store to some lanes of a vector costs no more than one to all.
+    pub has_masks: bool,
 }
 
 /// How a kernel is called.
@@ -78,6 +83,10 @@ pub struct Cpu {
     pub slow_subnormals: bool,
     /// Whether a vector of 8 `F64`s takes as long to divide as 32 to multiply.
     pub slow_divider: bool,
+    /// Whether the shared cache is little faster than the memory.
+    pub slow_shared_cache: bool,
+    /// Whether it overlaps long chains of operations by itself, as long as they load from its own caches.
+    pub deep_queue: bool,
     /// Of one rank.
     pub threads: i64,
 }
@@ -96,12 +105,13 @@ impl Cpu {
             few_cells: 1 << 12,
             slow_subnormals: host::has_slow_subnormals(),
             slow_divider: host::has_slow_divider(),
+            slow_shared_cache: private_cache >= LARGE_OWN_CACHE && !host::shares_cache_among_few(),
+            deep_queue: host::has_deep_queue(),
             threads: threads as i64,
         }
     }
 
-    /// The shared cache of such a processor is mostly little faster than its memory.
     pub fn has_large_own_cache(&self) -> bool {
-        self.private_cache >= 1 << 20
+        self.private_cache >= LARGE_OWN_CACHE
     }
 }

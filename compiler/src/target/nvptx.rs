@@ -42,5 +42,6 @@ pub fn isa(capability: u32, arguments: usize) -> Result<Isa> {
         inlining_budget: Some(3000),
         estimates: None,
         directed_fma: None,
+        has_masks: false,
     })
 }

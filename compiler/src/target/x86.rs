@@ -26,6 +26,7 @@ pub fn isa() -> Isa {
         store_fence: Some("llvm.x86.sse.sfence"),
         stack_alignment: Some(64),
         inlining_budget: None,
+        has_masks: is_x86_feature_detected!("avx512bw"),
         directed_fma: is_wide.then_some("llvm.x86.avx512.vfmadd.pd.512"),
         estimates: is_wide
             .then_some(["llvm.x86.avx512.rcp14.pd.512", "llvm.x86.avx512.rsqrt14.pd.512"]),
@@ -43,6 +44,16 @@ pub fn has_slow_subnormals() -> bool {
 
 pub fn has_slow_divider() -> bool {
     is_intel() && is_x86_feature_detected!("avx512f")
+}
+
+/// AMD's lies beside the eight or so cores that it serves.
+pub fn shares_cache_among_few() -> bool {
+    !is_intel()
+}
+
+/// From Zen 5 on, whose family is 0xf + 0xb.
+pub fn has_deep_queue() -> bool {
+    !is_intel() && std::arch::x86_64::__cpuid(1).eax >> 20 & 0xff >= 0xb
 }
 
 fn is_intel() -> bool {

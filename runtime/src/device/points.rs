@@ -33,11 +33,26 @@ impl Points {
     pub fn within<'a>(&'a self, cells: &'a CellBox) -> impl Iterator<Item = Range<usize>> + 'a {
         let [first, end] = [cells.lo, cells.hi]
             .map(|corner| self.cells.partition_point(|cell| cell[self.axis] < corner[self.axis]));
-        let is_inside = |&number: &usize| {
-            (0..MAX_AXES)
-                .all(|axis| (cells.lo[axis]..cells.hi[axis]).contains(&self.cells[number][axis]))
-        };
-        let single = (first..end).filter(is_inside).map(|number| number..number + 1);
-        single.coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) })
+        // Cells with the same coordinate along `axis` are sorted, so most outside the box are skipped at once.
+        let mut next = first;
+        std::iter::from_fn(move || {
+            let is_inside = |cell: &Point| {
+                (0..MAX_AXES).all(|axis| (cells.lo[axis]..cells.hi[axis]).contains(&cell[axis]))
+            };
+            while next < end && !is_inside(&self.cells[next]) {
+                let (cell, rest) = (&self.cells[next], &self.cells[next..end]);
+                let axis = (0..MAX_AXES)
+                    .find(|&axis| !(cells.lo[axis]..cells.hi[axis]).contains(&cell[axis]))?;
+                let bound = if cell[axis] < cells.lo[axis] { cells.lo[axis] } else { i64::MAX };
+                next += rest.partition_point(|it| {
+                    it[self.axis] == cell[self.axis]
+                        && it[..axis] == cell[..axis]
+                        && it[axis] < bound
+                });
+            }
+            let start = next;
+            next += self.cells[start..end].iter().take_while(|it| is_inside(it)).count();
+            (next > start).then_some(start..next)
+        })
     }
 }

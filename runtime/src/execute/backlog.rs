@@ -7,15 +7,15 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use stencilc_plan::{
-    Action, Diagnostic, Effects, ReductionId, Result, Scalar, SideWork, Slot, Statement,
+    Action, Diagnostic, Effects, MOST_TILED_ITERATIONS, ReductionId, Result, Scalar, SideWork,
+    Slot, Statement,
 };
 
 use super::Executor;
 use super::code::Instruction;
 use crate::files::Rendered;
 
-/// Output comes after at most so many iterations, which is as long as any time block, or statements.
-const MOST_ITERATIONS: usize = 40;
+/// Output comes after at most so many, or after the iterations of the longest time block.
 const MOST_STATEMENTS: usize = 4096;
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct Backlog<'a> {
     reached: usize,
     /// The instruction that ends an iteration, and how often it has run.
     loop_end: usize,
-    iterations: usize,
+    iterations: i64,
 }
 
 struct Entry<'a> {
@@ -60,8 +60,11 @@ impl<'a> Executor<'a> {
     #[inline(never)]
     fn try_to_put_off(&mut self, code: &[Instruction<'a>], index: usize) -> Result<bool> {
         let Backlog { loop_end, iterations, entries, .. } = &mut self.backlog;
-        *iterations += usize::from(index == *loop_end);
-        if index > *loop_end || *iterations >= MOST_ITERATIONS || entries.len() >= MOST_STATEMENTS {
+        *iterations += i64::from(index == *loop_end);
+        if index > *loop_end
+            || *iterations >= MOST_TILED_ITERATIONS
+            || entries.len() >= MOST_STATEMENTS
+        {
             self.catch_up()?;
         }
         let statement = match code[index] {

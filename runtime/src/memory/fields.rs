@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use stencilc_plan::{Action, Diagnostic, DoubleBuffered, FieldId, InPlace, Plan, Range, Result};
+use stencilc_plan::{
+    Action, Diagnostic, DoubleBuffered, FieldId, InPlace, Plan, Range, Result, Step,
+};
 
 mod shelves;
 
@@ -53,6 +55,10 @@ pub struct GhostState {
 }
 
 impl GhostState {
+    fn stale(regions: usize) -> Self {
+        Self { rules: None, fresh: vec![false; regions], filled: vec![false; regions] }
+    }
+
     fn adopt(&mut self, rules: usize) {
         if self.rules != Some(rules) {
             self.rules = Some(rules);
@@ -76,8 +82,7 @@ impl Fields {
     ) -> Result<Self> {
         let mut allocations = Vec::new();
         let mut allocate = |storage: usize, field: Option<FieldId>| {
-            let stale = vec![false; regions[storage]];
-            let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+            let ghosts = GhostState::stale(regions[storage]);
             let kept =
                 inheritance.kept.iter().find(|it| Some(it.0) == field).map(|it| Arc::clone(&it.1));
             let is_inherited =
@@ -222,6 +227,35 @@ impl Fields {
 
     pub fn swap(&mut self, a: FieldId, b: FieldId) {
         self.current.swap(a.0, b.0);
+    }
+
+    /// Allocates the back buffers that a step needs beyond the plan's.
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "a host program may count references on any thread"
+    )]
+    pub fn provide_for(&mut self, plan: &Plan, device: &mut dyn Device, step: &Step) -> Result<()> {
+        let mut needed = vec![0; plan.storages.len()];
+        for DoubleBuffered { field, .. } in
+            step.double_buffered.iter().filter(|it| !it.reuses_oldest)
+        {
+            let storage = plan.fields[field.0].storage.0;
+            needed[storage] += 1;
+            if self.back_buffers[storage].len() < needed[storage] {
+                let memory = Arc::new(device.allocate(plan.storages[storage].bytes())?);
+                let ghosts =
+                    GhostState::stale(self.allocations[self.current[field.0]].ghosts.fresh.len());
+                self.back_buffers[storage].push(self.allocations.len());
+                self.allocations.push(Allocation {
+                    address: memory.address,
+                    memory,
+                    is_inherited: false,
+                    storage,
+                    ghosts,
+                });
+            }
+        }
+        Ok(())
     }
 
     /// Chooses the allocation for a field's new values.

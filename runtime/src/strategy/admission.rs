@@ -1,4 +1,4 @@
-//! Gives up a candidate whose kernels do not load or launch, and lets the run go on.
+//! Gives up a candidate whose kernels do not load or launch, or whose buffers do not fit, and lets the run go on.
 //!
 //! Invariant: that is settled on all ranks together, before the candidate's first time block. One
 //! that has begun cannot be undone, so a failure in it ends the run, as does a fault that sticks to
@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use stencilc_plan::{GroupId, KernelId, Launch, Plan, Ranks, Result};
+use stencilc_plan::{Candidate, GroupId, KernelId, KernelShape, Launch, Plan, Ranks, Result};
 
 use crate::device::Span;
 use crate::launch::{Launcher, Subdomain};
@@ -59,8 +59,9 @@ impl Admissions<'_> {
             }
             Ok(seconds)
         });
+        let outcome = outcome.and_then(|seconds| provide_buffers(own, candidate).map(|()| seconds));
         // A fault that sticks fails every call, and so this one.
-        launcher.device.finish()?;
+        own.launcher.device.finish()?;
         // The message, with the first line of the driver's log if it has one.
         let complaint = outcome.as_ref().err().map(|it| it.message.lines().take(2).join("; "));
         let complaints = own.world.all_gather(complaint.unwrap_or_default().as_bytes())?;
@@ -83,6 +84,13 @@ impl Admissions<'_> {
     }
 }
 
+pub fn provide_buffers(
+    Subdomain { plan, fields, launcher, .. }: &mut Subdomain,
+    candidate: &Candidate,
+) -> Result<()> {
+    candidate.steps(plan).try_for_each(|step| fields.provide_for(plan, &mut *launcher.device, step))
+}
+
 /// Gives the seconds that it took.
 pub fn load_timed<'a>(
     launcher: &mut Launcher,
@@ -95,7 +103,7 @@ pub fn load_timed<'a>(
 }
 
 /// Loads the kernels that the run is expected to need. If the model's choices spoil that, they are
-/// left to [`Admissions::admit`].
+/// left to [`Admissions::admit`], and no launches are bundled.
 ///
 /// # Safety
 /// As for [`Launcher::load`].
@@ -105,7 +113,10 @@ pub unsafe fn load_expected(launcher: &mut Launcher, plan: &Plan, unused: &[Span
     let Err(error) = (unsafe { launcher.load(&expected, unused) }) else { return Ok(()) };
     let optional =
         plan.candidates().flat_map(|it| it.launches(plan)).map(|it| it.kernel).collect_vec();
-    if expected.extract_if(.., |kernel| optional.contains(kernel)).count() == 0 {
+    let is_bundle = |id: KernelId| matches!(plan.kernels[id.0].shape, KernelShape::Bundle(_));
+    if expected.extract_if(.., |kernel| optional.contains(kernel) || is_bundle(*kernel)).count()
+        == 0
+    {
         return Err(error);
     }
     // SAFETY: passed on to the caller.

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::{
-    Action, Diagnostic, Gathering, GroupId, Operand, Partials, Plan, Result, Scalar, Slot, Strategy,
+    Action, Diagnostic, Gathering, Group, GroupId, Partials, Plan, ReductionId, Result, Scalar,
+    Slot, Strategy,
 };
 
-use super::admission::load_timed;
+use super::admission::{load_timed, provide_buffers};
 use super::{Admissions, Chooser};
 use crate::step::{Prepared, Routine, Stepper};
 use crate::tune::DecisionId;
@@ -24,8 +25,8 @@ pub struct Iterations<'a> {
     waiting: Option<(GroupId, u64)>,
     /// Those of the waiting group have the values of its time.
     slots: Vec<Scalar>,
-    /// The reduction that ended a group, for the call of `Machine::reduce` that comes next.
-    pub reduced: Option<Partials>,
+    /// The result of the reduction that has just ended a group.
+    reduced: Option<Partials>,
     pub admissions: Admissions<'a>,
     pub cell_updates: u64,
 }
@@ -54,15 +55,23 @@ impl<'a> Iterations<'a> {
         id: GroupId,
         slots: &[Scalar],
     ) -> Result<()> {
-        let Gathering::Iterations { slots: read, can_wait: true, .. } =
-            &stepper.own.plan.group(id).gathering
-        else {
-            self.catch_up(stepper, chooser)?;
-            return self.run(stepper, chooser, (id, 1), 0, slots).map(drop);
+        let group = stepper.own.plan.group(id);
+        let (read, can_wait) = match &group.gathering {
+            Gathering::Iterations { slots, can_wait, .. }
+                if *can_wait || group.reduction().is_some() =>
+            {
+                (slots, *can_wait)
+            }
+            _ => {
+                self.catch_up(stepper, chooser)?;
+                return self.run(stepper, chooser, (id, 1), 0, slots).map(drop);
+            }
         };
         match &mut self.waiting {
             Some((group, count))
-                if *group == id && read.iter().all(|it| self.slots[it.0] == slots[it.0]) =>
+                if can_wait
+                    && *group == id
+                    && read.iter().all(|it| self.slots[it.0] == slots[it.0]) =>
             {
                 *count += 1;
                 if *count >= MOST_WAITING {
@@ -77,6 +86,29 @@ impl<'a> Iterations<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Collective. Runs all that waits, and gives the reduction's result if that was part of it.
+    pub fn reduce(
+        &mut self,
+        stepper: &mut Stepper,
+        chooser: &mut Chooser,
+        id: ReductionId,
+        slots: &[Scalar],
+    ) -> Result<Option<Partials>> {
+        let plan = stepper.own.plan;
+        // A change of a resident slot has run the steps already.
+        let is_same = |slot: &Slot| {
+            self.slots[slot.0] == slots[slot.0] || plan.residents.position(*slot).is_some()
+        };
+        let ends = |group: &Group| {
+            group.reduction() == Some(id)
+                && matches!(&group.gathering, Gathering::Iterations { slots, .. } if slots.iter().all(is_same))
+        };
+        let Some(waiting) = self.waiting.take_if(|it| ends(plan.group(it.0))) else {
+            return self.catch_up(stepper, chooser).map(|()| None);
+        };
+        self.run(stepper, chooser, waiting, 0, slots).map(|_| self.reduced.take())
     }
 
     pub fn drop_waiting(&mut self) {
@@ -114,8 +146,28 @@ impl<'a> Iterations<'a> {
     ) -> Result<()> {
         let Some(waiting) = self.waiting.take() else { return Ok(()) };
         let slots = std::mem::take(&mut self.slots);
-        let left = self.run(stepper, chooser, waiting, kept, &slots)?;
+        let group = stepper.own.plan.group(waiting.0);
+        let left = match &group.gathering {
+            Gathering::Iterations { body, .. } if group.reduction().is_some() => {
+                self.run_without_reduction(stepper, body, &slots).map(|()| 0)?
+            }
+            _ => self.run(stepper, chooser, waiting, kept, &slots)?,
+        };
         (self.slots, self.waiting) = (slots, (left > 0).then_some((waiting.0, left)));
+        Ok(())
+    }
+
+    fn run_without_reduction(
+        &mut self,
+        stepper: &mut Stepper,
+        body: &[Action],
+        slots: &[Scalar],
+    ) -> Result<()> {
+        for action in body {
+            let Some(step) = prepared(stepper, action, slots)? else { continue };
+            stepper.run(&step, slots)?;
+            self.cell_updates += step.cell_updates;
+        }
         Ok(())
     }
 
@@ -156,7 +208,7 @@ impl<'a> Iterations<'a> {
             };
             // If the user has asked for just this schedule, its failure is the run's.
             let admitted = match chooser.tuner.is_forced() {
-                true => Some(0.0),
+                true => provide_buffers(&mut stepper.own, chosen).map(|()| Some(0.0))?,
                 false => self.admissions.admit(&mut stepper.own, id, choice.candidate)?,
             };
             if admitted.is_none() {
@@ -194,12 +246,9 @@ impl<'a> Iterations<'a> {
         are_own: bool,
     ) -> Result<()> {
         let plan = stepper.own.plan;
-        let mut launches =
-            actions.iter().filter_map(Action::step).flat_map(|it| &plan.steps[it.0].launches);
+        let reduces = actions.iter().filter_map(Action::step).any(|it| plan.steps[it.0].reduces());
         let mut reducing = match actions.last() {
-            Some(Action::Reduce { reduction, .. })
-                if launches.any(|it| it.operands.contains(&Operand::Output)) =>
-            {
+            Some(Action::Reduce { reduction, .. }) if reduces => {
                 Some((*reduction, plan.program.empty_partials(*reduction)))
             }
             _ => None,

@@ -313,3 +313,69 @@ fn only_the_first_choice_is_compiled_beforehand() {
         assert_eq!(expected, place == 0 || candidate.name == "plain", "{}", candidate.name);
     }
 }
+
+/// The last step of each iteration is followed by the first reduction of the next.
+fn carried(grid: &str, cells: &str, between: &str) -> String {
+    format!(
+        "grid g [x: 14, y: 37] {grid}
+        field r: f64 on g
+        run {{
+          p = seed; r = 1 - seed
+          var b = 0.5
+          for i in 0..6 {{
+            let a = 1 / (9 + abs(sum((p * (p[x-1] + p[x+1, y-2] - p[y+1])){cells})))
+            r -= a * p[y+1]
+            let c = b * max(r)
+            p{cells} = r + c * p
+            {between}
+          }}
+          print \"{{p}} {{r}}\"
+        }}"
+    )
+}
+
+#[test]
+fn a_step_shares_the_kernel_of_the_next_iterations_reduction_which_shifts_it() {
+    let cases = [
+        ("periodic(x, y); field p: f64 on g", "", 2),
+        ("; field p: f64 on g boundary(constant(x - y))", "", 4),
+        ("; field p: f64 on g boundary(x: reflect, y: antisymmetric(1))", "", 3),
+        ("; field p: f64 on g boundary(edge)", "[x in 1..13, y in 3..30]", 2),
+    ];
+    for (grid, cells, ranks) in cases {
+        agrees(&carried(grid, cells, "b = a"), "fused", "assign_p_reduce", ranks);
+    }
+}
+
+#[test]
+fn a_step_that_waits_for_a_reduction_runs_alone_if_anything_comes_between() {
+    let cases = [
+        ("", 5),
+        ("if i == 2 { print \"{p}\" }", 4),
+        ("if i == 3 { break }", 3),
+        ("if i == 1 { r[x = 2] = 0 }", 4),
+    ];
+    for (between, shared) in cases {
+        let text = SEED.to_owned() + &carried("periodic(x, y); field p: f64 on g", "", between);
+        let outcome = simulate(&text, "fused", 1, &["--strict-fp"]);
+        assert_eq!(outcome.output, Job::text(&text).run(Backend::Interpreter).output, "{between}");
+        assert_eq!(outcome.launches_of("assign_p_reduce_0"), shared, "{between}");
+    }
+}
+
+#[test]
+fn a_step_that_waits_for_a_reduction_keeps_the_scalars_of_its_time() {
+    let text = r#"
+        grid g [x: 9, y: 11] periodic(x, y)
+        field p: f64 on g
+        run {
+          p = seed
+          var b = 0.5
+          for i in 0..6 {
+            print "{sum(b * p * p[x+1])}"
+            p = 1 - b * p
+            if i % 2 == 0 { b += 1 }
+          }
+        }"#;
+    agrees(text, "fused", "assign_p_reduce", 2);
+}

@@ -15,6 +15,7 @@ mod gallery;
 mod ghosts;
 mod gpu_binding;
 mod gpu_launches;
+mod gpu_solvers;
 mod gpu_tuning;
 mod host_cuda;
 mod host_loops;

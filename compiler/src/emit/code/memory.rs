@@ -52,7 +52,8 @@ impl<'c> Code<'_, 'c> {
         self.load(address, ty.into(), 8, true)
     }
 
-    /// `unchanging` promises that nothing writes there while the kernel runs.
+    /// `unchanging` promises that nothing writes there during the launch, which in a bundle is
+    /// only a part of the kernel's.
     pub fn load(
         &self,
         address: Value<'c>,
@@ -61,8 +62,9 @@ impl<'c> Code<'_, 'c> {
         unchanging: bool,
     ) -> Value<'c> {
         let value = built(self.builder.build_load(ty, address.into_pointer_value(), ""));
+        let is_invariant = unchanging && self.team.get().is_none();
         if let Some(load) = value.as_instruction_value() {
-            self.annotate(load, alignment, unchanging.then_some(("invariant.load", None)));
+            self.annotate(load, alignment, is_invariant.then_some(("invariant.load", None)));
         }
         value
     }

@@ -5,13 +5,13 @@
 mod control;
 mod memory;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
-use inkwell::types::{BasicTypeEnum, VectorType};
+use inkwell::types::{BasicTypeEnum, IntType, VectorType};
 use inkwell::values::{BasicValueEnum, FunctionValue, InstructionOpcode};
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use stencilc_plan::{Scalar, Type};
@@ -30,6 +30,15 @@ pub struct Code<'a, 'c> {
     function: FunctionValue<'c>,
     builder: Builder<'c>,
     spare_buffers: RefCell<Vec<(i64, Value<'c>)>>,
+    /// Set while the code is that of one launch in a bundle.
+    pub team: Cell<Option<Team<'c>>>,
+}
+
+/// Some threads that stand in for a block. The numbers are `I32`s.
+#[derive(Clone, Copy)]
+pub struct Team<'c> {
+    pub thread: Value<'c>,
+    pub block: Value<'c>,
 }
 
 /// The builder fails only without a position or on mismatched types: never because of a program.
@@ -74,6 +83,7 @@ impl<'a, 'c> Code<'a, 'c> {
             function,
             builder,
             spare_buffers: RefCell::default(),
+            team: Cell::default(),
         }
     }
 
@@ -176,6 +186,10 @@ impl<'a, 'c> Code<'a, 'c> {
     /// An operation with a constant on its right.
     pub fn with(&self, op: InstructionOpcode, a: Value<'c>, b: i64) -> Value<'c> {
         self.op(op, a, self.like(a, b))
+    }
+
+    pub fn fma(&self, a: Value<'c>, b: Value<'c>, c: Value<'c>) -> Value<'c> {
+        self.apply("llvm.fma", &[a, b, c])
     }
 
     pub fn negate_real(&self, value: Value<'c>) -> Value<'c> {
@@ -283,13 +297,22 @@ impl<'a, 'c> Code<'a, 'c> {
 
     /// An `I64` with a bit for each lane, the first lane's lowest.
     pub fn bits(&self, lanes: Value<'c>) -> Value<'c> {
-        let ty = lanes_of(lanes)
-            .try_into()
-            .ok()
-            .and_then(|bits| self.context.custom_width_int_type(bits).ok());
         let bits =
-            built(self.builder.build_bit_cast(lanes, ty.expect("a vector has a few lanes"), ""));
+            built(self.builder.build_bit_cast(lanes, self.bit_for_each(lanes_of(lanes)), ""));
         self.convert(InstructionOpcode::ZExt, bits, Type::I64)
+    }
+
+    /// The reverse of [`Self::bits`].
+    pub fn mask(&self, bits: Value<'c>, lanes: u32) -> Value<'c> {
+        let narrow =
+            self.builder.build_int_truncate(bits.into_int_value(), self.bit_for_each(lanes), "");
+        built(self.builder.build_bit_cast(built(narrow), self.ty(Type::Bool, lanes), ""))
+    }
+
+    fn bit_for_each(&self, lanes: u32) -> IntType<'c> {
+        let ty =
+            lanes.try_into().ok().and_then(|bits| self.context.custom_width_int_type(bits).ok());
+        ty.expect("a vector has a few lanes")
     }
 
     /// The number of the lowest bit that is set. There must be one.

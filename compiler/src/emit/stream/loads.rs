@@ -1,6 +1,6 @@
 //! Brings a stream's cells from global memory into its threads' registers, without a branch.
 //!
-//! A thread whose cell the block does not need loads another in its place, and discards it.
+//! A thread whose cell the block does not need copies no byte, or loads another cell and discards it.
 //! With a ring, `cp.async` copies each row to shared memory some iterations before it is due:
 //!
 //! ```text
@@ -71,9 +71,10 @@ impl<'c> Tile<'_, 'c> {
             let Some(place) = place else { continue };
             // Only the widest copies can bypass the first-level cache, in which nobody would look.
             let caching = if load.bytes == 16 { "cg" } else { "ca" };
-            let name = format!("llvm.nvvm.cp.async.{caching}.shared.global.{}", load.bytes);
-            let ends = [ring.part(code, place, load.bytes), self.source(load, row, &position)];
-            code.intrinsic(&name, &[], &ends);
+            let name = format!("llvm.nvvm.cp.async.{caching}.shared.global.{}.s", load.bytes);
+            let (from, is_needed) = self.needed_source(load, row, &position);
+            let bytes = code.select(is_needed, code.number(load.bytes as i32), code.number(0));
+            code.intrinsic(&name, &[], &[ring.part(code, place, load.bytes), from, bytes]);
         }
         code.intrinsic("llvm.nvvm.cp.async.commit.group", &[], &[]);
 
@@ -95,12 +96,15 @@ impl<'c> Tile<'_, 'c> {
         placed.collect_vec()
     }
 
-    /// The address of a row of the patch, or of a harmless substitute.
-    fn source(&self, load: Load, row: i32, position: &[Value<'c>]) -> Value<'c> {
+    /// The first cell of a row of the patch, and the range that the block needs along each axis.
+    fn row_within(
+        &self,
+        load: Load,
+        row: i32,
+        position: &[Value<'c>],
+    ) -> (Vec<Value<'c>>, Vec<(usize, [Value<'c>; 2])>) {
         let (code, stage) = (self.code, &self.stages.list[load.stage]);
-        let ((storage, _, written), (_, at)) =
-            (self.frame.field(load.field), self.iteration.first_lane(stage, row));
-        let needed = storage.axis_order().into_iter().map(|axis| {
+        let needed = self.frame.field(load.field).0.axis_order().into_iter().map(|axis| {
             let end = |side: usize| {
                 let distance = stage.base[axis] + stage.need[side][axis];
                 code.with(Add, self.bounds[axis][side], distance.into())
@@ -108,13 +112,41 @@ impl<'c> Tile<'_, 'c> {
             (axis, [end(0), end(1)])
         });
         let moved = |(&coordinate, by): (&Value<'c>, i32)| code.with(Add, coordinate, by.into());
-        let mut cell = position.iter().zip(at).map(moved).collect_vec();
+        let at = self.iteration.first_lane(stage, row).1;
+        (position.iter().zip(at).map(moved).collect(), needed.collect())
+    }
+
+    /// The address of a row of the patch, and whether the block needs it.
+    fn needed_source(
+        &self,
+        load: Load,
+        row: i32,
+        position: &[Value<'c>],
+    ) -> (Value<'c>, Value<'c>) {
+        let (storage, (cell, needed)) =
+            (self.frame.field(load.field).0, self.row_within(load, row, position));
+        let stored = needed.into_iter().map(|(axis, [lo, hi])| {
+            let [first, end] = stored_range(storage, axis, self.frame.body.domain.extents[axis])
+                .map(|it| self.code.like(lo, it));
+            (axis, [self.code.fold("smax", lo, first), self.code.fold("smin", hi, end)])
+        });
+        let first = self.row_within(load, 0, position).0;
+        (
+            self.row_address(load.field, load.component, &first, row),
+            self.touches(&cell, [0; _], stored),
+        )
+    }
+
+    /// The address of a row of the patch, or of a harmless substitute.
+    fn source(&self, load: Load, row: i32, position: &[Value<'c>]) -> Value<'c> {
+        let (storage, _, written) = self.frame.field(load.field);
+        let (mut cell, needed) = self.row_within(load, row, position);
         if written {
             // The nearest cell would be one that another thread stores. None stores in the slack
             // with which an allocation begins.
             let address = self.address(load.field, load.component, &cell);
-            let wanted = self.touches(position, at, needed);
-            return code.select(wanted, address, self.frame.arguments[load.field]);
+            let is_needed = self.touches(&cell, [0; _], needed.into_iter());
+            return self.code.select(is_needed, address, self.frame.arguments[load.field]);
         }
         for (axis, range) in needed {
             cell[axis] = self.nearest_stored(storage, axis, cell[axis], range);

@@ -210,6 +210,20 @@ impl<'c> Tile<'_, 'c> {
         self.code.marching_cell(base, storage, component, cell, self.iteration.flow.march_axis)
     }
 
+    /// So many rows after a cell, at a distance that an instruction can hold.
+    fn row_address(
+        &self,
+        field: usize,
+        component: usize,
+        cell: &[Value<'c>],
+        row: i32,
+    ) -> Value<'c> {
+        let storage = self.frame.field(field).0;
+        let step = self.iteration.flow.row_axis.map_or(0, |axis| storage.axes[axis].step());
+        let distance = self.code.constant(step * i64::from(row), 1);
+        self.code.element(self.address(field, component, cell), storage.element, distance)
+    }
+
     /// Whether a row of the patch has a cell of the tile.
     fn delivers(&self, position: &[Value<'c>], row: i32) -> Value<'c> {
         let flow = self.iteration.flow;

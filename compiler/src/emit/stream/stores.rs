@@ -25,15 +25,9 @@ impl<'c> Tile<'_, 'c> {
         for (row, effect) in iproduct!(0..iteration.patch.rows, &frame.body.effects) {
             let Effect::Store { field, component, value } = *effect else { continue };
             let (offsets, (storage, ..)) = (iteration.cells(row), frame.field(field));
-            let row_step = iteration.flow.row_axis.map_or(0, |axis| storage.axes[axis].step());
-            let first_row = self.address(field, component, position);
             runs.push(StoredRun {
                 is_delivered: self.delivers(position, row),
-                address: code.element(
-                    first_row,
-                    storage.element,
-                    code.constant(row_step * i64::from(row), 1),
-                ),
+                address: self.row_address(field, component, position, row),
                 ty: storage.element,
                 lanes: offsets.iter().map(|&at| cells.value(value, at)).collect(),
             });

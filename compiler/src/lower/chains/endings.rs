@@ -7,6 +7,7 @@ use stencilc_plan::{
     ReductionId, StepId, Strategy, Tiles,
 };
 
+use crate::analysis::dependence::MOST_BEFORE_REDUCTION;
 use crate::ir::{Nests, Op};
 use crate::kernel::joint::{Member, fused, side_by_side};
 use crate::kernel::{Body, KernelBody, Parameter};
@@ -18,7 +19,6 @@ use crate::target::Target;
 /// In operations for each byte of a cell: a step with more has no time to spare.
 const LIGHT_STEP: f64 = 1.0;
 /// Of a fusion. Heavier steps gain more from schedules of their own.
-const MOST_STEPS: usize = 4;
 const MOST_WORK: usize = 64;
 
 struct Joiner<'a> {
@@ -73,8 +73,8 @@ impl Joiner<'_> {
             ));
             Some(KernelId(number))
         };
-        let longest_first =
-            (before.len().saturating_sub(MOST_STEPS)..before.len()).map(|it| &before[it..]);
+        let longest_first = (before.len().saturating_sub(MOST_BEFORE_REDUCTION)..before.len())
+            .map(|it| &before[it..]);
         let (steps, body) = longest_first
             .into_iter()
             .find_map(|steps| Some((steps, self.fused_body(steps, reduction)?)))
@@ -104,17 +104,21 @@ impl Joiner<'_> {
                 .iter()
                 .flat_map(|it| &self.nests.steps[it.0].nests)
                 .all(|it| it.domain(program).typical() == cells);
+        if !suits {
+            return None;
+        }
         let member = |launch| {
             Some(Member { body: self.body_of(launch)?, operands: launch.operands.clone() })
         };
-        let members = steps.iter().map(|&step| member(self.only_launch(step).filter(|_| suits)?));
+        let members = steps.iter().map(|&step| member(self.only_launch(step)?));
         let (members, mut reduction) = (members.collect::<Option<Vec<_>>>()?, member(launch)?);
         for buffered in flipped {
             let flips =
                 reduction.operands.iter_mut().filter(|it| **it == Operand::Current(buffered.field));
             flips.for_each(|operand| *operand = Operand::Next(buffered.field));
         }
-        fused(&members, &reduction).filter(|body| work(body) <= MOST_WORK)
+        fused(&members, &reduction)
+            .filter(|body| body.work(&body.instances(&[[0; _]])) <= MOST_WORK)
     }
 
     /// Among those that have time to spare, and can be moved.
@@ -123,7 +127,7 @@ impl Joiner<'_> {
             let body = self.body_of(self.only_launch(step)?).filter(|it| can_move(it))?;
             let storages = body.storages().map(|id| &self.plan.storages[id.0]);
             let bytes: usize = storages.map(|it| it.element.bytes() * it.components).sum();
-            Some((work(body) as f64 / bytes as f64, step, body))
+            Some((body.work(&body.instances(&[[0; _]])) as f64 / bytes as f64, step, body))
         };
         let light = steps.filter_map(load).filter(|it| it.0 <= LIGHT_STEP);
         light.min_by(|a, b| a.0.total_cmp(&b.0)).map(|it| (it.1, it.2))
@@ -152,10 +156,6 @@ impl Joiner<'_> {
         let schedule = scheduler.for_skewed_tiles(target.cpu()?)?;
         Some(KernelBody::Cells(body, schedule))
     }
-}
-
-fn work(body: &Body) -> usize {
-    body.instances(&[[0; _]]).iter().map(|it| body.graph[it.0].op.work()).sum()
 }
 
 /// Whether moving its fields is all that it takes to move its box.

@@ -203,14 +203,14 @@ fn name(plan: &Plan, group: &Members) -> String {
     std::iter::once(steps.clone()).chain(numbered).find(is_free).unwrap_or_default()
 }
 
-/// Puts an `Action::Iterate` in the place of each group's last step or swap, or before its reduction.
+/// Puts an `Action::Iterate` in the place of each group's last step or swap.
 /// The groups are found by their first steps.
 fn gather(block: &mut Vec<Statement>, groups: &FxHashMap<StepId, (GroupId, &Members)>) {
     block.iter_mut().flat_map(|it| it.action.blocks_mut()).for_each(|inner| gather(inner, groups));
     let found = block.iter().filter_map(|it| groups.get(&it.action.step()?)).collect_vec();
     for &(id, group) in found.into_iter().rev() {
-        let moved = &group.positions[..group.positions.len() - group.reduction().iter().len()];
-        let mut body = moved.iter().rev().map(|&position| block.remove(position)).collect_vec();
+        let mut body =
+            group.positions.iter().rev().map(|&position| block.remove(position)).collect_vec();
         body.reverse();
         let place = group.positions[group.positions.len() - 1] + 1 - group.positions.len();
         block.insert(place, Statement { span: body[0].span, action: Action::Iterate(id, body) });

@@ -57,9 +57,10 @@ impl<'a> Composer<'a> {
         }
     }
 
-    /// An expression after the steps so far. It must read what they assign unshifted.
-    pub fn afterwards(&mut self, expression: NodeId) -> NodeId {
-        self.copy(&mut Rewriting::default(), expression, [0; _])
+    /// An expression after the steps so far, which has these reads at most.
+    pub fn afterwards(&mut self, expression: NodeId, reads: &[Read]) -> NodeId {
+        let mut rewriting = self.rewriting(reads.iter());
+        self.copy(&mut rewriting, expression, [0; _])
     }
 
     /// A component's value before the first step.
@@ -72,13 +73,12 @@ impl<'a> Composer<'a> {
         self.values.get(&component).copied().unwrap_or_else(|| self.initial(component))
     }
 
-    fn step(&mut self, id: StepId, step: &StepNests) {
+    fn rewriting<'r>(&mut self, reads: impl Iterator<Item = &'r Read> + Clone) -> Rewriting {
         let mut rewriting = Rewriting::default();
-        let reads = || step.nests.iter().flat_map(|nest| &nest.reads);
-        for read in reads() {
+        for read in reads.clone() {
             rewriting.sides.entry((read.field, read.component)).or_default().include(read.offset);
         }
-        for &Read { field, component, .. } in reads() {
+        for &Read { field, component, .. } in reads {
             if self.lacks_ghosts((field, component))
                 && rewriting.sides[&(field, component)]
                     .meet_a_mirror(&self.ir.program.fields[field.0], component)
@@ -86,6 +86,11 @@ impl<'a> Composer<'a> {
                 rewriting.mirrored.insert((field, component));
             }
         }
+        rewriting
+    }
+
+    fn step(&mut self, id: StepId, step: &StepNests) {
+        let mut rewriting = self.rewriting(step.nests.iter().flat_map(|nest| &nest.reads));
         for line in self.ir.steps[id.0].assignments.clone() {
             let target = (line.field, line.component);
             let mut value = self.copy(&mut rewriting, line.value, [0; _]);

@@ -5,10 +5,10 @@ use itertools::Itertools;
 use stencilc_plan::{Action, Atom, Drawback, FieldId, Range, Selection, SourceSpan, Space};
 
 use super::compose::{Component, Composer};
-use super::groups::Members;
+use super::groups::{Members, shifts_targets};
 use crate::analysis::dependence::fields_read;
-use crate::ir::{Assignment, Ir, Nests, NodeId, Read, Stencil, StepNests};
-use crate::passes::nests::loop_nests;
+use crate::ir::{Assignment, Ir, Nests, NodeId, Stencil, StepNests};
+use crate::passes::nests::{loop_nests, reducing_nests};
 
 /// The most nodes in a time block, each counted once for every offset at which a cell uses it. That
 /// count is cubic in the depth on three axes, and the time to lower the kernel follows it.
@@ -40,7 +40,7 @@ impl<'a> Drafter<'a> {
     /// A time block of this many iterations, or what stands against it.
     pub fn draft(&mut self, nests: &mut Nests, iterations: u64) -> Result<Draft, Drawback> {
         let Nests { ir, steps, .. } = nests;
-        let all = self.all_cells(ir);
+        let all = all_cells(ir, self.space);
         let mut composer = Composer::new(ir, self.space, &all);
         composer.values = std::mem::take(&mut self.values);
         while self.iterations < iterations {
@@ -72,20 +72,6 @@ impl<'a> Drafter<'a> {
         Ok(Draft { iterations, step, skips_temporaries: !self.temporaries.is_empty() })
     }
 
-    fn all_cells(&self, ir: &Ir) -> Selection {
-        let grids = &ir.program.grids;
-        let whole = self.space.whole(grids);
-        let range = |axis: usize| Range {
-            lo: Atom::Constant(0i64.into()),
-            hi: Atom::Constant(whole.hi[axis].into()),
-            fixed: !self.space.has(axis),
-        };
-        Selection {
-            ranges: (0..grids[self.space.grid.0].axes.len()).map(range).collect(),
-            own: false,
-        }
-    }
-
     /// New values go where a temporary was, which saves a back buffer.
     fn reuse_temporaries(&self, ir: &Ir, step: &mut StepNests) {
         let (fields, mut free) = (&ir.program.fields, self.temporaries.clone());
@@ -97,6 +83,17 @@ impl<'a> Drafter<'a> {
             }
         }
     }
+}
+
+fn all_cells(ir: &Ir, space: Space) -> Selection {
+    let grids = &ir.program.grids;
+    let whole = space.whole(grids);
+    let range = |axis: usize| Range {
+        lo: Atom::Constant(0i64.into()),
+        hi: Atom::Constant(whole.hi[axis].into()),
+        fixed: !space.has(axis),
+    };
+    Selection { ranges: (0..grids[space.grid.0].axes.len()).map(range).collect(), own: false }
 }
 
 fn temporaries(composer: &Composer) -> Vec<FieldId> {
@@ -128,22 +125,23 @@ fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), Drawback> {
 }
 
 /// The group's steps, whose kernel reduces the new values as it stores them.
-pub fn with_reduction(ir: &mut Ir, group: &Members, steps: &[StepNests]) -> Option<Draft> {
+pub fn with_reduction(nests: &mut Nests, group: &Members) -> Option<Draft> {
     let Action::Reduce { reduction, selection, .. } = group.actions.last()? else { return None };
-    let (space, mut reduced) = (group.space?, ir.reduced_by(*reduction));
-    let mut composer = Composer::new(ir, space, selection);
+    let Nests { ir, steps, reductions, .. } = nests;
+    let (space, mut reduced, reads) =
+        (group.space?, ir.reduced_by(*reduction), &reductions[reduction.0].reads);
+    // A shift may leave the selection, and must find the old values there.
+    let all = all_cells(ir, space);
+    let is_shifted = group.steps().any(|step| shifts_targets(reads, &ir.steps[step.0].assignments));
+    let mut composer = Composer::new(ir, space, if is_shifted { &all } else { selection });
     composer.iterate(&group.actions, steps);
-    reduced.iter_mut().for_each(|it| it.1 = composer.afterwards(it.1));
+    reduced.iter_mut().for_each(|it| it.1 = composer.afterwards(it.1, reads));
     let line = |((field, component), value)| Assignment { field, component, selection: 0, value };
     let assignments = composer.values.into_iter().map(line).collect();
 
     let name = group.steps().map(|step| &steps[step.0].name).unique().join("_") + "_reduce";
     let stencil =
         Stencil { name, span: SourceSpan::default(), assignments, sweep: None, with_ghosts: false };
-    let mut step = loop_nests(ir, &stencil, std::slice::from_ref(selection));
-    let nest = step.nests.first_mut()?;
-    let reads = Read::all(ir, &reduced.iter().map(|it| it.1).collect_vec());
-    nest.reduced = reduced;
-    nest.reads = nest.reads.iter().copied().chain(reads).unique().collect();
-    Some(Draft { iterations: 1, step, skips_temporaries: false })
+    let step = reducing_nests(ir, &stencil, std::slice::from_ref(selection), reduced);
+    (!step.nests.is_empty()).then_some(Draft { iterations: 1, step, skips_temporaries: false })
 }

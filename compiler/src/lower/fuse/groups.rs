@@ -7,19 +7,16 @@ use stencilc_plan::{
     Action, Effects, Obstacle, ReductionId, Selection, Slot, SourceSpan, Space, Statement, StepId,
 };
 
-use crate::analysis::dependence::{Dependences, is_total};
+use crate::analysis::dependence::{Dependences, MOST_BEFORE_REDUCTION, is_total};
 use crate::analysis::scalars::changing;
 use crate::ir::{Assignment, Read, StepNests};
-
-/// The most steps in one kernel with a reduction.
-const MOST_BEFORE_REDUCTION: usize = 4;
 
 /// The statements of a group, before it has candidates.
 #[derive(Clone, Default)]
 pub struct Members {
-    /// Steps and swaps; or steps and a reduction.
+    /// Steps and swaps; or steps and a reduction, which may be that of the loop's next iteration.
     pub actions: Vec<Action>,
-    /// Those of their statements in their block.
+    /// Those of the steps and swaps in their block.
     pub positions: Vec<usize>,
     /// What the steps read.
     pub slots: Vec<Slot>,
@@ -64,7 +61,11 @@ fn in_loop(dependences: &Dependences, repeated: &Statement, body: &[Statement]) 
         Some((position, is_conditional, dependences.first_work(statement)?))
     });
     let (conditional, certain): (Vec<_>, Vec<_>) = work.partition(|work| work.1);
-    let mut groups = in_block(dependences, body);
+    let next = certain
+        .first()
+        .map(|work| work.0)
+        .filter(|&it| matches!(body[it].action, Action::Reduce { .. }));
+    let mut groups = in_block(dependences, body, next.map(|it| (&repeated.action, it)));
     for group in &mut groups {
         let is_own = |position| group.positions.contains(position) && group.reduction().is_none();
         let others = certain.iter().filter(|work| !is_own(&work.0));
@@ -88,7 +89,7 @@ fn in_branches(dependences: &Dependences, block: &[Statement], groups: &mut Vec<
     for Statement { action, .. } in block {
         let Action::If { then, otherwise, .. } = action else { continue };
         for branch in [then, otherwise] {
-            let found = in_block(dependences, branch).into_iter();
+            let found = in_block(dependences, branch, None).into_iter();
             groups.extend(
                 found.update(|it| it.obstacle = it.obstacle.or(Some(Obstacle::Conditional))),
             );
@@ -97,10 +98,18 @@ fn in_branches(dependences: &Dependences, block: &[Statement], groups: &mut Vec<
     }
 }
 
-fn in_block(dependences: &Dependences, block: &[Statement]) -> Vec<Members> {
+/// `next` is a loop around the block, and the position of a reduction that is its first work.
+fn in_block(
+    dependences: &Dependences,
+    block: &[Statement],
+    next: Option<(&Action, usize)>,
+) -> Vec<Members> {
     let fields = &dependences.nests.ir.program.fields;
     // Each member is a group by itself at first.
     let (mut groups, mut open): (Vec<Members>, Vec<Members>) = Default::default();
+    let last_work = block.iter().rposition(|it| {
+        !matches!(it.action, Action::If { .. }) && dependences.first_work(it).is_some()
+    });
     for (position, Statement { action, .. }) in block.iter().enumerate() {
         let alone = || Members {
             actions: vec![action.clone()],
@@ -123,13 +132,8 @@ fn in_block(dependences: &Dependences, block: &[Statement]) -> Vec<Members> {
             Action::Swap(a, _) if fields[a.0].manual_halo.is_none() => {
                 Some(Members { space: Some(fields[a.0].space), ..alone() })
             }
-            Action::Reduce { reduction, ref selection, .. } => {
-                let steps = open.split_off(
-                    open.len() - before_reduction(dependences, &open, reduction, selection),
-                );
-                groups.extend(join(&mut open));
-                let last = (!steps.is_empty()).then(|| Members { can_wait: false, ..alone() });
-                open.extend(steps.into_iter().chain(last));
+            Action::Reduce { .. } => {
+                end_with_reduction(dependences, (&mut groups, &mut open), action);
                 None
             }
             _ if action.sets().iter().any(is_read) => None,
@@ -141,13 +145,37 @@ fn in_block(dependences: &Dependences, block: &[Statement]) -> Vec<Members> {
             groups.extend(join(&mut open));
         }
         open.extend(member);
+        if let Some((repeated, reduction)) = next.filter(|_| last_work == Some(position)) {
+            // The steps would wait in vain if their scalars always change meanwhile.
+            let between =
+                block[position + 1..].iter().chain(&block[..reduction]).map(|it| &it.action);
+            let mut changed = between.chain([repeated]).flat_map(Action::sets);
+            if !changed.any(|slot| open.iter().any(|member| member.slots.contains(slot))) {
+                end_with_reduction(dependences, (&mut groups, &mut open), &block[reduction].action);
+            }
+        }
     }
     groups.extend(join(&mut open));
     groups
 }
 
+/// Makes a group of the reduction and the last of the open members, if any suits it.
+fn end_with_reduction(
+    dependences: &Dependences,
+    (groups, open): (&mut Vec<Members>, &mut Vec<Members>),
+    action: &Action,
+) {
+    let Action::Reduce { reduction, selection, .. } = action else { return };
+    let mut steps =
+        open.split_off(open.len() - before_reduction(dependences, open, *reduction, selection));
+    if !steps.is_empty() {
+        steps.push(Members { actions: vec![action.clone()], ..Members::default() });
+        groups.extend([open, &mut steps].into_iter().filter_map(join));
+    }
+}
+
 /// How many of the last members one kernel can do together with a reduction of their results. None may
-/// shift another's targets, so the kernel computes nothing twice and needs no more memory.
+/// shift another's targets. The reduction may if they shift nothing at all, so no ghost layer deepens.
 fn before_reduction(
     dependences: &Dependences,
     members: &[Members],
@@ -167,15 +195,16 @@ fn before_reduction(
     let assigns = |lines: &[Assignment], read: &Read| {
         lines.iter().any(|it| (it.field, it.component) == (read.field, read.component))
     };
-    let shifts = |reads: &[Read], lines: &[Assignment]| {
-        reads
-            .iter()
-            .any(|it| it.offset != [0; _] && lines.iter().any(|line| line.field == it.field))
-    };
+    let is_composable = dependences.composed(ir.terms_of(id), query.reads.iter()).is_ok();
     let mut taken: Vec<(&Vec<Assignment>, &Vec<Read>)> = Vec::new();
     for (lines, reads) in alike.take(MOST_BEFORE_REDUCTION) {
-        if query.reads.iter().any(|it| it.offset != [0; _] && assigns(lines, it))
-            || taken.iter().any(|later| shifts(later.1, lines) || shifts(reads, later.0))
+        let all = || taken.iter().copied().chain([(lines, reads)]);
+        let is_recomputed = all().any(|it| shifts_targets(&query.reads, it.0));
+        let is_pointwise = all().flat_map(|it| it.1).all(|it| it.offset == [0; _]);
+        if is_recomputed && !(is_composable && is_pointwise)
+            || taken
+                .iter()
+                .any(|later| shifts_targets(later.1, lines) || shifts_targets(reads, later.0))
         {
             break;
         }
@@ -183,6 +212,10 @@ fn before_reduction(
     }
     let is_related = taken.iter().any(|step| query.reads.iter().any(|it| assigns(step.0, it)));
     if is_related && is_total(ir, ir.reductions[id.0]) { taken.len() } else { 0 }
+}
+
+pub fn shifts_targets(reads: &[Read], lines: &[Assignment]) -> bool {
+    reads.iter().any(|it| it.offset != [0; _] && lines.iter().any(|line| line.field == it.field))
 }
 
 /// Takes the members, and makes them one group if there is a step among them.

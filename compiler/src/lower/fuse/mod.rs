@@ -77,7 +77,7 @@ pub fn fuse(mut nests: Nests, target: Target) -> Result<Fused> {
         for mut group in groups {
             let search = Search { target, earlier: drafts_of(&loops), most_bytes };
             let drafts = if group.reduction().is_some() {
-                drafts::with_reduction(&mut nests.ir, &group, &nests.steps).into_iter().collect()
+                drafts::with_reduction(&mut nests, &group).into_iter().collect()
             } else {
                 search.deepen(&mut nests, &mut group)?
             };

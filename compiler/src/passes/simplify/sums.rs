@@ -158,7 +158,9 @@ impl Simplifier<'_> {
             }
         }
         // A shared sum may have lost all its terms.
-        let is_zero = |value: &Signed| matches!(self.graph[value.node].op, Op::Constant(c) if c.as_f64() == 0.0);
+        let is_zero = |value: &Signed| {
+            self.graph.as_constant(value.node).is_some_and(|it| it.as_f64() == 0.0)
+        };
         addends.retain(|value| !is_zero(value));
         products.retain(|(size, sum)| {
             !(is_zero(sum) && matches!(self.graph[size.node].op, Op::Constant(_)))

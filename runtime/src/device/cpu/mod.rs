@@ -202,6 +202,7 @@ impl Device for Cpu {
         let entries = module.host(kernels)?;
         if items > 0 {
             memory::trim_heap();
+            module.release_memory();
             let late = |share, item| touch(share, EARLY_TOUCHES + item);
             self.pool.run(|_| TOUCHES_PER_THREAD - EARLY_TOUCHES, &late, &mut || ());
         }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use cudarc::driver::sys::{self, CUresult};
 use stencilc_plan::{Diagnostic, Kernel, Result};
 
+use super::bundle::Bundle;
 use super::current::{Primary, Retained};
 use super::errors::{call, check, check_module};
 use super::graph::{Entry, KernelLaunch, Stream};
@@ -22,6 +23,8 @@ pub(super) struct Context {
     pub primary: Primary,
     /// Launches for the main stream, which may be held back until something else needs it.
     repeats: RefCell<Repeats<Stream>>,
+    /// They come after those.
+    bundle: RefCell<Bundle>,
     main: Stream,
     /// Its blocks start before any that wait on the main stream.
     urgent: Stream,
@@ -46,6 +49,7 @@ impl Context {
         Ok(Rc::new(Self {
             primary,
             repeats: RefCell::new(Repeats::new()),
+            bundle: RefCell::default(),
             main: Stream::create(primary, least)?,
             urgent: Stream::create(primary, greatest)?,
             passed: event(UNTIMED)?,
@@ -94,15 +98,25 @@ impl Context {
 
     /// The stream, once it has all launches that were held back.
     pub fn stream(&self, queue: Queue) -> Result<sys::CUstream> {
+        self.push(self.bundle.borrow_mut().take())?;
         self.repeats.borrow_mut().flush(&self.main)?;
         Ok(if queue == Queue::Main { self.main.1 } else { self.urgent.1 })
     }
 
     pub fn launch(&self, queue: Queue, launch: KernelLaunch) -> Result<()> {
         match queue {
-            Queue::Main => self.repeats.borrow_mut().push(&self.main, launch),
+            Queue::Main => self.push(self.bundle.borrow_mut().take().into_iter().chain([launch])),
             Queue::Urgent => self.stream(queue).and_then(|_| self.urgent.send(&launch)),
         }
+    }
+
+    /// Launches on the main stream, in the bundle whose kernel is `entry` if others follow.
+    pub fn launch_bundled(&self, entry: Entry, header: u64, launch: KernelLaunch) -> Result<()> {
+        self.push(self.bundle.borrow_mut().add(entry, header, launch))
+    }
+
+    fn push(&self, launches: impl IntoIterator<Item = KernelLaunch>) -> Result<()> {
+        launches.into_iter().try_for_each(|it| self.repeats.borrow_mut().push(&self.main, it))
     }
 
     /// Why no more graphs are made, if it has come to that.

@@ -2,6 +2,7 @@
 //! always take the urgent one.
 
 mod binding;
+mod bundle;
 mod cards;
 mod current;
 mod driver;
@@ -13,7 +14,7 @@ mod repeats;
 use std::rc::Rc;
 
 use cudarc::driver::sys;
-use stencilc_plan::{Diagnostic, KernelId, PARTIAL_BYTES, Partials, Result};
+use stencilc_plan::{Bundled, Diagnostic, KernelId, KernelShape, PARTIAL_BYTES, Partials, Result};
 
 use super::{
     Blocks, CellJob, Clock, Current, Device, Memory, Queue, Queues, Span, not_loaded, set_box,
@@ -38,6 +39,8 @@ pub(super) struct Cuda {
     modules: Vec<Resource>,
     /// By kernel.
     entries: Vec<Option<Entry>>,
+    /// Once it is loaded, with the kernels that it can stand in for.
+    bundle: Option<(Entry, Vec<Bundled>)>,
     queue: Queue,
     /// Where a reduction's blocks leave their results, on the device and on the host.
     partials: Option<(Memory, Memory)>,
@@ -55,6 +58,7 @@ impl Cuda {
             hides_gpus,
             modules: Vec::new(),
             entries: Vec::new(),
+            bundle: None,
             queue: Queue::Main,
             partials: None,
         }
@@ -71,8 +75,14 @@ impl Cuda {
         let blocks = i32::try_from(blocks)
             .map_err(|_| Diagnostic::bug("a launch", format!("it has {blocks} blocks")))?
             as u32;
-        let arguments = arguments.to_vec();
-        self.context.launch(self.queue, KernelLaunch { entry, blocks, arguments })
+        let launch = KernelLaunch { entry, blocks, arguments: arguments.to_vec() };
+        if let (Some((bundle, members)), Queue::Main) = (&self.bundle, self.queue)
+            && let Some(position) = members.iter().position(|it| it.kernel == kernel)
+            && let Some(header) = members[position].header(position, blocks)
+        {
+            return self.context.launch_bundled(*bundle, header, launch);
+        }
+        self.context.launch(self.queue, launch)
     }
 
     fn stream(&self) -> Result<sys::CUstream> {
@@ -193,6 +203,9 @@ impl Device for Cuda {
         self.entries.resize(module.plan().kernels.len(), None);
         for (id, entry) in kernels.iter().zip(entries) {
             self.entries[id.0] = Some(entry);
+            if let KernelShape::Bundle(members) = &module.plan().kernels[id.0].shape {
+                self.bundle = Some((entry, members.clone()));
+            }
         }
         Ok(())
     }

@@ -113,8 +113,7 @@ impl Fields {
             return Ok(index);
         }
         let (bytes, mut freed) = (shelf_bytes(plan, field), 0);
-        let stale = vec![false; self.allocations[self.current[field.0]].ghosts.fresh.len()];
-        let ghosts = GhostState { rules: None, fresh: stale.clone(), filled: stale };
+        let ghosts = GhostState::stale(self.allocations[self.current[field.0]].ghosts.fresh.len());
         let fits = |index: &mut usize| self.allocations[*index].memory.bytes == bytes;
         if let Some(index) = spare.iter_mut().find_map(|all| all.extract_if(.., fits).next()) {
             (self.allocations[index].storage, self.allocations[index].ghosts) = (storage, ghosts);
