@@ -12,10 +12,14 @@ pub fn grid(dice: &Dice, name: &str) -> (Axes, String) {
     let longest = [300, 80, 22][count - 1];
     let draw = |&axis| (axis, dice.within(8..=longest), dice.percent(35));
     let axes = ["x", "y", "z"][..count].iter().map(draw).collect_vec();
+    (axes.clone(), declaration(name, &axes))
+}
+
+fn declaration(name: &str, axes: &Axes) -> String {
     let extents = axes.iter().map(|(axis, extent, _)| format!("{axis}: {extent}")).join(", ");
     let periodic = axes.iter().filter(|it| it.2).map(|it| it.0).join(", ");
     let periodic = if periodic.is_empty() { periodic } else { format!(" periodic({periodic})") };
-    (axes, format!("grid {name} [{extents}]{periodic}"))
+    format!("grid {name} [{extents}]{periodic}")
 }
 
 pub fn boundary(dice: &Dice, axes: &Axes, rules: &'static str) -> String {
@@ -26,12 +30,16 @@ pub fn boundary(dice: &Dice, axes: &Axes, rules: &'static str) -> String {
 
 /// Populations that bounce back, with other steps between their calls. Gives declarations and statements.
 pub fn channel(dice: &Dice) -> (String, Vec<String>) {
-    let ((axes, grid), pairs) = (grid(dice, "duct"), dice.within(1..=3));
+    let ((axes, _), pairs) = (grid(dice, "duct"), dice.within(1..=3));
+    // The ghost cells of a flat last axis lie between the cells of a row.
+    let flat = dice.percent(15).then_some(("w", 1, true));
+    let shifted: Axes = axes.iter().copied().chain(flat).collect();
+    let grid = declaration("duct", &shifted);
     let count = 2 * pairs + 1;
     let pair = |_| {
-        let direction = axes.iter().map(|_| dice.pick(&[-1, 0, 1, 1, 2])).collect_vec();
+        let direction = shifted.iter().map(|_| dice.pick(&[-1, 0, 1, 1, 2])).collect_vec();
         [1, -1].map(|sign| {
-            axes.iter()
+            shifted.iter()
                 .zip(&direction)
                 .map(|(it, by)| format!("{}{:+}", it.0, sign * by))
                 .join(", ")

@@ -9,7 +9,7 @@ use super::code::{Code, Value, lanes_of};
 use super::gpu::{across_warp, special_register, tile_start};
 use super::host::{each_position, each_vector, moved};
 use super::narrow_sums::{MOST_TERMS, NarrowSum};
-use super::prefetch::ask_along_rows;
+use super::prefetch::{ask_across_rows, ask_along_rows};
 use super::reduce::Accumulator;
 use super::totals::result;
 use crate::ir::Op;
@@ -83,7 +83,10 @@ impl<'a, 'c> Loops<'a, 'c> {
         let mut cells = Cells { are_inside: is_whole, ..slice.at(position) };
         let mask = (!is_whole).then(|| cells.inside([0; _]));
         if is_whole && slice.lanes > 1 {
-            ask_along_rows(&cells);
+            match self.reduced.last().filter(|_| self.along.slices[slice.axis] == 0) {
+                Some(&next) => ask_across_rows(&cells, next),
+                None => ask_along_rows(&cells),
+            }
         }
         for &effect in &slice.body.effects {
             match effect {

@@ -11,6 +11,7 @@ use super::host::moved;
 use super::prefetch::ask_for;
 use crate::ir::Op;
 use crate::kernel::links::WallLink;
+use crate::memory::is_contiguous;
 
 /// In cells. Their values stay in the nearest cache until the links have been served.
 const STRETCH: i64 = 64;
@@ -38,6 +39,9 @@ impl<'c> Frame<'_, 'c> {
         }
         let (lanes, serves) = (self.condition_lanes(), !body.effects.is_empty());
         let wide = Frame { lanes, ..self.scalar() };
+        let mut stored = links.iter().flat_map(|it| it.kept.iter().chain([&it.target]));
+        let are_consecutive = stored.all(|it| is_contiguous(self.field(it.0).0, axis, self.lanes));
+        let served_lanes = if are_consecutive { self.lanes } else { 1 };
         let serving = |is_result| {
             let links = links.iter().filter(move |it| serves && it.is_result == is_result);
             links.map(|link| (link, serve as Task))
@@ -61,7 +65,7 @@ impl<'c> Frame<'_, 'c> {
                     cells.carry_out(
                         tasks,
                         code.load(word, code.ty(Type::I64, 1), 8, false),
-                        self.lanes,
+                        served_lanes,
                     )
                 })
             };

@@ -21,6 +21,8 @@ const SECOND_LEVEL: u32 = 2;
 const PAGE: i64 = 4096;
 
 const ROWS_AHEAD: i32 = 2;
+/// In rows, where only a piece of each is read.
+const PIECES_AHEAD: i32 = 4;
 /// How far ahead a gradient's tape is asked for, where nothing else is.
 const TAPE_BYTES: i64 = 1024;
 
@@ -114,13 +116,24 @@ pub fn ask_for_row_ends<'c>(
 
 /// For a kernel that walks its fields in memory order.
 pub fn ask_along_rows(cells: &Cells) {
-    let Frame { code, body, axis, lanes, .. } = *cells.frame;
-    for (_, node) in body.graph.nodes() {
-        let Op::Input(Source::Cell { field, component }) = node.op else { continue };
-        if is_contiguous(cells.frame.field(field).0, axis, lanes) {
-            ask_ahead(code, cells.address(field, component, [0; _]));
-        }
+    for (field, component) in read_by_rows(cells.frame) {
+        ask_ahead(cells.frame.code, cells.address(field, component, [0; _]));
     }
+}
+
+/// For one that takes a piece of each row, and then goes on along `next`.
+pub fn ask_across_rows(cells: &Cells, next: usize) {
+    for (field, component) in read_by_rows(cells.frame) {
+        ask_for(cells.frame.code, cells.address(field, component, along(next, PIECES_AHEAD)));
+    }
+}
+
+fn read_by_rows(frame: &Frame) -> Vec<(usize, usize)> {
+    let read = frame.body.graph.nodes().filter_map(|(_, node)| match node.op {
+        Op::Input(Source::Cell { field, component }) => Some((field, component)),
+        _ => None,
+    });
+    read.filter(|it| is_contiguous(frame.field(it.0).0, frame.axis, frame.lanes)).collect()
 }
 
 pub fn ask_ahead<'c>(code: &Code<'_, 'c>, address: Value<'c>) {

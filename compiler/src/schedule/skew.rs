@@ -21,6 +21,9 @@ const SHARED_CACHE: i64 = 16;
 const WIDE: i64 = 4;
 /// A tile has at least this many rows across, before rows are cut.
 const FEWEST_ROWS: i64 = 8;
+/// In cells. A shorter piece of a row is over before the processor's prefetcher has caught on.
+const LONG_ROW: i64 = 512;
+const MOST_VARIANTS: usize = 4;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
 const MOST_STREAMS: usize = 16;
 /// In lags: the least size of a tile that finds most of its cells in a core's own cache.
@@ -159,13 +162,19 @@ impl<'a> Model<'a> {
         self.block.cells().saturating_mul(self.cell_bytes) > room
     }
 
+    fn lag_if(&self, repeats: bool) -> Point {
+        if repeats { self.lag } else { self.reach }
+    }
+
+    fn squat_thickness(&self, repeats: bool) -> i64 {
+        let lag = self.tiling.order.first().map_or(0, |&axis| self.lag_if(repeats)[axis]);
+        round_up((SQUAT * lag).max(1), self.thin)
+    }
+
     /// For a large own cache, if the tile is much wider than what an iteration adds to it.
     fn squat_variant(&self, repeats: bool) -> Option<Variant> {
-        let (lag, bytes) = (if repeats { self.lag } else { self.reach }, self.cache / 2);
-        let thickness = round_up(
-            self.tiling.order.first().map_or(0, |&axis| SQUAT * lag[axis]).max(1),
-            self.thin,
-        );
+        let (lag, bytes, thickness) =
+            (self.lag_if(repeats), self.cache / 2, self.squat_thickness(repeats));
         let shape = self.shape(bytes, thickness);
         // Rows that are cut only for this would be too short.
         let is_squat = shape.iter().all(|&(axis, size)| size >= SQUAT * lag[axis])
@@ -180,6 +189,22 @@ impl<'a> Model<'a> {
 
     /// The most promising first.
     fn variants(&self, repeats: bool) -> Vec<Variant> {
+        let mut variants = self.slab_variants(repeats);
+        if self.tiling.order.len() == 2 && !self.in_place && (repeats || !self.reduces) {
+            // On two axes all tiles cut the rows, and mostly those gain that cut them least.
+            let (bytes, band) = (FEWEST_ROWS * self.cache, SHARED_CACHE * self.cache / 2);
+            let long =
+                Variant { bytes, thickness: self.squat_thickness(repeats), band, divisor: 1 };
+            let first = self.shape(variants[0].bytes, variants[0].thickness);
+            let is_short = first.last().is_some_and(|row| row.1 < LONG_ROW);
+            let leads = self.has_large_cache && (is_short || !self.has_slow_shared_cache);
+            variants.insert(usize::from(!leads), long);
+            variants.truncate(MOST_VARIANTS);
+        }
+        variants
+    }
+
+    fn slab_variants(&self, repeats: bool) -> Vec<Variant> {
         let Self { cache, thin, .. } = *self;
         let shared = SHARED_CACHE * cache;
         let variant = |bytes, thickness| Variant { bytes, thickness, band: shared, divisor: 1 };
@@ -289,6 +314,11 @@ impl<'a> Model<'a> {
             let size = match depth {
                 2.. if depth + 1 == self.tiling.order.len() && extent * FEWEST_ROWS <= room => {
                     extent
+                }
+                // Such strips are few, so each thread must get as many.
+                1 if self.tiling.order.len() == 2 && bytes > self.cache => {
+                    let each = (share.max(1) as u64).div_ceil((room / FEWEST_ROWS).max(1) as u64);
+                    (share / each as i64).max(LINE) / LINE * LINE
                 }
                 _ if depth + 1 == self.tiling.order.len() => {
                     (room / FEWEST_ROWS).min(share).max(LINE) / LINE * LINE

@@ -5,7 +5,7 @@ use std::fs;
 
 use stencilc::Recipe;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
-use stencilc_plan::{Drawback, Group, Hazard, KernelSource, Obstacle, Plan, Source};
+use stencilc_plan::{Drawback, FieldId, Group, Hazard, KernelSource, Obstacle, Plan, Source};
 use stencilc_tests::{Backend, Command, Job, Program};
 
 /// Values without symmetry, which hides mistakes at the walls.
@@ -378,4 +378,18 @@ fn a_step_that_waits_for_a_reduction_keeps_the_scalars_of_its_time() {
           }
         }"#;
     agrees(text, "fused", "assign_p_reduce", 2);
+}
+
+#[test]
+fn a_reduction_that_reaches_far_gives_the_steps_fields_no_ghost_layers() {
+    let text = |shift: u32| {
+        format!(
+            "grid g [x: 200, y: 9000] periodic(x, y)
+            field p, a, b: f64 on g
+            run {{ repeat 9 {{ p += a * b; print \"{{sum(p * p[x + {shift}])}}\" }} }}"
+        )
+    };
+    for (shift, layers) in [(1, 1), (60, 0), (100, 0)] {
+        assert_eq!(plan(&text(shift), 1).storage(FieldId(1)).axes[0].ghosts, [0, layers]);
+    }
 }

@@ -191,3 +191,28 @@ fn steps_that_move_walls_or_read_ghost_cells_end_a_chain() {
         validates(&channel("", between), ranks, "inplace")
     });
 }
+
+#[test]
+fn walls_along_rows_whose_cells_are_not_consecutive() {
+    let flat = duct("upstream(solid, q) == 0")
+        .replace("y: 19, z: 37]", "y: 70, z: 1] periodic(z)")
+        .replace("(z - 20)", "z");
+    let text = "grid g [x: 40, y: 48]
+        layout columns = order(left)
+        field a: f64[2] on g boundary(edge)
+        field b: f64[2] on g layout(columns) boundary(edge)
+        field solid: u8 on g boundary(constant(1))
+        fn pulled(f) = [if solid[x-1] == 1 then f[1] else f[0, x-1], if solid[x+1] == 1 then f[0] else f[1, x+1]]
+        stencil mix {
+          let p = pulled(a)
+          let q = pulled(b)
+          a = [(p[0] + q[1]) / 2, p[1]]
+          b = [q[0], (q[1] + p[0]) / 2]
+        }
+        run {
+          a = [random(1), random(2)]; b = [random(3), random(4)]
+          solid = i32(abs(x - 20) < 9 and abs(y - 20) < 12)
+          repeat 7 { mix() }
+        }";
+    check_all([&flat, text], |text| validates(text, 1, "inplace-untiled"));
+}

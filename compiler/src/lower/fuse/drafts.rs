@@ -57,7 +57,7 @@ impl<'a> Drafter<'a> {
         let line =
             |(&(field, component), &value)| Assignment { field, component, selection: 0, value };
         let assignments = changed.map(line).collect_vec();
-        check_size(ir, &assignments)?;
+        check_size(ir, assignments.iter().map(|line| line.value))?;
 
         let names = self.group.steps().map(|step| &steps[step.0].name).unique().join("_");
         let name = if iterations > 1 {
@@ -107,9 +107,9 @@ fn temporaries(composer: &Composer) -> Vec<FieldId> {
     values.keys().map(|&(field, _)| field).unique().filter(is_replaced).collect()
 }
 
-fn check_size(ir: &Ir, assignments: &[Assignment]) -> Result<(), Drawback> {
+fn check_size(ir: &Ir, values: impl Iterator<Item = NodeId>) -> Result<(), Drawback> {
     let graph = &ir.graph;
-    let roots = assignments.iter().map(|line| graph.resolve(line.value, [0; _])).collect_vec();
+    let roots = values.map(|value| graph.resolve(value, [0; _])).collect_vec();
     let (mut count, mut is_far) = (0, false);
     graph.instances_until(&roots, |(_, at)| {
         count += 1;
@@ -138,6 +138,9 @@ pub fn with_reduction(nests: &mut Nests, group: &Members) -> Option<Draft> {
     reduced.iter_mut().for_each(|it| it.1 = composer.afterwards(it.1, reads));
     let line = |((field, component), value)| Assignment { field, component, selection: 0, value };
     let assignments = composer.values.into_iter().map(line).collect();
+    if is_shifted {
+        check_size(ir, reduced.iter().map(|it| it.1)).ok()?;
+    }
 
     let name = group.steps().map(|step| &steps[step.0].name).unique().join("_") + "_reduce";
     let stencil =

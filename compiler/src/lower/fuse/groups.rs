@@ -175,7 +175,7 @@ fn end_with_reduction(
 }
 
 /// How many of the last members one kernel can do together with a reduction of their results. None may
-/// shift another's targets. The reduction may if they shift nothing at all, so no ghost layer deepens.
+/// shift another's targets. The reduction may if they shift nothing at all, so the kernel reaches no further than it.
 fn before_reduction(
     dependences: &Dependences,
     members: &[Members],

@@ -77,7 +77,10 @@ pub fn fuse(mut nests: Nests, target: Target) -> Result<Fused> {
         for mut group in groups {
             let search = Search { target, earlier: drafts_of(&loops), most_bytes };
             let drafts = if group.reduction().is_some() {
-                drafts::with_reduction(&mut nests, &group).into_iter().collect()
+                let draft = drafts::with_reduction(&mut nests, &group);
+                let verdict =
+                    draft.map(|it| search.judge(&nests, &[], it, &mut None)).transpose()?;
+                verdict.into_iter().flatten().collect()
             } else {
                 search.deepen(&mut nests, &mut group)?
             };

@@ -82,6 +82,7 @@ impl Fields {
         if copies {
             return self.copy(device, index, self.current[field.0]);
         }
+        self.shelves.is_held.resize(self.allocations.len(), false);
         self.shelves.is_held[index] = false;
         let replaced = std::mem::replace(&mut self.current[field.0], index);
         self.free_shelf(Shelf(replaced));
