@@ -66,7 +66,7 @@ pub struct Bounds {
     pub estimate: Option<Estimate>,
 }
 
-/// The reductions for the least and the greatest of some values.
+/// The reductions for the least and the greatest of some values. They share a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Extremes {
     pub reductions: [ReductionId; 2],

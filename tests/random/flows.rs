@@ -39,7 +39,8 @@ pub fn channel(dice: &Dice) -> (String, Vec<String>) {
     let pair = |_| {
         let direction = shifted.iter().map(|_| dice.pick(&[-1, 0, 1, 1, 2])).collect_vec();
         [1, -1].map(|sign| {
-            shifted.iter()
+            shifted
+                .iter()
                 .zip(&direction)
                 .map(|(it, by)| format!("{}{:+}", it.0, sign * by))
                 .join(", ")

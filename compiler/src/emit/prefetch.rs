@@ -29,7 +29,7 @@ const TAPE_BYTES: i64 = 1024;
 pub struct Prefetcher<'a, 'c> {
     pub frame: &'a Frame<'a, 'c>,
     pub nest: &'a HostNest,
-    pub outermost: usize,
+    pub order: &'a [usize],
 }
 
 impl<'c> Prefetcher<'_, 'c> {
@@ -40,9 +40,17 @@ impl<'c> Prefetcher<'_, 'c> {
         for (id, mut at) in body.instances(rows) {
             if let Op::Input(Source::Cell { field, component }) = body.graph[id].op {
                 at[axis] = rows[0][axis];
-                let row = furthest.entry((field, component, at[self.outermost])).or_insert(at);
+                let row = furthest
+                    .entry((field, component, self.order.first().map(|&it| at[it])))
+                    .or_insert(at);
                 *row = at.max(*row);
             }
+        }
+        // On two axes a plane is a row, and the loop has just been through all but the last few.
+        if let [next, _] = self.order {
+            let last =
+                furthest.iter().map(|(it, at)| ((it.0, it.1), at[*next])).into_grouping_map().max();
+            furthest.retain(|it, at| at[*next] >= last[&(it.0, it.1)] - cells.jammed[*next]);
         }
         for ((field, component, _), at) in furthest {
             let is_taped = self.nest.taped.contains(&field);

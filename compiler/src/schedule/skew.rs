@@ -23,7 +23,10 @@ const WIDE: i64 = 4;
 const FEWEST_ROWS: i64 = 8;
 /// In cells. A shorter piece of a row is over before the processor's prefetcher has caught on.
 const LONG_ROW: i64 = 512;
-const MOST_VARIANTS: usize = 4;
+/// In skews: what a thread takes of tiles that are cut along one axis only. The wedges beside it gain little.
+const SHORTEST_STRETCH: i64 = 8;
+/// Each costs the tuner a trial or more.
+const MOST_SHAPES: usize = 4;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
 const MOST_STREAMS: usize = 16;
 /// In lags: the least size of a tile that finds most of its cells in a core's own cache.
@@ -199,7 +202,6 @@ impl<'a> Model<'a> {
             let is_short = first.last().is_some_and(|row| row.1 < LONG_ROW);
             let leads = self.has_large_cache && (is_short || !self.has_slow_shared_cache);
             variants.insert(usize::from(!leads), long);
-            variants.truncate(MOST_VARIANTS);
         }
         variants
     }
@@ -260,10 +262,21 @@ impl<'a> Model<'a> {
                 (shape, iterations)
             },
         );
-        let shapes = shapes.filter(|(shape, _)| !shape.is_empty()).collect_vec();
-        let keeps_threads_busy = shapes.first().is_some_and(|(best, _)| {
-            let strips = best.iter().skip(1).map(|&(axis, size)| self.block.extent(axis) / size);
-            strips.product::<i64>() >= self.threads
+        let mut shapes = shapes.filter(|(shape, _)| !shape.is_empty()).collect_vec();
+        if let Some(uncut) = self.uncut_rows(repeats) {
+            let leads = !repeats || self.has_large_cache && !self.has_slow_shared_cache;
+            shapes.insert(usize::from(!leads).min(shapes.len()), uncut);
+        }
+        shapes.truncate(MOST_SHAPES);
+        let keeps_threads_busy = shapes.first().is_some_and(|(best, iterations)| match best[..] {
+            [cut] => {
+                self.threads == 1 || self.in_stretches(cut) >= if repeats { *iterations } else { 1 }
+            }
+            _ => {
+                let strips =
+                    best.iter().skip(1).map(|&(axis, size)| self.block.extent(axis) / size);
+                strips.product::<i64>() >= self.threads
+            }
         });
         let tiled = shapes.into_iter().map(|(shape, iterations)| {
             let iterations = round_up(iterations.max(2), period) as u64;
@@ -293,6 +306,32 @@ impl<'a> Model<'a> {
         }
         // A trial that is likely to be lost should be short.
         [untiled].into_iter().chain(tiled.min_by_key(|it| it.iterations)).collect()
+    }
+
+    /// The most iterations for which each thread gets a stretch of tiles that are cut along one axis only.
+    fn in_stretches(&self, (axis, size): (usize, i64)) -> i64 {
+        let (share, skew) =
+            (self.block.extent(axis) / self.threads, round_up(self.lag[axis], self.grain[axis]));
+        if share < size {
+            0
+        } else if skew == 0 {
+            i64::MAX
+        } else {
+            share / (SHORTEST_STRETCH * skew)
+        }
+    }
+
+    /// On two axes: tiles of whole rows, if they fit, and their iterations.
+    fn uncut_rows(&self, repeats: bool) -> Option<(Shape, i64)> {
+        let [outer, row] = self.tiling.order[..] else { return None };
+        let cut = (outer, if repeats { self.squat_thickness(true) } else { self.thin });
+        let iterations =
+            self.iterations(&vec![cut], SHARED_CACHE * self.cache / 2).min(self.in_stretches(cut));
+        let suits = self.block.extent(row).saturating_mul(cut.1 * self.cell_bytes)
+            <= WIDE * self.cache
+            && cut.1 < self.block.extent(outer)
+            && iterations >= if repeats { FEWEST_OWN } else { 1 };
+        suits.then(|| (vec![cut], iterations))
     }
 
     fn strategy(&self, shape: Shape) -> Strategy {

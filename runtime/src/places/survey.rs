@@ -85,15 +85,11 @@ impl<'a> Surveyor<'_, 'a> {
     fn extremes(&mut self, &Extremes { reductions, axes }: &Extremes) -> Result<[Scalar; 2]> {
         let (plan, origin) = (self.own.plan, &self.block.lo);
         let cells = flattened(&self.readers, axes).relative_to(origin);
-        let [least, greatest] = reductions.map(|id| {
-            let (launch, slots) = (&plan.reductions[id.0].launch, self.slots);
-            let call = CellCall { launch, origin, slots, output: None };
-            let mut total = plan.program.empty_partials(id);
-            let launched = self.own.launch_reduction(&call, &cells, (id, &mut total));
-            let (reducer, partial) = total.0[0];
-            launched.map(|()| reducer.result(partial))
-        });
-        Ok([least?, greatest?])
+        let (id, slots) = (reductions[0], self.slots);
+        let call = CellCall { launch: &plan.reductions[id.0].launch, origin, slots, output: None };
+        let mut total = plan.program.empty_partials(id);
+        self.own.launch_reduction(&call, &cells, (id, &mut total))?;
+        Ok(from_fn(|end| total.0[end].0.result(total.0[end].1)))
     }
 
     /// Cells around the block that hold all places, if the ghost layers have room for them.

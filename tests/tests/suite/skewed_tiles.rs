@@ -1,7 +1,7 @@
 //! Chains of steps on skewed tiles give the interpreter's bits.
 
 use itertools::iproduct;
-use stencilc_tests::{Command, check_all};
+use stencilc_tests::{Command, Program, check_all};
 
 const RULES: [(&str, &str); 6] = [
     ("", "boundary(constant(1 + x/8 - y/16))"),
@@ -37,12 +37,16 @@ fn program(clauses: &str, rules: &str) -> String {
 }
 
 fn validates(text: &str, ranks: usize, threads: &str) -> Result<(), String> {
+    validates_as("skew", text, ranks, threads)
+}
+
+fn validates_as(schedule: &str, text: &str, ranks: usize, threads: &str) -> Result<(), String> {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("chain.stn");
     std::fs::write(&file, text).unwrap();
-    let flags = ["--schedule", "skew", "--strict-fp", "--validate", "--threads", threads];
+    let flags = ["--schedule", schedule, "--strict-fp", "--validate", "--threads", threads];
     let exit = Command::run(&file).args(flags).on_cpu().ranks(ranks).exit();
-    if exit.status == Some(0) && exit.stderr.contains("skew") {
+    if exit.status == Some(0) && exit.stderr.contains(schedule) {
         return Ok(());
     }
     Err(format!("on {ranks} rank(s) and {threads} thread(s):\n{text}\n{}", exit.stderr))
@@ -70,4 +74,37 @@ fn fields_that_share_back_buffers_but_not_rules() {
         field v: f64 on g boundary(constant(2))
         run { repeat 9 { u = (u[x-1] + u[y+1] + v) / 3; v = (v[x-1] + v[y+1] + u) / 3 } }";
     check_all([1, 2], |ranks| validates(text, ranks, "2"));
+}
+
+/// The first schedule in a program's report whose tiles have whole rows.
+fn uncut(text: &str, ranks: usize, threads: &str) -> String {
+    let (program, ranks) = (Program::new(text), ranks.to_string());
+    let command = Command::new(["explain", "test.stn", "--threads", threads, "--ranks", &ranks]);
+    let report = command.folder(program.folder()).succeed().stdout;
+    let mut words = report.split([' ', ',', ';', '\n']);
+    let is_uncut = |it: &&str| it.starts_with("skew") && it.contains('-') && !it.contains('x');
+    words.find(is_uncut).unwrap_or_else(|| panic!("{report}")).into()
+}
+
+#[test]
+fn threads_take_stretches_of_whole_rows_or_of_one_axis() {
+    let grids = [
+        ("[x: 9000, y: 150] periodic(y)", "y", "x: reflect"),
+        ("[x: 1400000]", "x", "constant(1)"),
+    ];
+    check_all(iproduct!(grids, [(1, "3"), (2, "2")]), |((grid, axis, rules), (ranks, threads))| {
+        let text = format!(
+            "grid g {grid}
+            field u, v: f64 on g boundary({rules})
+            run {{
+              u = random(1)
+              for t in 0..5 {{
+                v += (u[x-2] + u[{axis}+1]) / 4
+                u = u[x+1] / 2 - v[x-1]
+                u[x ~ 2999.5 + t] += 1
+              }}
+            }}"
+        );
+        validates_as(&uncut(&text, ranks, threads), &text, ranks, threads)
+    });
 }

@@ -40,12 +40,11 @@ pub fn emit<'c>(
         *origin = code.constant(0_i64, 1);
     }
     let total = Accumulators::new(code, body, schedule.lanes);
-    let outermost = schedule.order.first().copied().unwrap_or(0);
     let buffers = nest.window.as_ref().map(|window| Buffers::new(&frame, window));
     let prefetcher = (nest.prefetch.is_some() || !nest.taped.is_empty()).then_some(Prefetcher {
         frame: &frame,
         nest,
-        outermost,
+        order: &schedule.order,
     });
     let interior = interior(body).filter(|_| nest.window.is_none() && body.domain.sweep.is_none());
     let inner = interior.as_ref().map(|it| Frame {

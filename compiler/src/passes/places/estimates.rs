@@ -9,7 +9,7 @@ use stencilc_plan::{
 use crate::analysis::places::sources;
 use crate::ir::{Input, Ir, Node, NodeId, Op};
 
-/// Each takes two passes whenever a field changes.
+/// Each takes a pass whenever a field changes.
 const MOST_PARTS: usize = 4;
 
 /// For the least of the first values, and the greatest of the second. They are `I64` or `F64`.
@@ -25,6 +25,7 @@ pub fn extremes(ir: &mut Ir, space: Space, values: [&[NodeId]; 2]) -> Extremes {
         ir.program.reductions.push(Reduction::new(space, reducers[end]));
         ReductionId(ir.reductions.len() - 1)
     });
+    ir.program.reductions[reductions[0].0].joined.push(reductions[1]);
     Extremes { reductions, axes }
 }
 

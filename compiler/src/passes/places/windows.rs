@@ -52,7 +52,7 @@ impl Router<'_> {
         let (coordinates, rates) = (places.iter().map(both).collect_vec(), self.rates(places));
         let may_be_field = rates.is_none() && self.drifts(gather);
         let (space, ir) = (self.space, &mut *self.flattener.ir);
-        // Two passes over fields would cost more than the cells that they might save.
+        // A pass over fields would cost more than the cells that they might save.
         let is_whole = |place: &&Place| {
             let Sources { fields, axes, .. } = sources(ir, [place.node]).unwrap_or_default();
             place.along.blocks == 1 && !fields.is_empty() && (axes & space.mask).count_ones() > 1

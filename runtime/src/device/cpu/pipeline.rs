@@ -1,11 +1,16 @@
 //! Shares skewed tiles among threads. Each takes a strip of tiles along the outermost axis, and
 //! keeps one tile behind the thread that has the strip before.
 //!
+//! A lone strip is cut into stretches instead. Each link keeps away from the cuts by its skew, as it does
+//! from another rank's side, and the wedges that this leaves follow.
+//!
 //! Invariant: strips are taken in order by running threads, so the one waited for always moves on.
 
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
-use stencilc_plan::{CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, Region, Result};
+use stencilc_plan::{
+    CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, NOTHING_UPCOMING, Region, Result,
+};
 
 use super::overlap::Overlapper;
 use super::pool::{OwnLine, spin_until};
@@ -14,6 +19,94 @@ use super::{Cpu, with_copy};
 use crate::boxes::cut;
 use crate::device::skew::{Link, Overlapping, Skewing, Work};
 use crate::device::{CellJob, Device, set_box};
+
+/// In a chain's greatest skews. A wedge touches the cells up to two from its cut.
+const SHORTEST_STRETCH: i64 = 4;
+/// Up to so many long ones for each thread let a late one be helped.
+const LONG_STRETCH: i64 = 32;
+const STRETCHES_PER_THREAD: i64 = 4;
+
+/// A chain's links that have cells, each with its kernel.
+struct Calls<'l, 'a> {
+    all: Vec<(HostKernel, &'l Link<'a>)>,
+    overlap: Option<Overlapper<'l, 'a>>,
+    march: Cut,
+}
+
+impl Calls<'_, '_> {
+    /// Takes the links through a strip's tiles, and gives `around` each tile's number and work. `ends` are
+    /// those of a stretch.
+    ///
+    /// # Safety
+    /// The links are sound, and `around` does a tile's work once the tiles before it in other strips are done.
+    unsafe fn run_strip(
+        &self,
+        mut tile: CellBox,
+        ends: [i64; 2],
+        around: impl Fn(i64, &mut dyn FnMut()),
+    ) {
+        let (march @ Cut { axis, size, start, count, .. }, mut overlap) =
+            (self.march, self.overlap.clone());
+        let mut upcoming = Upcoming::new(self.all.iter().map(|call| call.1), &tile, axis);
+        let [first, last] =
+            [ends[0], ends[1] - 1].map(|end| (end - start).div_euclid(size).clamp(0, count - 1));
+        for number in first..=last {
+            march.select(&mut tile, number);
+            let list = upcoming.between(tile.hi[axis], tile.hi[axis] + size);
+            around(number, &mut || {
+                for &(kernel, link) in &self.all {
+                    let mut cells = tile.relative_to(&link.skew).intersect(&link.cells);
+                    cells.lo[axis] = cells.lo[axis].max(ends[0] + link.skew[axis]);
+                    cells.hi[axis] = cells.hi[axis].min(ends[1] - link.skew[axis]);
+                    // SAFETY: passed on to the caller.
+                    unsafe {
+                        if !overlap.as_mut().is_some_and(|it| it.takes(kernel, link, &cells)) {
+                            call(kernel, link, &cells, list);
+                        }
+                    }
+                }
+            });
+        }
+        // SAFETY: passed on to the caller.
+        overlap.iter_mut().for_each(|it| unsafe { it.finish() });
+    }
+
+    /// Where to cut a lone strip, with its two open ends. No wedge then reaches the cells of another.
+    fn cuts(&self, threads: i64) -> Vec<i64> {
+        let Cut { axis, size, start, count, .. } = self.march;
+        let skew = self.all.iter().map(|call| call.1.skew[axis]).fold(1, i64::max);
+        let fitting = |skews: i64| count / ((skews * skew + size - 1) / size);
+        let each = (fitting(LONG_STRETCH) / threads).clamp(1, STRETCHES_PER_THREAD);
+        let stretches = (each * threads).min(fitting(SHORTEST_STRETCH));
+        let inner = (1..stretches).map(|number| start + count * number / stretches * size);
+        [OPEN[0]].into_iter().chain(inner).chain([OPEN[1]]).collect()
+    }
+
+    /// # Safety
+    /// The links are sound, and the stretches on both sides of the cut are done.
+    unsafe fn run_wedge(&self, cut: i64) {
+        let (mut wedge, axis) = (EVERYWHERE, self.march.axis);
+        for &(kernel, link) in &self.all {
+            (wedge.lo[axis], wedge.hi[axis]) = (cut - link.skew[axis], cut + link.skew[axis]);
+            // SAFETY: passed on to the caller.
+            unsafe {
+                call(kernel, link, &wedge.intersect(&link.cells), &mut NOTHING_UPCOMING.clone())
+            };
+        }
+    }
+}
+
+impl Cpu {
+    /// Gives each number to a thread, in order.
+    fn in_order(&mut self, count: usize, work: impl Fn(usize) + Sync) {
+        let next = AtomicUsize::new(0);
+        let take = |_, _| {
+            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            taken.take_while(|&number| number < count).for_each(&work);
+        };
+        self.pool.run(|_| 1, &take, &mut || ());
+    }
+}
 
 impl Skewing for Cpu {
     unsafe fn run_chain(
@@ -49,42 +142,34 @@ impl Skewing for Cpu {
         };
         let across: Vec<_> = across.iter().map(evened).collect();
         let strips = across.iter().map(|cut| cut.count as usize).product();
+        let calls = Calls { all: calls, overlap, march: *march };
+        if across.is_empty() && self.pool.threads() > 1 {
+            let cuts = calls.cuts(self.pool.threads() as i64);
+            // SAFETY: the caller vouches for the links, and no stretch touches what another writes.
+            self.in_order(cuts.len() - 1, |it| unsafe {
+                calls.run_strip(EVERYWHERE, [cuts[it], cuts[it + 1]], |_, work| work())
+            });
+            // SAFETY: likewise for the wedges, and all stretches are done.
+            self.in_order(cuts.len() - 2, |it| unsafe { calls.run_wedge(cuts[it + 1]) });
+            return Ok(());
+        }
         let progress: Vec<OwnLine<AtomicI64>> = (0..strips).map(|_| OwnLine::default()).collect();
-        let next = AtomicUsize::new(0);
-
-        let run_strip = |strip: usize| {
+        self.in_order(strips, |strip| {
             let (mut tile, mut rest) = (EVERYWHERE, strip as i64);
             for cut in across.iter().rev() {
                 cut.select(&mut tile, rest % cut.count);
                 rest /= cut.count;
             }
-            let mut upcoming = Upcoming::new(calls.iter().map(|call| call.1), &tile, march.axis);
-            let mut overlap = overlap.clone();
-            for iteration in 0..march.count {
+            let in_turn = |number, work: &mut dyn FnMut()| {
                 while !spin_until(|| {
-                    strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > iteration
+                    strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > number
                 }) {}
-                march.select(&mut tile, iteration);
-                let list = upcoming.between(tile.hi[march.axis], tile.hi[march.axis] + march.size);
-                for &(kernel, link) in &calls {
-                    let cells = tile.relative_to(&link.skew).intersect(&link.cells);
-                    // SAFETY: the caller vouches for the link, and all tiles before this are done.
-                    unsafe {
-                        if !overlap.as_mut().is_some_and(|it| it.takes(kernel, link, &cells)) {
-                            call(kernel, link, &cells, list);
-                        }
-                    }
-                }
-                progress[strip].0.store(iteration + 1, Ordering::Release);
-            }
-            // SAFETY: as above.
-            overlap.iter_mut().for_each(|it| unsafe { it.finish() });
-        };
-        let take_strips = |_, _| {
-            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            taken.take_while(|&strip| strip < strips).for_each(run_strip);
-        };
-        self.pool.run(|_| 1, &take_strips, &mut || ());
+                work();
+                progress[strip].0.store(number + 1, Ordering::Release);
+            };
+            // SAFETY: the caller vouches for the links, and each tile waits for the strip before.
+            unsafe { calls.run_strip(tile, OPEN, in_turn) };
+        });
         Ok(())
     }
 
@@ -121,7 +206,8 @@ impl Skewing for Cpu {
     }
 }
 
-const EVERYWHERE: CellBox = CellBox { lo: [i64::MIN / 2; MAX_AXES], hi: [i64::MAX / 2; MAX_AXES] };
+const OPEN: [i64; 2] = [i64::MIN / 2, i64::MAX / 2];
+const EVERYWHERE: CellBox = CellBox { lo: [OPEN[0]; MAX_AXES], hi: [OPEN[1]; MAX_AXES] };
 
 /// The tiles along one axis.
 #[derive(Clone, Copy)]
