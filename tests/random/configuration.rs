@@ -21,7 +21,7 @@ use crate::dice::Dice;
 use crate::gradient::dot_product_test;
 use crate::ranks::{self, Ending, Way};
 use crate::setting::{MANY_COMPONENTS, Setting};
-use crate::traits::{families, traits};
+use crate::traits::{families, is_lone_strip, traits};
 
 pub struct Configuration {
     target: Target,
@@ -138,6 +138,9 @@ impl Configuration {
         }
         let mut traits =
             traits(&compiled, if ending.is_scheduled { name } else { Candidate::PLAIN });
+        if ending.is_scheduled && self.threads > 1 && is_lone_strip(name) {
+            traits += " threads-on-lone-strip";
+        }
         traits += &verdict;
         if schedule.is_some() || self.uses_mpi {
             let families = if ending.is_scheduled {
@@ -177,7 +180,11 @@ impl Configuration {
             let in_place = family("inplace").filter(|_| dice.percent(80));
             let slabs = plan.steps.iter().any(|step| step.slabs.is_some()) && dice.percent(25);
             let in_place = in_place.map(|_| dice.word("inplace inplace inplace inplace-untiled"));
-            in_place.or(slabs.then_some("buffered")).or(family("skew"))
+            let chosen = in_place.or(slabs.then_some("buffered")).or(family("skew"));
+            let uncut = names.iter().copied().filter(|it| {
+                chosen.is_some_and(|family| it.starts_with(family)) && is_lone_strip(it)
+            });
+            dice.among(uncut).filter(|_| self.threads > 1).or(chosen)
         } else {
             // Most candidates are streams of one step, which would crowd out the others.
             let fused = names.iter().copied().filter(|name| !name.starts_with("stream"));

@@ -10,7 +10,18 @@ type Axes = Vec<(&'static str, i64, bool)>;
 pub fn grid(dice: &Dice, name: &str) -> (Axes, String) {
     let count = dice.pick(&[1, 2, 2, 2, 3]);
     let longest = [300, 80, 22][count - 1];
-    let draw = |&axis| (axis, dice.within(8..=longest), dice.percent(35));
+    // A tall grid has room for a stretch of tiles for each thread.
+    let is_tall = count < 3 && dice.percent(35);
+    let longest = |axis| {
+        if !is_tall {
+            longest
+        } else if axis == "x" {
+            8 * longest
+        } else {
+            12
+        }
+    };
+    let draw = |&axis| (axis, dice.within(8..=longest(axis)), dice.percent(35));
     let axes = ["x", "y", "z"][..count].iter().map(draw).collect_vec();
     (axes.clone(), declaration(name, &axes))
 }

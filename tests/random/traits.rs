@@ -15,21 +15,27 @@ pub fn families(schedule: &str, large: bool) -> String {
         .join(" ")
 }
 
+/// Whether a schedule's tiles are cut along one axis only, as those of `skew40-4` are.
+pub fn is_lone_strip(schedule: &str) -> bool {
+    let (family, shape) = schedule.split_once('-').unwrap_or_default();
+    ["skew", "inplace"].iter().any(|it| family.starts_with(it)) && shape.parse::<u64>().is_ok()
+}
+
 /// The ways of working that have no name of their own, under the schedule that ran.
 pub fn traits(compiled: &Compiled, schedule: &str) -> String {
-    let ir = compiled.settled();
+    let (ir, is_skewed) = (compiled.settled(), schedule.starts_with("skew"));
     let (plan, own_steps) = (compiled.plan(), &compiled.plan().steps[..ir.steps.len()]);
     let has_stages = own_steps.iter().flat_map(|it| &it.launches).any(|it| compiled.has_stages(it));
     let reduces = |(_, group): (_, &Group)| {
         let has = |it: &&Candidate| it.name.starts_with(schedule) && it.strategy != Strategy::Plain;
         group.candidates.iter().filter(has).any(|it| match &group.gathering {
-            Gathering::Calls { ending, .. } => ending.is_some() && schedule == "skew",
+            Gathering::Calls { ending, .. } => ending.is_some() && is_skewed,
             Gathering::Iterations { .. } => {
                 it.name.starts_with("fused") && group.reduction().is_some()
             }
         })
     };
-    let endings = || plan.groups().filter_map(|it| it.1.ending()).filter(|_| schedule == "skew");
+    let endings = || plan.groups().filter_map(|it| it.1.ending()).filter(|_| is_skewed);
     // On a GPU, other kernels may have stood in.
     let has_stages = has_stages
         && (["skew", "inplace", "buffered", Candidate::PLAIN]
@@ -72,7 +78,7 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
         (plan.candidates().any(recomputes), " shifting-reduction"),
         (carries, " carried-reduction"),
         (plan.kernels.iter().any(|it| matches!(it.shape, KernelShape::Bundle(_))), " bundle"),
-        (schedule == "skew" && plan.groups().any(tiles_other_grids), " tiled-place"),
+        (is_skewed && plan.groups().any(tiles_other_grids), " tiled-place"),
         (ways().any(|it| it.keeping.is_some()), " wall-links"),
         (ways().any(|it| !it.companions.is_empty()), " companions"),
         (windows().any(|it| it.may_be_field), " window-in-field"),
@@ -89,10 +95,7 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
         (endings().any(|it| it.overlap.is_some()), " overlapped-reduction"),
         (endings().any(|it| it.fusion.is_some()), " steps-in-reduction"),
         (plan.program.reductions.iter().any(|it| !it.joined.is_empty()), " joined-reductions"),
-        (
-            schedule == "skew" && plan.groups().any(|it| it.1.has_waiting_output()),
-            " waiting-output",
-        ),
+        (is_skewed && plan.groups().any(|it| it.1.has_waiting_output()), " waiting-output"),
         (!plan.residents.slots.is_empty(), " resident-scalars"),
         (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),
     ];
