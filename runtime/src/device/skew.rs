@@ -18,11 +18,34 @@ pub struct Link<'a> {
     pub(crate) work: Work<'a>,
     /// The cells to write, in local coordinates.
     pub(crate) cells: CellBox,
+    /// Those of them that an earlier pass has written.
+    pub(crate) done: CellBox,
     pub(crate) skew: Point,
     /// If the kernel prefetches for later tiles. Its last argument is then `Operand::Upcoming`.
     pub(crate) footprint: Option<Footprint<'a>>,
     /// If the kernel reduces.
     pub(crate) total: Option<Arc<Total>>,
+}
+
+impl<'a> Link<'a> {
+    /// Without a skew so far.
+    pub(crate) fn new(
+        kernel: KernelId,
+        arguments: Vec<u64>,
+        work: Work<'a>,
+        cells: CellBox,
+    ) -> Self {
+        Self {
+            kernel,
+            arguments,
+            work,
+            cells,
+            done: CellBox::EMPTY,
+            skew: [0; _],
+            footprint: None,
+            total: None,
+        }
+    }
 }
 
 /// See `stencilc_plan::Overlap`. The reduction is the chain's last link.

@@ -42,15 +42,7 @@ fn link<'a>(
     let block = program.fields[field.0].space.block(&program.grids, own.rank);
     let (arguments, work) =
         (vec![0, points.list.as_ptr() as u64, ends[0], ends[1]], Work::Points(Arc::clone(points)));
-    Link {
-        kernel,
-        arguments,
-        work,
-        cells: block.relative_to(&block.lo),
-        skew: [0; _],
-        footprint: None,
-        total: None,
-    }
+    Link::new(kernel, arguments, work, block.relative_to(&block.lo))
 }
 
 impl Source {

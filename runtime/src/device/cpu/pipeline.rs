@@ -16,7 +16,7 @@ use super::overlap::Overlapper;
 use super::pool::{OwnLine, spin_until};
 use super::upcoming::Upcoming;
 use super::{Cpu, with_copy};
-use crate::boxes::cut;
+use crate::boxes::{around, cut};
 use crate::device::skew::{Link, Overlapping, Skewing, Work};
 use crate::device::{CellJob, Device, set_box};
 
@@ -245,6 +245,14 @@ impl Cut {
 /// A link with a footprint gets a list from [`Upcoming`].
 pub(super) unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
     if cells.is_empty() {
+        return;
+    }
+    let done = cells.intersect(&link.done);
+    if !done.is_empty() {
+        for rest in around(cells, &done, &[]) {
+            // SAFETY: passed on to the caller.
+            unsafe { call(kernel, link, &rest, upcoming) };
+        }
         return;
     }
     with_copy(&link.arguments, |arguments| {

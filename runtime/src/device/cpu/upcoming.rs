@@ -185,6 +185,7 @@ mod tests {
         };
         let block = cell_box([0..30, 0..40, 0..24]);
         let links = (1..12).map(|step| Link {
+            done: CellBox::EMPTY,
             kernel: KernelId(0),
             arguments: Vec::new(),
             work: Work::Cells(&tiling),

@@ -4,11 +4,15 @@
 //! what it writes by theirs. The same lag keeps it away from the sides whose ghost cells change.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use stencilc_plan::{CellBox, KernelId, MAX_AXES, Point};
 
 use crate::device::skew::{Link, Work};
+
+/// A further pass over the tiles must have one in so many of the cells.
+const LEAST_SHARE: i64 = 64;
 
 #[derive(Default)]
 pub struct Chain<'a> {
@@ -22,6 +26,8 @@ pub struct Chain<'a> {
     pub grain: Point,
     /// For each allocation, the least skew of a reader before its reach, and of a writer.
     pub lags: FxHashMap<u64, [Point; 2]>,
+    /// The least skew that suits any link which follows no other.
+    pub clearance: Point,
 }
 
 /// The allocations that a link touches.
@@ -47,6 +53,7 @@ impl<'a> Chain<'a> {
         link.skew = from_fn(|axis| {
             (skew[axis] + self.grain[axis] - 1) / self.grain[axis] * self.grain[axis]
         });
+        self.clearance = latest(self.clearance, access.reach);
         for &address in access.shifted {
             let lags = self.lags.entry(address).or_default();
             lags[1] = latest(lags[1], beyond(link.skew));
@@ -67,8 +74,7 @@ impl<'a> Chain<'a> {
         let (Work::Copy(_, cells) | Work::Boundary(_, cells)) = work else { return };
         let moved = fields.iter().map(|address| address.wrapping_add_signed(offset));
         let arguments = [0, 0].into_iter().chain(moved).collect();
-        let link =
-            Link { kernel, arguments, work, cells, skew: [0; _], footprint: None, total: None };
+        let link = Link::new(kernel, arguments, work, cells);
         let (from, to) = fields.split_at(fields.len() - 1);
         self.add(link, Access { shifted: from, reach: [0; _], written: to, streamed: &[] });
     }
@@ -79,23 +85,59 @@ impl<'a> Chain<'a> {
         let [_, of_writers] = self.lags.entry(address).or_default();
         for axis in (0..MAX_AXES).filter(|&axis| depth[axis] != 0) {
             of_writers[axis] = of_writers[axis].max(depth[axis].abs() + 1);
+            self.clearance[axis] = self.clearance[axis].max(depth[axis].abs() + 1);
         }
     }
 
     /// Without tiles, all cells are left for later.
     pub fn shrink_to_pyramid(&mut self, block: &CellBox, has_tiles: bool) {
-        for Link { cells, skew, .. } in &mut self.links {
-            if !has_tiles {
-                *cells = CellBox::EMPTY;
+        for number in 0..self.links.len() {
+            self.links[number].cells = if has_tiles {
+                self.in_pyramid(number, self.links[number].skew, block)
+            } else {
+                CellBox::EMPTY
+            };
+        }
+    }
+
+    /// Once all earlier links are complete, these may come closer to the sides. Says whether they
+    /// now do, as they should if that gives them enough cells for a pass over the tiles.
+    pub fn widen(&mut self, numbers: Range<usize>, block: &CellBox) -> bool {
+        let spare: Point = from_fn(|axis| {
+            let least =
+                self.links[numbers.clone()].iter().map(|it| it.skew[axis]).min().unwrap_or(0);
+            (least - self.clearance[axis]).max(0) / self.grain[axis] * self.grain[axis]
+        });
+        let widened = numbers.clone().map(|number| {
+            let link = &self.links[number];
+            let skew = from_fn(|axis| link.skew[axis] - spare[axis]);
+            Link {
+                cells: self.in_pyramid(number, skew, block),
+                done: link.cells,
+                skew,
+                ..link.clone()
             }
-            for (axis, &skew) in skew.iter().enumerate() {
-                if self.live[0][axis] {
-                    cells.lo[axis] = cells.lo[axis].max(skew);
-                }
-                if self.live[1][axis] {
-                    cells.hi[axis] = cells.hi[axis].min(block.extent(axis) - skew);
-                }
+        });
+        let widened: Vec<_> = widened.collect();
+        let [all, done] = [|it: &Link| it.cells, |it: &Link| it.done]
+            .map(|cells| widened.iter().map(|it| cells(it).cells()).sum::<i64>());
+        let pays = (all - done) * LEAST_SHARE > all;
+        if pays {
+            self.links.splice(numbers, widened);
+        }
+        pays
+    }
+
+    fn in_pyramid(&self, number: usize, skew: Point, block: &CellBox) -> CellBox {
+        let mut cells = self.boxes[number];
+        for (axis, skew) in skew.into_iter().enumerate() {
+            if self.live[0][axis] {
+                cells.lo[axis] = cells.lo[axis].max(skew);
+            }
+            if self.live[1][axis] {
+                cells.hi[axis] = cells.hi[axis].min(block.extent(axis) - skew);
             }
         }
+        cells
     }
 }

@@ -250,9 +250,7 @@ impl<'a> Linker<'_, 'a> {
             if let Some(kernel) = phase.and_then(Phase::keeper) {
                 let work = Work::Cells(own.launcher.tiling(kernel)?);
                 for cells in unkept.drain(..).unique() {
-                    let (work, arguments) = (work.clone(), arguments.clone());
-                    let (skew, footprint, total) = ([0; _], None, None);
-                    let link = Link { kernel, arguments, work, cells, skew, footprint, total };
+                    let link = Link::new(kernel, arguments.clone(), work.clone(), cells);
                     chain.add(link, Access { shifted: &streamed, ..Access::default() });
                 }
             }
@@ -273,8 +271,7 @@ impl<'a> Linker<'_, 'a> {
             let reach = reach_of(launch);
             let footprint =
                 asks_ahead.then(|| Footprint { allocations: allocations(own, launch), reach });
-            let link =
-                Link { kernel, arguments, work, cells, skew: [0; _], footprint, total: None };
+            let link = Link { footprint, ..Link::new(kernel, arguments, work, cells) };
             chain.add(
                 link,
                 Access { shifted: &shifted, reach, written: &written, streamed: &streamed },

@@ -4,10 +4,13 @@
 //! ghost cells change. The boundary regions then follow step by step, with the usual exchanges. No
 //! cell is computed twice and no ghost layer deepens, so this is legal for any rule and rank count.
 //!
+//! In a long chain those regions would get wide. So on several ranks, its later parts each get another pass over the tiles.
+//!
 //! ```text
-//! step 3   b b b . . . . b b b      .  in tiles
-//! step 2   b b . . . . . . b b      b  afterwards
-//! step 1   b . . . . . . . . b
+//! step 4   b b + + . . . . + + b b      .  in tiles, first
+//! step 3   b + + . . . . . . + + b      +  in tiles, once step 2 is complete
+//! step 2   b b . . . . . . . . b b      b  step by step
+//! step 1   b . . . . . . . . . . b
 //! ```
 
 mod chain;
@@ -46,10 +49,29 @@ pub fn run_chain<'a>(
     stepper.own.launcher.require(kernels.chain(overlap.iter().map(|it| it.kernel)))?;
     // SAFETY: the links follow the plan's operands and reaches.
     unsafe { stepper.own.launcher.skewing()?.run_chain(in_tiles, &tiles.shape, overlap.as_ref())? };
-    let mut links = chain.links.iter().zip(&chain.boxes);
-    for (call, remainder) in calls.iter().zip(&mut remainders) {
-        let mut finish = |own: &mut Subdomain| -> Result<()> {
-            for (link, all) in links.by_ref().take(remainder.links) {
+    // One rank's threads are no faster for it.
+    let has_parts = plan.program.ranks > 1 && !tiles.shape.is_empty();
+    let (part, mut first) = (calls_in_part(calls), 0);
+    for (number, call) in calls.iter().enumerate() {
+        if number > 0 && number % part == 0 && has_parts {
+            let of_part = first
+                ..first + remainders[number..].iter().take(part).map(|it| it.links).sum::<usize>();
+            if chain.widen(of_part.clone(), &block) {
+                // SAFETY: as above, and all earlier links are complete.
+                unsafe {
+                    stepper.own.launcher.skewing()?.run_chain(
+                        &chain.links[of_part],
+                        &tiles.shape,
+                        None,
+                    )?
+                };
+            }
+        }
+        let remainder = &mut remainders[number];
+        let own_links = first..first + remainder.links;
+        first = own_links.end;
+        let finish = |own: &mut Subdomain| -> Result<()> {
+            for (link, all) in chain.links[own_links.clone()].iter().zip(&chain.boxes[own_links]) {
                 for cells in around(all, &link.cells, &tiles.order) {
                     // SAFETY: as above, and the ghost cells that the region reads are fresh.
                     unsafe { own.launcher.skewing()?.run_link(link, &cells)? };
@@ -96,6 +118,12 @@ pub fn run_chain<'a>(
         .rev()
         .find_map(|it| it.phase)
         .map_or(Ok(()), |last| last.settle(&mut stepper.own))
+}
+
+/// More parts have narrower boundary regions, but each takes fewer steps through a tile.
+fn calls_in_part(calls: &[Call]) -> usize {
+    let steps = calls.iter().filter_map(Call::step).count();
+    calls.len().div_ceil(steps.isqrt().max(1))
 }
 
 fn leave_tiles(stepper: &Stepper, step: Option<StepId>) {
