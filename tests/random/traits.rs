@@ -65,8 +65,11 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
                 group.candidates.contains(it) && group.steps.iter().all(is_pointwise)
             })
     };
-    let mut carries = false;
+    let (mut joins, mut carries) = (false, false);
     plan.program.walk(|statement, _| {
+        if let Action::Reduce { reduction, .. } = statement.action {
+            joins |= !plan.program.reductions[reduction.0].joined.is_empty();
+        }
         let body = statement.action.loop_body().unwrap_or_default();
         for (position, it) in body.iter().enumerate() {
             let Action::Iterate(id, _) = it.action else { continue };
@@ -94,7 +97,7 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
         (compiled.ir().contains(" from even rows"), " even-rows"),
         (endings().any(|it| it.overlap.is_some()), " overlapped-reduction"),
         (endings().any(|it| it.fusion.is_some()), " steps-in-reduction"),
-        (plan.program.reductions.iter().any(|it| !it.joined.is_empty()), " joined-reductions"),
+        (joins, " joined-reductions"),
         (is_skewed && plan.groups().any(|it| it.1.has_waiting_output()), " waiting-output"),
         (!plan.residents.slots.is_empty(), " resident-scalars"),
         (drops_a_step || plan.program.slots.len() > ir.program.slots.len(), " rotated-copy"),

@@ -216,3 +216,16 @@ fn walls_along_rows_whose_cells_are_not_consecutive() {
         }";
     check_all([&flat, text], |text| validates(text, 1, "inplace-untiled"));
 }
+
+#[test]
+fn further_passes_of_a_long_chain_spare_the_cells_that_walls_mirror() {
+    check_all([("reflect", 1), ("symmetric", 2), ("antireflect(1)", 3)], |(rule, reach)| {
+        let text = format!(
+            "grid g [x: 400, y: 64] split(x)
+            field f: f64[2] on g boundary({rule})
+            stencil stream {{ f = [f[0, x-{reach}] / 2 + 1, f[1, x+{reach}]] }}
+            run {{ f = [random(1), random(2)]; repeat 16 {{ stream() }} }}"
+        );
+        validates(&text, 2, "inplace")
+    });
+}

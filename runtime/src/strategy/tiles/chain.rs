@@ -28,6 +28,8 @@ pub struct Chain<'a> {
     pub lags: FxHashMap<u64, [Point; 2]>,
     /// The least skew that suits any link which follows no other.
     pub clearance: Point,
+    /// How far in the cells lie from which exchanges fill ghost cells.
+    pub spared: Point,
 }
 
 /// The allocations that a link touches.
@@ -53,7 +55,12 @@ impl<'a> Chain<'a> {
         link.skew = from_fn(|axis| {
             (skew[axis] + self.grain[axis] - 1) / self.grain[axis] * self.grain[axis]
         });
-        self.clearance = latest(self.clearance, access.reach);
+        let clear = if access.streamed.is_empty() {
+            latest(self.spared, access.reach)
+        } else {
+            beyond(self.spared)
+        };
+        self.clearance = latest(self.clearance, clear);
         for &address in access.shifted {
             let lags = self.lags.entry(address).or_default();
             lags[1] = latest(lags[1], beyond(link.skew));
@@ -85,7 +92,7 @@ impl<'a> Chain<'a> {
         let [_, of_writers] = self.lags.entry(address).or_default();
         for axis in (0..MAX_AXES).filter(|&axis| depth[axis] != 0) {
             of_writers[axis] = of_writers[axis].max(depth[axis].abs() + 1);
-            self.clearance[axis] = self.clearance[axis].max(depth[axis].abs() + 1);
+            self.spared[axis] = self.spared[axis].max(depth[axis].abs() + 1);
         }
     }
 
