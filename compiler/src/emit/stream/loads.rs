@@ -20,6 +20,10 @@ use crate::emit::gpu::special_register;
 use crate::ir::Instance;
 use crate::kernel::stream::{Load, stored_range};
 
+/// For each row that an iteration loads. With more, the loads hardly count, and the assembler
+/// interleaves the arithmetic better if they have no condition.
+const LIGHT_STEPS: usize = 40;
+
 /// The part of shared memory into which cells are copied ahead of their iteration.
 pub struct Ring<'c> {
     memory: Value<'c>,
@@ -67,14 +71,20 @@ impl<'c> Tile<'_, 'c> {
         let (code, axis, mut position) =
             (self.code, self.iteration.flow.march_axis, position.to_vec());
         position[axis] = code.op(Add, position[axis], planes);
+        let is_light = self.iteration.steps.len() <= LIGHT_STEPS * self.rows_loaded().len();
         for (load, row, place) in self.rows_loaded() {
             let Some(place) = place else { continue };
             // Only the widest copies can bypass the first-level cache, in which nobody would look.
             let caching = if load.bytes == 16 { "cg" } else { "ca" };
-            let name = format!("llvm.nvvm.cp.async.{caching}.shared.global.{}.s", load.bytes);
-            let (from, is_needed) = self.needed_source(load, row, &position);
-            let bytes = code.select(is_needed, code.number(load.bytes as i32), code.number(0));
-            code.intrinsic(&name, &[], &[ring.part(code, place, load.bytes), from, bytes]);
+            let name = format!("llvm.nvvm.cp.async.{caching}.shared.global.{}", load.bytes);
+            let to = ring.part(code, place, load.bytes);
+            if is_light {
+                let (from, is_needed) = self.needed_source(load, row, &position);
+                let bytes = code.select(is_needed, code.number(load.bytes as i32), code.number(0));
+                code.intrinsic(&format!("{name}.s"), &[], &[to, from, bytes]);
+            } else {
+                code.intrinsic(&name, &[], &[to, self.source(load, row, &position)]);
+            }
         }
         code.intrinsic("llvm.nvvm.cp.async.commit.group", &[], &[]);
 
