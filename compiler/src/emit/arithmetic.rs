@@ -8,6 +8,7 @@ use stencilc_plan::{Binary, Function, Scalar, Type, Unary};
 
 use super::code::{Code, Value, lanes_of};
 use super::maths;
+use crate::target::Entry;
 
 impl<'c> Code<'_, 'c> {
     pub fn unary(&self, op: Unary, ty: Type, a: Value<'c>) -> Value<'c> {
@@ -62,6 +63,20 @@ impl<'c> Code<'_, 'c> {
                 let (a, b) = (self.fenced(a), self.fenced(b));
                 let how = if op == Binary::Min { Reals::OLT } else { Reals::OGT };
                 self.select(self.compare_reals(how, a, b), a, b)
+            }
+            // LLVM's pass that regroups these for a GPU may never end on a chain that repeats an operand.
+            Binary::Min | Binary::Max
+                if self.isa.entry == Entry::Grid && !a.is_const() && !b.is_const() =>
+            {
+                let (wide, register) = if ty == Type::I64 { (ty, "l") } else { (Type::I32, "r") };
+                let name = if op == Binary::Min { "min" } else { "max" };
+                let text = format!("{name}.s{} $0, $1, $2;", 8 * wide.bytes());
+                let operands = [a, b].map(|it| self.cast(it, ty, wide));
+                self.cast(
+                    self.opaque(text, format!("={register},{register},{register}"), &operands),
+                    wide,
+                    ty,
+                )
             }
             Binary::Min => self.select(self.binary(Binary::Less, ty, a, b), a, b),
             Binary::Max => self.select(self.binary(Binary::Greater, ty, a, b), a, b),

@@ -95,3 +95,22 @@ fn no_stream_overlaps_a_neighbouring_component_that_it_updates_in_place() {
     let error = program.run().args(["--schedule", "stream"]).on_gpu().fail(1);
     assert!(error.contains("has no schedule"), "{error}");
 }
+
+#[test]
+fn a_window_whose_bounds_repeat_a_place_compiles_for_the_gpu() {
+    let program = Program::new(
+        "grid g [x: 15, y: 8, z: 8] spacing(0.5, 1, 2) periodic(x)
+        field g0: bf16 on g
+        grid m [x: 15, y: 8, z: 8] spacing(0.5, 1, 2) periodic(z)
+        field m0: f32[1] on m boundary(antisymmetric(0))
+        fn squash(a) = a / (1 + abs(a))
+        stencil s8(k, h) {
+          let t0 = (sum([random(k) - (1.0 * m0[0][x ~ x - 0.25 * (1) * f32(min((len(z) - z), x + k) % 7 - 3), y ~ y - 0.25 * (k%9-4) * f32(y % 7 - 3), z ~ z - 0.25 * (1) * f64(i32(z % 3 < k) % 7 - 3)]), g0[y+1], -(1.0 * m0[0][x ~ x - 0.25 * (1) * f32(min((len(z) - z), x + k) % 7 - 3), y ~ y - 0.25 * (k%9-4) * f32(y % 7 - 3), z ~ z - 0.25 * (1) * f64(i32(z % 3 < k) % 7 - 3)])]) + random(k))
+          g0[y in 2..6, z in 2..6] *= squash((0.25 * (-1 * t0[y-1, z-1] + -0.3 * t0[z+1] + -1 * g0[x-2, y+2] + 0.25 * (1.0 * m0[0][x = 2 * x + -1, y = (y + 1) // 4, z = 7 - z])) - 0.5 * (g0[x+2, y+1] // (1.5 + abs(g0[y+1, z+1]))) - -0.3 * t0[x-1, y-1, z+1] - 0 * bf16(t0[x+1] / (1+h))))
+        }
+        run { m0 = [x + y + z]; g0 = 1; for k in 1..3 { s8(k, k / 2) } }",
+    );
+    let command = Command::new(["build", "test.stn", "--ranks", "4", "-o", "out"]);
+    command.folder(program.folder()).succeed();
+    assert!(program.file("out/test.ptx").exists());
+}

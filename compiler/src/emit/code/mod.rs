@@ -7,11 +7,12 @@ mod memory;
 
 use std::cell::{Cell, RefCell};
 
+use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
-use inkwell::types::{BasicTypeEnum, IntType, VectorType};
+use inkwell::types::{BasicType, BasicTypeEnum, IntType, VectorType};
 use inkwell::values::{BasicValueEnum, FunctionValue, InstructionOpcode};
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use stencilc_plan::{Scalar, Type};
@@ -293,6 +294,21 @@ impl<'a, 'c> Code<'a, 'c> {
         let ty = self.context.void_type().fn_type(&types, false);
         let text = self.context.create_inline_asm(ty, text, constraints, true, false, None, false);
         built(self.builder.build_indirect_call(ty, text, &operands, ""));
+    }
+
+    /// Likewise, but with no effect, and a value of the first operand's type.
+    pub fn opaque(&self, text: String, constraints: String, operands: &[Value<'c>]) -> Value<'c> {
+        let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
+        let ty = operands[0].get_type().fn_type(&types, false);
+        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
+        let text = self.context.create_inline_asm(ty, text, constraints, false, false, None, false);
+        let call = built(self.builder.build_indirect_call(ty, text, &operands, ""));
+        for name in ["memory", "nounwind", "willreturn"] {
+            let attribute =
+                self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
+            call.add_attribute(AttributeLoc::Function, attribute);
+        }
+        call.try_as_basic_value().basic().expect("it has a type")
     }
 
     /// An `I64` with a bit for each lane, the first lane's lowest.
