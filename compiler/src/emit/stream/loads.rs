@@ -17,10 +17,10 @@ use stencilc_plan::{Storage, Type};
 use super::Tile;
 use crate::emit::code::{Code, Value, Variable};
 use crate::emit::gpu::special_register;
-use crate::ir::Instance;
-use crate::kernel::stream::{Load, stored_range};
+use crate::ir::{Instance, Op};
+use crate::kernel::stream::{Load, Step, stored_range};
 
-/// For each row that an iteration loads. With more, the loads hardly count, and the assembler
+/// For each row that an iteration loads, conversions aside. With more, the loads hardly count, and the assembler
 /// interleaves the arithmetic better if they have no condition.
 const LIGHT_STEPS: usize = 40;
 
@@ -71,7 +71,9 @@ impl<'c> Tile<'_, 'c> {
         let (code, axis, mut position) =
             (self.code, self.iteration.flow.march_axis, position.to_vec());
         position[axis] = code.op(Add, position[axis], planes);
-        let is_light = self.iteration.steps.len() <= LIGHT_STEPS * self.rows_loaded().len();
+        let converts = |step: &&Step| matches!(step, Step::Compute((id, _)) if matches!(self.frame.body.graph[*id].op, Op::Cast(_)));
+        let work = self.iteration.steps.iter().filter(|step| !converts(step)).count();
+        let is_light = work <= LIGHT_STEPS * self.rows_loaded().len();
         for (load, row, place) in self.rows_loaded() {
             let Some(place) = place else { continue };
             // Only the widest copies can bypass the first-level cache, in which nobody would look.
