@@ -172,8 +172,14 @@ def test_runs_that_share_a_checkpoint_folder_go_on_and_are_told(work: Workspace)
     with work.within("first").start(endless) as first:
         try:
             first.stdout.readline()
+            # A brief run may be over before a busy machine lets the first one notice it.
+            with work.within("third").start(endless) as third:
+                try:
+                    warning = first.stderr.readline()
+                finally:
+                    third.kill()
+            assert warning.startswith("warning: another run writes its checkpoints")
             work.within("second").run(brief)
-            assert first.stderr.readline().startswith("warning: another run writes its checkpoints")
             assert first.poll() is None
         finally:
             first.terminate()
