@@ -4,6 +4,7 @@
 //! [`Command`] runs the binary as a user does: alone, under `mpirun` and on the GPU.
 
 mod command;
+mod counts;
 mod job;
 mod program;
 mod verdicts;
@@ -11,6 +12,7 @@ mod verdicts;
 use std::path::{Path, PathBuf};
 
 pub use command::{Command, Exit};
+pub use counts::Counts;
 pub use job::{Backend, Finished, Job, Values, on_threads};
 pub use program::Program;
 pub use verdicts::compare_verdicts;

@@ -6,7 +6,7 @@ use stencilc_plan::{BUNDLE_WORDS, Bundled, FieldId, KernelId, Plan, Space, Step}
 use super::Lowering;
 use crate::kernel::{KernelBody, Nest, Schedule};
 
-/// One multiprocessor gets through so many in about the time that a launch takes.
+/// Two for each thread of the one block that does the work. No card has been timed for it.
 const MOST_CELLS: i64 = 1024;
 /// Each is compiled a second time.
 const MOST_KERNELS: usize = 64;

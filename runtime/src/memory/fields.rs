@@ -43,6 +43,23 @@ struct Allocation {
     ghosts: GhostState,
 }
 
+impl Allocation {
+    /// Another for the same storage, without values.
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "a host program may count references on any thread"
+    )]
+    fn sibling(&self, memory: Memory) -> Self {
+        Self {
+            address: memory.address,
+            memory: Arc::new(memory),
+            is_inherited: false,
+            storage: self.storage,
+            ghosts: GhostState::stale(self.ghosts.fresh.len()),
+        }
+    }
+}
+
 /// The lists are by the storage's ghost regions.
 pub struct GhostState {
     /// Whose boundary rules the ghost cells follow, as in `Fields::rules`. After `swap a, b`, an
@@ -230,10 +247,6 @@ impl Fields {
     }
 
     /// Allocates the back buffers that a step needs beyond the plan's.
-    #[expect(
-        clippy::arc_with_non_send_sync,
-        reason = "a host program may count references on any thread"
-    )]
     pub fn provide_for(&mut self, plan: &Plan, device: &mut dyn Device, step: &Step) -> Result<()> {
         let mut needed = vec![0; plan.storages.len()];
         for DoubleBuffered { field, .. } in
@@ -242,17 +255,9 @@ impl Fields {
             let storage = plan.fields[field.0].storage.0;
             needed[storage] += 1;
             if self.back_buffers[storage].len() < needed[storage] {
-                let memory = Arc::new(device.allocate(plan.storages[storage].bytes())?);
-                let ghosts =
-                    GhostState::stale(self.allocations[self.current[field.0]].ghosts.fresh.len());
+                let memory = device.allocate(plan.storages[storage].bytes())?;
                 self.back_buffers[storage].push(self.allocations.len());
-                self.allocations.push(Allocation {
-                    address: memory.address,
-                    memory,
-                    is_inherited: false,
-                    storage,
-                    ghosts,
-                });
+                self.allocations.push(self.allocations[self.current[field.0]].sibling(memory));
             }
         }
         Ok(())

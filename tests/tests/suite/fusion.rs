@@ -6,7 +6,7 @@ use std::fs;
 use stencilc::Recipe;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{Drawback, FieldId, Group, Hazard, KernelSource, Obstacle, Plan, Source};
-use stencilc_tests::{Backend, Command, Job, Program};
+use stencilc_tests::{Backend, Command, Counts, Job, Program};
 
 /// Values without symmetry, which hides mistakes at the walls.
 const SEED: &str = "let seed = random(7) + x / 8\n";
@@ -29,31 +29,11 @@ fn names(group: &Group) -> Vec<&str> {
     group.candidates.iter().map(|candidate| candidate.name.as_str()).collect()
 }
 
-struct Outcome {
-    output: String,
-    /// The name of each kernel that ran, with its launches, for each rank.
-    launches: Vec<(String, u64)>,
-}
-
-impl Outcome {
-    fn launches_of(&self, part_of_name: &str) -> u64 {
-        self.launches.iter().filter(|(name, _)| name.contains(part_of_name)).map(|(_, n)| n).sum()
-    }
-}
-
-fn simulate(text: &str, schedule: &str, ranks: usize, flags: &[&str]) -> Outcome {
+fn simulate(text: &str, schedule: &str, ranks: usize, flags: &[&str]) -> Counts {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("test.stn"), text).unwrap();
-    let counts = folder.path().join("counts.jsonl");
-    let command = Command::run("test.stn").folder(folder.path()).ranks(ranks).on_simulator();
-    let command = command.args(["--schedule", schedule]).args(flags);
-    let exit = command.env("STENCILC_SIM_STATS", &counts).succeed();
-    let launches = |line: &str| {
-        let entry: serde_json::Value = serde_json::from_str(line).unwrap();
-        (entry["kernel"].as_str().unwrap().to_owned(), entry["launches"].as_u64().unwrap())
-    };
-    let launches = fs::read_to_string(counts).unwrap().lines().map(launches).collect();
-    Outcome { output: exit.stdout, launches }
+    let command = Command::run("test.stn").folder(folder.path()).ranks(ranks);
+    Counts::of(command.args(["--schedule", schedule]).args(flags))
 }
 
 /// The program prints its fields. Without simplification one rank must print what the interpreter
@@ -61,11 +41,14 @@ fn simulate(text: &str, schedule: &str, ranks: usize, flags: &[&str]) -> Outcome
 fn agrees(text: &str, schedule: &str, kernel: &str, ranks: usize) {
     let text = format!("{SEED}{text}");
     let strict = simulate(&text, schedule, 1, &["--strict-fp"]);
-    assert_eq!(strict.output, Job::text(&text).run(Backend::Interpreter).output, "{schedule}");
+    assert_eq!(strict.exit.stdout, Job::text(&text).run(Backend::Interpreter).output, "{schedule}");
     let simplified = simulate(&text, schedule, ranks, &[]);
     let plain = Job::text(&text).run(Backend::Cpu { threads: 1 });
-    assert_eq!(simplified.output, plain.output, "{schedule} on {ranks} ranks");
-    assert!(strict.launches_of(kernel) > 0 && simplified.launches_of(kernel) > 0, "{schedule}");
+    assert_eq!(simplified.exit.stdout, plain.output, "{schedule} on {ranks} ranks");
+    assert!(
+        strict.total(kernel, "launches") > 0 && simplified.total(kernel, "launches") > 0,
+        "{schedule}"
+    );
 }
 
 const JACOBI: &str = r#"
@@ -78,13 +61,13 @@ const JACOBI: &str = r#"
 fn every_candidate_gives_the_bits_of_the_plain_one() {
     let text = format!("{SEED}{JACOBI}");
     let (plan, plain) = (plan(&text, 1), simulate(&text, "plain", 1, &[]));
-    assert_eq!(plain.launches_of("step"), 11 + plain.launches_of("_copy"));
+    assert_eq!(plain.total("step", "launches"), 11 + plain.total("_copy", "launches"));
     assert!(group(&plan).candidates.iter().any(|candidate| candidate.iterations == 4));
     for candidate in group(&plan).candidates.iter().skip(1) {
         let forced = simulate(&text, &candidate.name, 1, &[]);
-        assert_eq!(forced.output, plain.output, "{}", candidate.name);
+        assert_eq!(forced.exit.stdout, plain.exit.stdout, "{}", candidate.name);
         let (passes, left_over) = (11 / candidate.iterations, 11 % candidate.iterations);
-        assert_eq!(forced.launches_of("step"), passes + left_over, "{}", candidate.name);
+        assert_eq!(forced.total("step", "launches"), passes + left_over, "{}", candidate.name);
     }
 }
 
@@ -199,7 +182,7 @@ fn time_blocks_end_at_outputs_and_at_a_break() {
         }"#;
     agrees(text, "time2", "time2", 3);
     // Stretches of 5, 5 and 3 iterations.
-    assert_eq!(simulate(&format!("{SEED}{text}"), "time2", 1, &[]).launches_of("time2"), 5);
+    assert_eq!(simulate(&format!("{SEED}{text}"), "time2", 1, &[]).total("time2", "launches"), 5);
 }
 
 #[test]
@@ -221,15 +204,15 @@ fn a_reduction_shares_the_pass_of_the_step_before_it() {
         }"#;
     agrees(text, "fused", "advance_reduce", 4);
     let fused = simulate(&format!("{SEED}{text}"), "fused", 1, &[]);
-    assert_eq!((fused.launches_of("_reduce"), fused.launches_of("reduce")), (6, 6));
+    assert_eq!((fused.total("_reduce", "launches"), fused.total("reduce", "launches")), (6, 6));
 }
 
 #[test]
 fn ranks_exchange_once_for_each_time_block() {
     let text = format!("{SEED}{}", JACOBI.replace("repeat 11", "repeat 12"));
     let [plain, blocked] = ["plain", "time4"].map(|schedule| simulate(&text, schedule, 3, &[]));
-    assert_eq!(blocked.output, plain.output);
-    let unpacked = |outcome: &Outcome| outcome.launches_of("step_unpack");
+    assert_eq!(blocked.exit.stdout, plain.exit.stdout);
+    let unpacked = |outcome: &Counts| outcome.total("step_unpack", "launches");
     assert_eq!((unpacked(&plain), unpacked(&blocked)), (3 * 12, 3 * 3));
 }
 
@@ -358,8 +341,12 @@ fn a_step_that_waits_for_a_reduction_runs_alone_if_anything_comes_between() {
     for (between, shared) in cases {
         let text = SEED.to_owned() + &carried("periodic(x, y); field p: f64 on g", "", between);
         let outcome = simulate(&text, "fused", 1, &["--strict-fp"]);
-        assert_eq!(outcome.output, Job::text(&text).run(Backend::Interpreter).output, "{between}");
-        assert_eq!(outcome.launches_of("assign_p_reduce_0"), shared, "{between}");
+        assert_eq!(
+            outcome.exit.stdout,
+            Job::text(&text).run(Backend::Interpreter).output,
+            "{between}"
+        );
+        assert_eq!(outcome.total("assign_p_reduce_0", "launches"), shared, "{between}");
     }
 }
 

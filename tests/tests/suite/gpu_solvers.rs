@@ -1,31 +1,6 @@
 //! What the simulator counts for whole solvers: their traffic, and the launches of their small levels.
 
-use std::fs;
-
-use serde_json::Value;
-use stencilc_tests::{Command, Exit, repository};
-
-struct Counts {
-    kernels: Vec<Value>,
-    exit: Exit,
-}
-
-impl Counts {
-    fn of(command: Command) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("counts.jsonl");
-        let exit = command.on_simulator().env("STENCILC_SIM_STATS", &file).succeed();
-        let text = fs::read_to_string(file).unwrap();
-        Self { kernels: text.lines().map(|it| serde_json::from_str(it).unwrap()).collect(), exit }
-    }
-
-    /// Over the kernels whose names begin so.
-    fn total(&self, name: &str, count: &str) -> u64 {
-        let kernels =
-            self.kernels.iter().filter(|it| it["kernel"].as_str().unwrap().starts_with(name));
-        kernels.map(|it| it[count].as_u64().unwrap()).sum()
-    }
-}
+use stencilc_tests::{Command, Counts, Exit, repository};
 
 fn solver(name: &str) -> Command {
     Command::run(repository(&format!("bench/applications/{name}.stn")))

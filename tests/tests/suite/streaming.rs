@@ -7,7 +7,7 @@ use itertools::Itertools;
 use stencilc::Recipe;
 use stencilc_compiler::{Compiled, Options, Pipeline, Target};
 use stencilc_plan::{Candidate, KernelSource};
-use stencilc_tests::{Command, check_all, programs_in, repository};
+use stencilc_tests::{Command, Counts, check_all, programs_in, repository};
 
 const WORKLOADS: [&str; 6] = ["jacobi2d", "heat3d", "box27", "wave3d", "hdiff", "lbm19"];
 const SECTOR_BYTES: f64 = 32.0;
@@ -146,41 +146,32 @@ fn code_grows_in_proportion_to_the_depth() {
 }
 
 /// The simulator's counts for the kernel that takes a workload's steps, as the model schedules it.
-struct Counts {
+struct Traffic {
     loaded_sector_use: f64,
     stored_sector_use: f64,
     /// In whole sectors.
     bytes: f64,
 }
 
-fn counts(name: &str, n: i64, steps: i64) -> Counts {
+fn counts(name: &str, n: i64, steps: i64) -> Traffic {
     counts_of(Command::run(workload(name)), n, steps)
 }
 
-fn counts_of(command: Command, n: i64, steps: i64) -> Counts {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("counts.jsonl");
-    let command = command.define("n", n).define("steps", steps);
-    command.on_simulator().args(["--no-tune"]).env("STENCILC_SIM_STATS", &file).succeed();
-    let is_step = |entry: &serde_json::Value| {
-        let kernel = entry["kernel"].as_str().unwrap();
-        kernel.starts_with("step_") && !kernel.contains("copy")
-    };
-    let text = fs::read_to_string(file).unwrap();
-    let entries = text.lines().map(|line| serde_json::from_str(line).unwrap());
-    let entries = entries.filter(is_step).collect_vec();
-    assert!(!entries.is_empty(), "no step ran:\n{text}");
-    let total = |key: &str| entries.iter().map(|entry| entry[key].as_f64().unwrap()).sum::<f64>();
+fn counts_of(command: Command, n: i64, steps: i64) -> Traffic {
+    let counts = Counts::of(command.define("n", n).define("steps", steps).args(["--no-tune"]));
+    let is_step = |kernel: &str| kernel.starts_with("step_") && !kernel.contains("copy");
+    let total = |key: &str| counts.total_where(is_step, key) as f64;
+    assert!(total("launches") > 0.0, "no step ran");
     let [loaded, stored] =
         ["sectors_loaded", "sectors_stored"].map(|key| total(key) * SECTOR_BYTES);
-    Counts {
+    Traffic {
         loaded_sector_use: total("bytes_loaded") / loaded,
         stored_sector_use: total("bytes_stored") / stored,
         bytes: loaded + stored,
     }
 }
 
-impl Counts {
+impl Traffic {
     fn assert_sectors_are_used(&self, name: &str) {
         let (loaded, stored) = (self.loaded_sector_use, self.stored_sector_use);
         assert!(loaded >= 0.9 && stored >= 0.9, "{name} uses {loaded} and {stored} of a sector");

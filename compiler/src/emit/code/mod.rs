@@ -12,8 +12,10 @@ use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
-use inkwell::types::{BasicType, BasicTypeEnum, IntType, VectorType};
-use inkwell::values::{BasicValueEnum, FunctionValue, InstructionOpcode};
+use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, IntType, VectorType};
+use inkwell::values::{
+    BasicMetadataValueEnum, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode,
+};
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use stencilc_plan::{Scalar, Type};
 
@@ -289,26 +291,47 @@ impl<'a, 'c> Code<'a, 'c> {
 
     /// Instructions in the target's own language, which have an effect and no value.
     pub fn assembly(&self, text: String, constraints: String, operands: &[Value<'c>]) {
-        let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
-        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
-        let ty = self.context.void_type().fn_type(&types, false);
-        let text = self.context.create_inline_asm(ty, text, constraints, true, false, None, false);
-        built(self.builder.build_indirect_call(ty, text, &operands, ""));
+        self.call_assembly(text, constraints, operands, None);
     }
 
     /// Likewise, but with no effect, and a value of the first operand's type.
     pub fn opaque(&self, text: String, constraints: String, operands: &[Value<'c>]) -> Value<'c> {
-        let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
-        let ty = operands[0].get_type().fn_type(&types, false);
-        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
-        let text = self.context.create_inline_asm(ty, text, constraints, false, false, None, false);
-        let call = built(self.builder.build_indirect_call(ty, text, &operands, ""));
+        let call = self.call_assembly(text, constraints, operands, Some(operands[0].get_type()));
         for name in ["memory", "nounwind", "willreturn"] {
             let attribute =
                 self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
             call.add_attribute(AttributeLoc::Function, attribute);
         }
         call.try_as_basic_value().basic().expect("it has a type")
+    }
+
+    fn call_assembly(
+        &self,
+        text: String,
+        constraints: String,
+        operands: &[Value<'c>],
+        result: Option<BasicTypeEnum<'c>>,
+    ) -> CallSiteValue<'c> {
+        let (types, operands): (Vec<_>, Vec<_>) = operands
+            .iter()
+            .map(|&it| {
+                (BasicMetadataTypeEnum::from(it.get_type()), BasicMetadataValueEnum::from(it))
+            })
+            .unzip();
+        let ty = result.map_or_else(
+            || self.context.void_type().fn_type(&types, false),
+            |it| it.fn_type(&types, false),
+        );
+        let text = self.context.create_inline_asm(
+            ty,
+            text,
+            constraints,
+            result.is_none(),
+            false,
+            None,
+            false,
+        );
+        built(self.builder.build_indirect_call(ty, text, &operands, ""))
     }
 
     /// An `I64` with a bit for each lane, the first lane's lowest.

@@ -34,16 +34,16 @@ struct Calls<'l, 'a> {
 }
 
 impl Calls<'_, '_> {
-    /// Takes the links through a strip's tiles, and gives `around` each tile's number and work. `ends` are
+    /// Takes the links through a strip's tiles, and gives `in_turn` each tile's number and work. `ends` are
     /// those of a stretch.
     ///
     /// # Safety
-    /// The links are sound, and `around` does a tile's work once the tiles before it in other strips are done.
+    /// The links are sound, and `in_turn` does a tile's work once the tiles before it in other strips are done.
     unsafe fn run_strip(
         &self,
         mut tile: CellBox,
         ends: [i64; 2],
-        around: impl Fn(i64, &mut dyn FnMut()),
+        in_turn: impl Fn(i64, &mut dyn FnMut()),
     ) {
         let (march @ Cut { axis, size, start, count, .. }, mut overlap) =
             (self.march, self.overlap.clone());
@@ -53,7 +53,7 @@ impl Calls<'_, '_> {
         for number in first..=last {
             march.select(&mut tile, number);
             let list = upcoming.between(tile.hi[axis], tile.hi[axis] + size);
-            around(number, &mut || {
+            in_turn(number, &mut || {
                 for &(kernel, link) in &self.all {
                     let mut cells = tile.relative_to(&link.skew).intersect(&link.cells);
                     cells.lo[axis] = cells.lo[axis].max(ends[0] + link.skew[axis]);

@@ -1,5 +1,6 @@
 //! The allocations of a gradient's tape and snapshots. They pass to and from the fields, as back buffers do.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use stencilc_plan::{FieldId, Plan, Result, Shelf};
@@ -10,8 +11,8 @@ use crate::device::{Device, Memory, Span};
 /// Indices of allocations.
 #[derive(Default)]
 pub struct Shelved {
-    /// Whether each is on a shelf.
-    is_held: Vec<bool>,
+    /// Those on a shelf.
+    held: BTreeSet<usize>,
     /// By storage. They stay for the next gradient, as new memory is slow.
     spare: Vec<Vec<usize>>,
     /// Those whose memory has been given back.
@@ -46,10 +47,8 @@ impl Fields {
     }
 
     pub fn clear_shelves(&mut self) {
-        for index in 0..self.shelves.is_held.len() {
-            if self.shelves.is_held[index] {
-                self.free_shelf(Shelf(index));
-            }
+        for index in std::mem::take(&mut self.shelves.held) {
+            self.free_shelf(Shelf(index));
         }
     }
 
@@ -67,8 +66,7 @@ impl Fields {
             self.allocations[index].ghosts.fresh.fill(false);
             std::mem::swap(&mut self.current[field.0], &mut index);
         }
-        self.shelves.is_held.resize(self.allocations.len(), false);
-        self.shelves.is_held[index] = true;
+        self.shelves.held.insert(index);
         Ok(Shelf(index))
     }
 
@@ -82,15 +80,14 @@ impl Fields {
         if copies {
             return self.copy(device, index, self.current[field.0]);
         }
-        self.shelves.is_held.resize(self.allocations.len(), false);
-        self.shelves.is_held[index] = false;
+        self.shelves.held.remove(&index);
         let replaced = std::mem::replace(&mut self.current[field.0], index);
         self.free_shelf(Shelf(replaced));
         Ok(())
     }
 
     pub fn free_shelf(&mut self, Shelf(index): Shelf) {
-        self.shelves.is_held[index] = false;
+        self.shelves.held.remove(&index);
         self.shelves.spare[self.allocations[index].storage].push(index);
     }
 
@@ -129,9 +126,8 @@ impl Fields {
                     .bytes;
             empty.push(index);
         }
-        let memory = Arc::new(device.allocate(bytes)?);
-        let allocation =
-            Allocation { address: memory.address, memory, is_inherited: true, storage, ghosts };
+        let like = &self.allocations[self.current[field.0]];
+        let allocation = Allocation { is_inherited: true, ..like.sibling(device.allocate(bytes)?) };
         let index = empty.pop().unwrap_or(self.allocations.len());
         match self.allocations.get_mut(index) {
             Some(place) => *place = allocation,
