@@ -9,6 +9,8 @@ pub struct Points {
     /// Local, and sorted along `axis`.
     cells: Vec<Point>,
     axis: usize,
+    /// The least box around them.
+    hull: CellBox,
     /// For a list kernel: the same number of words for each cell.
     pub list: Vec<i64>,
 }
@@ -24,9 +26,10 @@ impl Points {
         let (cell_at, axis) =
             (storage.cell_at(block), storage.axis_order().first().copied().unwrap_or(0));
         let found = indices.filter_map(|(index, item)| Some((cell_at(index)?, index, item)));
-        let (cells, list, items) =
+        let (cells, list, items): (Vec<Point>, _, _) =
             found.sorted_by_key(|&(cell, ..)| (cell[axis], cell)).multiunzip();
-        (Self { cells, axis, list }, items)
+        let hull = CellBox::hull(cells.iter().map(|&lo| CellBox { lo, hi: lo.map(|it| it + 1) }));
+        (Self { cells, axis, hull, list }, items)
     }
 
     /// The stretches of the list whose cells lie in a box.
@@ -35,24 +38,61 @@ impl Points {
             .map(|corner| self.cells.partition_point(|cell| cell[self.axis] < corner[self.axis]));
         // Cells with the same coordinate along `axis` are sorted, so most outside the box are skipped at once.
         let mut next = first;
+        let covered = cells.intersect(&self.hull);
+        let cuts =
+            |&axis: &usize| axis != self.axis && covered.extent(axis) < self.hull.extent(axis);
+        let last_cut = (0..MAX_AXES).rfind(cuts);
         std::iter::from_fn(move || {
             let is_inside = |cell: &Point| {
                 (0..MAX_AXES).all(|axis| (cells.lo[axis]..cells.hi[axis]).contains(&cell[axis]))
             };
             while next < end && !is_inside(&self.cells[next]) {
-                let (cell, rest) = (&self.cells[next], &self.cells[next..end]);
+                let cell = &self.cells[next];
                 let axis = (0..MAX_AXES)
                     .find(|&axis| !(cells.lo[axis]..cells.hi[axis]).contains(&cell[axis]))?;
                 let bound = if cell[axis] < cells.lo[axis] { cells.lo[axis] } else { i64::MAX };
-                next += rest.partition_point(|it| {
-                    it[self.axis] == cell[self.axis]
-                        && it[..axis] == cell[..axis]
-                        && it[axis] < bound
-                });
+                next += self.before(&self.cells[next..end], axis, bound);
             }
             let start = next;
-            next += self.cells[start..end].iter().take_while(|it| is_inside(it)).count();
+            // So are most inside it taken.
+            next = last_cut.map_or(end, |axis| {
+                next + self.before(&self.cells[next..end], axis, cells.hi[axis])
+            });
             (next > start).then_some(start..next)
         })
+    }
+
+    /// How many of these cells lie below a bound along an axis, and agree with the first in all that sorts before it.
+    fn before(&self, cells: &[Point], axis: usize, bound: i64) -> usize {
+        cells.partition_point(|it| {
+            it[self.axis] == cells[0][self.axis]
+                && it[..axis] == cells[0][..axis]
+                && it[axis] < bound
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+    use crate::boxes::tests::{cell_box, points};
+
+    #[test]
+    fn a_box_finds_just_its_own_cells() {
+        let hull = cell_box([1..6, 2..7, 0..5]);
+        let ranges = [-9..99, 0..3, 2..5, 4..5, 4..99, 7..9];
+        for axis in 0..3 {
+            let scattered = points(&hull).into_iter().filter(|it| (it[0] * it[1] + it[2]) % 3 > 0);
+            let cells = scattered.sorted_by_key(|&cell| (cell[axis], cell)).collect_vec();
+            let all = Points { cells, axis, hull, list: Vec::new() };
+            for (x, y, z) in iproduct!(&ranges, &ranges, &ranges) {
+                let wanted = cell_box([x, y, z].map(Range::clone));
+                let is_inside = |cell: &Point| (0..3).all(|it| [x, y, z][it].contains(&cell[it]));
+                let expected = all.cells.iter().positions(is_inside).collect_vec();
+                assert_eq!(all.within(&wanted).flatten().collect_vec(), expected, "{wanted:?}");
+            }
+        }
     }
 }
