@@ -14,6 +14,8 @@ from ours import ROOT, Run, markdown, run_in_turns, run_repeatedly, workload_tex
 FOLDER = ROOT / "bench" / "applications"
 SOLVERS = ["nas_mg", "shot", "sphere", "weno", "cg", "advect"]
 WARMING_RUNS, RUNS = 2, 3
+# Against a peer stencilc gets no more runs than that has. Against itself, more make a steadier ratio.
+TURNS = 9
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,12 @@ class Row:
     peer_bytes: int
 
     @property
+    def rate(self) -> float:
+        return best(self.runs[: WARMING_RUNS + RUNS])
+
+    @property
     def ratio(self) -> float:
-        return best(self.runs) / self.peer_rate
+        return self.rate / self.peer_rate
 
 
 def best(runs: list[Run]) -> float:
@@ -35,7 +41,7 @@ def best(runs: list[Run]) -> float:
 
 def measure(name: str, threads: int, npb: Path | None) -> Row:
     print(f"{name}: stencilc", file=sys.stderr)
-    text, count = (FOLDER / f"{name}.stn").read_text(), WARMING_RUNS + RUNS
+    text, count = (FOLDER / f"{name}.stn").read_text(), WARMING_RUNS + TURNS
     announced = re.sub(r"(?m)^run \{$", 'run {\n  print "begun"', text)
     [start] = run_repeatedly(announced, f"--threads {threads}", 1)
     cases = [(text, "--threads 1", threads), (text, f"--threads {threads}", 1)]
@@ -60,7 +66,7 @@ def table(names: list[str], threads: int, npb: Path | None) -> str:
     lines = [
         [
             name,
-            *(f"{rate:.4g}" for rate in (best(row.runs), row.runs[0].rate, row.peer_rate)),
+            *(f"{rate:.4g}" for rate in (row.rate, row.runs[0].rate, row.peer_rate)),
             f"{row.ratio:.2f}",
             f"{best(row.on_ranks) / best(row.runs):.2f}",
             f"{max(run.peak_bytes for run in row.runs) / 1e6:.0f} / {row.peer_bytes / 1e6:.0f}",
@@ -106,6 +112,6 @@ def variants(threads: int) -> str:
     lines = []
     for name, texts in pairs.items():
         cases = [(text, f"--threads {threads}", 1) for text in texts]
-        rate, other = map(best, run_in_turns(cases, WARMING_RUNS + RUNS))
+        rate, other = map(best, run_in_turns(cases, WARMING_RUNS + TURNS))
         lines.append([name, f"{rate:.4g} / {other:.4g}", f"{rate / other:.2f}"])
     return markdown(["variant", "rates", "ratio"], lines)
