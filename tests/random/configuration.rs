@@ -75,6 +75,7 @@ impl Configuration {
                 slow_divider: true,
                 slow_shared_cache: dice.percent(50),
                 deep_queue: dice.percent(25),
+                slow_split_loads: dice.percent(70),
                 threads: 1,
             }),
             budget: (setting.differentiated && dice.percent(65))

@@ -11,6 +11,7 @@ mod configuration;
 mod dice;
 mod expression;
 mod flows;
+mod fronts;
 mod gradient;
 mod iterations;
 mod levels;

@@ -10,6 +10,7 @@ use crate::columns::columns;
 use crate::dice::Dice;
 use crate::expression::{FUNCTIONS, Scope};
 use crate::flows::{advection, channel};
+use crate::fronts::front;
 use crate::gradient::differentiate;
 use crate::iterations::iteration;
 use crate::levels::levels;
@@ -131,6 +132,12 @@ impl Sketch {
         let dice = Dice::new(self.seed.wrapping_add(21));
         if !settings[0].exact && dice.percent(16) {
             let (declarations, statements) = iteration(&dice);
+            writer.declarations.push(declarations);
+            run.extend(statements);
+        }
+        let dice = Dice::new(self.seed.wrapping_add(22));
+        if !settings[0].exact && dice.percent(10) {
+            let (declarations, statements) = front(&dice);
             writer.declarations.push(declarations);
             run.extend(statements);
         }

@@ -94,6 +94,8 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
         (plan.groups().any(reduces), " fused-reduction"),
         (compiled.ir().contains(", fission ["), " fission"),
         (compiled.ir().contains("by Newton's method"), " newton"),
+        (compiled.ir().contains(" realigned"), " realigned"),
+        (compiled.ir().contains("scales subnormals"), " scaled-subnormals"),
         (compiled.ir().contains(" from even rows"), " even-rows"),
         (endings().any(|it| it.overlap.is_some()), " overlapped-reduction"),
         (endings().any(|it| it.fusion.is_some()), " steps-in-reduction"),

@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 
 use inkwell::IntPredicate::{SGE, SLT};
-use inkwell::values::InstructionOpcode::{Add, And, FDiv, FMul, FPToSI, Mul, Sub, Xor};
+use inkwell::values::InstructionOpcode::{Add, And, FPToSI, Mul, Sub, Xor};
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, Scalar, Storage, Type, Unary};
 
@@ -46,6 +46,8 @@ pub struct Frame<'a, 'c> {
     pub is_interior: bool,
     /// See `HostNest::iterated`.
     pub iterated: &'a [NodeId],
+    /// See `HostNest::realigned`.
+    pub realigned: &'a [NodeId],
 }
 
 impl<'a, 'c> Frame<'a, 'c> {
@@ -82,6 +84,7 @@ impl<'a, 'c> Frame<'a, 'c> {
             overhang: 0,
             is_interior: false,
             iterated: &[],
+            realigned: &[],
         }
     }
 
@@ -110,7 +113,6 @@ impl<'a, 'c> Frame<'a, 'c> {
             aligned: Vec::new(),
             jammed: [0; _],
             values: FxHashMap::default(),
-            are_tiny: false,
             are_inside: false,
             asked: Vec::new(),
         }
@@ -127,8 +129,6 @@ pub struct Cells<'a, 'c> {
     /// The greatest offsets of the rows that are computed together, all of which lie in the box.
     pub jammed: Offset,
     pub values: FxHashMap<Instance, Value<'c>>,
-    /// Whether `F32`s are likely to be subnormal.
-    pub are_tiny: bool,
     /// Whether all lanes are known to lie in the box, so that their indices are valid.
     pub are_inside: bool,
     /// The rows of strided loads that have been asked for ahead, by the terms of their indices.
@@ -173,7 +173,6 @@ impl<'c> Cells<'_, 'c> {
         let Frame { code, body: Body { graph, .. }, lanes, .. } = *self.frame;
         let operand = |id| self.known(graph.resolve(id, at));
         let Node { op, ty, .. } = graph[id];
-        let is_tiny = self.are_tiny && ty == Type::F32;
         let is_iterated = || self.frame.iterated.contains(&id);
         match op {
             Op::Unary(Unary::Sqrt, a)
@@ -193,19 +192,15 @@ impl<'c> Cells<'_, 'c> {
             Op::Input(Source::Parameter(position)) => {
                 code.splat(self.frame.arguments[position], lanes)
             }
+            Op::Input(Source::Cell { field, component }) if self.frame.realigned.contains(&id) => {
+                self.load_realigned(field, component, at)
+            }
             Op::Input(Source::Cell { field, component }) => {
                 self.load(field, component, &self.position, at)
             }
             Op::Coordinate(axis) => self.coordinate(axis, at, ty),
             Op::Local(axis) => self.local(axis, at, ty),
             Op::Unary(op, a) => code.unary(op, graph[a].ty, operand(a)),
-            Op::Binary(Binary::Mul, a, b) if is_tiny => {
-                code.through_doubles(FMul, operand(a), operand(b))
-            }
-            Op::Binary(Binary::Div, a, b) if is_tiny => {
-                code.through_doubles(FDiv, operand(a), operand(b))
-            }
-            Op::Fma(a, b, c) if is_tiny => code.fma_through_doubles([a, b, c].map(operand)),
             Op::Binary(op, a, b) => match graph[b].op {
                 Op::Constant(b) => code.binary_constant(op, operand(a), b),
                 _ => code.binary(op, graph[a].ty, operand(a), operand(b)),
@@ -403,6 +398,20 @@ impl<'c> Cells<'_, 'c> {
         let parts =
             (0..lanes).map(|lane| if lane + (skew as u32) < lanes { lane } else { lane + lanes });
         code.shuffle(run(skew, low), run(skew - lanes as i32, high), parts)
+    }
+
+    /// From the two vectors that it straddles, which its neighbours load too.
+    fn load_realigned(&self, field: usize, component: usize, at: Offset) -> Value<'c> {
+        let Frame { code, lanes, axis, .. } = *self.frame;
+        let load =
+            |by| self.load(field, component, &self.position, add_offsets(at, along(axis, by)));
+        let skew = at[axis].rem_euclid(lanes as i32);
+        if skew == 0 {
+            return load(0);
+        }
+        // LLVM would make one load of them again.
+        let [low, high] = [-skew, lanes as i32 - skew].map(|by| code.fenced(load(by)));
+        code.shuffle(low, high, skew as u32..skew as u32 + lanes)
     }
 
     fn gather(&self, addresses: Value<'c>, ty: Type, unchanging: bool) -> Value<'c> {

@@ -162,6 +162,7 @@ impl<'a, 'c> Regions<'a, 'c> {
                 overhang: 0,
                 is_interior: false,
                 iterated: &[],
+                realigned: &[],
             };
             let mut cells = frame.at(&cell.position);
             for &effect in &body.effects {

@@ -35,10 +35,14 @@ impl<'a, 'c> Buffers<'a, 'c> {
 
     /// Leaves what the row at this distance will take.
     pub fn leave(&self, cells: &mut Cells<'_, 'c>, position: &[Value<'c>], distance: Offset) {
-        for ((id, at), address) in self.places(position) {
-            let value = cells.value(id, add_offsets(at, distance));
+        for ((id, at), (_, address)) in self.left(distance).zip(self.places(position)) {
+            let value = cells.value(id, at);
             self.frame.code.store(address, value, self.frame.body.graph[id].ty.bytes(), false);
         }
+    }
+
+    pub fn left(&self, distance: Offset) -> impl Iterator<Item = Instance> {
+        self.window.carried.iter().map(move |&(id, at)| (id, add_offsets(at, distance)))
     }
 
     fn places(&self, position: &[Value<'c>]) -> impl Iterator<Item = (Instance, Value<'c>)> {

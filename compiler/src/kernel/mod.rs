@@ -314,10 +314,28 @@ pub struct HostNest {
     pub prefetch: Option<i64>,
     /// How many bytes of `Parameter::Upcoming` each vector asks for, or each unrolled row.
     pub upcoming: Option<i64>,
-    /// The reads that tell whether a vector is about to meet subnormals: a cell, and then its furthest neighbours.
-    pub probes: Vec<Instance>,
+    pub subnormals: Option<Subnormals>,
+    /// The reads of fields whose neighbours along a row are shuffled out of whole cache lines.
+    pub realigned: Vec<NodeId>,
     /// The quotients and roots that come from Newton's method, while the divider works on the others.
     pub iterated: Vec<NodeId>,
+}
+
+/// A second way through a wave's stencil, for the vectors ahead of its front.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subnormals {
+    /// The reads that tell whether a vector is one of those: a cell, and then its furthest neighbours.
+    pub probes: Vec<Instance>,
+    /// By node.
+    pub sizes: Vec<Size>,
+}
+
+/// How likely a value is to be subnormal there. A wrong guess costs only time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Size {
+    Ordinary,
+    Unknown,
+    Wave,
 }
 
 /// Intermediate results that are read at several offsets, and so are computed once into a scratch memory.

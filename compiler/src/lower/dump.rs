@@ -124,6 +124,12 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
             for Fission(loops) in fissions.filter(|it| !it.0.is_empty()) {
                 write!(text, ", fission {:?}", loops.iter().map(Vec::len).collect_vec())?;
             }
+            if !nest.realigned.is_empty() {
+                write!(text, ", {} realigned", nest.realigned.len())?;
+            }
+            if nest.subnormals.is_some() {
+                write!(text, ", scales subnormals")?;
+            }
             if !nest.iterated.is_empty() {
                 write!(text, ", {} by Newton's method", nest.iterated.len())?;
             }

@@ -5,14 +5,15 @@ use stencilc_plan::{Binary, MAX_HOST_CELLS, Point, Storage, Type};
 
 use super::divider::iterated;
 use super::fission::fission;
+use super::subnormals::subnormals;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
-use crate::ir::{Instance, Offset, Op, along, repeated};
+use crate::ir::{Instance, NodeId, Offset, Op, along, repeated};
 use crate::kernel::{
     Effect, Fission, HostNest, Nest, Parameter, Schedule, Source, Window, brick_size,
 };
 use crate::limits::MANY_COMPONENTS;
-use crate::memory::{CACHE_LINE, is_contiguous};
+use crate::memory::{CACHE_LINE, is_aligned, is_contiguous};
 use crate::target::Cpu;
 
 /// In operations: a body that leaves half the registers free.
@@ -32,9 +33,6 @@ const MOST_UPCOMING_LINES: i64 = 8;
 
 /// As many arrays as a wave in a medium reads.
 const MANY_STREAMS: usize = 4;
-
-/// In cells along one axis.
-const WIDE_DIFFERENCE: usize = 4;
 
 const PAGE_BYTES: i64 = 4096;
 
@@ -186,17 +184,16 @@ impl Scheduler<'_> {
         let jams_even_rows = !halved.is_empty() && instances.len() << halved.len() <= LARGE_BODY;
         let jam = if jams_even_rows { halved } else { jam.into_iter().chain(second).collect_vec() };
         let window = window.map(Box::new);
-        let probes = (host.slow_subnormals && can_jam)
-            .then(|| self.probes(&order))
-            .flatten()
-            .unwrap_or_default();
+        let may_be_wave = can_jam && instances.len() <= JAMMED_BODY && !self.body.reduces();
+        let subnormals =
+            (host.slow_subnormals && may_be_wave).then(|| subnormals(self.body, &order)).flatten();
         let may_be_cut = peel
             && !self.has_lent_field()
             && self.cells() > host.few_cells
             && lanes > 1
             && tiled.is_none()
             && window.is_none()
-            && probes.is_empty();
+            && subnormals.is_none();
         let together =
             jam.iter().fold(vec![[0; _]], |rows, &(axis, count)| repeated(&rows, axis, count));
         let fission = order.last().filter(|_| may_be_cut).map_or_else(Default::default, |&axis| {
@@ -228,12 +225,14 @@ impl Scheduler<'_> {
             taped: Vec::new(),
             prefetch,
             upcoming: None,
-            probes,
+            subnormals,
+            realigned: Vec::new(),
             iterated: Vec::new(),
         };
         if let Some(&axis) = order.last().filter(|_| can_jam) {
             nest.iterated =
                 iterated(self.body, host, &nest, &self.body.roots(&together), (axis, lanes));
+            nest.realigned = self.realigned(host, axis, lanes);
         }
         Schedule { order, lanes, tile, nest: Nest::Host(nest) }
     }
@@ -261,32 +260,28 @@ impl Scheduler<'_> {
         lent.filter(|_| self.vectors_begin_anywhere())
     }
 
-    /// For a light body that takes wide differences of `f32` fields, as those of waves do. A
-    /// narrower one has no time to look.
-    fn probes(&self, order: &[usize]) -> Option<Vec<Instance>> {
-        let (graph, instances) = (&self.body.graph, self.body.instances(&[[0; _]]));
-        let is_read = |&&(id, _): &&Instance| {
-            matches!(graph[id].op, Op::Input(Source::Cell { .. })) && graph[id].ty == Type::F32
+    /// The reads of fields that fill a cache line with a vector, and have a row with several cells to give.
+    pub(super) fn realigned(&self, host: &Cpu, axis: usize, lanes: u32) -> Vec<NodeId> {
+        let fills_lines = |&(id, _): &Instance| {
+            let Op::Input(Source::Cell { field, .. }) = self.body.graph[id].op else {
+                return false;
+            };
+            let storage = self.storage(field);
+            // Small imagined hosts take any rows, so that tests meet them.
+            let fits = storage.element.bytes() as i64 * i64::from(lanes) == CACHE_LINE
+                && is_aligned(storage, axis, lanes)
+                || host.few_cells == 0;
+            fits && matches!(storage.element, Type::F32 | Type::F64) && storage.axes[axis].tile == 1
         };
-        let reads = instances.iter().filter(is_read).copied().into_group_map();
-        let is_wide = |offsets: &&Vec<Offset>| {
-            order
-                .iter()
-                .any(|&axis| offsets.iter().map(|at| at[axis]).unique().count() >= WIDE_DIFFERENCE)
-        };
-        let in_differences: usize = reads.values().filter(is_wide).map(Vec::len).sum();
-        let (id, offsets) = reads.into_iter().max_by_key(|(id, offsets)| (offsets.len(), *id))?;
-        let ends = order.iter().rev().skip(1).flat_map(|&axis| {
-            [offsets.iter().min_by_key(|at| at[axis]), offsets.iter().max_by_key(|at| at[axis])]
-        });
-        let is_light = instances.len() <= JAMMED_BODY && !self.body.reduces();
-        let probes = offsets
-            .iter()
-            .min_by_key(|at| at.map(i32::abs).iter().sum::<i32>())
-            .into_iter()
-            .chain(ends.flatten());
-        (is_light && offsets.len().max(in_differences) > WIDE_DIFFERENCE * order.len())
-            .then(|| probes.map(|&at| (id, at)).unique().collect())
+        if !host.slow_split_loads || self.has_lent_field() || !self.body.odd_phase.is_empty() {
+            return Vec::new();
+        }
+        let rows =
+            self.body.instances(&[[0; _]]).into_iter().filter(fills_lines).map(|(id, mut at)| {
+                at[axis] = 0;
+                (id, at)
+            });
+        rows.duplicates().map(|row| row.0).sorted().dedup().collect()
     }
 
     /// Then vectors would gain nothing, and multiply the code by their lanes.

@@ -12,6 +12,7 @@ pub mod skew;
 mod staged;
 mod stages;
 mod stream;
+mod subnormals;
 mod window;
 
 pub use gpu::carried;

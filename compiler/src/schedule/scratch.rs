@@ -100,7 +100,8 @@ impl Scheduler<'_> {
             prefetch: (self.bytes() > host.shared_cache)
                 .then(|| self.extents[row] * self.element_bytes()),
             upcoming: None,
-            probes: Vec::new(),
+            subnormals: None,
+            realigned: self.realigned(host, row, lanes),
             iterated: Vec::new(),
         };
         nest.iterated = iterated(body, host, &nest, &body.roots(&[[0; _]]), (row, lanes));

@@ -24,7 +24,7 @@ const FEWEST_ROWS: i64 = 8;
 /// In cells. A shorter piece of a row is over before the processor's prefetcher has caught on.
 const LONG_ROW: i64 = 512;
 /// In skews: what a thread takes of tiles that are cut along one axis only. The wedges beside it gain little.
-const SHORTEST_STRETCH: i64 = 8;
+const WORTHWHILE_STRETCH: i64 = 8;
 /// Each costs the tuner a trial or more.
 const MOST_SHAPES: usize = 4;
 /// More arrays than this, walked side by side, come no faster from the shared cache than from memory.
@@ -295,13 +295,7 @@ impl<'a> Model<'a> {
         };
         if keeps_threads_busy && (self.in_place || self.streams <= MOST_STREAMS) {
             let mut all = tiled.collect_vec();
-            // Where the shared cache is slow, no tiles gain. A short trial shows that early.
-            let needs_shared_cache =
-                self.has_slow_shared_cache && repeats && self.squat_variant(repeats).is_none();
-            all.insert(
-                if self.in_place { all.len() } else { usize::from(!needs_shared_cache) },
-                untiled,
-            );
+            all.insert(if self.in_place { all.len() } else { 1 }, untiled);
             return all;
         }
         // A trial that is likely to be lost should be short.
@@ -317,7 +311,7 @@ impl<'a> Model<'a> {
         } else if skew == 0 {
             i64::MAX
         } else {
-            share / (SHORTEST_STRETCH * skew)
+            share / (WORTHWHILE_STRETCH * skew)
         }
     }
 

@@ -21,7 +21,6 @@ pub fn isa() -> Isa {
         stack_alignment: None,
         inlining_budget: None,
         estimates: None,
-        directed_fma: None,
         has_masks: false,
     }
 }
@@ -40,6 +39,10 @@ pub fn has_slow_subnormals() -> bool {
 }
 
 pub fn has_slow_divider() -> bool {
+    false
+}
+
+pub fn has_slow_split_loads() -> bool {
     false
 }
 

@@ -33,8 +33,6 @@ pub struct Isa {
     pub inlining_budget: Option<usize>,
     /// The intrinsics that give `1 / x` and `1 / sqrt(x)` for 8 `F64`s, with a relative error under 2^-14.
     pub estimates: Option<[&'static str; 2]>,
-    /// The intrinsic for a fused multiply-add that is told which way to round.
-    pub directed_fma: Option<&'static str>,
     /// Whether a store to some lanes of a vector costs no more than one to all.
     pub has_masks: bool,
 }
@@ -83,6 +81,8 @@ pub struct Cpu {
     pub slow_subnormals: bool,
     /// Whether a vector of 8 `F64`s takes as long to divide as 32 to multiply.
     pub slow_divider: bool,
+    /// Whether a vector that lies across two cache lines is sooner had from two whole ones, and a shuffle.
+    pub slow_split_loads: bool,
     /// Whether the shared cache is little faster than the memory.
     pub slow_shared_cache: bool,
     /// Whether it overlaps long chains of operations by itself, as long as they load from its own caches.
@@ -105,6 +105,7 @@ impl Cpu {
             few_cells: 1 << 12,
             slow_subnormals: host::has_slow_subnormals(),
             slow_divider: host::has_slow_divider(),
+            slow_split_loads: host::has_slow_split_loads(),
             slow_shared_cache: private_cache >= LARGE_OWN_CACHE && !host::shares_cache_among_few(),
             deep_queue: host::has_deep_queue(),
             threads: threads as i64,

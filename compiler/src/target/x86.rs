@@ -27,7 +27,6 @@ pub fn isa() -> Isa {
         stack_alignment: Some(64),
         inlining_budget: None,
         has_masks: is_x86_feature_detected!("avx512bw"),
-        directed_fma: is_wide.then_some("llvm.x86.avx512.vfmadd.pd.512"),
         estimates: is_wide
             .then_some(["llvm.x86.avx512.rcp14.pd.512", "llvm.x86.avx512.rsqrt14.pd.512"]),
     }
@@ -43,6 +42,10 @@ pub fn has_slow_subnormals() -> bool {
 }
 
 pub fn has_slow_divider() -> bool {
+    is_intel() && is_x86_feature_detected!("avx512f")
+}
+
+pub fn has_slow_split_loads() -> bool {
     is_intel() && is_x86_feature_detected!("avx512f")
 }
 

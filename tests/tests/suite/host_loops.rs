@@ -162,3 +162,53 @@ fn newtons_method_rounds_as_the_divider_does() {
         }",
     );
 }
+
+/// Outside a loop the processor's own instructions do the work. Few digits make ties, and in half
+/// the rows the term all but cancels the product.
+#[test]
+fn scaled_subnormals_round_as_the_multiplier_does() {
+    if !Cpu::detect(1).slow_subnormals {
+        return eprintln!("skipped: only Intel's processors scale them");
+    }
+    let job = Job::text(
+        "grid g [x: 768, y: 512] periodic(x, y)
+        field u, k, t: f32 on g
+        field looped, once: f32[5] on g
+        let results = [diff(u, x, 2, 8) + diff(u, y, 2, 8), k * u + t, 0.3 * u, t * k - 3 * u, u / k]
+        fn digits(seed) = floor((2 * random(seed) - 1) * 2.0**(1 + (x // 2 + 7 * seed) % 24)) / 2.0**(1 + (x // 2 + 7 * seed) % 24)
+        fn is_same(a, b) = a == b and sign(1 / a) == sign(1 / b) or a != a and b != b
+        fn power(seed, span) = 2.0**floor(span * random(seed))
+        run {
+          for span in [8, 30, 60, 217, 270] {
+            u = if y % 4 == 0 then 1e-44 else digits(1) * 2.0**-149 * power(4, span)
+            k = digits(2) * (if x % 3 == 0 then 1 else power(5, 12) / 64) + (if x % 5 == 0 then 2.0**-23 else 0)
+            t = digits(3) * 2.0**-149 * power(6, min(span, 30))
+            t -= if x % 2 == 0 then k * u else 0
+            repeat 2 { looped = results }
+            once = results
+            for q in 0..5 {
+              assert all(is_same(looped[q], once[q]))
+              assert any(once[q] != 0 and abs(once[q]) < 1e-38)
+            }
+          }
+        }",
+    );
+    assert!(job.host_ir().contains("scales subnormals"), "{}", job.host_ir());
+    job.run(Backend::Cpu { threads: 2 });
+}
+
+#[test]
+fn neighbours_along_a_row_come_from_whole_cache_lines() {
+    if !Cpu::detect(1).slow_split_loads {
+        return eprintln!("skipped: only Intel's processors with AVX-512 shuffle them");
+    }
+    for element in ["f32", "f64"] {
+        let text = format!(
+            "grid g [x: 90, y: 301]
+            field u: {element} on g boundary(edge)
+            stencil step {{ u[y in 2..299] = (u[y-17] + u[y-1] + u[x+1, y+3] + u[y+8] + u[y+16]) / 5 }}
+            run {{ u = random(1); repeat 3 {{ step() }} }}"
+        );
+        validate_with("1 realigned", &SCHEDULES, &text);
+    }
+}

@@ -33,6 +33,7 @@ pub fn emit<'c>(
         lanes: schedule.lanes,
         axis,
         iterated: &nest.iterated,
+        realigned: &nest.realigned,
         ..Frame::new(code, body, storages, arguments, Type::I64)
     };
     // LLVM then knows which lanes and rows are the odd ones, for places such as `x // 2`.
@@ -51,6 +52,7 @@ pub fn emit<'c>(
         body: &it.body,
         is_interior: true,
         iterated: &[],
+        realigned: &[],
         ..frame.clone()
     });
     let loops = Loops {
@@ -321,10 +323,13 @@ impl<'c> Loops<'_, 'c> {
             ask_for_upcoming(frame, bytes);
         }
         let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
-        if whole && are_usual && !self.nest.probes.is_empty() {
-            let is_rare = frame.code.seldom(cells.look_tiny(&self.nest.probes));
-            let mut tiny = Cells { are_tiny: true, ..cells.clone() };
-            frame.code.branch(is_rare, || effects(&mut tiny), || effects(&mut cells));
+        if let Some(subnormals) = self.nest.subnormals.as_ref().filter(|_| whole && are_usual) {
+            let mut roots = frame.body.roots(rows);
+            if let Some(buffers) = buffers {
+                buffers.take(&mut cells, position);
+                roots.extend(buffers.left(buffers.window.step));
+            }
+            cells.around_subnormals(subnormals, &roots, effects);
         } else if let Some((Interior { conditions, .. }, inner)) =
             self.interior.filter(|_| whole && are_usual)
         {
