@@ -188,10 +188,17 @@ impl Device for Cpu {
             kernels.iter().partition(|id| module.plan().kernels[id.0].has_scratch);
         let compilers =
             large.len().max(kernels.len() / KERNELS_PER_COMPILER).clamp(1, self.pool.threads());
+        // The small ones are left to the threads that have the fewest of those.
+        let busier = large.len() % compilers;
         // A failure comes again below, where it can be reported.
         let compile = |share: usize| {
-            let own = large.iter().chain(&small).copied().skip(share).step_by(compilers);
-            _ = module.host(&own.collect::<Vec<_>>())
+            let small = small.iter().skip(share.checked_sub(busier).unwrap_or(small.len()));
+            let own = large
+                .iter()
+                .skip(share)
+                .step_by(compilers)
+                .chain(small.step_by(compilers - busier));
+            _ = module.host(&own.copied().collect::<Vec<_>>())
         };
         let compiles = |share| usize::from((1..compilers).contains(&share));
         let work = |share, item: usize| {
