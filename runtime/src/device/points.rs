@@ -10,7 +10,7 @@ pub struct Points {
     cells: Vec<Point>,
     axis: usize,
     /// The least box around them.
-    hull: CellBox,
+    pub hull: CellBox,
     /// For a list kernel: the same number of words for each cell.
     pub list: Vec<i64>,
 }

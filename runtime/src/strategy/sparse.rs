@@ -32,17 +32,10 @@ pub struct Receiver {
 /// For each sampled field, the values of its cells.
 pub type Aside = Vec<Vec<u64>>;
 
-fn link<'a>(
-    own: &Subdomain,
-    (kernel, field): (KernelId, FieldId),
-    points: &Arc<Points>,
-    ends: [u64; 2],
-) -> Link<'a> {
-    let program = &own.plan.program;
-    let block = program.fields[field.0].space.block(&program.grids, own.rank);
+fn link<'a>(kernel: KernelId, points: &Arc<Points>, ends: [u64; 2]) -> Link<'a> {
     let (arguments, work) =
         (vec![0, points.list.as_ptr() as u64, ends[0], ends[1]], Work::Points(Arc::clone(points)));
-    Link::new(kernel, arguments, work, block.relative_to(&block.lo))
+    Link::new(kernel, arguments, work, points.hull)
 }
 
 impl Source {
@@ -57,8 +50,7 @@ impl Source {
     /// It must not outlive this.
     pub fn link<'a>(&self, own: &Subdomain) -> Link<'a> {
         link(
-            own,
-            (self.applier, self.field),
+            self.applier,
             &self.points,
             [self.values.as_ptr() as u64, own.fields.current(self.field)],
         )
@@ -85,7 +77,7 @@ impl Receiver {
         let with_room = |Sampled { field, mover, points }: &Sampled| {
             let mut values = vec![0_u64; points.list.len() / 2];
             let ends = [own.fields.current(*field), values.as_mut_ptr() as u64];
-            (link(own, (*mover, *field), points, ends), values)
+            (link(*mover, points, ends), values)
         };
         self.sampled.iter().map(with_room).unzip()
     }

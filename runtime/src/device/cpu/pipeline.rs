@@ -50,14 +50,26 @@ impl Calls<'_, '_> {
         let mut upcoming = Upcoming::new(self.all.iter().map(|call| call.1), &tile, axis);
         let [first, last] =
             [ends[0], ends[1] - 1].map(|end| (end - start).div_euclid(size).clamp(0, count - 1));
+        // Most tiles have no cell of a source, a receiver or a wall, and should not have to look long.
+        let in_strip = self.all.iter().map(|&(kernel, link)| {
+            let mut cells = tile.relative_to(&link.skew).intersect(&link.cells);
+            cells.lo[axis] = cells.lo[axis].max(ends[0] + link.skew[axis]);
+            cells.hi[axis] = cells.hi[axis].min(ends[1] - link.skew[axis]);
+            (kernel, link, cells)
+        });
+        let in_strip: Vec<_> = in_strip.filter(|it| !it.2.is_empty()).collect();
         for number in first..=last {
             march.select(&mut tile, number);
             let list = upcoming.between(tile.hi[axis], tile.hi[axis] + size);
             in_turn(number, &mut || {
-                for &(kernel, link) in &self.all {
-                    let mut cells = tile.relative_to(&link.skew).intersect(&link.cells);
-                    cells.lo[axis] = cells.lo[axis].max(ends[0] + link.skew[axis]);
-                    cells.hi[axis] = cells.hi[axis].min(ends[1] - link.skew[axis]);
+                for &(kernel, link, ref all) in &in_strip {
+                    let lo = all.lo[axis].max(tile.lo[axis] - link.skew[axis]);
+                    let hi = all.hi[axis].min(tile.hi[axis] - link.skew[axis]);
+                    if lo >= hi {
+                        continue;
+                    }
+                    let mut cells = *all;
+                    (cells.lo[axis], cells.hi[axis]) = (lo, hi);
                     // SAFETY: passed on to the caller.
                     unsafe {
                         if !overlap.as_mut().is_some_and(|it| it.takes(kernel, link, &cells)) {
