@@ -262,22 +262,23 @@ impl Scheduler<'_> {
 
     /// The reads of fields that fill a cache line with a vector, and have a row with several cells to give.
     pub(super) fn realigned(&self, host: &Cpu, axis: usize, lanes: u32) -> Vec<NodeId> {
-        let fills_lines = |&(id, _): &Instance| {
+        let is_suited = |&(id, _): &Instance| {
             let Op::Input(Source::Cell { field, .. }) = self.body.graph[id].op else {
                 return false;
             };
             let storage = self.storage(field);
-            // Small imagined hosts take any rows, so that tests meet them.
-            let fits = storage.element.bytes() as i64 * i64::from(lanes) == CACHE_LINE
-                && is_aligned(storage, axis, lanes)
-                || host.few_cells == 0;
-            fits && matches!(storage.element, Type::F32 | Type::F64) && storage.axes[axis].tile == 1
+            let fills_line = storage.element.bytes() as i64 * i64::from(lanes) == CACHE_LINE;
+            // Small imagined hosts take any plain rows, so that tests meet them.
+            (fills_line && is_aligned(storage, axis, lanes) || host.few_cells == 0)
+                && is_contiguous(storage, axis, lanes)
+                && storage.axes[axis].tile == 1
+                && matches!(storage.element, Type::F32 | Type::F64)
         };
         if !host.slow_split_loads || self.has_lent_field() || !self.body.odd_phase.is_empty() {
             return Vec::new();
         }
         let rows =
-            self.body.instances(&[[0; _]]).into_iter().filter(fills_lines).map(|(id, mut at)| {
+            self.body.instances(&[[0; _]]).into_iter().filter(is_suited).map(|(id, mut at)| {
                 at[axis] = 0;
                 (id, at)
             });
