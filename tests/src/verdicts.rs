@@ -14,11 +14,13 @@ pub fn compare_verdicts(
 ) -> Result<usize, String> {
     // For each stencil, its schedules, each with whether nothing can keep it from running.
     let mut said = BTreeMap::<String, Vec<(&str, bool)>>::new();
+    let mut outside_loops = Vec::new();
     for section in report.split("\n\n") {
         let mut lines = section.lines();
         let title = lines.next().and_then(|it| it.split_once(": ")).unwrap_or_default().1;
         let target = title.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
         let name = title.strip_prefix("stencil ").map_or(format!("assign_{target}"), String::from);
+        outside_loops.extend(section.contains("stands in no loop").then(|| name.clone()));
         let Some(verdict) = lines.find_map(|line| line.strip_prefix("  ")?.strip_prefix(device))
         else {
             continue;
@@ -38,12 +40,14 @@ pub fn compare_verdicts(
     let (taken, mut confirmed) = (taken.into_group_map(), 0);
     for (name, said) in &said {
         let Some(taken) = taken.get(name.as_str()) else { continue };
+        // Under a condition, a loop's own calls may never run.
+        let has_run_in_loop = taken.len() > outside_loops.iter().filter(|it| *it == name).count();
         let is_said =
             |schedule: &&str| *schedule == "plain" || said.iter().any(|it| it.0 == *schedule);
         // Calls of one stencil may stand in several loops, of which not all need run.
         let is_kept = said.iter().any(|(schedule, is_sure)| !is_sure || taken.contains(schedule));
         let may_be_plain = said.iter().any(|it| it.0 == "plain");
-        if !taken.iter().all(is_said) || !is_kept && !may_be_plain {
+        if !taken.iter().all(is_said) || has_run_in_loop && !is_kept && !may_be_plain {
             let taken = taken.iter().counts();
             return Err(format!(
                 "`{name}` was to run as {said:?}, but ran as {taken:?}:\n{report}"
