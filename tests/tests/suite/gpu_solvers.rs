@@ -40,7 +40,8 @@ fn the_small_levels_of_a_v_cycle_share_launches_unless_the_driver_refuses_that()
     let command = solver("nas_mg").define("depth", 5);
     let bundled = Counts::of(command.clone());
     let single = Counts::of(command.env("STENCILC_SIM_REFUSE", "cuModuleLoadDataEx:bundle_0"));
-    let [shared, none] = [&bundled, &single].map(|it| it.total("bundle", "launches"));
+    let [shared, none] =
+        [&bundled, &single].map(|it| it.total_where(|name| name.starts_with("bundle"), "launches"));
     assert_eq!(none, 0);
     // Each of the four cycles has ten steps on its three smallest levels, and their ghost cells.
     let saved = single.total("", "launches") - bundled.total("", "launches");
