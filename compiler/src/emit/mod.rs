@@ -37,7 +37,6 @@ mod totals;
 mod window;
 
 use inkwell::AddressSpace;
-use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
 use inkwell::module::Module;
 use inkwell::targets::FileType;
@@ -112,6 +111,10 @@ impl Emitter<'_> {
     }
 
     fn optimise<'c>(&self, context: &'c Context, module: &Module<'c>) -> Result<()> {
+        // The stages of a Runge-Kutta method have the same subroutines. No GPU's kernel may call another.
+        if self.backend.isa.entry == Entry::Function {
+            self.backend.run_passes(module, "mergefunc")?;
+        }
         maths::link(context, module, &self.backend)?;
         self.backend.tune(context, module, "");
         self.backend.run_passes(module, PASSES)
@@ -139,12 +142,6 @@ impl Emitter<'_> {
             context.void_type().fn_type(&parameters, false),
             None,
         );
-        let aligned = isa.stack_alignment.map(|bytes| ("alignstack", bytes));
-        for (name, value) in aligned.into_iter().chain([("nounwind", 0)]) {
-            let kind = Attribute::get_named_enum_kind_id(name);
-            function
-                .add_attribute(AttributeLoc::Function, context.create_enum_attribute(kind, value));
-        }
         let code = Code::new(context, module, function, isa);
         let mut arguments: Vec<Value> = function.get_params();
         let array = (!on_gpu).then(|| arguments[0]);

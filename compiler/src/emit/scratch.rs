@@ -185,20 +185,23 @@ impl<'c> Crew<'c> for Thread<'_, 'c> {
             (frame, &self.order[..self.order.len() - 1]);
         let upcoming = rows_ahead(frame.body, self.nest, outer, stage);
         each_position(code, outer, bounds, &frame.corner(), &|row| {
-            frame.with_fission(
-                (&stage.fission, Fission::LONG_VECTORS),
-                bounds[axis],
-                row,
-                |frame, [lo, hi]| {
-                    code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
-                        let cells = frame.at(&moved(row, axis, first));
-                        for &(field, component, at) in &upcoming {
-                            ask_for(code, cells.address(field, component, at));
-                        }
-                        work(cells)
-                    })
-                },
-            )
+            // The caller finds these rows, so that stages which differ only in them share their code.
+            let start = frame.at(&moved(row, axis, code.like(row[axis], 0)));
+            let upcoming = upcoming.iter().map(|&(field, component, at)| {
+                (start.address(field, component, at), frame.field(field).0)
+            });
+            let upcoming: Vec<_> = upcoming.collect();
+            let vectors = |frame: &Frame<'_, 'c>, [lo, hi]: [Value<'c>; 2]| {
+                code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
+                    for &(start, storage) in &upcoming {
+                        let index = code.with(Mul, first, storage.axes[axis].step());
+                        ask_for(code, code.element(start, storage.element, index));
+                    }
+                    work(frame.at(&moved(row, axis, first)))
+                })
+            };
+            let fission = (&stage.fission, Fission::LONG_VECTORS);
+            code.in_subroutine(|| frame.with_fission(fission, bounds[axis], row, vectors));
         });
     }
 }

@@ -47,8 +47,8 @@ impl<'c> Code<'_, 'c> {
         Variable { address: address.into_pointer_value(), ty }
     }
 
-    fn allocate(&self, ty: BasicTypeEnum<'c>) -> PointerValue<'c> {
-        let entry = self.function.get_first_basic_block().expect("`new` adds a block");
+    pub(super) fn allocate(&self, ty: BasicTypeEnum<'c>) -> PointerValue<'c> {
+        let entry = self.function.get().get_first_basic_block().expect("`new` adds a block");
         let at_entry = self.context.create_builder();
         match entry.get_first_instruction() {
             Some(first) => at_entry.position_before(&first),
@@ -66,7 +66,7 @@ impl<'c> Code<'_, 'c> {
     }
 
     pub fn branch(&self, condition: Value<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        let [yes, no, after] = [(); 3].map(|()| self.context.append_basic_block(self.function, ""));
+        let [yes, no, after] = [(); 3].map(|()| self.new_block());
         built(self.builder.build_conditional_branch(condition.into_int_value(), yes, no));
         self.builder.position_at_end(yes);
         then();
@@ -93,8 +93,7 @@ impl<'c> Code<'_, 'c> {
     }
 
     pub fn repeat_while(&self, condition: impl FnOnce() -> Value<'c>, body: impl FnOnce()) {
-        let [test, inside, after] =
-            [(); 3].map(|()| self.context.append_basic_block(self.function, ""));
+        let [test, inside, after] = [(); 3].map(|()| self.new_block());
         built(self.builder.build_unconditional_branch(test));
         self.builder.position_at_end(test);
         built(self.builder.build_conditional_branch(condition().into_int_value(), inside, after));

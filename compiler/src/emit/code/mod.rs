@@ -4,10 +4,12 @@
 
 mod control;
 mod memory;
+mod subroutine;
 
 use std::cell::{Cell, RefCell};
 
 use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
@@ -15,6 +17,7 @@ use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, IntType, VectorType};
 use inkwell::values::{
     BasicMetadataValueEnum, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode,
+    InstructionValue,
 };
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use stencilc_plan::{Scalar, Type};
@@ -30,7 +33,8 @@ pub struct Code<'a, 'c> {
     pub isa: &'a Isa,
     /// Where fields lie.
     memory: AddressSpace,
-    function: FunctionValue<'c>,
+    /// The one that is being written.
+    function: Cell<FunctionValue<'c>>,
     builder: Builder<'c>,
     spare_buffers: RefCell<Vec<(i64, Value<'c>)>>,
     /// Set while the code is that of one launch in a bundle.
@@ -47,6 +51,10 @@ pub struct Team<'c> {
 /// The builder fails only without a position or on mismatched types: never because of a program.
 fn built<T>(result: Result<T, BuilderError>) -> T {
     result.expect("the emitter builds well-typed instructions inside a block")
+}
+
+pub fn instructions(function: FunctionValue<'_>) -> impl Iterator<Item = InstructionValue<'_>> {
+    function.get_basic_block_iter().flat_map(|block| block.get_instructions())
 }
 
 pub fn lanes_of(value: Value) -> u32 {
@@ -76,18 +84,32 @@ impl<'a, 'c> Code<'a, 'c> {
         function: FunctionValue<'c>,
         isa: &'a Isa,
     ) -> Self {
-        let builder = context.create_builder();
-        builder.position_at_end(context.append_basic_block(function, ""));
-        Self {
+        let code = Self {
             context,
             module,
             isa,
             memory: isa.memory.into(),
-            function,
-            builder,
+            function: function.into(),
+            builder: context.create_builder(),
             spare_buffers: RefCell::default(),
             team: Cell::default(),
+        };
+        code.begin();
+        code
+    }
+
+    fn begin(&self) {
+        let aligned = self.isa.stack_alignment.map(|bytes| ("alignstack", bytes));
+        for (name, value) in aligned.into_iter().chain([("nounwind", 0)]) {
+            let attribute =
+                self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value);
+            self.function.get().add_attribute(AttributeLoc::Function, attribute);
         }
+        self.builder.position_at_end(self.new_block());
+    }
+
+    fn new_block(&self) -> BasicBlock<'c> {
+        self.context.append_basic_block(self.function.get(), "")
     }
 
     pub fn finish(self) {

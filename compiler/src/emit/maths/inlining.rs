@@ -7,12 +7,13 @@
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
 use inkwell::module::Module;
-use inkwell::values::{CallSiteValue, FunctionValue, InstructionValue};
+use inkwell::values::{CallSiteValue, FunctionValue};
 use itertools::Itertools;
 use stencilc_plan::Result;
 
 use super::attribute;
 use crate::emit::backend::Backend;
+use crate::emit::code::instructions;
 
 /// With these LLVM merges equal calls and lifts them out of loops. `memory` with a zero is `memory(none)`.
 const PURE: [&str; 5] = ["memory", "nounwind", "willreturn", "nosync", "speculatable"];
@@ -47,8 +48,4 @@ pub fn choose<'c>(
         }
     }
     Ok(())
-}
-
-fn instructions(function: FunctionValue<'_>) -> impl Iterator<Item = InstructionValue<'_>> {
-    function.get_basic_block_iter().flat_map(|block| block.get_instructions())
 }
