@@ -76,7 +76,7 @@ enum Starter {
 }
 
 /// A send or receive under way.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Ticket(u64);
 
 trait Transport: Send {

@@ -1,7 +1,7 @@
 //! Ranks that are threads of one process. A send copies its message into the receiver's mailbox.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -25,7 +25,8 @@ struct Shared {
 pub(super) struct End {
     rank: usize,
     shared: Arc<Shared>,
-    awaited: RefCell<FxHashMap<Ticket, (Channel, Message)>>,
+    /// In the order of their posting, in which they take the mail.
+    awaited: RefCell<BTreeMap<Ticket, (Channel, Message)>>,
     issued: Cell<u64>,
     closed: Cell<bool>,
 }
@@ -71,15 +72,18 @@ impl Transport for End {
         let mut awaited = self.awaited.borrow_mut();
         let Some(&(channel, message)) = awaited.get(&ticket) else { return true };
         let lost = self.shared.lost[message.peer].load(Ordering::Acquire);
-        let mail = self.mailbox(self.rank).entry((message.peer, channel)).or_default().pop_front();
+        let earlier = awaited.range(..ticket).map(|(_, (channel, it))| (it.peer, *channel));
+        let place = earlier.filter(|&it| it == (message.peer, channel)).count();
+        let mail =
+            self.mailbox(self.rank).entry((message.peer, channel)).or_default().remove(place);
         let Some(bytes) = mail else {
             // As a launcher would, end all ranks when one dies.
             assert!(!lost, "rank {} left without a verdict", message.peer);
             return false;
         };
         // SAFETY: the caller of `receive` vouched for the memory until now.
-        let place = unsafe { std::slice::from_raw_parts_mut(message.address as _, message.bytes) };
-        place.copy_from_slice(&bytes);
+        let target = unsafe { std::slice::from_raw_parts_mut(message.address as _, message.bytes) };
+        target.copy_from_slice(&bytes);
         awaited.remove(&ticket);
         true
     }

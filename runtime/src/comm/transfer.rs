@@ -32,8 +32,8 @@ pub(crate) struct Transfer<'a> {
 }
 
 impl World {
-    /// Begins a joint operation, which [`Transfer::finish`] completes. A rank has at most one
-    /// message to and from each peer in it.
+    /// Begins a joint operation, which [`Transfer::finish`] completes. Two ranks must list the
+    /// messages between them in the same order.
     ///
     /// # Safety
     /// The messages lie in memory that lives as long as `owner`, and that nothing else uses until

@@ -19,7 +19,7 @@ use stencilc_plan::{
     Result, Rule,
 };
 
-pub use self::delivery::{Delivery, Stretches};
+pub use self::delivery::{Consignment, Delivery, Stretches};
 pub use self::geometry::Halo;
 pub use self::ghosts::{Ghost, Ghosts};
 pub use self::plan::ExchangePlan;

@@ -9,7 +9,7 @@ use crate::boxes::{cut, dense_strides, dot, extents};
 use crate::comm::Parcels;
 use crate::device::Memory;
 use crate::device::points::Points;
-use crate::halo::{Delivery, Messenger, Stretches};
+use crate::halo::{Consignment, Delivery, Messenger, Stretches};
 use crate::launch::{Dense, RegionTable, Subdomain, list_region};
 use crate::memory::Stamp;
 
@@ -126,8 +126,8 @@ impl Scatters {
         this.delivery = Some(messenger.plan_delivery(
             own,
             (scatter.field, element, kernels.mover),
-            sent,
-            received,
+            Consignment { stretches: sent, lies_in_field: false },
+            Consignment { stretches: received, lies_in_field: false },
         )?);
         let targets = arrivals.iter().map(|it| it.target).collect_vec();
         this.shape = [1, targets.len()];

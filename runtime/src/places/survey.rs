@@ -14,6 +14,8 @@ use crate::memory::WindowLayout;
 
 /// A box may hold this many times the values of a list, which also needs an address for each.
 const ROOMY: i64 = 4;
+/// So many cells take about as long to fetch as a new route takes to find.
+const CELLS_FOR_A_ROUTE: i64 = 100_000;
 
 /// What a rank wants in its window. Boxes are in global coordinates, not wrapped.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,10 +64,12 @@ pub fn survey(
             (read.lo[axis], read.hi[axis]) = (least, greatest + 1);
         }
     }
-    // Layers that stay spare the ranks a new route whenever the places move a little.
-    let kept = if let Some(Wanted::Ghosts(cells)) = earlier { cells } else { block };
-    if let Some(cells) = surveyor.in_ghost_layers(CellBox::hull([read, kept])) {
-        return Ok(Wanted::Ghosts(cells));
+    if let Some(needed) = surveyor.in_ghost_layers(CellBox::hull([read, block])) {
+        // Layers that stay spare the ranks a new route whenever the places move a little.
+        let kept = if let Some(Wanted::Ghosts(cells)) = earlier { cells } else { block };
+        let kept = surveyor.in_ghost_layers(CellBox::hull([needed, kept]));
+        let kept = kept.filter(|kept| kept.cells() - needed.cells() < CELLS_FOR_A_ROUTE);
+        return Ok(Wanted::Ghosts(kept.unwrap_or(needed)));
     }
     let (readers, values) =
         (flattened(&readers, window.sources.axes), read.cells() * window.components.len() as i64);
@@ -105,13 +109,14 @@ impl<'a> Surveyor<'_, 'a> {
         let (first, last, field) = (block.lo[axis], block.hi[axis] - 1, self.window().field);
         let beyond = [first as f64 - least, greatest - last as f64];
         let layers = self.own.plan.storage(field).axes[axis].ghosts[0];
-        // The same on both sides, which also holds what a wall mirrors.
-        let reach = beyond[0].max(beyond[1]).max(0.0).ceil() as i64;
         let along = &self.own.plan.program.grid_of(field).axes[axis];
+        // A wall mirrors what lies beyond it onto the other side.
+        let mirrored = if along.periodic { 0.0 } else { beyond[0].max(beyond[1]).max(0.0) };
+        let [below, above] = beyond.map(|cells| cells.max(mirrored).ceil() as i64);
         let folded =
             |cell: i64| if along.periodic { cell } else { cell.clamp(0, along.extent - 1) };
         let fits = beyond.iter().all(|&cells| cells <= layers as f64);
-        Ok(fits.then(|| [first - reach, last + reach].map(folded)))
+        Ok(fits.then(|| [first - below, last + above].map(folded)))
     }
 
     /// The box with all of each axis that is not divided, if the field's allocation can hold it.

@@ -9,7 +9,7 @@ use stencilc_plan::{
 use super::survey::{Wanted, survey};
 use crate::boxes::around;
 use crate::comm::Parcels;
-use crate::halo::{Delivery, Messenger, Stretches};
+use crate::halo::{Consignment, Delivery, Messenger, Stretches};
 use crate::launch::{Dense, Subdomain};
 use crate::memory::{Stamp, WindowLayout};
 
@@ -137,7 +137,7 @@ fn find_route(
     let holders = (0..own.world.count())
         .map(|primary| field.space.holder(grids, primary, own.rank))
         .collect_vec();
-    for Stretch { primary, index, to, len } in stretches {
+    for Stretch { primary, index, to, len } in stretches.into_iter().coalesce(Stretch::joined) {
         let owner = holders[primary as usize];
         requests.entry(owner).or_default().extend([index, len]);
         received.entry(owner).or_default().push([to, len]);
@@ -151,8 +151,12 @@ fn find_route(
     let mut sampling = own.plan.steps.iter().filter(|step| step.samples.is_some());
     let is_sampled = sampling.any(|step| step.launches[0].windows().contains(&id));
     let given = asked.values().filter(|_| is_sampled).flatten().copied().collect();
-    let delivery =
-        messenger.plan_delivery(own, (window.field, field.element, mover), asked, received)?;
+    let delivery = messenger.plan_delivery(
+        own,
+        (window.field, field.element, mover),
+        Consignment { stretches: asked, lies_in_field: !own.plan.storage(window.field).is_lent },
+        Consignment { stretches: received, lies_in_field: matches!(wanted, Wanted::Ghosts(_)) },
+    )?;
     Ok(Route { places, delivery, holds: None, wanted, given })
 }
 

@@ -174,3 +174,33 @@ fn reads_of_other_grids_go_through_the_tiles() {
         assert!(finished.statistics.iter().all(|rank| rank.scheduled_blocks > 2));
     }
 }
+
+/// A wind of whole cells moves the tracer exactly. It blows from one side, and dies down.
+#[test]
+fn long_layers_travel_unpacked_and_only_as_far_as_the_wind_reaches() {
+    const ROW: u64 = 40_000;
+    let text = format!(
+        "grid g [x: 160, y: {ROW}] periodic(x) split(x); field q, w: f32 on g
+        fn tracer(x) = x % 160 * 7 + y % 7
+        const winds = [4, 1, 1, -2]
+        run {{
+          q = tracer(x); w = 1
+          for i in 0..4 {{ let wind = winds[i]; q = q[x ~ x - wind * w] }}
+          assert max(abs(q - tracer(x - 4))) == 0
+        }}"
+    );
+    let finished = Job::text(&text).ranks(2).run(CPU);
+    // One spare layer costs less than a new route.
+    let layers = finished.statistics.iter().map(|rank| rank.bytes_sent / (4 * ROW));
+    assert_eq!(layers.collect_vec(), [4 + 1 + 1 + 3; 2]);
+    Program::new(&text).run().on_cpu().ranks(2).succeed();
+}
+
+#[test]
+fn a_gpu_packs_long_layers_as_messages_of_their_own() {
+    let program = Program::new(
+        "grid g [x: 8, y: 9000] periodic(x) split(x); field q, w: f64 on g
+        run { q = random(1); w = sin(y); q = q[x ~ x - w] }",
+    );
+    program.run().args(["--validate"]).on_simulator().ranks(2).succeed();
+}
