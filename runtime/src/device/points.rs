@@ -64,11 +64,14 @@ impl Points {
 
     /// How many of these cells lie below a bound along an axis, and agree with the first in all that sorts before it.
     fn before(&self, cells: &[Point], axis: usize, bound: i64) -> usize {
-        cells.partition_point(|it| {
-            it[self.axis] == cells[0][self.axis]
-                && it[..axis] == cells[0][..axis]
+        let is_before = |it: &Point| {
+            (0..axis).chain([self.axis]).all(|other| it[other] == cells[0][other])
                 && it[axis] < bound
-        })
+        };
+        // They are few, and each look far ahead would miss the caches.
+        let mut ends = std::iter::successors(Some(16), |end| Some(2 * end));
+        let end = ends.find(|&end| !cells.get(end).is_some_and(is_before)).unwrap_or_default();
+        cells[..end.min(cells.len())].partition_point(is_before)
     }
 }
 

@@ -6,6 +6,7 @@ mod pipeline;
 mod pool;
 mod tiles;
 mod upcoming;
+mod wavefront;
 
 use std::cell::RefCell;
 

@@ -1,20 +1,18 @@
-//! Shares skewed tiles among threads. Each takes a strip of tiles along the outermost axis, and
-//! keeps one tile behind the thread that has the strip before.
+//! Cuts a chain's cells into skewed tiles. Those along the outermost axis form a strip, and threads share the strips.
 //!
 //! A lone strip is cut into stretches instead. Each link keeps away from the cuts by its skew, as it does
 //! from another rank's side, and the wedges that this leaves follow.
-//!
-//! Invariant: strips are taken in order by running threads, so the one waited for always moves on.
 
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use stencilc_plan::{
     CellBox, HostKernel, MAX_AXES, MAX_HOST_CELLS, NOTHING_UPCOMING, Region, Result,
 };
 
 use super::overlap::Overlapper;
-use super::pool::{OwnLine, spin_until};
 use super::upcoming::Upcoming;
+use super::wavefront::Wavefront;
 use super::{Cpu, with_copy};
 use crate::boxes::{around, cut};
 use crate::device::skew::{Link, Overlapping, Skewing, Work};
@@ -33,54 +31,65 @@ struct Calls<'l, 'a> {
     march: Cut,
 }
 
-impl Calls<'_, '_> {
-    /// Takes the links through a strip's tiles, and gives `in_turn` each tile's number and work. `ends` are
-    /// those of a stretch.
-    ///
+/// Takes the links through the tiles of one strip.
+struct Strip<'l, 'a> {
+    march: Cut,
+    /// The links that meet the strip, each with its cells there.
+    calls: Vec<(HostKernel, &'l Link<'a>, CellBox)>,
+    overlap: Option<Overlapper<'l, 'a>>,
+    upcoming: Upcoming,
+    tiles: RangeInclusive<i64>,
+}
+
+impl Strip<'_, '_> {
     /// # Safety
-    /// The links are sound, and `in_turn` does a tile's work once the tiles before it in other strips are done.
-    unsafe fn run_strip(
-        &self,
-        mut tile: CellBox,
-        ends: [i64; 2],
-        in_turn: impl Fn(i64, &mut dyn FnMut()),
-    ) {
-        let (march @ Cut { axis, size, start, count, .. }, mut overlap) =
-            (self.march, self.overlap.clone());
-        let mut upcoming = Upcoming::new(self.all.iter().map(|call| call.1), &tile, axis);
+    /// The links are sound, and the tiles before this one are done, in other strips too.
+    unsafe fn run_tile(&mut self, number: i64) {
+        let Cut { axis, size, start, .. } = self.march;
+        let first = start + number * size;
+        let list = self.upcoming.between(first + size, first + 2 * size);
+        for &(kernel, link, ref all) in &self.calls {
+            let lo = all.lo[axis].max(first - link.skew[axis]);
+            let hi = all.hi[axis].min(first + size - link.skew[axis]);
+            // Most tiles have no cell of a source, a receiver or a wall, and should not have to look long.
+            if lo >= hi {
+                continue;
+            }
+            let mut cells = *all;
+            (cells.lo[axis], cells.hi[axis]) = (lo, hi);
+            // SAFETY: passed on to the caller.
+            unsafe {
+                if !self.overlap.as_mut().is_some_and(|it| it.takes(kernel, link, &cells)) {
+                    call(kernel, link, &cells, list);
+                }
+            }
+        }
+        if let Some(overlap) = self.overlap.as_mut().filter(|_| number == *self.tiles.end()) {
+            // SAFETY: passed on to the caller.
+            unsafe { overlap.finish() };
+        }
+    }
+}
+
+impl<'l, 'a> Calls<'l, 'a> {
+    /// `cells` are open along the march, and `ends` are those of a stretch.
+    fn strip(&self, cells: &CellBox, ends: [i64; 2]) -> Strip<'l, 'a> {
+        let march @ Cut { axis, size, start, count, .. } = self.march;
         let [first, last] =
             [ends[0], ends[1] - 1].map(|end| (end - start).div_euclid(size).clamp(0, count - 1));
-        // Most tiles have no cell of a source, a receiver or a wall, and should not have to look long.
-        let in_strip = self.all.iter().map(|&(kernel, link)| {
-            let mut cells = tile.relative_to(&link.skew).intersect(&link.cells);
+        let calls = self.all.iter().map(|&(kernel, link)| {
+            let mut cells = cells.relative_to(&link.skew).intersect(&link.cells);
             cells.lo[axis] = cells.lo[axis].max(ends[0] + link.skew[axis]);
             cells.hi[axis] = cells.hi[axis].min(ends[1] - link.skew[axis]);
             (kernel, link, cells)
         });
-        let in_strip: Vec<_> = in_strip.filter(|it| !it.2.is_empty()).collect();
-        for number in first..=last {
-            march.select(&mut tile, number);
-            let list = upcoming.between(tile.hi[axis], tile.hi[axis] + size);
-            in_turn(number, &mut || {
-                for &(kernel, link, ref all) in &in_strip {
-                    let lo = all.lo[axis].max(tile.lo[axis] - link.skew[axis]);
-                    let hi = all.hi[axis].min(tile.hi[axis] - link.skew[axis]);
-                    if lo >= hi {
-                        continue;
-                    }
-                    let mut cells = *all;
-                    (cells.lo[axis], cells.hi[axis]) = (lo, hi);
-                    // SAFETY: passed on to the caller.
-                    unsafe {
-                        if !overlap.as_mut().is_some_and(|it| it.takes(kernel, link, &cells)) {
-                            call(kernel, link, &cells, list);
-                        }
-                    }
-                }
-            });
+        Strip {
+            march,
+            calls: calls.filter(|it| !it.2.is_empty()).collect(),
+            overlap: self.overlap.clone(),
+            upcoming: Upcoming::new(self.all.iter().map(|call| call.1), cells, axis),
+            tiles: first..=last,
         }
-        // SAFETY: passed on to the caller.
-        overlap.iter_mut().for_each(|it| unsafe { it.finish() });
     }
 
     /// Where to cut a lone strip, with its two open ends. No wedge then reaches the cells of another.
@@ -157,31 +166,27 @@ impl Skewing for Cpu {
         let calls = Calls { all: calls, overlap, march: *march };
         if across.is_empty() && self.pool.threads() > 1 {
             let cuts = calls.cuts(self.pool.threads() as i64);
-            // SAFETY: the caller vouches for the links, and no stretch touches what another writes.
-            self.in_order(cuts.len() - 1, |it| unsafe {
-                calls.run_strip(EVERYWHERE, [cuts[it], cuts[it + 1]], |_, work| work())
+            self.in_order(cuts.len() - 1, |it| {
+                let mut strip = calls.strip(&EVERYWHERE, [cuts[it], cuts[it + 1]]);
+                // SAFETY: the caller vouches for the links, and no stretch touches what another writes.
+                strip.tiles.clone().for_each(|tile| unsafe { strip.run_tile(tile) });
             });
             // SAFETY: likewise for the wedges, and all stretches are done.
             self.in_order(cuts.len() - 2, |it| unsafe { calls.run_wedge(cuts[it + 1]) });
             return Ok(());
         }
-        let progress: Vec<OwnLine<AtomicI64>> = (0..strips).map(|_| OwnLine::default()).collect();
-        self.in_order(strips, |strip| {
-            let (mut tile, mut rest) = (EVERYWHERE, strip as i64);
+        let begin = |strip: usize| {
+            let (mut cells, mut rest) = (EVERYWHERE, strip as i64);
             for cut in across.iter().rev() {
-                cut.select(&mut tile, rest % cut.count);
+                cut.select(&mut cells, rest % cut.count);
                 rest /= cut.count;
             }
-            let in_turn = |number, work: &mut dyn FnMut()| {
-                while !spin_until(|| {
-                    strip == 0 || progress[strip - 1].0.load(Ordering::Acquire) > number
-                }) {}
-                work();
-                progress[strip].0.store(number + 1, Ordering::Release);
-            };
-            // SAFETY: the caller vouches for the links, and each tile waits for the strip before.
-            unsafe { calls.run_strip(tile, OPEN, in_turn) };
-        });
+            calls.strip(&cells, OPEN)
+        };
+        let wavefront = Wavefront::new(strips, march.count);
+        // SAFETY: the caller vouches for the links, and the wavefront keeps the tiles' order.
+        let work = |_, _| wavefront.work(begin, |strip, tile| unsafe { strip.run_tile(tile) });
+        self.pool.run(|_| 1, &work, &mut || ());
         Ok(())
     }
 
