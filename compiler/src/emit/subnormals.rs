@@ -6,15 +6,15 @@
 
 use std::cmp::Ordering;
 
-use inkwell::IntPredicate::{EQ, NE, SLT, UGE, ULT};
+use inkwell::IntPredicate::{EQ, NE, UGE, ULT};
 use inkwell::values::InstructionOpcode::{
-    Add, And, BitCast, FAdd, FDiv, FMul, FPExt, FPTrunc, FSub, Or, Shl, Sub, Xor,
+    Add, And, BitCast, FAdd, FDiv, FMul, FPExt, FPTrunc, FSub, Or, Shl, Sub,
 };
 use rustc_hash::FxHashMap;
 use stencilc_plan::{Binary, Type, Unary};
 
 use super::cells::Cells;
-use super::code::{Code, Value};
+use super::code::{Code, Value, lanes_of};
 use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::{Size, Subnormals};
 
@@ -176,6 +176,9 @@ impl<'c> Scaler<'_, 'c> {
     /// Raising a subnormal's exponent gives it a leading 1 and half its size. Undoing that makes a normal number larger.
     fn scale_up(&mut self, plain: Value<'c>) -> Value<'c> {
         let code = self.cells.frame.code;
+        if let Some(scaled) = code.with_exponent_raised(plain) {
+            return scaled;
+        }
         let raised = code.with(Add, code.magnitude(plain), SCALE);
         let raised = code.fold("umin", raised, code.like(raised, INFINITY));
         let [two, least] = [code.like(plain, 2), code.real_with_bits(plain, SIGN | LEAST_NORMAL)];
@@ -194,6 +197,18 @@ impl<'c> Scaler<'_, 'c> {
 }
 
 impl<'c> Code<'_, 'c> {
+    /// Scales a value, if the instruction set can take it apart.
+    fn with_exponent_raised(&self, plain: Value<'c>) -> Option<Value<'c>> {
+        let [exponent, mantissa, join] = self.isa.exponents.filter(|_| lanes_of(plain) == 16)?;
+        let all_lanes = self.context.i16_type().const_all_ones().into();
+        let [from_one_to_two, usual_rounding] = [0, 4].map(|it| self.number(it));
+        let call = |name, operands: &[Value<'c>]| {
+            self.intrinsic(name, &[], &[operands, &[plain, all_lanes, usual_rounding]].concat())
+        };
+        let raised = self.with(FAdd, call(exponent, &[plain])?, SCALE / BINADE);
+        call(join, &[call(mantissa, &[plain, from_one_to_two])?, raised])
+    }
+
     /// Numbers from `LEAST_NORMAL` to its double lie a quantum apart, so a sum that falls there is rounded as a subnormal is.
     fn scaled_product(&self, factor: Value<'c>, wave: Value<'c>) -> Value<'c> {
         let usual = self.op(FMul, factor, wave);
@@ -206,17 +221,14 @@ impl<'c> Code<'_, 'c> {
         )
     }
 
-    /// Likewise, but the offset opposes the term, so that their sum is exact. It is `LEAST_NORMAL` if the
-    /// result opposes the term too, and else twice that.
+    /// Likewise, but the offset has the term's sign and is taken from it, which is exact. It is twice
+    /// `LEAST_NORMAL` if the result has that sign too, and else once.
     fn scaled_fma(&self, factor: Value<'c>, wave: Value<'c>, term: Value<'c>) -> Value<'c> {
         let usual = self.fma(factor, wave, term);
-        let against = |magnitude| {
-            self.real_of(self.with(Xor, self.with(And, self.bits_of(term), SIGN), SIGN | magnitude))
-        };
-        let signs = self.op(Xor, self.bits_of(term), self.bits_of(usual));
-        let opposes = self.compare(SLT, signs, self.like(signs, 0));
-        let offset = self.select(opposes, against(LEAST_NORMAL), against(LEAST_NORMAL + BINADE));
-        let rounded = self.op(FSub, self.fma(factor, wave, self.op(FAdd, term, offset)), offset);
+        let [mean, half] = [(LEAST_NORMAL + BINADE / 2, term), (SCALE, usual)]
+            .map(|(bits, signed)| self.with_sign_of(self.like(self.bits_of(term), bits), signed));
+        let offset = self.op(FAdd, mean, half);
+        let rounded = self.op(FAdd, self.fma(factor, wave, self.op(FSub, term, offset)), offset);
         let unsigned = self.with(Shl, self.bits_of(term), 1);
         let is_fine = self.compare(ULT, unsigned, self.like(unsigned, COARSE << 1));
         let is_rounded = self.op(And, self.is_subnormal(usual), is_fine);

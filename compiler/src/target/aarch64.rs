@@ -21,6 +21,7 @@ pub fn isa() -> Isa {
         stack_alignment: None,
         inlining_budget: None,
         estimates: None,
+        exponents: None,
         has_masks: false,
     }
 }

@@ -33,6 +33,8 @@ pub struct Isa {
     pub inlining_budget: Option<usize>,
     /// The intrinsics that give `1 / x` and `1 / sqrt(x)` for 8 `F64`s, with a relative error under 2^-14.
     pub estimates: Option<[&'static str; 2]>,
+    /// The intrinsics that give the exponents of 16 `F32`s and their mantissas, and that join the two.
+    pub exponents: Option<[&'static str; 3]>,
     /// Whether a store to some lanes of a vector costs no more than one to all.
     pub has_masks: bool,
 }

@@ -41,6 +41,7 @@ pub fn isa(capability: u32, arguments: usize) -> Result<Isa> {
         // One call adds up to about 350.
         inlining_budget: Some(3000),
         estimates: None,
+        exponents: None,
         has_masks: false,
     })
 }

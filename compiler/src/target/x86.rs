@@ -29,6 +29,11 @@ pub fn isa() -> Isa {
         has_masks: is_x86_feature_detected!("avx512bw"),
         estimates: is_wide
             .then_some(["llvm.x86.avx512.rcp14.pd.512", "llvm.x86.avx512.rsqrt14.pd.512"]),
+        exponents: is_wide.then_some([
+            "llvm.x86.avx512.mask.getexp.ps.512",
+            "llvm.x86.avx512.mask.getmant.ps.512",
+            "llvm.x86.avx512.mask.scalef.ps.512",
+        ]),
     }
 }
 

@@ -1,9 +1,16 @@
 //! Single cells of a field, listed so that each tile finds its own.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use stencilc_plan::{CellBox, MAX_AXES, Point, Storage};
+
+/// The stretches of more boxes than this are forgotten, and sought again.
+const MOST_BOXES: usize = 1 << 12;
+
+type Stretches = Arc<[Range<usize>]>;
 
 pub struct Points {
     /// Local, and sorted along `axis`.
@@ -13,6 +20,8 @@ pub struct Points {
     pub hull: CellBox,
     /// For a list kernel: the same number of words for each cell.
     pub list: Vec<i64>,
+    /// Each time block has the same tiles, and a search among many cells misses the caches.
+    found: Mutex<FxHashMap<CellBox, Stretches>>,
 }
 
 impl Points {
@@ -29,11 +38,19 @@ impl Points {
         let (cells, list, items): (Vec<Point>, _, _) =
             found.sorted_by_key(|&(cell, ..)| (cell[axis], cell)).multiunzip();
         let hull = CellBox::hull(cells.iter().map(|&lo| CellBox { lo, hi: lo.map(|it| it + 1) }));
-        (Self { cells, axis, hull, list }, items)
+        (Self { cells, axis, hull, list, found: Mutex::default() }, items)
     }
 
     /// The stretches of the list whose cells lie in a box.
-    pub fn within<'a>(&'a self, cells: &'a CellBox) -> impl Iterator<Item = Range<usize>> + 'a {
+    pub fn within(&self, cells: &CellBox) -> Stretches {
+        let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        if found.len() >= MOST_BOXES {
+            found.clear();
+        }
+        Arc::clone(found.entry(*cells).or_insert_with(|| self.search(cells).collect()))
+    }
+
+    fn search<'a>(&'a self, cells: &'a CellBox) -> impl Iterator<Item = Range<usize>> + 'a {
         let [first, end] = [cells.lo, cells.hi]
             .map(|corner| self.cells.partition_point(|cell| cell[self.axis] < corner[self.axis]));
         // Cells with the same coordinate along `axis` are sorted, so most outside the box are skipped at once.
@@ -64,14 +81,11 @@ impl Points {
 
     /// How many of these cells lie below a bound along an axis, and agree with the first in all that sorts before it.
     fn before(&self, cells: &[Point], axis: usize, bound: i64) -> usize {
-        let is_before = |it: &Point| {
-            (0..axis).chain([self.axis]).all(|other| it[other] == cells[0][other])
+        cells.partition_point(|it| {
+            it[self.axis] == cells[0][self.axis]
+                && it[..axis] == cells[0][..axis]
                 && it[axis] < bound
-        };
-        // They are few, and each look far ahead would miss the caches.
-        let mut ends = std::iter::successors(Some(16), |end| Some(2 * end));
-        let end = ends.find(|&end| !cells.get(end).is_some_and(is_before)).unwrap_or_default();
-        cells[..end.min(cells.len())].partition_point(is_before)
+        })
     }
 }
 
@@ -89,12 +103,18 @@ mod tests {
         for axis in 0..3 {
             let scattered = points(&hull).into_iter().filter(|it| (it[0] * it[1] + it[2]) % 3 > 0);
             let cells = scattered.sorted_by_key(|&cell| (cell[axis], cell)).collect_vec();
-            let all = Points { cells, axis, hull, list: Vec::new() };
-            for (x, y, z) in iproduct!(&ranges, &ranges, &ranges) {
+            let all = Points { cells, axis, hull, list: Vec::new(), found: Mutex::default() };
+            for (x, y, z) in
+                iproduct!(&ranges, &ranges, &ranges).cycle().take(2 * ranges.len().pow(3))
+            {
                 let wanted = cell_box([x, y, z].map(Range::clone));
                 let is_inside = |cell: &Point| (0..3).all(|it| [x, y, z][it].contains(&cell[it]));
                 let expected = all.cells.iter().positions(is_inside).collect_vec();
-                assert_eq!(all.within(&wanted).flatten().collect_vec(), expected, "{wanted:?}");
+                assert_eq!(
+                    all.within(&wanted).iter().cloned().flatten().collect_vec(),
+                    expected,
+                    "{wanted:?}"
+                );
             }
         }
     }

@@ -287,7 +287,7 @@ pub(super) unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upco
         let mut part;
         match link.work {
             Work::Points(ref points) => {
-                for stretch in points.within(cells) {
+                for stretch in points.within(cells).iter() {
                     let mut region = Region {
                         offset: stretch.start as i64,
                         extent: [1; _],
