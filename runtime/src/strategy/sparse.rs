@@ -94,19 +94,24 @@ impl Receiver {
     fn trade(&self, own: &mut Subdomain, aside: &mut Aside) {
         self.sampled.iter().for_each(|it| own.versions.raise(it.field));
         for (Sampled { field, points, .. }, values) in self.sampled.iter().zip(aside) {
-            let (base, size) =
-                (own.fields.current(*field) as *mut u8, own.plan.storage(*field).element.bytes());
-            let values = bytemuck::cast_slice_mut::<_, u8>(values).chunks_mut(size);
-            for (&index, value) in points.list.iter().step_by(2).zip(values) {
-                // SAFETY: the index is that of a cell in the host's memory, on which no kernel works now.
-                unsafe {
-                    std::ptr::swap_nonoverlapping(
-                        base.add(index as usize * size),
-                        value.as_mut_ptr(),
-                        size,
-                    )
-                };
-            }
+            let trade = match own.plan.storage(*field).element.bytes() {
+                1 => trade_cells::<u8>,
+                2 => trade_cells::<u16>,
+                4 => trade_cells::<u32>,
+                _ => trade_cells::<u64>,
+            };
+            // SAFETY: the points are cells in the host's memory, on which no kernel works now.
+            unsafe { trade(own.fields.current(*field), points, values) };
         }
+    }
+}
+
+/// # Safety
+/// The points are cells of an array of `T` at this address, which nothing else uses.
+unsafe fn trade_cells<T: bytemuck::Pod>(address: u64, points: &Points, values: &mut [u64]) {
+    let values = bytemuck::cast_slice_mut::<_, T>(values);
+    for (&[index, _], value) in points.list.as_chunks().0.iter().zip(values) {
+        // SAFETY: passed on to the caller.
+        std::mem::swap(unsafe { &mut *(address as *mut T).add(index as usize) }, value);
     }
 }
