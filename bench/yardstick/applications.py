@@ -98,16 +98,26 @@ def in_a_plane(shot: str) -> str:
     return shot
 
 
+def without_points(shot: str) -> str:
+    return re.sub(r"(?m)^.*u\[x ~.*$", "", shot)
+
+
 def variants(threads: int) -> str:
     """Programs against a close relative of theirs."""
     shot, lattice = (FOLDER / "shot.stn").read_text(), workload_text("lbm19")
     pairs = {
         f"shot in {name}, over the same without source and receivers": (
             text,
-            re.sub(r"(?m)^.*u\[x ~.*$", "", text),
+            without_points(text),
         )
         for name, text in [("3-D", shot), ("2-D", in_a_plane(shot))]
     }
+    # Without a source all cells stay 0. A pulse has a front too, and so the same subnormals.
+    pulse = "  u[x ~ n/2 + 0.3, y ~ n/2 - 0.4, z ~ layer + 2.7] += ricker(0)\n  let start"
+    pairs["shot in 3-D, over a wave from one pulse, without source and receivers"] = (
+        shot,
+        without_points(shot).replace("  let start", pulse),
+    )
     pairs["lbm19 stored as `f16`, over `f32`"] = (lattice.replace("f32[19]", "f16[19]"), lattice)
     lines = []
     for name, texts in pairs.items():

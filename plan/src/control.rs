@@ -297,6 +297,10 @@ impl Atom {
 }
 
 impl Action {
+    pub fn reduction(&self) -> Option<ReductionId> {
+        if let Self::Reduce { reduction, .. } = *self { Some(reduction) } else { None }
+    }
+
     pub fn step(&self) -> Option<StepId> {
         if let Self::Step { step, .. } = self { Some(*step) } else { None }
     }

@@ -48,7 +48,7 @@ impl Group {
     /// The one that a GPU's group ends with.
     pub fn reduction(&self) -> Option<ReductionId> {
         let Gathering::Iterations { body, .. } = &self.gathering else { return None };
-        if let Action::Reduce { reduction, .. } = body.last()? { Some(*reduction) } else { None }
+        body.last()?.reduction()
     }
 
     pub fn side_work(&self) -> &[SideWork] {

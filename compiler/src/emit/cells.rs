@@ -193,7 +193,9 @@ impl<'c> Cells<'_, 'c> {
                 code.splat(self.frame.arguments[position], lanes)
             }
             Op::Input(Source::Cell { field, component }) if self.frame.realigned.contains(&id) => {
-                self.load_realigned(field, component, at)
+                // LLVM would make one load of them again.
+                let load = |at| code.fenced(self.load(field, component, &self.position, at));
+                self.out_of_whole_vectors(at, load)
             }
             Op::Input(Source::Cell { field, component }) => {
                 self.load(field, component, &self.position, at)
@@ -387,10 +389,10 @@ impl<'c> Cells<'_, 'c> {
             return run(0, at);
         }
         // The run may straddle two tiles.
-        let [low, high] = [-skew, lanes as i32 - skew].map(|by| add_offsets(at, along(axis, by)));
         if !begins_tile(&self.aligned, axis, &map) {
-            return code.shuffle(run(0, low), run(0, high), skew as u32..skew as u32 + lanes);
+            return self.out_of_whole_vectors(at, |at| run(0, at));
         }
+        let [low, high] = [-skew, lanes as i32 - skew].map(|by| add_offsets(at, along(axis, by)));
         if i64::from(high[axis]) % map.tile != 0 {
             return run(skew, low);
         }
@@ -401,16 +403,14 @@ impl<'c> Cells<'_, 'c> {
     }
 
     /// From the two vectors that it straddles, which its neighbours load too.
-    fn load_realigned(&self, field: usize, component: usize, at: Offset) -> Value<'c> {
+    fn out_of_whole_vectors(&self, at: Offset, load: impl Fn(Offset) -> Value<'c>) -> Value<'c> {
         let Frame { code, lanes, axis, .. } = *self.frame;
-        let load =
-            |by| self.load(field, component, &self.position, add_offsets(at, along(axis, by)));
         let skew = at[axis].rem_euclid(lanes as i32);
         if skew == 0 {
-            return load(0);
+            return load(at);
         }
-        // LLVM would make one load of them again.
-        let [low, high] = [-skew, lanes as i32 - skew].map(|by| code.fenced(load(by)));
+        let [low, high] =
+            [-skew, lanes as i32 - skew].map(|by| load(add_offsets(at, along(axis, by))));
         code.shuffle(low, high, skew as u32..skew as u32 + lanes)
     }
 

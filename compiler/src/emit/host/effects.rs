@@ -28,7 +28,6 @@ impl<'c> Loops<'_, 'c> {
         mask: Option<Value<'c>>,
     ) {
         let (code, frame, position) = (self.code, self.frame, &cells.position.clone());
-        buffers.inspect(|buffers| buffers.take(cells, position));
         if mask.is_none()
             && buffers.is_none()
             && !frame.body.odd_phase.is_empty()

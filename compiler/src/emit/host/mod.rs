@@ -322,13 +322,11 @@ impl<'c> Loops<'_, 'c> {
         if let Some(bytes) = self.nest.upcoming.filter(|_| known == Lanes::Whole && are_usual) {
             ask_for_upcoming(frame, bytes);
         }
+        buffers.inspect(|buffers| buffers.take(&mut cells, position));
         let effects = |cells: &mut Cells<'_, 'c>| self.effects(cells, rows, buffers, mask);
         if let Some(subnormals) = self.nest.subnormals.as_ref().filter(|_| whole && are_usual) {
             let mut roots = frame.body.roots(rows);
-            if let Some(buffers) = buffers {
-                buffers.take(&mut cells, position);
-                roots.extend(buffers.left(buffers.window.step));
-            }
+            roots.extend(buffers.iter().flat_map(|it| it.left(it.window.step)));
             cells.around_subnormals(subnormals, &roots, effects);
         } else if let Some((Interior { conditions, .. }, inner)) =
             self.interior.filter(|_| whole && are_usual)

@@ -231,7 +231,7 @@ impl Chainer<'_> {
 
     /// Only one over most cells gains.
     fn reduction(&self, action: &Action) -> Option<Event> {
-        let &Action::Reduce { reduction, .. } = action else { return None };
+        let reduction = action.reduction()?;
         let domain = self.dependences.nests.reductions[reduction.0].domain(&self.plan.program);
         let (ir, space) =
             (&self.dependences.nests.ir, self.plan.program.reductions[reduction.0].space);

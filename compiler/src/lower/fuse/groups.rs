@@ -36,10 +36,7 @@ impl Members {
     }
 
     pub fn reduction(&self) -> Option<ReductionId> {
-        match self.actions.last() {
-            Some(Action::Reduce { reduction, .. }) => Some(*reduction),
-            _ => None,
-        }
+        self.actions.last()?.reduction()
     }
 }
 

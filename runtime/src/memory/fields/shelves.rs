@@ -111,9 +111,10 @@ impl Fields {
             return Ok(index);
         }
         let (bytes, mut freed) = (shelf_bytes(plan, field), 0);
-        let ghosts = GhostState::stale(self.allocations[self.current[field.0]].ghosts.fresh.len());
         let fits = |index: &mut usize| self.allocations[*index].memory.bytes == bytes;
         if let Some(index) = spare.iter_mut().find_map(|all| all.extract_if(.., fits).next()) {
+            let ghosts =
+                GhostState::stale(self.allocations[self.current[field.0]].ghosts.fresh.len());
             (self.allocations[index].storage, self.allocations[index].ghosts) = (storage, ghosts);
             return Ok(index);
         }
