@@ -36,6 +36,24 @@ fn weno_in_stages_gives_the_interpreters_bits() {
     job("weno", 17, ("steps", 1)).strict_fp().validate().run(CPU);
 }
 
+#[test]
+fn a_further_runge_kutta_stage_compiles_no_further_reconstruction() {
+    let subroutines = |text: &str| {
+        let program = Program::new(text);
+        let build = ["build", "test.stn", "-D", "n=32", "--emit", "asm", "--output", "."];
+        Command::new(build).folder(program.folder()).succeed();
+        let assembly = std::fs::read_to_string(program.file("test.s")).unwrap();
+        let calls =
+            assembly.lines().filter(|it| it.contains("\tsubroutine") && !it.contains("\t."));
+        [assembly.matches("\nsubroutine").count(), calls.count()]
+    };
+    let text = std::fs::read_to_string(repository("bench/applications/weno.stn")).unwrap();
+    let [defined, called] = subroutines(&text);
+    let [defined_for_two, called_by_two] = subroutines(&text.replace("stage(1/3, dt)", ""));
+    assert!(called > called_by_two, "{called} calls, and {called_by_two}");
+    assert_eq!(defined, defined_for_two);
+}
+
 /// Without `--strict-fp` a cell's two faces share their smoothness indicators.
 #[test]
 fn weno_has_the_same_bits_on_the_gpu_and_on_several_ranks() {
