@@ -1,6 +1,7 @@
 //! Makes one body of several. It takes the parameters of all, so their arguments are simply put in a row.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::Operand;
 
@@ -11,6 +12,16 @@ pub struct Member<'a> {
     pub body: &'a Body,
     /// Equal ones are the same allocation, in all members.
     pub operands: Vec<Operand>,
+    /// See `Launch::first_components`.
+    pub first_components: &'a [(usize, usize)],
+}
+
+impl Member<'_> {
+    /// Each operand, with the component from which the body counts.
+    fn origins(&self) -> impl Iterator<Item = (Operand, usize)> {
+        let first = |position| self.first_components.iter().find(|it| it.0 == position);
+        (0..).zip(&self.operands).map(move |(at, &it)| (it, first(at).map_or(0, |first| first.1)))
+    }
 }
 
 /// The latest value of a parameter's component.
@@ -26,10 +37,14 @@ pub fn side_by_side(first: &Body, second: &Body) -> Body {
 }
 
 /// The steps in their order and then the reduction, for one cell. The reduction's parameters come first.
-/// `None` if any of them reads other cells of a field that one assigns.
+/// `None` if any of them reads other cells of a field that one assigns, or if two count a field's components differently.
 pub fn fused(steps: &[Member], reduction: &Member) -> Option<Body> {
+    let origins = steps.iter().chain([reduction]).flat_map(Member::origins).unique();
+    if !origins.map(|(operand, _)| operand).all_unique() {
+        return None;
+    }
     let (mut parameters, mut first_use) = (Vec::new(), FxHashMap::default());
-    let mut positions_of = |Member { body, operands }: &Member| -> Vec<usize> {
+    let mut positions_of = |Member { body, operands, .. }: &Member| -> Vec<usize> {
         let add = |(number, &operand): (usize, &Operand)| {
             // An operand beyond the body's is an address that only another kernel of the launch uses.
             let (own, parameter) =

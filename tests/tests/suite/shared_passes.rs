@@ -93,3 +93,19 @@ fn a_fused_reduction_sees_what_the_steps_have_stored() {
         equals_the_interpreter(&text, ranks)
     });
 }
+
+/// Each kernel counts so many components from the first that it uses.
+#[test]
+fn a_step_and_a_reduction_keep_their_own_of_many_components() {
+    check_all([("a[0]", 0), ("a[41]", 1), ("a[7] + a[41]", 0)], |(term, fusions)| {
+        let text = format!(
+            "grid g [x: 40, y: 70]; field a: f32[65] on g
+            run {{
+              a = [q + x for q in 0..65]
+              repeat 2 {{ a[41] += y; print \"{{sum({term})}}\" }}
+            }}"
+        );
+        assert_eq!(Job::text(&text).host_ir().matches("shares a kernel with").count(), fusions);
+        equals_the_interpreter(&text, 1)
+    });
+}

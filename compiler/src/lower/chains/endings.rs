@@ -108,7 +108,8 @@ impl Joiner<'_> {
             return None;
         }
         let member = |launch| {
-            Some(Member { body: self.body_of(launch)?, operands: launch.operands.clone() })
+            let (body, Launch { operands, first_components, .. }) = (self.body_of(launch)?, launch);
+            Some(Member { body, operands: operands.clone(), first_components })
         };
         let members = steps.iter().map(|&step| member(self.only_launch(step)?));
         let (members, mut reduction) = (members.collect::<Option<Vec<_>>>()?, member(launch)?);
