@@ -150,7 +150,7 @@ impl<'a> Explainer<'a> {
         let program = &self.host.plan().program;
         let (first, mut span) = (program.first_in_pass(id), None);
         program.walk(|statement, _| {
-            if matches!(statement.action, Action::Reduce { reduction, .. } if reduction == first) {
+            if statement.action.reduction() == Some(first) {
                 span = Some(statement.span);
             }
         });

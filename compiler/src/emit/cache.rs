@@ -7,7 +7,7 @@ use itertools::iproduct;
 use stencilc_plan::Function;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::PASSES;
+use super::{HOST_PASSES, PASSES};
 use crate::target::Isa;
 
 /// It gives back the very bytes that it was given, or nothing.
@@ -21,7 +21,9 @@ pub fn key(module: &Module, isa: &Isa) -> u128 {
     let Isa { triple, processor, features, .. } = isa;
     let releases = (env!("CARGO_PKG_VERSION"), inkwell::support::get_llvm_version());
     let mut hasher = Xxh3::new();
-    hasher.update(format!("{:?}", (releases, triple, processor, features, PASSES)).as_bytes());
+    hasher.update(
+        format!("{:?}", (releases, triple, processor, features, HOST_PASSES, PASSES)).as_bytes(),
+    );
     iproduct!(Function::ALL, [32, 64])
         .for_each(|(function, bits)| hasher.update(function.bitcode(bits)));
     hasher.update(module.write_bitcode_to_memory().as_slice());

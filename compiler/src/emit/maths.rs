@@ -4,7 +4,7 @@ mod inlining;
 
 use std::ffi::c_void;
 
-use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
 use inkwell::llvm_sys::core::LLVMContextSetDiagnosticHandler;
 use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
@@ -15,7 +15,7 @@ use itertools::{Itertools, iproduct};
 use stencilc_plan::{Function, Result, Type};
 
 use super::backend::{Backend, llvm_bug};
-use super::code::{Code, Value, lanes_of};
+use super::code::{Code, Value, attribute, lanes_of};
 
 /// Inlines the scalar function into a loop over the lanes, and vectorises that loop.
 const WIDEN: &str = "always-inline,function(sroa,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -90,16 +90,12 @@ fn library<'c>(
         .get_function(&symbol(function, ty, 1))
         .ok_or_else(|| llvm_bug("no such function"))?;
     if lanes > 1 {
-        scalar.add_attribute(AttributeLoc::Function, attribute(context, "alwaysinline"));
+        scalar.add_attribute(AttributeLoc::Function, attribute(context, "alwaysinline", 0));
         scalar.set_linkage(Linkage::Internal);
         backend.tune(context, &library, backend.isa.widening);
         without_remarks(context, || backend.run_passes(&library, WIDEN))?;
     }
     Ok(library)
-}
-
-fn attribute(context: &Context, name: &str) -> Attribute {
-    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0)
 }
 
 fn lane_loop(function: Function, ty: Type, lanes: u32) -> String {

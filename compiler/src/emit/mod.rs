@@ -58,6 +58,8 @@ use crate::target::Entry;
 const PASSES: &str = "always-inline,function(lower-expect,sroa,early-cse,\
     instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse<memssa>,\
     instcombine<no-verify-fixpoint>,simplifycfg,adce),globaldce";
+/// The stages of a Runge-Kutta method have the same subroutines. No GPU's kernel may call another.
+const HOST_PASSES: &str = "mergefunc";
 const PTX_KERNEL_CONVENTION: u32 = 71;
 
 /// Some kernels of a plan, for one back end.
@@ -111,9 +113,8 @@ impl Emitter<'_> {
     }
 
     fn optimise<'c>(&self, context: &'c Context, module: &Module<'c>) -> Result<()> {
-        // The stages of a Runge-Kutta method have the same subroutines. No GPU's kernel may call another.
         if self.backend.isa.entry == Entry::Function {
-            self.backend.run_passes(module, "mergefunc")?;
+            self.backend.run_passes(module, HOST_PASSES)?;
         }
         maths::link(context, module, &self.backend)?;
         self.backend.tune(context, module, "");

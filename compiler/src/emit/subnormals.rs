@@ -173,12 +173,12 @@ impl<'c> Scaler<'_, 'c> {
         self.cells.value(id, at)
     }
 
-    /// Raising a subnormal's exponent gives it a leading 1 and half its size. Undoing that makes a normal number larger.
     fn scale_up(&mut self, plain: Value<'c>) -> Value<'c> {
         let code = self.cells.frame.code;
         if let Some(scaled) = code.with_exponent_raised(plain) {
             return scaled;
         }
+        // Raising a subnormal's exponent gives it a leading 1 and half its size. Undoing that makes a normal number larger.
         let raised = code.with(Add, code.magnitude(plain), SCALE);
         let raised = code.fold("umin", raised, code.like(raised, INFINITY));
         let [two, least] = [code.like(plain, 2), code.real_with_bits(plain, SIGN | LEAST_NORMAL)];

@@ -8,6 +8,11 @@ use super::{Effect, Parameter, Source};
 use crate::ir::{Graph, Node};
 use crate::limits::MANY_COMPONENTS;
 
+/// The component from which a kernel counts those of its operand at this position.
+pub fn first_component(first_components: &[(usize, usize)], position: usize) -> usize {
+    first_components.iter().find(|it| it.0 == position).map_or(0, |it| it.1)
+}
+
 /// Counts such a field's components from the first that the body uses.
 pub fn rebase(mut built: Built, storages: &[Storage]) -> Built {
     let body = &mut built.body;

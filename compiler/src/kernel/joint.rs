@@ -5,6 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use stencilc_plan::Operand;
 
+use super::components::first_component;
 use super::{Body, Effect, Parameter, Source};
 use crate::ir::{Graph, Node, NodeId, Op};
 
@@ -19,8 +20,7 @@ pub struct Member<'a> {
 impl Member<'_> {
     /// Each operand, with the component from which the body counts.
     fn origins(&self) -> impl Iterator<Item = (Operand, usize)> {
-        let first = |position| self.first_components.iter().find(|it| it.0 == position);
-        (0..).zip(&self.operands).map(move |(at, &it)| (it, first(at).map_or(0, |first| first.1)))
+        (0..).zip(&self.operands).map(|(at, &it)| (it, first_component(self.first_components, at)))
     }
 }
 

@@ -10,6 +10,7 @@ use stencilc_plan::{
 use crate::analysis::bounds::covers_nearly_all;
 use crate::ir::{LoopNest, NodeId, Offset, Op, StepNests};
 use crate::kernel::body::Built;
+use crate::kernel::components::first_component;
 use crate::kernel::links::{Streamed, set_walls_apart};
 use crate::kernel::{Body, Parameter, Source};
 
@@ -67,7 +68,7 @@ pub fn streaming<'a>(
         .ok_or("it has too many conditions at walls")?;
     let reads = body.instances(&[[0; _]]).into_iter().filter_map(|(id, at)| {
         let Op::Input(Source::Cell { field, component }) = body.graph[id].op else { return None };
-        let first = built.first_components.iter().find(|it| it.0 == field).map_or(0, |it| it.1);
+        let first = first_component(&built.first_components, field);
         Some(((field, first + component), at))
     });
     let reads = reads.into_group_map();

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use stencilc_plan::{Binary, CellBox, FieldId, Launch, Operand, Plan, Unary};
 
 use crate::ir::{Offset, Op};
+use crate::kernel::components::first_component;
 use crate::kernel::{Body, Effect, Source};
 use crate::schedule::Scheduler;
 use crate::target::Target;
@@ -28,16 +29,13 @@ impl CellWork {
             Operand::Current(field) | Operand::Next(field) => Some(field),
             _ => None,
         };
-        let first_of = |position: usize| {
-            launch.first_components.iter().find(|it| it.0 == position).map_or(0, |it| it.1)
-        };
         let mut work = Self::default();
         for (id, at) in body.instances(&[[0; _]]) {
             let is_real = body.graph[id].ty.is_real();
             match body.graph[id].op {
                 Op::Input(Source::Cell { field, component })
                 | Op::Element(Source::Cell { field, component }, _) => {
-                    let component = first_of(field) + component;
+                    let component = first_component(&launch.first_components, field) + component;
                     let Some(field) = field_at(field) else { continue };
                     let space = plan.program.fields[field.0].space;
                     let at = std::array::from_fn(|axis| if space.has(axis) { at[axis] } else { 0 });

@@ -21,7 +21,7 @@ pub fn join_reductions(mut ir: Ir) -> Ir {
 fn find_in_block(ir: &Ir, mut block: &[Statement], pairs: &mut Vec<(ReductionId, ReductionId)>) {
     while let Some(Statement { action, .. }) = block.first() {
         let mut end = 1;
-        if let Action::Reduce { reduction, .. } = *action {
+        if let Some(reduction) = action.reduction() {
             for _ in 1..MOST_JOINED {
                 let Some((position, later)) = next_in_pass(ir, block, end) else { break };
                 pairs.push((reduction, later));

@@ -57,6 +57,10 @@ pub fn instructions(function: FunctionValue<'_>) -> impl Iterator<Item = Instruc
     function.get_basic_block_iter().flat_map(|block| block.get_instructions())
 }
 
+pub fn attribute(context: &Context, name: &str, value: u64) -> Attribute {
+    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value)
+}
+
 pub fn lanes_of(value: Value) -> u32 {
     if value.is_vector_value() { value.into_vector_value().get_type().get_size() } else { 1 }
 }
@@ -101,8 +105,7 @@ impl<'a, 'c> Code<'a, 'c> {
     fn begin(&self) {
         let aligned = self.isa.stack_alignment.map(|bytes| ("alignstack", bytes));
         for (name, value) in aligned.into_iter().chain([("nounwind", 0)]) {
-            let attribute =
-                self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value);
+            let attribute = attribute(self.context, name, value);
             self.function.get().add_attribute(AttributeLoc::Function, attribute);
         }
         self.builder.position_at_end(self.new_block());
@@ -320,9 +323,7 @@ impl<'a, 'c> Code<'a, 'c> {
     pub fn opaque(&self, text: String, constraints: String, operands: &[Value<'c>]) -> Value<'c> {
         let call = self.call_assembly(text, constraints, operands, Some(operands[0].get_type()));
         for name in ["memory", "nounwind", "willreturn"] {
-            let attribute =
-                self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
-            call.add_attribute(AttributeLoc::Function, attribute);
+            call.add_attribute(AttributeLoc::Function, attribute(self.context, name, 0));
         }
         call.try_as_basic_value().basic().expect("it has a type")
     }

@@ -29,8 +29,9 @@ impl<'c> Code<'_, 'c> {
         self.spare_buffers.replace(spare_buffers);
 
         // They come in the order of their first use, so pieces that differ only in them are equal.
-        let uses = outer_uses(subroutine);
-        let captured: IndexSet<_> = uses.iter().map(|it| it.2).collect();
+        let mut captured = IndexSet::new();
+        let capture = |(user, position, value)| (user, position, captured.insert_full(value).0);
+        let uses = outer_uses(subroutine).into_iter().map(capture).collect_vec();
         let types = captured.iter().map(Value::get_type).collect_vec();
         let record = self.context.struct_type(&types, false);
         let member = |base, number| built(self.builder.build_struct_gep(record, base, number, ""));
@@ -41,8 +42,8 @@ impl<'c> Code<'_, 'c> {
         let load =
             |(number, &ty)| built(self.builder.build_load(ty, member(parameter, number), ""));
         let loaded = (0..).zip(&types).map(load).collect_vec();
-        for (user, position, value) in uses {
-            user.set_operand(position, loaded[captured.get_index_of(&value).unwrap_or_default()]);
+        for (user, position, number) in uses {
+            user.set_operand(position, loaded[number]);
         }
 
         self.builder.position_at_end(call_site);

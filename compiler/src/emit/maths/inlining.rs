@@ -11,9 +11,8 @@ use inkwell::values::{CallSiteValue, FunctionValue};
 use itertools::Itertools;
 use stencilc_plan::Result;
 
-use super::attribute;
 use crate::emit::backend::Backend;
-use crate::emit::code::instructions;
+use crate::emit::code::{attribute, instructions};
 
 /// With these LLVM merges equal calls and lifts them out of loops. `memory` with a zero is `memory(none)`.
 const PURE: [&str; 5] = ["memory", "nounwind", "willreturn", "nosync", "speculatable"];
@@ -27,7 +26,7 @@ pub fn choose<'c>(
     budget: usize,
 ) -> Result<()> {
     for (function, name) in functions.iter().cartesian_product(PURE) {
-        function.add_attribute(AttributeLoc::Function, attribute(context, name));
+        function.add_attribute(AttributeLoc::Function, attribute(context, name, 0));
     }
     // Calls that merge are not to count twice.
     backend.run_passes(module, "function(sroa,early-cse)")?;
@@ -43,7 +42,7 @@ pub fn choose<'c>(
             let Some(rest) = left.checked_sub(size * calls.len()) else { continue };
             left = rest;
             for call in calls {
-                call.add_attribute(AttributeLoc::Function, attribute(context, "alwaysinline"));
+                call.add_attribute(AttributeLoc::Function, attribute(context, "alwaysinline", 0));
             }
         }
     }

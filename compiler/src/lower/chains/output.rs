@@ -79,7 +79,7 @@ fn keep_apart(plan: &Plan, body: &[Statement], records: &[StepId]) -> bool {
 /// What a statement takes from the cells, if tiles can work all of it out.
 fn side_work(dependences: &Dependences, action: &Action) -> Option<Vec<(SideWork, Space)>> {
     let (ir, program) = (&dependences.nests.ir, &dependences.nests.ir.program);
-    if let Action::Reduce { reduction, .. } = *action {
+    if let Some(reduction) = action.reduction() {
         let work = (SideWork::Reduction(reduction), program.reductions[reduction.0].space);
         return dependences.is_tiled_query(&ir.terms_of(reduction)).then(|| vec![work]);
     }
