@@ -131,8 +131,8 @@ pub struct Cells<'a, 'c> {
     pub values: FxHashMap<Instance, Value<'c>>,
     /// Whether all lanes are known to lie in the box, so that their indices are valid.
     pub are_inside: bool,
-    /// The rows of strided loads that have been asked for ahead, by the terms of their indices.
-    pub asked: Vec<Vec<Result<NodeId, i64>>>,
+    /// The rows of strided loads that have been asked for ahead, by their arrays and the terms of their indices.
+    pub asked: Vec<(Value<'c>, Vec<Result<NodeId, i64>>)>,
 }
 
 impl<'c> Cells<'_, 'c> {

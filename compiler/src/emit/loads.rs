@@ -124,7 +124,7 @@ impl<'c> Cells<'_, 'c> {
             code.element(array, ty, sum)
         };
         let run = |skipped, count| code.load(first(skipped), code.ty(ty, count), ty.bytes(), true);
-        if let Some(Slope::Even(2..=STEEPEST)) = loads.slopes[index.0.index()]
+        if let Some(Slope::Even(rise @ 2..=STEEPEST)) = loads.slopes[index.0.index()]
             && self.are_inside
         {
             let mut row = terms(&body.graph, narrowest(&body.graph, index.0));
@@ -134,9 +134,10 @@ impl<'c> Cells<'_, 'c> {
                 Op::Constant(it) => Err(it.as_i64() * ty.bytes() as i64 / (4 * CACHE_LINE)),
                 _ => Ok(*term),
             };
-            let row = row.iter().map(fixed).collect_vec();
+            let row = (array, row.iter().map(fixed).collect_vec());
             if !self.asked.contains(&row) {
-                ask_ahead(code, first(0));
+                let lines = (0..rise * i64::from(lanes)).step_by(CACHE_LINE as usize / ty.bytes());
+                lines.for_each(|skipped| ask_ahead(code, first(skipped)));
                 self.asked.push(row);
             }
         }

@@ -14,8 +14,8 @@ use crate::kernel::{Body, Effect};
 
 /// In cells: a row that is worth a call.
 const LONG_ROW: i64 = 16;
-/// The ends of rows lie too far apart for a CPU to foresee them.
-const ROWS_AHEAD: i64 = 8;
+/// The ends of rows lie too far apart for a CPU to foresee them. So many are copied while one comes from memory.
+const ROWS_AHEAD: i64 = 32;
 
 /// Takes a field, its storage, a row's first cell and its bytes. With whether one end is the linear memory.
 type RowWork<'a, 'c> = (&'a dyn Fn(usize, &Storage, &Cell<'c>, Value<'c>), bool);
