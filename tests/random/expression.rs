@@ -13,7 +13,7 @@ const table = [0.5, -1.25, 2.0, 3.0, -0.75]
 fn squash(a) = a / (1 + abs(a))
 fn minus(a, b) = a - b
 fn outflow(flux, axis) = flux - flux[axis-1]
-fn side(a, b, c) = b + dear((a - 2*b + c)**2) * (c - b)
+fn side(a, b, c) = b + dear((a - 2*b + c)**2 + abs(a - c)) * (c - b) / 6
 fn dear(a) = sum(squash(a + j / 8) for j in -16..16) / 32
 fn blend(a, b) { let gap = b - a; a + 0.5 * gap }";
 
@@ -109,8 +109,16 @@ impl<'a> Scope<'a> {
                 format!("side({})", cells.map(|by| format!("({a})[{axis}{by:+}]")).join(", "))
             };
             let [a, b] = [(); 2].map(|()| scope.real_leaf());
-            let flux = match self.dice.below(3) {
+            let flux = match self.dice.below(4) {
                 0 => format!("dear({a})"),
+                // A value that follows from one state, and goes into another.
+                2 => {
+                    let [left, right] = [[-1, 0, 1], [2, 1, 0]].map(|cells| side((&a, cells)));
+                    let (speed, other) = (format!("dear({left})"), side((&b, [-1, 0, 1])));
+                    format!(
+                        "max({left} * {right}, {speed} * {other} * {right}) + {speed}[{axis}+1]"
+                    )
+                }
                 1 => format!("max({}, {})", side((&a, [-1, 0, 1])), side((&b, [2, 1, 0]))),
                 _ => format!("max({}, {})", side((&a, [-1, 0, 1])), side((&a, [2, 1, 0]))),
             };

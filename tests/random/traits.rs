@@ -93,7 +93,7 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
         (has_stages && compiled.ir().contains("\n  together:"), " siblings"),
         (plan.groups().any(reduces), " fused-reduction"),
         (compiled.ir().contains(", fission ["), " fission"),
-        (compiled.ir().contains("by Newton's method"), " newton"),
+        (compiled.ir().contains("without the divider"), " multiplied-quotients"),
         (compiled.ir().contains(" realigned"), " realigned"),
         (compiled.ir().contains("scales subnormals"), " scaled-subnormals"),
         (compiled.ir().contains(" from even rows"), " even-rows"),

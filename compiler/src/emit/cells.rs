@@ -183,6 +183,12 @@ impl<'c> Cells<'_, 'c> {
             }
             Op::Binary(Binary::Div, a, b)
                 if is_iterated()
+                    && let Some(reciprocal) = graph.exact_reciprocal(id) =>
+            {
+                code.quotient_by_products([a, b].map(operand), reciprocal)
+            }
+            Op::Binary(Binary::Div, a, b)
+                if is_iterated()
                     && let Some(quotient) =
                         code.iterated_quotient([a, b].map(operand), graph.as_constant(a)) =>
             {

@@ -36,8 +36,9 @@ pub struct Plane<'c> {
     ty: Type,
     /// From the outermost axis on: each with its first local coordinate and its count of cells.
     axes: Vec<(usize, Value<'c>, i64)>,
-    /// How many of those may be rings.
+    /// Along how many of those the stages march, and for how many turns the value is kept.
     marches: usize,
+    ring: i64,
 }
 
 impl<'c> Plane<'c> {
@@ -53,13 +54,12 @@ impl<'c> Plane<'c> {
     fn cell(&self, frame: &Frame<'_, 'c>, position: &[Value<'c>], at: Offset) -> Value<'c> {
         let (code, mut index, mut fixed) = (frame.code, frame.code.constant(0_i64, 1), 0);
         for (depth, &(axis, first, cells)) in self.axes.iter().enumerate() {
-            let (mut distance, mut shift) = (code.op(Sub, position[axis], first), at[axis].into());
-            if depth < self.marches {
-                distance =
-                    code.with(URem, code.with(Add, distance, std::mem::take(&mut shift)), cells);
+            let distance = code.op(Sub, position[axis], first);
+            index = code.op(Add, code.with(Mul, index, cells), distance);
+            fixed = fixed * cells + i64::from(at[axis]);
+            if depth + 1 == self.marches {
+                (index, fixed) = (code.with(URem, code.with(Add, index, fixed), self.ring), 0);
             }
-            (index, fixed) =
-                (code.op(Add, code.with(Mul, index, cells), distance), fixed * cells + shift);
         }
         code.element(code.element(self.address, self.ty, index), self.ty, code.constant(fixed, 1))
     }
@@ -102,20 +102,15 @@ pub fn emit<'a, 'c>(
         let mut frame = frame.clone();
         for stage in stages {
             let bounds = surroundings(&frame, stage, order, brick);
-            let axes = order.iter().zip(stage.shape(order, marches, bricks, frame.lanes));
-            let axes: Vec<_> = axes.map(|(&axis, cells)| (axis, bounds[axis][0], cells)).collect();
+            let shape = stage.shape(order, bricks, frame.lanes);
+            let axes = order.iter().zip(&shape);
+            let axes: Vec<_> = axes.map(|(&axis, &cells)| (axis, bounds[axis][0], cells)).collect();
             let planes = stage.nodes.iter().map(|&id| {
-                let (ty, cells) =
-                    (frame.body.graph[id].ty, axes.iter().map(|it| it.2).product::<i64>());
-                (
-                    id,
-                    Plane {
-                        address: crew.memory(cells * ty.bytes() as i64),
-                        ty,
-                        axes: axes.clone(),
-                        marches,
-                    },
-                )
+                let (ty, ring) =
+                    (frame.body.graph[id].ty, stage.ring(id, &order[..marches], &shape));
+                let cells = ring * shape[marches..].iter().product::<i64>();
+                let address = crew.memory(cells * ty.bytes() as i64);
+                (id, Plane { address, ty, axes: axes.clone(), marches, ring })
             });
             let planes: Vec<_> = planes.collect();
             let overhang =
@@ -191,12 +186,18 @@ impl<'c> Crew<'c> for Thread<'_, 'c> {
                 (start.address(field, component, at), frame.field(field).0)
             });
             let upcoming: Vec<_> = upcoming.collect();
+            let ask_at = |cell| {
+                for &(start, storage) in &upcoming {
+                    let index = code.with(Mul, cell, storage.axes[axis].step());
+                    ask_for(code, code.element(start, storage.element, index));
+                }
+            };
+            // The stage that reads these rows may reach further along them than this one.
+            let [lo, hi] = bounds[axis];
+            [code.with(Sub, lo, 1), hi].into_iter().for_each(ask_at);
             let vectors = |frame: &Frame<'_, 'c>, [lo, hi]: [Value<'c>; 2]| {
                 code.advance(code.variable(lo), hi, code.like(lo, lanes.into()), |first| {
-                    for &(start, storage) in &upcoming {
-                        let index = code.with(Mul, first, storage.axes[axis].step());
-                        ask_for(code, code.element(start, storage.element, index));
-                    }
+                    ask_at(first);
                     work(frame.at(&moved(row, axis, first)))
                 })
             };

@@ -64,7 +64,7 @@ impl<'c> Crew<'c> for Block<'_, 'c> {
         work: &dyn Fn(Cells<'_, 'c>),
     ) {
         let Self { code, order, nest } = *self;
-        let shape = order.iter().zip(stage.shape(order, 0, &nest.bricks, 1));
+        let shape = order.iter().zip(stage.shape(order, &nest.bricks, 1));
         let plane: Vec<_> = shape.skip(ScratchStage::marches(order, true)).rev().collect();
         let [cells, threads] =
             [plane.iter().map(|it| it.1).product(), nest.threads].map(|it| code.number(it as i32));

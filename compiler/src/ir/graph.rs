@@ -374,7 +374,17 @@ impl<I: Copy + Eq + Hash> Graph<I> {
 
     /// Of computing each node once; see [`Op::work`].
     pub fn work(&self) -> usize {
-        self.nodes.iter().map(|node| node.op.work()).sum()
+        self.nodes().map(|(id, _)| self.work_of(id)).sum()
+    }
+
+    pub fn work_of(&self, id: NodeId) -> usize {
+        self.exact_reciprocal(id).map_or(self[id].op.work(), |_| 4)
+    }
+
+    /// For a quotient that two products can give.
+    pub fn exact_reciprocal(&self, id: NodeId) -> Option<[Scalar; 2]> {
+        let Op::Binary(Binary::Div, _, divisor) = self[id].op else { return None };
+        super::reciprocal::exact_reciprocal(self.as_constant(divisor)?)
     }
 
     /// Looks through a shift.

@@ -6,6 +6,7 @@ mod graph;
 mod nest;
 mod outside;
 mod print;
+mod reciprocal;
 mod verify;
 
 pub use footprint::Footprint;
@@ -16,6 +17,7 @@ pub use graph::{
 pub use nest::{LoopNest, Nests, Read, StepNests};
 pub use outside::{Crossing, Outside};
 pub use print::write_values;
+pub use reciprocal::split_reciprocal;
 use rustc_hash::FxHashMap;
 pub use stencilc_plan::Sweep;
 use stencilc_plan::{

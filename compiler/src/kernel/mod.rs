@@ -12,6 +12,8 @@ mod narrow;
 pub mod siblings;
 pub mod stream;
 
+use std::collections::BTreeMap;
+
 use stencilc_plan::{
     Along, BUNDLE_WORDS, Binary, Bundled, Combine, Point, Reducer, StorageId, Type,
 };
@@ -192,7 +194,7 @@ impl Body {
 
     /// Roughly, in additions.
     pub fn work(&self, instances: &[Instance]) -> usize {
-        instances.iter().map(|it| self.graph[it.0].op.work()).sum()
+        instances.iter().map(|it| self.graph.work_of(it.0)).sum()
     }
 
     /// The address map of a parameter that is a field.
@@ -317,7 +319,7 @@ pub struct HostNest {
     pub subnormals: Option<Subnormals>,
     /// The reads of fields whose neighbours along a row are shuffled out of whole cache lines.
     pub realigned: Vec<NodeId>,
-    /// The quotients and roots that come from Newton's method, while the divider works on the others.
+    /// The quotients and roots that come from multiplications, while the divider works on the others.
     pub iterated: Vec<NodeId>,
 }
 
@@ -345,8 +347,8 @@ pub struct ScratchStage {
     pub nodes: Vec<NodeId>,
     /// The least and the greatest offset from a cell of the box at which they are needed.
     pub reach: [Offset; 2],
-    /// The least offset at which they are needed by the last cell of a box. Planes before that are overwritten.
-    pub oldest: Offset,
+    /// The least offset at which each is needed by the last cell of a box. What lies before that is overwritten.
+    pub oldest: BTreeMap<NodeId, Offset>,
     pub fission: Fission,
 }
 
@@ -373,27 +375,28 @@ impl ScratchStage {
         [whole(-self.reach[0][axis]), whole(self.reach[1][axis])]
     }
 
-    /// The cells that are kept along each axis of the loops. The stages march along the first few of
-    /// those, and keep a ring along each, unless they need all its cells again in the next plane.
-    pub fn shape(
-        &self,
-        order: &[usize],
-        marches: usize,
-        bricks: &[(usize, i64)],
-        lanes: u32,
-    ) -> Vec<i64> {
-        let mut is_ring = true;
-        let kept = |(depth, &axis): (usize, &usize)| {
-            if is_ring && depth < marches {
-                let ring = i64::from(self.reach[1][axis] - self.oldest[axis]) + 1;
-                is_ring = ring == 1;
-                return ring;
-            }
+    /// The cells that a brick needs along each axis of the loops.
+    pub fn shape(&self, order: &[usize], bricks: &[(usize, i64)], lanes: u32) -> Vec<i64> {
+        let needed = |&axis: &usize| {
             let [before, after] =
                 self.margins(axis, if order.last() == Some(&axis) { lanes } else { 1 });
             before + brick_size(bricks, axis).unwrap_or(1) + after
         };
-        order.iter().enumerate().map(kept).collect()
+        order.iter().map(needed).collect()
+    }
+
+    /// How many turns of the march a value is kept for, in a ring. On a CPU a turn is a row, so a
+    /// new one takes the place of the row that was read last, which is still in the core's own cache.
+    pub fn ring(&self, id: NodeId, marched: &[usize], shape: &[i64]) -> i64 {
+        let age = |axis: usize| i64::from(self.reach[1][axis] - self.oldest[&id][axis]);
+        1 + marched.iter().zip(shape).fold(0, |turns, (&axis, cells)| turns * cells + age(axis))
+    }
+
+    /// Of all its rings.
+    pub fn bytes(&self, body: &Body, marched: &[usize], shape: &[i64]) -> i64 {
+        let of_ring =
+            |&id: &NodeId| self.ring(id, marched, shape) * body.graph[id].ty.bytes() as i64;
+        self.nodes.iter().map(of_ring).sum::<i64>() * shape[marched.len()..].iter().product::<i64>()
     }
 }
 

@@ -8,7 +8,7 @@ use std::array::from_fn;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use stencilc_plan::Binary;
+use stencilc_plan::{Binary, Unary};
 
 use super::{Body, Source};
 use crate::ir::{Graph, Instance, Node, NodeId, Offset, Op, add_offsets};
@@ -90,7 +90,20 @@ fn frontiers(body: &Body, spans: &[Option<Span>]) -> Vec<(Offset, Vec<NodeId>)> 
         !nodes.iter().map(|it| spans[it.index()]).all_equal()
             && nodes.iter().all(|&it| graph[it].ty.is_real() && !is_leaf(graph[it].op))
     });
-    groups.sorted().rev().take(MOST_SHAPES).collect()
+    let groups = groups.sorted().rev().take(MOST_SHAPES);
+    groups.map(|(shape, nodes)| (shape, without_derived(graph, nodes))).collect()
+}
+
+/// A value that follows from the others, as the speed of sound does from a state, is left to its user.
+fn without_derived(graph: &Graph<Source>, nodes: Vec<NodeId>) -> Vec<NodeId> {
+    let members: FxHashSet<_> = nodes.iter().copied().collect();
+    let mut needs_more = Vec::<bool>::new();
+    for (_, node) in graph.nodes() {
+        let inherits =
+            node.op.operands().any(|it| needs_more[it.index()] && !members.contains(&it));
+        needs_more.push(inherits || is_leaf(node.op) || matches!(node.op, Op::Shift(..)));
+    }
+    nodes.into_iter().filter(|it| needs_more[it.index()]).collect()
 }
 
 struct Rewriter<'a> {
@@ -156,19 +169,26 @@ impl<'a> Rewriter<'a> {
             return known;
         }
         let op = match node.op {
-            // The sign of a difference is lost in its square.
             Op::Binary(Binary::Mul, base, same)
                 if base == same
-                    && let Op::Binary(Binary::Sub, a, b) = self.source[base].op =>
+                    && let Some(size) = self.unsigned(base, by, of_group) =>
             {
-                let [a, b] = [a, b].map(|it| self.moved(it, by, of_group));
-                let difference = self.graph.binary(Binary::Sub, a.min(b), a.max(b));
-                Op::Binary(Binary::Mul, difference, difference)
+                Op::Binary(Binary::Mul, size, size)
+            }
+            Op::Unary(Unary::Abs, of) if let Some(size) = self.unsigned(of, by, of_group) => {
+                Op::Unary(Unary::Abs, size)
             }
             op => op.map(|operand| self.moved(operand, by, of_group), |input| input),
         };
         let result = self.graph.add(Node { op, ..node });
         self.moved.insert((id, by), result);
         result
+    }
+
+    /// Moves a difference whose sign is lost, so that it is the same whichever way round it is written.
+    fn unsigned(&mut self, id: NodeId, by: Offset, of_group: Offset) -> Option<NodeId> {
+        let Op::Binary(Binary::Sub, a, b) = self.source[id].op else { return None };
+        let [a, b] = [a, b].map(|it| self.moved(it, by, of_group));
+        Some(self.graph.binary(Binary::Sub, a.min(b), a.max(b)))
     }
 }

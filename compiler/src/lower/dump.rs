@@ -131,7 +131,7 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
                 write!(text, ", scales subnormals")?;
             }
             if !nest.iterated.is_empty() {
-                write!(text, ", {} by Newton's method", nest.iterated.len())?;
+                write!(text, ", {} without the divider", nest.iterated.len())?;
             }
             writeln!(text)
         }

@@ -1,4 +1,4 @@
-//! Shares a loop's quotients and roots between a slow divider and Newton's method, so that both are done at once.
+//! Shares a loop's quotients and roots between the divider and the multipliers, so that both work at once.
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -14,13 +14,17 @@ const LANES: u32 = 8;
 /// The other units take so much of their best time, as long chains fill their queue, and another thread may share them.
 const WAITING_PERCENT: usize = 140;
 
-/// In multiplications: how long the divider takes, and what Newton's method adds for the other units.
+/// How many times faster other dividers are than a slow one. Only quotients by constants are worth taking from them.
+const FASTER_DIVIDER: usize = 2;
+
+/// In multiplications: how long a slow divider takes, and what doing without it adds for the other units.
 #[derive(Clone, Copy)]
 struct Cost {
     divider: usize,
     iterated: usize,
 }
 
+const BY_CONSTANT: Cost = Cost { divider: 32, iterated: 2 };
 const RECIPROCAL: Cost = Cost { divider: 32, iterated: 10 };
 const QUOTIENT: Cost = Cost { divider: 32, iterated: 14 };
 const ROOT: Cost = Cost { divider: 56, iterated: 16 };
@@ -33,9 +37,7 @@ pub fn iterated(
     roots: &[Instance],
     (axis, lanes): (usize, u32),
 ) -> Vec<NodeId> {
-    if !host.slow_divider || lanes != LANES {
-        return Vec::new();
-    }
+    let is_slow = host.slow_divider && lanes == LANES;
     let (varies, mut staged, mut chosen) = (varying(body, axis), FxHashSet::default(), Vec::new());
     let of_stages = nest
         .stages
@@ -49,6 +51,7 @@ pub fn iterated(
                 .instances_until(results, |it| staged.contains(&it.0) || buffered.contains(&it));
             chosen.extend(in_loop(
                 body,
+                is_slow,
                 &work.iter().map(|it| it.0).filter(|id| varies[id.index()]).collect_vec(),
             ));
             buffered.extend(results.iter().copied());
@@ -59,22 +62,26 @@ pub fn iterated(
 }
 
 /// A node is listed as often as the loop computes it.
-fn in_loop(body: &Body, nodes: &[NodeId]) -> Vec<NodeId> {
+fn in_loop(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
     let graph = &body.graph;
     let cost = |id: NodeId| match graph[id].op {
         _ if graph[id].ty != Type::F64 => None,
+        _ if graph.exact_reciprocal(id).is_some() => Some(BY_CONSTANT),
         Op::Binary(Binary::Div, a, _) => {
             Some(graph.as_constant(a).map_or(QUOTIENT, |_| RECIPROCAL))
         }
         Op::Unary(Unary::Sqrt, _) => Some(ROOT),
         _ => None,
     };
+    let speed = if is_slow { 1 } else { FASTER_DIVIDER };
+    let cost = |id| cost(id).map(|it: Cost| Cost { divider: it.divider / speed, ..it });
     let mut divider: usize = nodes.iter().filter_map(|&id| cost(id)).map(|it| it.divider).sum();
     let mut others: usize =
         nodes.iter().map(|&id| cost(id).map_or(graph[id].op.work(), |_| 3)).sum();
     let candidates = nodes
         .iter()
         .sorted()
+        .filter(|&&id| is_slow || graph.exact_reciprocal(id).is_some())
         .dedup_with_count()
         .filter_map(|(count, &id)| Some((id, count, cost(id)?)));
     let cheapest_first = candidates.sorted_by_key(|(.., cost)| 100 * cost.iterated / cost.divider);

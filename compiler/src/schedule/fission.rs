@@ -15,8 +15,9 @@ use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::{Body, Fission, Source};
 use crate::limits::MANY_COMPONENTS;
 
-/// How many operations may wait for their operands.
-const QUEUE: usize = 56;
+/// How many operations may wait for their operands: usually, and in a stage on a processor with a deep queue.
+pub const QUEUE: usize = 56;
+pub const DEEP_QUEUE: usize = 160;
 /// Times are in quarters of a cycle. These are how long each takes up its units.
 const OPERATION: u32 = 1;
 const LOAD: u32 = 1;
@@ -52,6 +53,7 @@ pub fn fission(
     roots: &[Instance],
     staged: &FxHashSet<NodeId>,
     axis: usize,
+    queue: usize,
 ) -> Fission {
     let instances = body.graph.instances_until(roots, |it| staged.contains(&it.0));
     if instances.len() > LARGE_BODY
@@ -64,7 +66,7 @@ pub fn fission(
     let chains = Chains::new(body, &instances, roots, staged, axis);
     let is_collision = !body.odd_phase.is_empty() && chains.0.iter().any(|it| it.divides);
     let percent = if is_collision { FAR_LOADS } else { 100 };
-    let loops = chains.cut((0..chains.0.len()).collect(), DEPTH, percent);
+    let loops = chains.cut((0..chains.0.len()).collect(), DEPTH, percent, queue);
     let earlier = loops[..loops.len() - 1].iter().map(|part| {
         chains.results(part).into_iter().map(|number| chains.0[number].instance).collect_vec()
     });
@@ -129,7 +131,7 @@ impl Chains {
     }
 
     /// Each of these sets of operations is sorted.
-    fn cut(&self, all: Vec<usize>, depth: u32, percent: u32) -> Vec<Vec<usize>> {
+    fn cut(&self, all: Vec<usize>, depth: u32, percent: u32, queue: usize) -> Vec<Vec<usize>> {
         // What comes before the longest chains goes first, and what has time goes last.
         let mut heights = vec![0; self.0.len()];
         for &number in all.iter().rev() {
@@ -149,11 +151,14 @@ impl Chains {
                 (1..=MOST_BUFFERS).contains(&results.len())
                     && results.iter().all(|&it| self.0[it].can_be_stored)
             })
-            .map(|(early, late)| (self.time(&early) + self.time(&late), early, late))
+            .map(|(early, late)| (self.time(&early, queue) + self.time(&late, queue), early, late))
             .min();
         match best {
-            Some((time, early, late)) if time * 100 < self.time(&all) * percent => {
-                [early, late].into_iter().flat_map(|part| self.cut(part, depth - 1, 100)).collect()
+            Some((time, early, late)) if time * 100 < self.time(&all, queue) * percent => {
+                [early, late]
+                    .into_iter()
+                    .flat_map(|part| self.cut(part, depth - 1, 100, queue))
+                    .collect()
             }
             _ => vec![all],
         }
@@ -169,19 +174,19 @@ impl Chains {
     }
 
     /// Of one iteration, once the queue has filled.
-    fn time(&self, part: &[usize]) -> u32 {
+    fn time(&self, part: &[usize], queue: usize) -> u32 {
         let operations = || part.iter().map(|&number| &self.0[number]);
         let outside =
             operations().flat_map(|it| &it.operands).filter(|it| part.binary_search(it).is_err());
         let loads =
             outside.unique().count() + operations().flat_map(|it| &it.loads).unique().count();
-        let (results, iterations) = (self.results(part), 2 * QUEUE / (part.len() + 1) + 2);
-        let (mut clock, mut divider, mut queue) = (0, 0, BinaryHeap::new());
+        let (results, iterations) = (self.results(part), 2 * queue / (part.len() + 1) + 2);
+        let (mut clock, mut divider, mut waiting) = (0, 0, BinaryHeap::new());
         let mut finished = vec![0; self.0.len()];
         let mut wait = |clock: &mut u32, ready: u32| {
-            queue.push(Reverse(ready));
-            if queue.len() > QUEUE
-                && let Some(Reverse(first)) = queue.pop()
+            waiting.push(Reverse(ready));
+            if waiting.len() > queue
+                && let Some(Reverse(first)) = waiting.pop()
             {
                 *clock = first.max(*clock);
             }

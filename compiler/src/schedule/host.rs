@@ -4,7 +4,7 @@ use itertools::Itertools;
 use stencilc_plan::{Binary, MAX_HOST_CELLS, Point, Storage, Type};
 
 use super::divider::iterated;
-use super::fission::fission;
+use super::fission::{QUEUE, fission};
 use super::subnormals::subnormals;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
@@ -197,7 +197,7 @@ impl Scheduler<'_> {
         let together =
             jam.iter().fold(vec![[0; _]], |rows, &(axis, count)| repeated(&rows, axis, count));
         let fission = order.last().filter(|_| may_be_cut).map_or_else(Default::default, |&axis| {
-            fission(self.body, &self.body.roots(&together), &Default::default(), axis)
+            fission(self.body, &self.body.roots(&together), &Default::default(), axis, QUEUE)
         });
         // The last loop then asks for the next stretch, which the first would wait for.
         let stretch = Fission::VECTORS * i64::from(lanes) * self.element_bytes() + CACHE_LINE;

@@ -6,10 +6,10 @@ use stencilc_plan::MOST_SCRATCH_BYTES;
 
 use super::Scheduler;
 use super::divider::iterated;
-use super::fission::fission;
+use super::fission::{DEEP_QUEUE, QUEUE, fission};
 use super::stages::stages;
 use crate::ir::{Instance, NodeId, Op};
-use crate::kernel::{Body, Fission, HostNest, Nest, Schedule, ScratchStage, brick_size};
+use crate::kernel::{Body, HostNest, Nest, Schedule, ScratchStage, brick_size};
 use crate::target::Cpu;
 
 /// The share of the plain work below which stages are worth their memory.
@@ -44,13 +44,11 @@ impl Scheduler<'_> {
             )
         };
         let mut bricks = order[usize::from(order.len() > 1)..].iter().map(fitted).collect_vec();
-        let cells = |stage: &ScratchStage, bricks: &[(usize, i64)]| {
-            stage
-                .shape(&order, ScratchStage::marches(&order, false), bricks, lanes)
-                .iter()
-                .product::<i64>()
-        };
-        while stages.iter().map(|it| cell_bytes(body, it) * cells(it, &bricks)).sum::<i64>()
+        let marched = &order[..ScratchStage::marches(&order, false)];
+        while stages
+            .iter()
+            .map(|it| it.bytes(body, marched, &it.shape(&order, &bricks, lanes)))
+            .sum::<i64>()
             > (OWN_CACHES * host.private_cache).clamp(1 << 14, MOST_SCRATCH_BYTES)
         {
             let size = |&&mut (axis, size): &&mut (usize, i64)| size / limits(axis)[1];
@@ -58,7 +56,7 @@ impl Scheduler<'_> {
         }
 
         let surplus = |stage: &ScratchStage| {
-            let shape = order.iter().zip(stage.shape(&order, 0, &bricks, lanes));
+            let shape = order.iter().zip(stage.shape(&order, &bricks, lanes));
             shape
                 .flat_map(|(&axis, cells)| Some(cells as f64 / brick_size(&bricks, axis)? as f64))
                 .product::<f64>()
@@ -76,16 +74,14 @@ impl Scheduler<'_> {
             .for_each(|&(axis, size)| tile[axis] = tile[axis].min(size));
         let (jam, window) = Default::default();
         let (mut stages, mut staged) = (independent_parts(body, stages), FxHashSet::default());
-        let cut = |roots: &[Instance], staged: &FxHashSet<NodeId>| match host.deep_queue {
-            true => Fission::default(),
-            false => fission(body, roots, staged, row),
-        };
+        let queue = if host.deep_queue { DEEP_QUEUE } else { QUEUE };
         for stage in &mut stages {
-            stage.fission = cut(&stage.nodes.iter().map(|&id| (id, [0; _])).collect_vec(), &staged);
+            let roots = stage.nodes.iter().map(|&id| (id, [0; _])).collect_vec();
+            stage.fission = fission(body, &roots, &staged, row, queue);
             staged.extend(&stage.nodes);
         }
         let mut nest = HostNest {
-            fission: cut(&body.roots(&[[0; _]]), &staged),
+            fission: fission(body, &body.roots(&[[0; _]]), &staged, row, queue),
             bricks,
             jam,
             window,
@@ -121,10 +117,6 @@ impl Scheduler<'_> {
             && self.body.odd_phase.is_empty()
             && !self.body.graph.nodes().any(|it| matches!(it.1.op, Op::Load(..)))
     }
-}
-
-pub(super) fn cell_bytes(body: &Body, stage: &ScratchStage) -> i64 {
-    stage.nodes.iter().map(|&id| body.graph[id].ty.bytes() as i64).sum()
 }
 
 /// For one cell: the work of each stage, and what is left to the effects.

@@ -5,7 +5,7 @@ use stencilc_plan::MAX_AXES;
 
 use super::Scheduler;
 use super::card::REDUCTION_BYTES;
-use super::scratch::{WORTHWHILE, cell_bytes, divided_work};
+use super::scratch::{WORTHWHILE, divided_work};
 use super::stages::stages;
 use crate::kernel::{Nest, Parameter, Schedule, ScratchStage, Source, StagedNest};
 
@@ -36,8 +36,7 @@ impl Scheduler<'_> {
         let (march, plane) = order.split_at(ScratchStage::marches(&order, true));
         let (shapes, mut left_out) = (self.plane_shapes(plane), Vec::new());
         let bytes = |stage: &ScratchStage, bricks: &[(usize, i64)]| {
-            cell_bytes(body, stage)
-                * stage.shape(&order, march.len(), bricks, 1).iter().product::<i64>()
+            stage.bytes(body, march, &stage.shape(&order, bricks, 1))
         };
         let room = SHARED_BYTES - body.reduced().count() as i64 * REDUCTION_BYTES;
         let mut best = (WORTHWHILE * plain as f64, None);
@@ -58,9 +57,8 @@ impl Scheduler<'_> {
                     .next_power_of_two()
                     .max(32) as i64;
                 let rounds = |stage: &ScratchStage| {
-                    let cells = stage.shape(&order, march.len(), bricks, 1)[march.len()..]
-                        .iter()
-                        .product::<i64>();
+                    let cells =
+                        stage.shape(&order, bricks, 1)[march.len()..].iter().product::<i64>();
                     ((cells + threads - 1) / threads) as f64
                 };
                 let staged = stages

@@ -1,8 +1,9 @@
 //! Divides a heavy body into stages, so that what it shifts is computed once, along every axis.
 
 use std::array::from_fn;
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stencilc_plan::Type;
@@ -38,13 +39,16 @@ fn divide(body: &Body, siblings: &[Vec<NodeId>], left_out: &[NodeId]) -> Vec<Scr
     // The lanes beyond a row's end find anything in the scratch memory, which must not become an index.
     let has_indices = graph.nodes().any(|it| matches!(it.1.op, Op::Element(..)));
     let can_be_stored = |ty: Type| ty.is_real() || ty != Type::Bool && !has_indices;
+    let (mut sources, mut followers) = (BTreeSet::new(), FxHashSet::default());
     let mut uses = vec![Users::default(); graph.nodes().len()];
     body.roots(&[[0; _]]).into_iter().for_each(|(id, at)| _ = uses[id.index()].insert((0, at)));
     for id in (0..uses.len() as u32).rev().map(NodeId) {
         if let Some(group) =
             siblings.iter().find(|it| it.last() == Some(&id) && !left_out.contains(&id))
         {
-            let users = group.iter().flat_map(|it| &uses[it.index()]).copied().collect();
+            let family = with_followers(body, group);
+            let users = family.iter().flat_map(|it| &uses[it.index()]).copied().collect();
+            followers.extend(family.into_iter().filter(|it| !group.contains(it)));
             placed.extend(
                 drafts
                     .place(&users, false)
@@ -56,12 +60,17 @@ fn divide(body: &Body, siblings: &[Vec<NodeId>], left_out: &[NodeId]) -> Vec<Scr
         let may_be_stored = users.len() > 1
             && is_shifted.contains(&id)
             && can_be_stored(graph[id].ty)
+            && !followers.contains(&id)
             && !left_out.contains(&id);
         let number = placed.get(&id).copied();
         if let Some(number) = number
             .or_else(|| (may_be_stored && is_dear(body, id)).then(|| drafts.place(&users, true))?)
         {
-            drafts.0[number].0.nodes.insert(0, id);
+            sources.extend(users.iter().map(|user| (user.0, number)).filter(|it| it.0 != it.1));
+            let oldest = drafts.extreme(&users, 1, i32::min);
+            let stage = &mut drafts.0[number].0;
+            stage.nodes.insert(0, id);
+            stage.oldest.insert(id, oldest.unwrap_or(stage.reach[1]));
             users = Users::from_iter([(number, [0; _])]);
         }
         for (operand, &(stage, at)) in
@@ -71,7 +80,35 @@ fn divide(body: &Body, siblings: &[Vec<NodeId>], left_out: &[NodeId]) -> Vec<Scr
             uses[operand.index()].insert((stage, at));
         }
     }
-    drafts.0.into_iter().skip(1).sorted_by_key(|it| Reverse(it.1)).map(|it| it.0).collect()
+    let mut order = IndexSet::new();
+    put_after_sources(0, &sources, &mut order);
+    order.pop();
+    order.into_iter().map(|number| std::mem::take(&mut drafts.0[number].0)).collect()
+}
+
+/// The siblings, and what lies on the way from one to another. That gets no stage, as it would come both before and after theirs.
+fn with_followers(body: &Body, siblings: &[NodeId]) -> FxHashSet<NodeId> {
+    let mut family: FxHashSet<_> = siblings.iter().copied().collect();
+    for (id, node) in body.graph.nodes().take_while(|it| Some(&it.0) < siblings.last()) {
+        if node.op.operands().any(|it| family.contains(&it)) {
+            family.insert(id);
+        }
+    }
+    family
+}
+
+/// Depth first, so that a stage finds what it loads in the nearest cache. `sources` pairs each stage with those that it loads from.
+fn put_after_sources(
+    stage: usize,
+    sources: &BTreeSet<(usize, usize)>,
+    order: &mut IndexSet<usize>,
+) {
+    if !order.contains(&stage) {
+        for &(_, source) in sources.range((stage, 0)..(stage + 1, 0)) {
+            put_after_sources(source, sources, order);
+        }
+        order.insert(stage);
+    }
 }
 
 fn is_dear(body: &Body, id: NodeId) -> bool {
@@ -84,14 +121,16 @@ fn is_dear(body: &Body, id: NodeId) -> bool {
 }
 
 impl Drafts {
+    /// The least or the greatest offset at which one end of the box needs a value, if it has users.
+    fn extreme(&self, users: &Users, end: usize, pick: fn(i32, i32) -> i32) -> Option<Offset> {
+        let ends = users.iter().map(|&(stage, at)| add_offsets(self.0[stage].0.reach[end], at));
+        ends.reduce(|a, b| from_fn(|axis| pick(a[axis], b[axis])))
+    }
+
     /// The number of a stage that can serve these users, unless it would reach too far.
     fn place(&mut self, users: &Users, may_share: bool) -> Option<usize> {
-        let Self(drafts) = self;
-        let extreme = |end: usize, pick: fn(i32, i32) -> i32| -> Offset {
-            let ends = users.iter().map(|&(stage, at)| add_offsets(drafts[stage].0.reach[end], at));
-            from_fn(|axis| ends.clone().map(|at| at[axis]).reduce(pick).unwrap_or(0))
-        };
-        let (reach, oldest) = ([extreme(0, i32::min), extreme(1, i32::max)], extreme(1, i32::min));
+        let reach = [self.extreme(users, 0, i32::min), self.extreme(users, 1, i32::max)];
+        let (Self(drafts), reach) = (self, reach.map(Option::unwrap_or_default));
         if reach.as_flattened().iter().any(|it| it.abs() > FARTHEST) {
             return None;
         }
@@ -103,11 +142,9 @@ impl Drafts {
         let number =
             drafts.iter().enumerate().position(suits).filter(|_| may_share).unwrap_or_else(|| {
                 let depth = users.iter().map(|user| drafts[user.0].1 + 1).max().unwrap_or(1);
-                drafts.push((ScratchStage { reach, oldest, ..Default::default() }, depth));
+                drafts.push((ScratchStage { reach, ..Default::default() }, depth));
                 drafts.len() - 1
             });
-        let stage = &mut drafts[number].0;
-        stage.oldest = from_fn(|axis| stage.oldest[axis].min(oldest[axis]));
         Some(number)
     }
 }

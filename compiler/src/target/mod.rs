@@ -87,7 +87,7 @@ pub struct Cpu {
     pub slow_split_loads: bool,
     /// Whether the shared cache is little faster than the memory.
     pub slow_shared_cache: bool,
-    /// Whether it overlaps long chains of operations by itself, as long as they load from its own caches.
+    /// Whether it overlaps longer chains of operations by itself, as long as they load from its own caches.
     pub deep_queue: bool,
     /// Of one rank.
     pub threads: i64,

@@ -137,6 +137,26 @@ fn column_sums_of_narrow_reals_are_exact() {
     }
 }
 
+/// `speed` follows from one state on a face and goes into another, and rows further away need it too.
+#[test]
+fn a_value_between_two_states_of_a_face() {
+    validate_with(
+        "together: 4 values",
+        &["plain"],
+        "grid g [x: 96, y: 80] periodic(x, y)
+        field u, v: f64 on g
+        fn side(a, b, c) = b + sum(1 / (j + abs(a - c)) for j in 1..16) * (c - b)
+        fn left(w) = side(w[x-1], w, w[x+1])
+        fn right(w) = side(w[x+2], w[x+1], w)
+        let speed = sqrt(1 + left(u)**2)
+        let flux = max(left(u) * right(v), speed * left(v) * right(u))
+        run {
+          u = random(1); v = random(2)
+          repeat 3 { u += (flux - flux[x-1] + speed[y+2] - speed[y-1]) / 64 }
+        }",
+    );
+}
+
 /// Next to 1, many quotients and roots all but tie. The other operands have any size, or are special.
 #[test]
 fn newtons_method_rounds_as_the_divider_does() {
@@ -144,7 +164,7 @@ fn newtons_method_rounds_as_the_divider_does() {
         return eprintln!("skipped: only Intel's processors with AVX-512 use it");
     }
     validate_with(
-        "by Newton's method",
+        "without the divider",
         &["plain"],
         "grid g [x: 480, y: 256]
         field a, b, quotient, reciprocal, root: f64 on g
@@ -159,6 +179,26 @@ fn newtons_method_rounds_as_the_divider_does() {
           a = operand(1, x % 80)
           b = operand(2, y + x % 2)
           repeat 2 { quotient = a / b; reciprocal = 1 / b; root = sqrt(if x % 2 == 0 then abs(b) else a) }
+        }",
+    );
+}
+
+/// A subnormal quotient by an even number may tie.
+#[test]
+fn quotients_by_whole_numbers_round_as_the_divider_does() {
+    validate_with(
+        "6 without the divider",
+        &["plain"],
+        "grid g [x: 400, y: 256]
+        field a: f64 on g
+        field quotients: f64[9] on g
+        run {
+          a = if x < 80 then y * 5e-324
+            else if x < 160 then (random(1) - 0.5) * 2.0**(x - 1100)
+            else if x < 240 then random(2) - 0.5
+            else if x < 320 then (1 + random(3)) * 2.0**(x * 26 - 7272)
+            else [0.0, -0.0, 3.0, -1e308 * 10, 1e308 * 10, 1.7e308, 2 - 2.0**-52][x % 7]
+          repeat 2 { quotients = [a / by for by in [3, 6, -12, 49, 60, 1023, 8, 0.4, 1025]] }
         }",
     );
 }

@@ -1,10 +1,10 @@
 //! Replaces a division by a constant with something faster, as far as the quotient's fate allows.
 
-use stencilc_plan::{Binary, Scalar};
+use stencilc_plan::Binary;
 
 use super::Simplifier;
 use super::uses::Fate;
-use crate::ir::{NodeId, Op};
+use crate::ir::{NodeId, Op, split_reciprocal};
 
 impl Simplifier<'_> {
     /// The factor that may take the place of a quotient's divisor.
@@ -28,17 +28,4 @@ impl Simplifier<'_> {
         let correction = self.graph.binary(Binary::Mul, low, a);
         self.graph.exact(Op::Fma(high, a, correction), self.graph[a].ty)
     }
-}
-
-/// Both parts have one sign, or an infinite dividend would give a NaN, and -0 would give +0.
-fn split_reciprocal(divisor: Scalar) -> Option<[Scalar; 2]> {
-    let (ty, divisor) = (divisor.ty, divisor.as_f64());
-    let shortfall = |high: Scalar| (-high.as_f64()).mul_add(divisor, 1.0);
-    let mut high = Scalar::real(ty, divisor.recip());
-    if high.is_normal() && shortfall(high) < 0.0 {
-        // The next number toward 0.
-        high.bits -= 1;
-    }
-    let low = Scalar::real(ty, shortfall(high) / divisor);
-    (high.is_normal() && low.is_normal()).then_some([high, low])
 }

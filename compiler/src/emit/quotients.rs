@@ -1,6 +1,6 @@
-//! Quotients and roots of `F64`s by Newton's method, for a processor whose divider is slow.
+//! Correctly rounded quotients and roots of `F64`s from multiplications, for a loop that would wait for the divider.
 //!
-//! The true result is enclosed between two bounds that are each rounded once. If they round alike, that
+//! With Newton's method the true result is enclosed between two bounds that are each rounded once. If they round alike, that
 //! is the correctly rounded result. If not, as for one lane in millions or any special value, the divider decides.
 
 use inkwell::FloatPredicate::UNE;
@@ -39,6 +39,17 @@ impl<'c> Code<'_, 'c> {
                 divided,
             ),
         })
+    }
+
+    /// `a / b`, where `b` has this exact reciprocal.
+    pub fn quotient_by_products(
+        &self,
+        [a, b]: [Value<'c>; 2],
+        reciprocal: [Scalar; 2],
+    ) -> Value<'c> {
+        let [high, low] = reciprocal.map(|part| self.constant(part, lanes_of(a)));
+        let result = self.fma(a, high, self.op(FMul, a, low));
+        self.unless(self.is_tiny(a), result, || self.op(FDiv, a, b))
     }
 
     pub fn iterated_root(&self, square: Value<'c>) -> Option<Value<'c>> {
