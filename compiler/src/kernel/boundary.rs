@@ -31,7 +31,7 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
         }
         values.push(ghost.value(&mut graph, copied));
     }
-    let value = choose(&mut graph, &values, 0, number);
+    let value = choose_within_branches(&mut graph, values, number);
     let domain = Domain {
         extents: grid.axes.iter().map(|axis| axis.extent).collect(),
         periodic: vec![false; grid.axes.len()],
@@ -44,6 +44,29 @@ pub fn kernel(ir: &Ir, field: FieldId, id: StorageId, storage: &Storage) -> Resu
     let effects = vec![Effect::Store { field: 0, component: 0, value }];
     let parameters = vec![cells, Parameter::Scalar(Type::I64)];
     Ok(Some(Body { graph, parameters, effects, domain, ..Body::default() }))
+}
+
+/// `items[index]`. A condition that all have, such as being beyond a wall, goes outside the choice,
+/// so that a choice among constants leaves the loop over cells.
+fn choose_within_branches(
+    graph: &mut Graph<Source>,
+    mut items: Vec<NodeId>,
+    index: NodeId,
+) -> NodeId {
+    let mut branches = Vec::new();
+    while let Op::Select(common, ..) = graph[items[0]].op {
+        let sides = items.iter().map(|&item| match graph[item].op {
+            Op::Select(condition, then, otherwise) if condition == common => {
+                Some((then, otherwise))
+            }
+            _ => None,
+        });
+        let Some((then, otherwise)) = sides.collect::<Option<(Vec<_>, Vec<_>)>>() else { break };
+        branches.push((common, choose(graph, &then, 0, index)));
+        items = otherwise;
+    }
+    let last = choose(graph, &items, 0, index);
+    branches.into_iter().rfold(last, |rest, (condition, then)| graph.select(condition, then, rest))
 }
 
 /// `items[index - first]`, by halving.
