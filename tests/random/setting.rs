@@ -260,8 +260,9 @@ impl Setting {
             (field.boundary, field.reach) = (None, self.margin);
         } else if twin.is_none() || field.reach != UNLIMITED || dice.percent(40) {
             (field.boundary, field.reach) = (self.draw_boundary(dice, &field), UNLIMITED);
-            field.has_live_rule = self.placed && self.sweep.is_none();
         }
+        // A twin may have kept the rules of a lattice.
+        field.has_live_rule = field.boundary.is_some() && self.placed && self.sweep.is_none();
         field
     }
 
