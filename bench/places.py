@@ -33,14 +33,14 @@ CASES = {
         proc step { u[1] = u[0][x = 2*x, y = 2*y + 1]; u[0] -= u[1][x ~ x/2, y ~ y/2] }""",
     ),
     "points, injected and recorded": (
-        200_000,
+        1_000_000,
         """grid g [x: 500, y: 500]; field u: f32 on g
         grid points [r: n]; field px, py, heard: f32 on points
         proc start { px = 499 * random(1); py = 499 * random(2) }
         proc step { heard = u[x ~ px, y ~ py]; u[x ~ px, y ~ py] += 1 }""",
     ),
     "particles, deposited and pushed": (
-        200_000,
+        1_000_000,
         """grid g [x: 500, y: 500] periodic(x, y); field u: f32 on g
         grid swarm [r: n]; field px, py: f32 on swarm
         proc start { px = 500 * random(1); py = 500 * random(2) }
@@ -73,16 +73,16 @@ def main() -> None:
         program = Path(folder) / "case.stn"
         for name, (size, text) in CASES.items():
             program.write_text(f"{text}\n{RUN}")
-            idle, small, large = (
+            small, large = (
                 [
                     min(column)
                     for column in zip(
                         *(measure(binary, program, n) for _ in range(REPEATS)), strict=True
                     )
                 ]
-                for n in (4000, size, 10 * size)
+                for n in (size, 10 * size)
             )
-            memory = (large[1] - idle[1]) / (small[1] - idle[1])
+            memory = large[1] / small[1]
             print(
                 f"| {name} | {large[0] / small[0]:.1f} | {memory:.1f} | {large[2] / small[2]:.2f} | {large[0] / size / 100 * 1e9:.2f} |"
             )
