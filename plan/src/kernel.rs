@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CellBox, KernelId, MAX_AXES, Plan, Point, Result};
 
 /// Goes up with every change to the plan or to how kernels are called, so that built programs recompile.
-pub const CALLING_CONVENTION: u32 = 11;
+pub const CALLING_CONVENTION: u32 = 12;
 
 pub type HostKernel = unsafe extern "C" fn(arguments: *const u64);
 

@@ -160,6 +160,8 @@ pub struct Tiles {
     pub grain: Point,
     /// The innermost axis, if neither tiles nor ranks cut it. Tiles fill its ghost cells themselves.
     pub whole: Option<usize>,
+    /// How many cells a thread can expect the shared cache to keep for it.
+    pub cached_cells: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

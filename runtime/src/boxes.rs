@@ -4,6 +4,10 @@ use std::array::from_fn;
 
 use stencilc_plan::{CellBox, MAX_AXES, Point, Space};
 
+/// The ends of an axis that has none.
+pub const OPEN: [i64; 2] = [i64::MIN / 2, i64::MAX / 2];
+pub const EVERYWHERE: CellBox = CellBox { lo: [OPEN[0]; MAX_AXES], hi: [OPEN[1]; MAX_AXES] };
+
 pub fn extents(cells: &CellBox) -> Point {
     from_fn(|axis| cells.extent(axis))
 }

@@ -56,6 +56,8 @@ pub struct Statistics {
     pub schedules: Vec<(String, String)>,
     /// The time blocks on this rank that took a schedule other than the plain one.
     pub scheduled_blocks: u64,
+    /// Those of them whose boundary regions were cut into sections.
+    pub sectioned_blocks: u64,
 }
 
 pub struct Instance<'a> {
@@ -145,6 +147,7 @@ impl<'a> Instance<'a> {
             traffic: ledger.traffic.clone(),
             schedules: self.chooser.tuner.schedules(),
             scheduled_blocks: self.chooser.scheduled_blocks,
+            sectioned_blocks: self.chooser.sectioned_blocks,
         }
     }
 

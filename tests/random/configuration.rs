@@ -142,6 +142,9 @@ impl Configuration {
         if ending.is_scheduled && self.threads > 1 && is_lone_strip(name) {
             traits += " threads-on-lone-strip";
         }
+        if ending.has_sections {
+            traits += if self.ranks > 1 { " sections-on-ranks" } else { " sections-on-one-rank" };
+        }
         traits += &verdict;
         if schedule.is_some() || self.uses_mpi {
             let families = if ending.is_scheduled {

@@ -27,6 +27,7 @@ pub struct Ending {
     pub output: String,
     /// Whether any time block took a schedule other than the plain one.
     pub is_scheduled: bool,
+    pub has_sections: bool,
     pub activities: Vec<String>,
 }
 
@@ -53,7 +54,10 @@ pub fn run(module: &Module, way: Way) -> Result<Ending, String> {
         let output = print(&plan.program, &mut instance, world, strict_fp)?;
         let activities =
             timeline.finish().0.iter().map(|it| describe(plan, &it.activity).1).collect();
-        Ok(Ending { output, is_scheduled: instance.statistics().scheduled_blocks > 0, activities })
+        let counts = instance.statistics();
+        let (is_scheduled, has_sections) =
+            (counts.scheduled_blocks > 0, counts.sectioned_blocks > 0);
+        Ok(Ending { output, is_scheduled, has_sections, activities })
     })?;
     let join = |all: Ending, next: Ending| Ending { output: all.output + &next.output, ..all };
     Ok(ends.into_iter().reduce(join).expect("there is a rank"))

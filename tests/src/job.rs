@@ -8,6 +8,7 @@ use std::thread;
 use stencilc::{Failure, Recipe, STACK_BYTES, Tolerance, validate};
 use stencilc_compiler::interpret::Interpreter;
 use stencilc_compiler::ir::Ir;
+use stencilc_compiler::target::Cpu;
 use stencilc_compiler::{Options, Pipeline, Target};
 use stencilc_plan::{CellBox, FieldId, MAX_AXES, Machine, Ranks, Result, Scalar, Source};
 use stencilc_runtime::comm::{Outcome, World};
@@ -31,6 +32,7 @@ pub struct Job {
     validate: bool,
     schedule: Option<String>,
     gradient_memory: Option<u64>,
+    private_cache: Option<i64>,
 }
 
 /// A field's cells in row-major order, with the components last. Equality is that of the bits.
@@ -64,6 +66,7 @@ impl Job {
             validate: false,
             schedule: None,
             gradient_memory: None,
+            private_cache: None,
         }
     }
 
@@ -100,13 +103,23 @@ impl Job {
         Self { gradient_memory: Some(bytes), ..self }
     }
 
+    /// As on a CPU whose cores have so many bytes each, so that a small grid outgrows its caches.
+    pub fn private_cache(self, bytes: i64) -> Self {
+        Self { private_cache: Some(bytes), ..self }
+    }
+
+    fn options(&self, threads: usize) -> Options {
+        let mut cpu = Cpu::detect(threads);
+        cpu.private_cache = self.private_cache.unwrap_or(cpu.private_cache);
+        Options { target: Target::Cpu(cpu), strict_fp: self.strict_fp }
+    }
+
     /// The plan and the kernels for this machine's CPU, as `--emit ir` prints them.
     pub fn host_ir(&self) -> String {
         let compile = || {
             let (_, ir) = Recipe::of_source(self.source.clone(), &self.defines, self.ranks)
                 .expect("it is valid");
-            let options = Options { target: Target::this_cpu(2), strict_fp: self.strict_fp };
-            Pipeline::default().compile(&ir, &options).expect("it compiles").ir()
+            Pipeline::default().compile(&ir, &self.options(2)).expect("it compiles").ir()
         };
         on_threads([compile]).remove(0)
     }
@@ -169,8 +182,7 @@ impl Job {
             return Ok(Share { blocks, statistics: None });
         };
         let device = device::open(DeviceChoice::Cpu, Some(threads), world)?;
-        let compiled = Pipeline::default()
-            .compile(ir, &Options { target: Target::this_cpu(threads), strict_fp })?;
+        let compiled = Pipeline::default().compile(ir, &self.options(threads))?;
         let (module, schedule) = (Module::new(Arc::new(compiled))?, self.schedule.clone());
         let settings = Settings {
             schedule,

@@ -85,6 +85,8 @@ pub struct Model<'a> {
     threads: i64,
     /// The bytes that each thread has to itself.
     cache: i64,
+    /// Those of the shared cache that it can count on, while all threads fill it.
+    shared_share: i64,
     has_large_cache: bool,
     has_slow_shared_cache: bool,
     in_place: bool,
@@ -112,7 +114,7 @@ impl<'a> Model<'a> {
         });
         let fields = fields.filter(|field| field.space == space).collect_vec();
         let bytes = fields.iter().map(|field| field.element.bytes() * field.component_count());
-        let mut grain = [1; _];
+        let (mut grain, cache) = ([1; _], cpu.private_cache.min(MOST_CACHE));
         if let Some(&axis) = tiling.order.last() {
             grain[axis] = round_up(LINE, tiling.grain[axis]);
         }
@@ -128,7 +130,9 @@ impl<'a> Model<'a> {
             reach: reach_of(step),
             lag: reach_of(step),
             threads: cpu.threads,
-            cache: cpu.private_cache.min(MOST_CACHE),
+            cache,
+            shared_share: (cpu.shared_cache / cpu.threads)
+                .clamp(WIDE * cache, SHARED_CACHE * cache),
             has_large_cache: cpu.has_large_own_cache(),
             has_slow_shared_cache: cpu.slow_shared_cache,
             in_place,
@@ -335,7 +339,9 @@ impl<'a> Model<'a> {
         };
         let order = self.tiling.order.clone();
         let whole = order.last().copied().filter(|axis| !shape.is_empty() && is_whole(axis));
-        let tiles = Tiles { space: self.space, order, shape, grain: self.grain, whole };
+        let cached_cells = (self.shared_share / self.cell_bytes).max(1);
+        let tiles =
+            Tiles { space: self.space, order, shape, grain: self.grain, whole, cached_cells };
         if self.in_place { Strategy::InPlace(tiles) } else { Strategy::Skewed(tiles) }
     }
 

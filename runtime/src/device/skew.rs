@@ -18,9 +18,9 @@ pub struct Link<'a> {
     pub(crate) work: Work<'a>,
     /// The cells to write, in local coordinates.
     pub(crate) cells: CellBox,
-    /// Those of them that an earlier pass has written.
-    pub(crate) done: CellBox,
     pub(crate) skew: Point,
+    /// As for a `CellJob`.
+    pub(crate) weight: i64,
     /// If the kernel prefetches for later tiles. Its last argument is then `Operand::Upcoming`.
     pub(crate) footprint: Option<Footprint<'a>>,
     /// If the kernel reduces.
@@ -40,8 +40,8 @@ impl<'a> Link<'a> {
             arguments,
             work,
             cells,
-            done: CellBox::EMPTY,
             skew: [0; _],
+            weight: 1,
             footprint: None,
             total: None,
         }
@@ -117,8 +117,8 @@ pub trait Skewing {
         shape: &[(usize, i64)],
         overlap: Option<&Overlapping>,
     ) -> Result<()>;
-    /// Runs one link on the cells given.
-    unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()>;
+    /// Runs one link on boxes that do not overlap.
+    unsafe fn run_link(&mut self, link: &Link, boxes: &[CellBox]) -> Result<()>;
     /// Swaps the bytes of two stretches of memory that do not overlap.
     unsafe fn trade(&mut self, addresses: [u64; 2], bytes: usize);
 }

@@ -6,6 +6,7 @@ mod delivery;
 mod geometry;
 mod ghosts;
 mod plan;
+mod section;
 mod survey;
 mod traffic;
 mod transfer;
@@ -23,7 +24,8 @@ pub use self::delivery::{Consignment, Delivery, Stretches};
 pub use self::geometry::Halo;
 pub use self::ghosts::{Ghost, Ghosts};
 pub use self::plan::ExchangePlan;
-use self::plan::Planner;
+use self::plan::{KnownPieces, Planner};
+pub use self::section::{Scope, Section, Slab};
 pub use self::survey::Freight;
 pub use self::traffic::Traffic;
 pub use self::transfer::Messenger;
@@ -31,12 +33,13 @@ use crate::launch::Subdomain;
 use crate::watch::Activity;
 
 /// More plans than this are forgotten, and made again when they come up.
-const MOST_PLANS: usize = 256;
+pub const MOST_PLANS: usize = 2048;
 
 pub struct Halos<'a> {
     pub ghosts: Ghosts<'a>,
     pub messenger: Messenger,
     inferred: FxHashMap<Key, Rc<ExchangePlan>>,
+    pieces: KnownPieces,
     /// The last key, kept for its room.
     key: Key,
     /// The phases of each declared exchange that has run.
@@ -49,6 +52,7 @@ struct Key {
     pack_kernels: usize,
     /// Each with its component's offset in memory.
     stale: Vec<(Ghost, Job, i64)>,
+    scope: Option<Scope>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,6 +73,7 @@ impl<'a> Halos<'a> {
             ghosts,
             messenger,
             inferred: <_>::default(),
+            pieces: <_>::default(),
             key: Key::default(),
             declared: <_>::default(),
         }
@@ -82,7 +87,19 @@ impl<'a> Halos<'a> {
         needs: &[Ghost],
         pack_kernels: Option<&PackKernels>,
     ) -> Result<()> {
-        match self.plan_for(own, jobs, needs, pack_kernels)? {
+        self.update_within(own, jobs, needs, pack_kernels, None)
+    }
+
+    /// Collective. The regions count as done, so the caller must do their cells outside the scope too.
+    pub fn update_within(
+        &mut self,
+        own: &mut Subdomain<'a>,
+        jobs: &[Job],
+        needs: &[Ghost],
+        pack_kernels: Option<&PackKernels>,
+        scope: Option<Scope>,
+    ) -> Result<()> {
+        match self.plan_for(own, jobs, needs, pack_kernels, scope)? {
             Some(plan) => self.messenger.exchange(own, &plan),
             None => own.world.keep_pace(),
         }
@@ -95,6 +112,7 @@ impl<'a> Halos<'a> {
         jobs: &[Job],
         needs: &[Ghost],
         pack_kernels: Option<&PackKernels>,
+        scope: Option<Scope>,
     ) -> Result<Option<Rc<ExchangePlan>>> {
         self.key.stale.clear();
         for &ghost in needs {
@@ -115,13 +133,14 @@ impl<'a> Halos<'a> {
         let Some(pack_kernels) = pack_kernels.filter(|_| !self.key.stale.is_empty()) else {
             return Ok(None);
         };
-        self.key.pack_kernels = std::ptr::from_ref(pack_kernels).addr();
+        (self.key.pack_kernels, self.key.scope) = (std::ptr::from_ref(pack_kernels).addr(), scope);
         if let Some(plan) = self.inferred.get(&self.key) {
             return Ok(Some(Rc::clone(plan)));
         }
         let plan = Rc::new(self.plan_stale(own, pack_kernels)?);
         if self.inferred.len() >= MOST_PLANS {
             self.inferred.clear();
+            self.pieces.clear();
         }
         self.inferred.insert(self.key.clone(), Rc::clone(&plan));
         Ok(Some(plan))
@@ -132,7 +151,9 @@ impl<'a> Halos<'a> {
         own: &mut Subdomain,
         pack_kernels: &PackKernels,
     ) -> Result<ExchangePlan> {
-        let mut planner = Planner::new(own, pack_kernels, &mut self.messenger.ledger);
+        let mut planner =
+            Planner::new(own, pack_kernels, &mut self.messenger.ledger, &mut self.pieces);
+        planner.scope = self.key.scope.as_ref();
         for &job in Job::ALL {
             let due = self.key.stale.iter().filter(|stale| stale.1 == job).map(|stale| stale.0);
             for ((field, _, component), regions) in self.ghosts.merged(due) {
@@ -173,7 +194,12 @@ impl<'a> Halos<'a> {
         let (mut phases, mut next) = (Vec::new(), 0);
         while next < lines.len() {
             let first = next;
-            let mut planner = Planner::new(own, &plan.exchanges[id.0], &mut self.messenger.ledger);
+            let mut planner = Planner::new(
+                own,
+                &plan.exchanges[id.0],
+                &mut self.messenger.ledger,
+                &mut self.pieces,
+            );
             while next < lines.len()
                 && lines[first..next].iter().all(|it| it.field != lines[next].field)
             {

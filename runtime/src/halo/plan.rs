@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use stencilc_plan::{
     ALLOCATION_ALIGNMENT, CellBox, Diagnostic, FieldId, GhostRegion, MAX_AXES, PackKernels, Plan,
     Point, Region, Result,
 };
 
 use super::geometry::{Halo, Piece, Source};
+use super::section::Scope;
 use super::traffic::{Charge, Ledger};
 use crate::boxes::dense_strides;
 use crate::comm::Message;
@@ -36,10 +38,15 @@ pub struct ExchangePlan {
     pub charges: Vec<Charge>,
 }
 
+/// What this rank wants and supplies of a field's component. The sections of a chain all start from the same.
+pub type KnownPieces = FxHashMap<(FieldId, usize, Vec<GhostRegion>), [Vec<Piece>; 2]>;
+
 pub struct Planner<'a, 'w> {
     own: &'a mut Subdomain<'w>,
     pack_kernels: &'a PackKernels,
     ledger: &'a mut Ledger,
+    known: &'a mut KnownPieces,
+    pub scope: Option<&'a Scope>,
     /// Each with its peer, which may be this rank.
     packs: Vec<(usize, Region)>,
     /// Each with its peer, and the launch that it is in.
@@ -56,11 +63,14 @@ impl<'a, 'w> Planner<'a, 'w> {
         own: &'a mut Subdomain<'w>,
         pack_kernels: &'a PackKernels,
         ledger: &'a mut Ledger,
+        known: &'a mut KnownPieces,
     ) -> Self {
         Self {
             own,
             pack_kernels,
             ledger,
+            known,
+            scope: None,
             packs: Vec::new(),
             unpacks: Vec::new(),
             copies: Vec::new(),
@@ -74,7 +84,8 @@ impl<'a, 'w> Planner<'a, 'w> {
     pub fn refresh(&mut self, position: usize, component: usize, regions: &[GhostRegion]) {
         let field = self.pack_kernels.fields[position];
         let halo = Halo::new(&self.own.plan.program, field, component, regions);
-        for (piece, Source { start, step, .. }) in with_sources(halo.supplied_by(self.own.rank)) {
+        let [wanted, supplied] = self.pieces(field, &halo);
+        for (piece, Source { start, step, .. }) in with_sources(supplied) {
             let cells = Region {
                 start,
                 step,
@@ -90,7 +101,7 @@ impl<'a, 'w> Planner<'a, 'w> {
             }
         }
         let here = halo.grid.position(self.own.rank);
-        for (piece, source) in with_sources(halo.wanted_by(self.own.rank)) {
+        for (piece, source) in with_sources(wanted) {
             let is_remote = source.owner != self.own.rank;
             if is_remote {
                 let cells = self.located(field, region(position, component, &piece.ghosts), 0);
@@ -108,9 +119,9 @@ impl<'a, 'w> Planner<'a, 'w> {
 
     pub fn fill_constants(&mut self, position: usize, component: usize, regions: &[GhostRegion]) {
         let field = self.pack_kernels.fields[position];
-        for piece in
-            Halo::new(&self.own.plan.program, field, component, regions).wanted_by(self.own.rank)
-        {
+        let halo = Halo::new(&self.own.plan.program, field, component, regions);
+        let [wanted, _] = self.pieces(field, &halo);
+        for piece in wanted {
             if piece.source.is_none() {
                 self.apply_rules(field, component, &piece.ghosts, false);
             }
@@ -136,6 +147,21 @@ impl<'a, 'w> Planner<'a, 'w> {
                 self.unpacks.push((piece.receiver, region(position, component, &cells), launch));
             }
         }
+    }
+
+    /// Those within the scope that this rank wants, and those that it supplies.
+    fn pieces(&mut self, field: FieldId, halo: &Halo) -> [Vec<Piece>; 2] {
+        let (grids, rank) = (&self.own.plan.program.grids, self.own.rank);
+        let all = || [halo.wanted_by(rank), halo.supplied_by(rank)];
+        let Some(Scope { section, skews }) = self.scope else { return all() };
+        let skew = skews.iter().find(|it| it.0 == field).map_or([0; _], |it| it.1);
+        let parts = |piece: &Piece| {
+            let (piece, block) = (*piece, halo.field.space.block(grids, piece.receiver));
+            section.of(&piece.ghosts, &block, &skew).into_iter().map(move |part| piece.part(part))
+        };
+        let all =
+            self.known.entry((field, halo.component, halo.regions.to_vec())).or_insert_with(all);
+        all.each_ref().map(|pieces| pieces.iter().flat_map(parts).collect())
     }
 
     /// Moves a region to where its component lies for now, and its `other` by so many times that.

@@ -61,6 +61,13 @@ impl Output {
     }
 }
 
+impl CellCall<'_> {
+    /// As for a [`CellJob`].
+    pub fn weight(&self) -> i64 {
+        self.output.map_or(self.launch.writes.len() as i64, |it| it.terms.cells()).max(1)
+    }
+}
+
 impl<'a> Subdomain<'a> {
     pub fn new(
         world: &'a World,
@@ -155,9 +162,7 @@ impl<'a> Subdomain<'a> {
     ) -> Result<(&'s mut dyn Device, CellJob<'s>)> {
         let kernel = call.launch.kernel;
         self.launcher.require([kernel])?;
-        let weight =
-            call.output.map_or(call.launch.writes.len() as i64, |it| it.terms.cells()).max(1);
-        let tiling = self.launcher.tiling(kernel)?;
+        let (tiling, weight) = (self.launcher.tiling(kernel)?, call.weight());
         self.arguments(call)?;
         let Launcher { device, arguments, .. } = &mut self.launcher;
         Ok((&mut **device, CellJob { kernel, tiling, cells, arguments, weight }))

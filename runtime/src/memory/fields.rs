@@ -61,6 +61,7 @@ impl Allocation {
 }
 
 /// The lists are by the storage's ghost regions.
+#[derive(Clone)]
 pub struct GhostState {
     /// Whose boundary rules the ghost cells follow, as in `Fields::rules`. After `swap a, b`, an
     /// allocation that was filled for `a` is stale for `b` unless their rules are the same.
@@ -240,6 +241,15 @@ impl Fields {
 
     pub fn rebind(&mut self, bindings: (Vec<usize>, Vec<Vec<usize>>)) {
         (self.current, self.back_buffers) = bindings;
+    }
+
+    /// What the ghost cells of all allocations hold, for `restore_ghosts`.
+    pub fn ghost_states(&self) -> Vec<GhostState> {
+        self.allocations.iter().map(|it| it.ghosts.clone()).collect()
+    }
+
+    pub fn restore_ghosts(&mut self, states: &[GhostState]) {
+        self.allocations.iter_mut().zip(states).for_each(|(it, state)| it.ghosts.clone_from(state));
     }
 
     pub fn swap(&mut self, a: FieldId, b: FieldId) {

@@ -74,7 +74,7 @@ impl<'a> Stepper<'a> {
         }
         let Self { own, halos, .. } = self;
         let (launches, double_buffered, pack_kernels) = prepared.routine.parts(own.plan);
-        let exchange = halos.plan_for(own, Job::ALL, &prepared.needs, pack_kernels)?;
+        let exchange = halos.plan_for(own, Job::ALL, &prepared.needs, pack_kernels, None)?;
         let mut under_way = match &exchange {
             Some(plan) => {
                 let queue = queue_for(&mut *own.launcher.device, plan, launches, double_buffered);

@@ -336,7 +336,9 @@ impl<'a> Calls<'a> {
                     Strategy::Skewed(tiles) | Strategy::InPlace(tiles) if gains => {
                         chooser.scheduled_blocks += 1;
                         let phase = streaming.and_then(|step| Phase::of(stepper.own.plan, step));
-                        run_chain(stepper, chain, tiles, phase, group.ending())
+                        let sections = run_chain(stepper, chain, tiles, phase, group.ending())?;
+                        chooser.sectioned_blocks += u64::from(sections > 1);
+                        Ok(())
                     }
                     _ => self.run_in_order(stepper, chooser, chain),
                 }

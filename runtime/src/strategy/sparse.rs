@@ -64,7 +64,7 @@ impl Source {
             own.launcher
                 .device
                 .skewing()
-                .map_or(Ok(()), |device| device.run_link(&link, &link.cells))?
+                .map_or(Ok(()), |device| device.run_link(&link, &[link.cells]))?
         };
         own.note_change(self.field);
         Ok(())

@@ -23,6 +23,7 @@ pub struct Chooser {
     pub tuner: Tuner,
     /// The time blocks that have taken a schedule other than the plain one.
     pub scheduled_blocks: u64,
+    pub sectioned_blocks: u64,
 }
 
 impl Chooser {
@@ -34,7 +35,7 @@ impl Chooser {
         options: &Settings,
     ) -> Result<Self> {
         let tuner = Tuner::new(policy(plan, device, world, options)?, world)?;
-        Ok(Self { tuner, scheduled_blocks: 0 })
+        Ok(Self { tuner, scheduled_blocks: 0, sectioned_blocks: 0 })
     }
 
     /// Among those of a group's candidates that this run may take, which are its first.

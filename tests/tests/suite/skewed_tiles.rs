@@ -1,7 +1,7 @@
 //! Chains of steps on skewed tiles give the interpreter's bits.
 
 use itertools::iproduct;
-use stencilc_tests::{Command, Program, check_all};
+use stencilc_tests::{Backend, Command, Job, Program, check_all, repository};
 
 const RULES: [(&str, &str); 6] = [
     ("", "boundary(constant(1 + x/8 - y/16))"),
@@ -57,6 +57,75 @@ fn every_boundary_rule_on_any_ranks_and_threads() {
     check_all(iproduct!(RULES, [(1, "3"), (4, "1")]), |((clauses, rules), (ranks, threads))| {
         validates(&program(clauses, rules), ranks, threads)
     });
+}
+
+/// Whether the job had sections, if it has the interpreter's bits.
+fn has_sections(job: &Job, ranks: usize, threads: usize) -> bool {
+    let finished = job.clone().strict_fp().validate().ranks(ranks).run(Backend::Cpu { threads });
+    finished.statistics.iter().all(|it| it.sectioned_blocks > 0)
+}
+
+#[test]
+fn boundary_regions_in_sections_under_every_rule() {
+    let ways = [(1, 2, 1 << 10), (2, 1, 1 << 12), (6, 1, 1 << 9)];
+    check_all(iproduct!(RULES, ways), |((clauses, rules), (ranks, threads, cache))| {
+        let job = Job::text(&program(clauses, rules)).schedule("skew").private_cache(cache);
+        // Constant walls leave one rank no boundary regions.
+        let is_expected = ranks > 1 || (clauses, rules) != RULES[0];
+        (has_sections(&job, ranks, threads) == is_expected)
+            .then_some(())
+            .ok_or(format!("`{clauses}` `{rules}` on {ranks} rank(s)"))
+    });
+}
+
+#[test]
+fn sections_take_sources_receivers_and_lattices() {
+    let job = |name| {
+        let text = std::fs::read_to_string(repository(&format!("bench/applications/{name}.stn")));
+        // Only sparse receivers go through the tiles.
+        Job::text(&text.unwrap().replace("side = 32", "side = 5"))
+    };
+    let shot = job("shot").define("n", 48).define("steps", 12).schedule("skew");
+    let sphere = job("sphere").define("n", 16).define("samples", 1).schedule("inplace");
+    check_all(iproduct!([("shot", shot), ("sphere", sphere)], [2, 4]), |((name, job), ranks)| {
+        let job = job.private_cache(1 << 11);
+        has_sections(&job, ranks, 1).then_some(()).ok_or(format!("{name} on {ranks} ranks"))
+    });
+}
+
+#[test]
+fn regions_that_fit_the_caches_stay_whole() {
+    let (clauses, rules) = RULES[1];
+    assert!(!has_sections(&Job::text(&program(clauses, rules)).schedule("skew"), 2, 1));
+}
+
+/// Their ghost cells change with each swap, while the cells beside them do not.
+#[test]
+fn swapped_fields_with_other_rules_have_no_sections() {
+    let job = |rule| {
+        let text = format!(
+            "grid g [x: 24, y: 30, z: 20]
+            field a: f64 on g boundary(edge)
+            field b: f64 on g boundary({rule})
+            field u: f64 on g boundary(edge)
+            run {{
+              a = random(1); b = random(2)
+              repeat 12 {{ u = (u[y+1] + a[x-1, y-1] + b[x-1, y+1]) / 3; swap a, b }}
+            }}"
+        );
+        Job::text(&text).schedule("skew").private_cache(1 << 9)
+    };
+    assert!(has_sections(&job("edge"), 2, 1));
+    assert!(!has_sections(&job("reflect"), 2, 1));
+}
+
+/// Only ghost cells lie at its shifts, so it needs no back buffer.
+#[test]
+fn a_step_that_overwrites_the_sources_of_its_ghost_cells_has_no_sections() {
+    let text = "grid g [x: 1, y: 400] periodic(x, y)
+        field u: f64 on g
+        run { u = random(1); repeat 8 { u[y in 1..400] = (u[x+1, y+2] + u[x-1, y-2]) / 2 } }";
+    assert!(!has_sections(&Job::text(text).schedule("skew").private_cache(1 << 7), 1, 1));
 }
 
 #[test]

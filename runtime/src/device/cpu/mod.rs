@@ -10,7 +10,7 @@ mod wavefront;
 
 use std::cell::RefCell;
 
-use stencilc_plan::{HostKernel, KernelId, Partials, Region, Result};
+use stencilc_plan::{CellBox, HostKernel, KernelId, Partials, Region, Result, Tiling};
 
 use super::skew::Total;
 use super::{CellJob, Device, Memory, Span, not_loaded, set_box};
@@ -75,9 +75,21 @@ impl Cpu {
             set_box(job.arguments, job.tiling, job.cells);
             return call(job.arguments);
         }
+        self.share_out(job.tiling, std::slice::from_ref(job.cells), job.arguments, call, between);
+    }
+
+    /// Likewise on all threads, of which each of these boxes gets as many.
+    fn share_out(
+        &mut self,
+        tiling: &Tiling,
+        boxes: &[CellBox],
+        arguments: &[u64],
+        call: impl Fn(&mut [u64]) + Sync,
+        between: &mut dyn FnMut(),
+    ) {
         self.shares.clear();
-        tiles::divide(job.tiling, job.cells, self.pool.threads(), &mut self.shares);
-        let (shares, tiling, arguments) = (&self.shares, job.tiling, &*job.arguments);
+        tiles::divide(tiling, boxes, self.pool.threads(), &mut self.shares);
+        let shares = &self.shares;
         let work = |share: usize, item| {
             let cells = shares[share].tile(tiling, item);
             with_copy(arguments, |arguments| {

@@ -13,10 +13,10 @@ use stencilc_plan::{
 use super::overlap::Overlapper;
 use super::upcoming::Upcoming;
 use super::wavefront::Wavefront;
-use super::{Cpu, with_copy};
-use crate::boxes::{around, cut};
+use super::{Cpu, SMALL_WORK, with_copy, with_stack};
+use crate::boxes::{EVERYWHERE, OPEN, cut};
+use crate::device::set_box;
 use crate::device::skew::{Link, Overlapping, Skewing, Work};
-use crate::device::{CellJob, Device, set_box};
 
 /// In a chain's greatest skews. A wedge touches the cells up to two from its cut.
 const SHORTEST_STRETCH: i64 = 4;
@@ -190,25 +190,33 @@ impl Skewing for Cpu {
         Ok(())
     }
 
-    unsafe fn run_link(&mut self, link: &Link, cells: &CellBox) -> Result<()> {
-        let Work::Cells(tiling) = link.work else {
-            // SAFETY: passed on to the caller.
-            unsafe { call(self.kernel(link.kernel)?, link, cells, &mut []) };
-            return Ok(());
-        };
-        let arguments = &mut link.arguments.clone();
-        let job = CellJob { kernel: link.kernel, tiling, cells, arguments, weight: 1 };
-        // SAFETY: passed on to the caller.
-        unsafe {
+    unsafe fn run_link(&mut self, link: &Link, boxes: &[CellBox]) -> Result<()> {
+        let (kernel, threads) = (self.kernel(link.kernel)?, self.pool.threads());
+        let cells: i64 = boxes.iter().map(CellBox::cells).sum();
+        // SAFETY: the caller vouches for the link, and the boxes of the calls are disjoint.
+        let run = |arguments: &mut [u64]| unsafe {
             match &link.total {
-                Some(total) => {
-                    let kernel = self.kernel(link.kernel)?;
-                    self.spread(job, |arguments| total.add_call(kernel, arguments), &mut || ());
-                    Ok(())
-                }
-                None => self.launch(job, &mut || ()),
+                Some(total) => total.add_call(kernel, arguments),
+                None => kernel(arguments.as_ptr()),
             }
-        }
+        };
+        with_stack(self.has_scratch, || match link.work {
+            Work::Cells(tiling) if cells.saturating_mul(link.weight) >= SMALL_WORK => {
+                // Opposite sides go to different threads, which then have no cells in common.
+                for alike in boxes.chunk_by(|a, b| a.cells() == b.cells()) {
+                    let together = if threads % alike.len() == 0 { alike.len() } else { 1 };
+                    for boxes in alike.chunks(together) {
+                        self.share_out(tiling, boxes, &link.arguments, run, &mut || ());
+                    }
+                }
+            }
+            _ => {
+                let nothing = &mut NOTHING_UPCOMING.clone();
+                // SAFETY: passed on to the caller.
+                boxes.iter().for_each(|cells| unsafe { call(kernel, link, cells, nothing) })
+            }
+        });
+        Ok(())
     }
 
     unsafe fn trade(&mut self, addresses: [u64; 2], bytes: usize) {
@@ -222,9 +230,6 @@ impl Skewing for Cpu {
         self.pool.run(|_| 1, &trade_share, &mut || ());
     }
 }
-
-const OPEN: [i64; 2] = [i64::MIN / 2, i64::MAX / 2];
-const EVERYWHERE: CellBox = CellBox { lo: [OPEN[0]; MAX_AXES], hi: [OPEN[1]; MAX_AXES] };
 
 /// The tiles along one axis.
 #[derive(Clone, Copy)]
@@ -262,14 +267,6 @@ impl Cut {
 /// A link with a footprint gets a list from [`Upcoming`].
 pub(super) unsafe fn call(kernel: HostKernel, link: &Link, cells: &CellBox, upcoming: &mut [u64]) {
     if cells.is_empty() {
-        return;
-    }
-    let done = cells.intersect(&link.done);
-    if !done.is_empty() {
-        for rest in around(cells, &done, &[]) {
-            // SAFETY: passed on to the caller.
-            unsafe { call(kernel, link, &rest, upcoming) };
-        }
         return;
     }
     with_copy(&link.arguments, |arguments| {

@@ -18,12 +18,14 @@ pub(super) struct Tiles {
     size: Point,
 }
 
-/// Appends a share for each thread. Some may be empty.
-pub(super) fn divide(tiling: &Tiling, cells: &CellBox, threads: usize, shares: &mut Vec<Tiles>) {
+/// Appends a share for each thread. Some may be empty. The boxes must divide the threads evenly.
+pub(super) fn divide(tiling: &Tiling, boxes: &[CellBox], threads: usize, shares: &mut Vec<Tiles>) {
     let calls = if threads > 1 { CALLS_PER_SHARE } else { 1 };
-    bisect(tiling, *cells, threads as i64, &mut |share| {
-        shares.push(Tiles::new(tiling, share, calls));
-    });
+    for &cells in boxes {
+        bisect(tiling, cells, (threads / boxes.len()) as i64, &mut |share| {
+            shares.push(Tiles::new(tiling, share, calls));
+        });
+    }
 }
 
 fn cuttable(tiling: &Tiling) -> impl DoubleEndedIterator<Item = usize> {
@@ -127,7 +129,7 @@ mod tests {
 
     fn calls(tiling: &Tiling, cells: &CellBox, threads: usize) -> Vec<Vec<CellBox>> {
         let mut shares = Vec::new();
-        divide(tiling, cells, threads, &mut shares);
+        divide(tiling, &[*cells], threads, &mut shares);
         let calls = |share: &Tiles| (0..share.count()).map(|i| share.tile(tiling, i)).collect();
         shares.iter().map(calls).collect()
     }

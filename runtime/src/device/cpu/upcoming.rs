@@ -185,7 +185,6 @@ mod tests {
         };
         let block = cell_box([0..30, 0..40, 0..24]);
         let links = (1..12).map(|step| Link {
-            done: CellBox::EMPTY,
             kernel: KernelId(0),
             arguments: Vec::new(),
             work: Work::Cells(&tiling),
@@ -196,6 +195,7 @@ mod tests {
                 // Far beyond the ghost cells, as for a field on fewer axes.
                 reach: diagonal(1000),
             }),
+            weight: 1,
             total: None,
         });
         let links = links.collect_vec();

@@ -32,6 +32,18 @@ pub struct Source {
     pub is_odd: bool,
 }
 
+impl Piece {
+    /// For some of its ghost cells.
+    pub fn part(self, ghosts: CellBox) -> Self {
+        let skipped = ghosts.relative_to(&self.ghosts.lo).lo;
+        let source = self.source.map(|it| Source {
+            start: std::array::from_fn(|axis| it.start[axis] + it.step[axis] * skipped[axis]),
+            ..it
+        });
+        Self { ghosts, source, ..self }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Segment {
     /// The receiver's local cells.

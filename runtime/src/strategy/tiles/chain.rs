@@ -4,15 +4,11 @@
 //! what it writes by theirs. The same lag keeps it away from the sides whose ghost cells change.
 
 use std::array::from_fn;
-use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use stencilc_plan::{CellBox, KernelId, MAX_AXES, Point};
 
 use crate::device::skew::{Link, Work};
-
-/// A further pass over the tiles must have one in so many of the cells.
-const LEAST_SHARE: i64 = 64;
 
 #[derive(Default)]
 pub struct Chain<'a> {
@@ -22,14 +18,14 @@ pub struct Chain<'a> {
     pub boxes: Vec<CellBox>,
     /// The low and high sides whose ghost cells change, other than within the tiles.
     pub live: [[bool; MAX_AXES]; 2],
+    /// The axes along which ghost cells change on any rank, edges and corners too.
+    pub has_rim: [bool; MAX_AXES],
+    /// Whether some cannot lag as the cells beside them do, so that their exchanges must stay whole.
+    pub has_irregular_ghosts: bool,
     /// Skews are multiples of this.
     pub grain: Point,
     /// For each allocation, the least skew of a reader before its reach, and of a writer.
     pub lags: FxHashMap<u64, [Point; 2]>,
-    /// The least skew that suits any link which follows no other.
-    pub clearance: Point,
-    /// How far in the cells lie from which exchanges fill ghost cells.
-    pub spared: Point,
 }
 
 /// The allocations that a link touches.
@@ -55,12 +51,6 @@ impl<'a> Chain<'a> {
         link.skew = from_fn(|axis| {
             (skew[axis] + self.grain[axis] - 1) / self.grain[axis] * self.grain[axis]
         });
-        let clear = if access.streamed.is_empty() {
-            latest(self.spared, access.reach)
-        } else {
-            beyond(self.spared)
-        };
-        self.clearance = latest(self.clearance, clear);
         for &address in access.shifted {
             let lags = self.lags.entry(address).or_default();
             lags[1] = latest(lags[1], beyond(link.skew));
@@ -92,52 +82,25 @@ impl<'a> Chain<'a> {
         let [_, of_writers] = self.lags.entry(address).or_default();
         for axis in (0..MAX_AXES).filter(|&axis| depth[axis] != 0) {
             of_writers[axis] = of_writers[axis].max(depth[axis].abs() + 1);
-            self.spared[axis] = self.spared[axis].max(depth[axis].abs() + 1);
         }
+    }
+
+    /// That of the allocation's last writer so far.
+    pub fn skew_of(&self, address: u64) -> Point {
+        self.lags.get(&address).map_or([0; _], |lags| lags[0])
     }
 
     /// Without tiles, all cells are left for later.
     pub fn shrink_to_pyramid(&mut self, block: &CellBox, has_tiles: bool) {
         for number in 0..self.links.len() {
-            self.links[number].cells = if has_tiles {
-                self.in_pyramid(number, self.links[number].skew, block)
-            } else {
-                CellBox::EMPTY
-            };
+            self.links[number].cells =
+                if has_tiles { self.in_pyramid(number, block) } else { CellBox::EMPTY };
         }
     }
 
-    /// Once all earlier links are complete, these may come closer to the sides. Says whether they
-    /// now do, as they should if that gives them enough cells for a pass over the tiles.
-    pub fn widen(&mut self, numbers: Range<usize>, block: &CellBox) -> bool {
-        let spare: Point = from_fn(|axis| {
-            let least =
-                self.links[numbers.clone()].iter().map(|it| it.skew[axis]).min().unwrap_or(0);
-            (least - self.clearance[axis]).max(0) / self.grain[axis] * self.grain[axis]
-        });
-        let widened = numbers.clone().map(|number| {
-            let link = &self.links[number];
-            let skew = from_fn(|axis| link.skew[axis] - spare[axis]);
-            Link {
-                cells: self.in_pyramid(number, skew, block),
-                done: link.cells,
-                skew,
-                ..link.clone()
-            }
-        });
-        let widened: Vec<_> = widened.collect();
-        let [all, done] = [|it: &Link| it.cells, |it: &Link| it.done]
-            .map(|cells| widened.iter().map(|it| cells(it).cells()).sum::<i64>());
-        let pays = (all - done) * LEAST_SHARE > all;
-        if pays {
-            self.links.splice(numbers, widened);
-        }
-        pays
-    }
-
-    fn in_pyramid(&self, number: usize, skew: Point, block: &CellBox) -> CellBox {
+    fn in_pyramid(&self, number: usize, block: &CellBox) -> CellBox {
         let mut cells = self.boxes[number];
-        for (axis, skew) in skew.into_iter().enumerate() {
+        for (axis, skew) in self.links[number].skew.into_iter().enumerate() {
             if self.live[0][axis] {
                 cells.lo[axis] = cells.lo[axis].max(skew);
             }

@@ -4,8 +4,8 @@ use std::array::from_fn;
 
 use itertools::Itertools;
 use stencilc_plan::{
-    CellBox, Diagnostic, FieldId, Launch, MAX_AXES, Operand, Point, Region, Result, Rule, Storage,
-    Tiles,
+    CellBox, Diagnostic, FieldId, Launch, MAX_AXES, Operand, Plan, Point, Region, Result, Rule,
+    Storage, Tiles,
 };
 
 use super::chain::{Access, Chain};
@@ -22,6 +22,8 @@ use crate::strategy::sparse::Aside;
 pub struct Remainder<'a> {
     /// What an exchange must bring first.
     pub needs: Vec<Ghost>,
+    /// For each of their fields; see `Scope`.
+    pub ghost_skews: Vec<(FieldId, Point)>,
     /// How many links the call has.
     pub links: usize,
     pub phase: Option<Phase<'a>>,
@@ -121,6 +123,9 @@ pub fn link<'a>(
                 let first = linker.chain.links.len();
                 let phase = linker.phase.filter(|it| call.step() == Some(it.step));
                 let needs = linker.link_ghosts(waiting, phase)?;
+                let fields = needs.iter().map(|ghost| ghost.field).unique();
+                let skew_of = |field| linker.chain.skew_of(linker.own.fields.current(field));
+                let ghost_skews = fields.map(|field| (field, skew_of(field))).collect();
                 let output =
                     if let Call::View(_, aside) = call { Some(&aside.output) } else { None };
                 linker.link_launches(waiting, phase, output)?;
@@ -131,6 +136,7 @@ pub fn link<'a>(
                 }
                 Remainder {
                     needs,
+                    ghost_skews,
                     links: linker.chain.links.len() - first,
                     phase,
                     aside: Vec::new(),
@@ -139,6 +145,13 @@ pub fn link<'a>(
         });
     }
     linker.own.fields.rebind(before);
+    let is_irregular = |(call, Remainder { needs, .. }): (&Call, &Remainder)| {
+        needs.iter().any(|&Ghost { field, .. }| {
+            plan.program.fields[field.0].space != tiles.space || overwrites(plan, call, field)
+        })
+    };
+    linker.chain.has_irregular_ghosts =
+        !linker.refilled.is_empty() || calls.iter().zip(&remainders).any(is_irregular);
     Ok((linker.chain, remainders))
 }
 
@@ -192,21 +205,21 @@ impl<'a> Linker<'_, 'a> {
         for ghost in needs.iter().sorted_by_key(|ghost| crossed(depth_of(ghost)).count()) {
             chain.spare_sources(own.fields.current(ghost.field), depth_of(ghost));
             // An edge lies within the boundary region of either of its sides.
-            if crossed(depth_of(ghost)).any(|axis| chain.live.iter().all(|sides| sides[axis])) {
-                continue;
-            }
+            let is_covered =
+                crossed(depth_of(ghost)).any(|axis| chain.live.iter().all(|sides| sides[axis]));
             let (field, axes) =
                 (&plan.program.fields[ghost.field.0], &plan.program.grid_of(ghost.field).axes);
+            let rules = field.rules(halos.ghosts.get(*ghost).component);
             for axis in crossed(depth_of(ghost)).filter(|&axis| *whole != Some(axis)) {
                 // A side that only supplies cells counts too: it must keep them until they are sent.
                 let at_wall = [block.lo[axis] == 0, block.hi[axis] == axes[axis].extent];
                 for (side, at_wall) in at_wall.into_iter().enumerate() {
-                    let is_steady = matches!(
-                        field.rules(halos.ghosts.get(*ghost).component)[axis][side],
-                        None | Some(Rule::Constant)
-                    ) && phase.is_none()
+                    let is_steady = matches!(rules[axis][side], None | Some(Rule::Constant))
+                        && !axes[axis].periodic
+                        && phase.is_none()
                         && !loses_constants(ghost.field);
-                    chain.live[side][axis] |= axes[axis].periodic || !at_wall || !is_steady;
+                    chain.live[side][axis] |= !(is_covered || at_wall && is_steady);
+                    chain.has_rim[axis] |= axes[axis].blocks > 1 || !is_steady;
                 }
             }
         }
@@ -271,7 +284,11 @@ impl<'a> Linker<'_, 'a> {
             let reach = reach_of(launch);
             let footprint =
                 asks_ahead.then(|| Footprint { allocations: allocations(own, launch), reach });
-            let link = Link { footprint, ..Link::new(kernel, arguments, work, cells) };
+            let link = Link {
+                footprint,
+                weight: call.weight(),
+                ..Link::new(kernel, arguments, work, cells)
+            };
             chain.add(
                 link,
                 Access { shifted: &shifted, reach, written: &written, streamed: &streamed },
@@ -283,6 +300,14 @@ impl<'a> Linker<'_, 'a> {
         double_buffered.iter().for_each(|buffered| own.fields.flip(buffered));
         Ok(())
     }
+}
+
+/// Whether it assigns the field without a back buffer. The next exchange would change ghost cells that it still reads.
+fn overwrites(plan: &Plan, call: &Call, field: FieldId) -> bool {
+    call.step().map(|step| &plan.steps[step.0]).is_some_and(|step| {
+        step.launches.iter().flat_map(|it| &it.writes).any(|it| it.0 == field)
+            && step.double_buffered.iter().all(|it| it.field != field)
+    })
 }
 
 fn reach_of(launch: &Launch) -> Point {
