@@ -16,7 +16,7 @@ use crate::watch::Activity;
 /// How many different selections are remembered for each routine.
 const REMEMBERED: usize = 8;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Routine {
     Step(StepId),
     /// An index into `Plan::swaps`.

@@ -53,6 +53,23 @@ fn time_blocks_go_on_and_the_output_is_the_interpreters() {
     });
 }
 
+/// The last reduction of the outer loop has kernels that it shares with the step. The others must not take them.
+#[test]
+fn a_waiting_reduction_at_the_end_of_a_chain_keeps_its_own_kernel() {
+    let text = r#"grid g [x: 40, y: 48]
+        field u, v: f64 on g
+        run {
+          u = random(1); v = random(2)
+          repeat 2 {
+            for i in 0..11 { u[y in 6..40] = u / 2 + v; print "{sum(u)}" }
+            print "{sum(u * v)}"
+          }
+        }"#;
+    assert!(in_tiles(text).host_ir().contains("assign_u overlaps its reduction"));
+    let expected = Job::text(text).strict_fp().run(Backend::Interpreter).output;
+    assert_eq!(in_tiles(text).run(CPU).output, expected);
+}
+
 #[test]
 fn a_result_that_steers_the_loop_does_not_wait() {
     let outputs = [

@@ -8,6 +8,7 @@ use stencilc_plan::{Ending, Operand, Overlap, Plan, Storage};
 use super::chain::Chain;
 use super::links::Remainder;
 use crate::device::skew::{Link, Overlapping};
+use crate::step::Routine;
 use crate::strategy::calls::Call;
 
 /// The numbers are those of links.
@@ -27,7 +28,11 @@ impl<'e> Finale<'e> {
         remainders: &[Remainder],
         chain: &Chain,
     ) -> Option<Self> {
-        let (Call::Reduce(..), before) = calls.split_last()? else { return None };
+        let (Call::Reduce(waiting, _), before) = calls.split_last()? else { return None };
+        // Any reduction that waits as output can be the last call of a chain.
+        if waiting.prepared.routine != Routine::Reduction(ending.reduction) {
+            return None;
+        }
         let steps = ending.fusion.as_ref().map_or(&[][..], |it| &it.steps);
         let (earlier, last) = before.split_at(before.len().checked_sub(steps.len())?);
         // A call's launch is its last link.
