@@ -49,11 +49,13 @@ pub struct Configuration {
 impl Configuration {
     pub fn draw(dice: &Dice, setting: &Setting) -> Self {
         let on_gpu = dice.percent(match setting {
+            Setting { tiled: true, .. } => 0,
             // The simulator takes long for these.
             Setting { large: true, .. } => 20,
             Setting { regular: true, lattice: false, .. } => 55,
             _ => 40,
         });
+        let unless_tiled = |percent| dice.percent(if setting.tiled { 100 } else { percent });
         Self {
             target: if on_gpu {
                 Target::Gpu { capability: dice.pick(&[70, 90, 90, 90]) }
@@ -65,10 +67,15 @@ impl Configuration {
             // Processes take as long to start as several programs to run.
             uses_mpi: (2..=4).contains(&setting.ranks()) && dice.percent(2),
             strict_fp: !setting.exact && dice.percent(55),
-            schedule_seed: dice.percent(78).then(|| dice.below(usize::MAX) as u64),
-            small_host: (!on_gpu && !setting.large && dice.percent(60)).then(|| Cpu {
+            schedule_seed: unless_tiled(78).then(|| dice.below(usize::MAX) as u64),
+            small_host: (!on_gpu && !setting.large && unless_tiled(60)).then(|| Cpu {
                 vector_bytes: dice.pick(&[16, 32, 64]),
-                private_cache: dice.pick(&[1 << 7, 1 << 9, 1 << 12, 1 << 19, 1 << 20]),
+                private_cache: 1
+                    << dice.pick(if setting.tiled {
+                        &[6, 7, 8, 10, 12]
+                    } else {
+                        &[7, 9, 12, 19, 20]
+                    }),
                 shared_cache: 0,
                 few_cells: 0,
                 slow_subnormals: true,

@@ -2,8 +2,8 @@
 //!
 //! `random-programs FIRST COUNT` tries those seeds, and prints a line for each. A seed fixes both
 //! program and configuration. It needs a CUDA driver, or the simulator. With `SHOW` set, it prints each
-//! program before it tries it. With `GRADIENTS` set, each program takes a gradient. With `ONLY` set, it skips
-//! those without that text.
+//! program before it tries it. With `GRADIENTS` set, each program takes a gradient, and with `TILES` it runs in tiles.
+//! With `ONLY` set, it skips those without that text.
 
 mod columns;
 mod comparison;
@@ -39,6 +39,7 @@ use stencilc::STACK_BYTES;
 
 use self::configuration::Configuration;
 use self::dice::{Dice, generator};
+use self::setting::Focus;
 use self::sketch::{Sketch, sketches};
 
 fn main() -> ExitCode {
@@ -94,6 +95,8 @@ fn passes(seed: u64) -> bool {
 }
 
 fn trial(sketch: &Sketch) -> (String, Configuration) {
-    let settings = sketch.settings(std::env::var_os("GRADIENTS").is_some());
+    let is_set = |(name, _): &(&str, Focus)| std::env::var_os(name).is_some();
+    let focus = [("GRADIENTS", Focus::Gradients), ("TILES", Focus::Tiles)].into_iter().find(is_set);
+    let settings = sketch.settings(focus.map_or(Focus::None, |it| it.1));
     (sketch.text(&settings), Configuration::draw(&Dice::new(!sketch.seed), &settings[0]))
 }

@@ -17,6 +17,15 @@ pub const MANY_COMPONENTS: usize = 65;
 /// core's caches.
 const LARGE_BLOCK: i64 = 1 << 18;
 
+/// What all programs of a run have in common.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Focus {
+    None,
+    Gradients,
+    /// Tiles on a CPU with small caches, whose rarer paths few other programs take.
+    Tiles,
+}
+
 #[derive(Clone)]
 pub struct Axis {
     pub name: &'static str,
@@ -64,6 +73,8 @@ pub struct Setting {
     /// Whether its loops are the call of a gradient, and whether all its reals are `f64` for the dot-product test.
     pub differentiated: bool,
     pub wide: bool,
+    /// See [`Focus::Tiles`].
+    pub tiled: bool,
     /// If it has places, all settings of the program, without their own such lists.
     pub all: Vec<Setting>,
     fixed_split: bool,
@@ -82,18 +93,20 @@ impl Field {
 }
 
 impl Setting {
-    pub fn draw(dice: &Dice, field_count: usize, placed: bool, differentiated: bool) -> Self {
-        let large = dice.percent(2) && !placed && !differentiated;
-        let regular = large || dice.percent(50);
+    pub fn draw(dice: &Dice, field_count: usize, placed: bool, focus: Focus) -> Self {
+        let (differentiated, tiled) = (focus == Focus::Gradients, focus == Focus::Tiles);
+        let large = dice.percent(2) && !placed && focus == Focus::None;
+        let regular = large || dice.percent(if tiled { 90 } else { 50 });
         let count = dice.pick(match (large, regular) {
             (true, _) => &[2, 3],
+            _ if tiled => &[2, 2, 3, 3, 3, 3, 4],
             (_, true) => &[1, 2, 2, 2, 3, 3, 3, 4],
             _ => &[1, 2, 2, 3, 4],
         });
         let per_rank = !regular && dice.percent(40) && !differentiated;
         let sweep = (!regular && dice.percent(if differentiated { 50 } else { 30 }))
             .then(|| dice.below(count));
-        let mut axes = draw_axes(dice, count);
+        let mut axes = draw_axes(dice, count, tiled);
         let (mut ranks, is_free) = (1, placed && !per_rank && dice.percent(50));
         for _ in 0..dice.pick(if large { &[0, 0, 0, 1] } else { &[0, 0, 1, 1, 2, 2, 3] }) {
             let (index, factor) =
@@ -124,6 +137,7 @@ impl Setting {
             placed,
             differentiated,
             wide: differentiated && dice.percent(90),
+            tiled,
             all: Vec::new(),
             fixed_split: !is_free && (per_rank || dice.percent(70)),
         };
@@ -351,8 +365,11 @@ fn clause(name: &str, items: String) -> String {
 }
 
 /// Mostly small, but at times with several vectors in a row, or several tiles along each axis.
-fn draw_axes(dice: &Dice, count: usize) -> Vec<Axis> {
-    let mut room = dice.pick(&[60, 60, 300, 300, 300, 1000, 1000, 1000, 1000, 9000]);
+fn draw_axes(dice: &Dice, count: usize, tiled: bool) -> Vec<Axis> {
+    let mut room = dice.pick(match tiled {
+        true => &[300, 1000, 1000, 3000, 3000, 9000],
+        false => &[60, 60, 300, 300, 300, 1000, 1000, 1000, 1000, 9000],
+    });
     let mut axes = Vec::new();
     for (index, name) in ["x", "y", "z", "w"][..count].iter().enumerate().rev() {
         let fair = (room as f64).powf(1.0 / (index + 1) as f64) as i64;

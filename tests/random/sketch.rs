@@ -15,6 +15,7 @@ use crate::gradient::differentiate;
 use crate::iterations::iteration;
 use crate::levels::levels;
 use crate::relay::relay;
+use crate::setting::Focus;
 use crate::setting::{Field, Setting};
 use crate::special::special_values;
 use crate::statements::{collective, copy, feedback, prints, reduction, steering};
@@ -82,9 +83,9 @@ fn at_most(size: Size) -> impl Strategy<Value = Sketch> {
 
 impl Sketch {
     /// One for each grid.
-    pub fn settings(&self, differentiated: bool) -> Vec<Setting> {
+    pub fn settings(&self, focus: Focus) -> Vec<Setting> {
         let placed = Dice::new(self.seed.wrapping_add(3)).percent(50);
-        let first = Setting::draw(&Dice::new(self.seed), self.field_count, placed, differentiated);
+        let first = Setting::draw(&Dice::new(self.seed), self.field_count, placed, focus);
         let dice = Dice::new(self.seed.wrapping_add(1));
         if placed {
             let others = ["m", "n"]

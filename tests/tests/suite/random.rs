@@ -18,6 +18,11 @@ fn gradients_pass_the_dot_product_test() {
     );
 }
 
+#[test]
+fn programs_in_tiles_equal_the_interpreter() {
+    try_seeds(21, Some(("TILES", "1")), "skew inplace waiting-output sections-on-ranks");
+}
+
 /// Each of the words must describe some program.
 fn try_seeds(count: usize, variable: Option<(&str, &str)>, words: &str) {
     let mut command = std::process::Command::new(repository("scripts/with-simulator"));
