@@ -317,9 +317,7 @@ impl Machine for Instance<'_> {
         let operands = plan.steps[step.0].launches.iter().flat_map(|it| &it.operands);
         let slots = operands
             .filter_map(|it| if let Operand::Scalar(slot) = it { Some(*slot) } else { None });
-        plan.groups()
-            .any(|it| it.1.side_work().contains(&SideWork::Record(step)))
-            .then(|| slots.collect())
+        self.calls.records(step).then(|| slots.collect())
     }
 
     fn catch_up(&mut self) -> Result<Vec<Partial>> {

@@ -108,8 +108,8 @@ pub fn emit<'a, 'c>(
             let planes = stage.nodes.iter().map(|&id| {
                 let (ty, ring) =
                     (frame.body.graph[id].ty, stage.ring(id, &order[..marches], &shape));
-                let cells = ring * shape[marches..].iter().product::<i64>();
-                let address = crew.memory(cells * ty.bytes() as i64);
+                let address =
+                    crew.memory(stage.ring_bytes(frame.body, id, &order[..marches], &shape));
                 (id, Plane { address, ty, axes: axes.clone(), marches, ring })
             });
             let planes: Vec<_> = planes.collect();

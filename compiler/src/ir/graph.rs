@@ -378,7 +378,8 @@ impl<I: Copy + Eq + Hash> Graph<I> {
     }
 
     pub fn work_of(&self, id: NodeId) -> usize {
-        self.exact_reciprocal(id).map_or(self[id].op.work(), |_| 4)
+        // Two products may stand in for it, so it counts as half a division.
+        self[id].op.work() / if self.exact_reciprocal(id).is_some() { 2 } else { 1 }
     }
 
     /// For a quotient that two products can give.

@@ -392,11 +392,15 @@ impl ScratchStage {
         1 + marched.iter().zip(shape).fold(0, |turns, (&axis, cells)| turns * cells + age(axis))
     }
 
+    /// Of one value's ring.
+    pub fn ring_bytes(&self, body: &Body, id: NodeId, marched: &[usize], shape: &[i64]) -> i64 {
+        let turn: i64 = shape[marched.len()..].iter().product();
+        self.ring(id, marched, shape) * turn * body.graph[id].ty.bytes() as i64
+    }
+
     /// Of all its rings.
     pub fn bytes(&self, body: &Body, marched: &[usize], shape: &[i64]) -> i64 {
-        let of_ring =
-            |&id: &NodeId| self.ring(id, marched, shape) * body.graph[id].ty.bytes() as i64;
-        self.nodes.iter().map(of_ring).sum::<i64>() * shape[marched.len()..].iter().product::<i64>()
+        self.nodes.iter().map(|&id| self.ring_bytes(body, id, marched, shape)).sum()
     }
 }
 

@@ -37,6 +37,9 @@ pub fn iterated(
     roots: &[Instance],
     (axis, lanes): (usize, u32),
 ) -> Vec<NodeId> {
+    if !body.graph.nodes().any(|(id, _)| cost_of(body, id).is_some()) {
+        return Vec::new();
+    }
     let is_slow = host.slow_divider && lanes == LANES;
     let (varies, mut staged, mut chosen) = (varying(body, axis), FxHashSet::default(), Vec::new());
     let of_stages = nest
@@ -61,10 +64,9 @@ pub fn iterated(
     chosen.into_iter().sorted().dedup().collect()
 }
 
-/// A node is listed as often as the loop computes it.
-fn in_loop(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
-    let graph = &body.graph;
-    let cost = |id: NodeId| match graph[id].op {
+/// `None` unless the node could do without the divider.
+fn cost_of(Body { graph, .. }: &Body, id: NodeId) -> Option<Cost> {
+    match graph[id].op {
         _ if graph[id].ty != Type::F64 => None,
         _ if graph.exact_reciprocal(id).is_some() => Some(BY_CONSTANT),
         Op::Binary(Binary::Div, a, _) => {
@@ -72,9 +74,14 @@ fn in_loop(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
         }
         Op::Unary(Unary::Sqrt, _) => Some(ROOT),
         _ => None,
-    };
+    }
+}
+
+/// A node is listed as often as the loop computes it.
+fn in_loop(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
+    let graph = &body.graph;
     let speed = if is_slow { 1 } else { FASTER_DIVIDER };
-    let cost = |id| cost(id).map(|it: Cost| Cost { divider: it.divider / speed, ..it });
+    let cost = |id| cost_of(body, id).map(|it| Cost { divider: it.divider / speed, ..it });
     let mut divider: usize = nodes.iter().filter_map(|&id| cost(id)).map(|it| it.divider).sum();
     let mut others: usize =
         nodes.iter().map(|&id| cost(id).map_or(graph[id].op.work(), |_| 3)).sum();

@@ -44,8 +44,12 @@ struct Operation {
     can_be_stored: bool,
 }
 
-/// The operations of a loop, operands first.
-struct Chains(Vec<Operation>);
+/// The operations of a loop, operands first, on a processor.
+struct Chains {
+    operations: Vec<Operation>,
+    /// How many may wait for their operands.
+    queue: usize,
+}
 
 /// For a loop along `axis` that computes the `roots`, and loads the nodes that are `staged`.
 pub fn fission(
@@ -63,12 +67,16 @@ pub fn fission(
     {
         return Fission::default();
     }
-    let chains = Chains::new(body, &instances, roots, staged, axis);
-    let is_collision = !body.odd_phase.is_empty() && chains.0.iter().any(|it| it.divides);
+    let chains = Chains::new(body, &instances, roots, staged, axis, queue);
+    let is_collision = !body.odd_phase.is_empty() && chains.operations.iter().any(|it| it.divides);
     let percent = if is_collision { FAR_LOADS } else { 100 };
-    let loops = chains.cut((0..chains.0.len()).collect(), DEPTH, percent, queue);
+    let loops = chains.cut((0..chains.operations.len()).collect(), DEPTH, percent);
     let earlier = loops[..loops.len() - 1].iter().map(|part| {
-        chains.results(part).into_iter().map(|number| chains.0[number].instance).collect_vec()
+        chains
+            .results(part)
+            .into_iter()
+            .map(|number| chains.operations[number].instance)
+            .collect_vec()
     });
     Fission(earlier.collect())
 }
@@ -89,6 +97,7 @@ impl Chains {
         roots: &[Instance],
         staged: &FxHashSet<NodeId>,
         axis: usize,
+        queue: usize,
     ) -> Self {
         let (graph, varies) = (&body.graph, varying(body, axis));
         let (mut operations, mut numbers) = (Vec::<Operation>::new(), FxHashMap::default());
@@ -127,15 +136,15 @@ impl Chains {
                 can_be_stored: matches!(ty, Type::F32 | Type::F64 | Type::I32 | Type::I64),
             });
         }
-        Self(operations)
+        Self { operations, queue }
     }
 
     /// Each of these sets of operations is sorted.
-    fn cut(&self, all: Vec<usize>, depth: u32, percent: u32, queue: usize) -> Vec<Vec<usize>> {
+    fn cut(&self, all: Vec<usize>, depth: u32, percent: u32) -> Vec<Vec<usize>> {
         // What comes before the longest chains goes first, and what has time goes last.
-        let mut heights = vec![0; self.0.len()];
+        let mut heights = vec![0; self.operations.len()];
         for &number in all.iter().rev() {
-            let operation = &self.0[number];
+            let operation = &self.operations[number];
             heights[number] = operation.latency
                 + operation.users.iter().map(|&it| heights[it]).max().unwrap_or(0);
         }
@@ -149,16 +158,13 @@ impl Chains {
             .filter(|(early, _)| {
                 let results = self.results(early);
                 (1..=MOST_BUFFERS).contains(&results.len())
-                    && results.iter().all(|&it| self.0[it].can_be_stored)
+                    && results.iter().all(|&it| self.operations[it].can_be_stored)
             })
-            .map(|(early, late)| (self.time(&early, queue) + self.time(&late, queue), early, late))
+            .map(|(early, late)| (self.time(&early) + self.time(&late), early, late))
             .min();
         match best {
-            Some((time, early, late)) if time * 100 < self.time(&all, queue) * percent => {
-                [early, late]
-                    .into_iter()
-                    .flat_map(|part| self.cut(part, depth - 1, 100, queue))
-                    .collect()
+            Some((time, early, late)) if time * 100 < self.time(&all) * percent => {
+                [early, late].into_iter().flat_map(|part| self.cut(part, depth - 1, 100)).collect()
             }
             _ => vec![all],
         }
@@ -167,25 +173,25 @@ impl Chains {
     /// Those that a loop stores.
     fn results(&self, part: &[usize]) -> Vec<usize> {
         let is_result = |&number: &usize| {
-            let Operation { is_root, users, .. } = &self.0[number];
+            let Operation { is_root, users, .. } = &self.operations[number];
             *is_root || users.iter().any(|it| part.binary_search(it).is_err())
         };
         part.iter().copied().filter(is_result).collect()
     }
 
     /// Of one iteration, once the queue has filled.
-    fn time(&self, part: &[usize], queue: usize) -> u32 {
-        let operations = || part.iter().map(|&number| &self.0[number]);
+    fn time(&self, part: &[usize]) -> u32 {
+        let operations = || part.iter().map(|&number| &self.operations[number]);
         let outside =
             operations().flat_map(|it| &it.operands).filter(|it| part.binary_search(it).is_err());
         let loads =
             outside.unique().count() + operations().flat_map(|it| &it.loads).unique().count();
-        let (results, iterations) = (self.results(part), 2 * queue / (part.len() + 1) + 2);
+        let (results, iterations) = (self.results(part), 2 * self.queue / (part.len() + 1) + 2);
         let (mut clock, mut divider, mut waiting) = (0, 0, BinaryHeap::new());
-        let mut finished = vec![0; self.0.len()];
+        let mut finished = vec![0; self.operations.len()];
         let mut wait = |clock: &mut u32, ready: u32| {
             waiting.push(Reverse(ready));
-            if waiting.len() > queue
+            if waiting.len() > self.queue
                 && let Some(Reverse(first)) = waiting.pop()
             {
                 *clock = first.max(*clock);

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use stencilc_plan::{
     CellBox, FieldId, Gathering, Group, Operand, Partials, Plan, ReductionId, Result, Scalar,
     ScatterId, SideWork, StepId, Strategy,
@@ -23,6 +24,8 @@ const MOST_WAITING: usize = 256;
 pub struct Calls<'a> {
     /// By step, if its calls wait.
     choices: Vec<Option<Choice<'a>>>,
+    /// The steps that some group lets wait among its output.
+    recorded: FxHashSet<StepId>,
     /// Calls of one group.
     waiting: Vec<Call>,
     group: Option<Choice<'a>>,
@@ -112,8 +115,12 @@ impl<'a> Calls<'a> {
                 group.steps.iter().for_each(|step| choices[step.0] = Some(choice));
             }
         }
+        let side_work = plan.groups().flat_map(|it| it.1.side_work());
+        let recorded = side_work
+            .filter_map(|it| if let SideWork::Record(step) = *it { Some(step) } else { None });
         Self {
             choices,
+            recorded: recorded.collect(),
             waiting: Vec::new(),
             group: None,
             buffered,
@@ -156,6 +163,10 @@ impl<'a> Calls<'a> {
         self.group = Some(choice);
         self.waiting.push(Call::Step(step, Waiting::new(stepper.own.plan, prepared, slots)));
         Ok(())
+    }
+
+    pub fn records(&self, step: StepId) -> bool {
+        self.recorded.contains(&step)
     }
 
     pub fn drop_waiting(&mut self) {
