@@ -151,9 +151,8 @@ impl<'a> Halos<'a> {
         own: &mut Subdomain,
         pack_kernels: &PackKernels,
     ) -> Result<ExchangePlan> {
-        let mut planner =
-            Planner::new(own, pack_kernels, &mut self.messenger.ledger, &mut self.pieces);
-        planner.scope = self.key.scope.as_ref();
+        let scope = self.key.scope.as_ref().map(|scope| (scope, &mut self.pieces));
+        let mut planner = Planner::new(own, pack_kernels, &mut self.messenger.ledger, scope);
         for &job in Job::ALL {
             let due = self.key.stale.iter().filter(|stale| stale.1 == job).map(|stale| stale.0);
             for ((field, _, component), regions) in self.ghosts.merged(due) {
@@ -194,12 +193,8 @@ impl<'a> Halos<'a> {
         let (mut phases, mut next) = (Vec::new(), 0);
         while next < lines.len() {
             let first = next;
-            let mut planner = Planner::new(
-                own,
-                &plan.exchanges[id.0],
-                &mut self.messenger.ledger,
-                &mut self.pieces,
-            );
+            let mut planner =
+                Planner::new(own, &plan.exchanges[id.0], &mut self.messenger.ledger, None);
             while next < lines.len()
                 && lines[first..next].iter().all(|it| it.field != lines[next].field)
             {

@@ -38,15 +38,14 @@ pub struct ExchangePlan {
     pub charges: Vec<Charge>,
 }
 
-/// What this rank wants and supplies of a field's component. The sections of a chain all start from the same.
+/// What this rank wants and supplies of a field's component. Each section of a chain clips the same pieces.
 pub type KnownPieces = FxHashMap<(FieldId, usize, Vec<GhostRegion>), [Vec<Piece>; 2]>;
 
 pub struct Planner<'a, 'w> {
     own: &'a mut Subdomain<'w>,
     pack_kernels: &'a PackKernels,
     ledger: &'a mut Ledger,
-    known: &'a mut KnownPieces,
-    pub scope: Option<&'a Scope>,
+    scope: Option<(&'a Scope, &'a mut KnownPieces)>,
     /// Each with its peer, which may be this rank.
     packs: Vec<(usize, Region)>,
     /// Each with its peer, and the launch that it is in.
@@ -63,14 +62,13 @@ impl<'a, 'w> Planner<'a, 'w> {
         own: &'a mut Subdomain<'w>,
         pack_kernels: &'a PackKernels,
         ledger: &'a mut Ledger,
-        known: &'a mut KnownPieces,
+        scope: Option<(&'a Scope, &'a mut KnownPieces)>,
     ) -> Self {
         Self {
             own,
             pack_kernels,
             ledger,
-            known,
-            scope: None,
+            scope,
             packs: Vec::new(),
             unpacks: Vec::new(),
             copies: Vec::new(),
@@ -153,14 +151,13 @@ impl<'a, 'w> Planner<'a, 'w> {
     fn pieces(&mut self, field: FieldId, halo: &Halo) -> [Vec<Piece>; 2] {
         let (grids, rank) = (&self.own.plan.program.grids, self.own.rank);
         let all = || [halo.wanted_by(rank), halo.supplied_by(rank)];
-        let Some(Scope { section, skews }) = self.scope else { return all() };
+        let Some((Scope { section, skews }, known)) = &mut self.scope else { return all() };
         let skew = skews.iter().find(|it| it.0 == field).map_or([0; _], |it| it.1);
         let parts = |piece: &Piece| {
             let (piece, block) = (*piece, halo.field.space.block(grids, piece.receiver));
             section.of(&piece.ghosts, &block, &skew).into_iter().map(move |part| piece.part(part))
         };
-        let all =
-            self.known.entry((field, halo.component, halo.regions.to_vec())).or_insert_with(all);
+        let all = known.entry((field, halo.component, halo.regions.to_vec())).or_insert_with(all);
         all.each_ref().map(|pieces| pieces.iter().flat_map(parts).collect())
     }
 

@@ -1,7 +1,7 @@
 //! Parts of a block that go through a chain's steps one after the other, each with exchanges of its own.
 //!
 //! Like a skewed tile, a section lies further back for each step. Along an axis whose ghost cells
-//! change it also keeps away from both ends by the skew, and leaves that rim to later sections.
+//! change it also keeps away from both ends by the skew, and leaves that fringe to later sections.
 
 use stencilc_plan::{CellBox, FieldId, MAX_AXES, Point};
 
@@ -10,8 +10,8 @@ use crate::boxes::{EVERYWHERE, around};
 /// The default is all cells.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Section {
-    /// The axes along which it has only the rim.
-    pub rims: [bool; MAX_AXES],
+    /// The axes along which it has only the fringe.
+    pub fringes: [bool; MAX_AXES],
     pub slab: Option<Slab>,
 }
 
@@ -23,7 +23,7 @@ pub struct Slab {
     pub count: i64,
     /// Its thickness is a multiple of this.
     pub grain: i64,
-    pub avoids_rim: bool,
+    pub avoids_fringe: bool,
 }
 
 /// The ghost cells that an exchange is limited to.
@@ -37,13 +37,13 @@ pub struct Scope {
 impl Section {
     /// Its part of these cells, which are in the block's local coordinates.
     pub fn of(&self, cells: &CellBox, block: &CellBox, skew: &Point) -> Vec<CellBox> {
-        let within_rim = |axis: usize| {
+        let within_fringe = |axis: usize| {
             let mut inner = EVERYWHERE;
             (inner.lo[axis], inner.hi[axis]) = (skew[axis], block.extent(axis) - skew[axis]);
             inner
         };
         let mut cells = *cells;
-        if let Some(Slab { axis, number, count, grain, avoids_rim }) = self.slab {
+        if let Some(Slab { axis, number, count, grain, avoids_fringe }) = self.slab {
             let cut =
                 |number: i64| block.extent(axis) * number / count / grain * grain - skew[axis];
             if number > 0 {
@@ -52,13 +52,13 @@ impl Section {
             if number + 1 < count {
                 cells.hi[axis] = cells.hi[axis].min(cut(number + 1));
             }
-            if avoids_rim {
-                cells = cells.intersect(&within_rim(axis));
+            if avoids_fringe {
+                cells = cells.intersect(&within_fringe(axis));
             }
         }
         let mut parts = Vec::from_iter((!cells.is_empty()).then_some(cells));
-        for axis in (0..MAX_AXES).filter(|&axis| self.rims[axis]) {
-            parts = parts.iter().flat_map(|part| around(part, &within_rim(axis), &[])).collect();
+        for axis in (0..MAX_AXES).filter(|&axis| self.fringes[axis]) {
+            parts = parts.iter().flat_map(|part| around(part, &within_fringe(axis), &[])).collect();
         }
         parts
     }

@@ -202,7 +202,7 @@ impl Skewing for Cpu {
         };
         with_stack(self.has_scratch, || match link.work {
             Work::Cells(tiling) if cells.saturating_mul(link.weight) >= SMALL_WORK => {
-                // Opposite sides go to different threads, which then have no cells in common.
+                // Boxes of one size, as opposite sides are, go to different threads, which then share no cells.
                 for alike in boxes.chunk_by(|a, b| a.cells() == b.cells()) {
                     let together = if threads % alike.len() == 0 { alike.len() } else { 1 };
                     for boxes in alike.chunks(together) {

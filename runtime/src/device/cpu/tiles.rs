@@ -18,7 +18,7 @@ pub(super) struct Tiles {
     size: Point,
 }
 
-/// Appends a share for each thread. Some may be empty. The boxes must divide the threads evenly.
+/// Appends a share for each thread. Some may be empty. The number of boxes must divide that of the threads.
 pub(super) fn divide(tiling: &Tiling, boxes: &[CellBox], threads: usize, shares: &mut Vec<Tiles>) {
     let calls = if threads > 1 { CALLS_PER_SHARE } else { 1 };
     for &cells in boxes {

@@ -19,8 +19,8 @@ pub struct Chain<'a> {
     /// The low and high sides whose ghost cells change, other than within the tiles.
     pub live: [[bool; MAX_AXES]; 2],
     /// The axes along which ghost cells change on any rank, edges and corners too.
-    pub has_rim: [bool; MAX_AXES],
-    /// Whether some cannot lag as the cells beside them do, so that their exchanges must stay whole.
+    pub has_fringe: [bool; MAX_AXES],
+    /// Whether some ghost cells cannot lag as the cells beside them do, so that their exchanges must stay whole.
     pub has_irregular_ghosts: bool,
     /// Skews are multiples of this.
     pub grain: Point,

@@ -219,7 +219,7 @@ impl<'a> Linker<'_, 'a> {
                         && phase.is_none()
                         && !loses_constants(ghost.field);
                     chain.live[side][axis] |= !(is_covered || at_wall && is_steady);
-                    chain.has_rim[axis] |= axes[axis].blocks > 1 || !is_steady;
+                    chain.has_fringe[axis] |= axes[axis].blocks > 1 || !is_steady;
                 }
             }
         }

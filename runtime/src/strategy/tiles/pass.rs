@@ -17,7 +17,7 @@ pub struct Pass<'p, 'a> {
     pub tiles: &'p Tiles,
     pub block: CellBox,
     pub section: Section,
-    /// Whether it completes each call.
+    /// The last section also runs the receivers' steps, and counts the work.
     pub is_last: bool,
 }
 

@@ -1,6 +1,6 @@
 //! Divides a chain's boundary regions into sections that stay in the caches from step to step.
 //!
-//! Slabs along one axis take all but that axis's rim. Slabs along the next take most of that rim, and so on.
+//! Slabs along one axis take all but that axis's fringe. Slabs along the next take most of that fringe, and so on.
 
 use std::hash::BuildHasher;
 
@@ -31,9 +31,9 @@ pub fn sections(
     }
     let block = tiles.space.block(&own.plan.program.grids, own.rank);
     let room = tiles.cached_cells * own.launcher.device.threads() as i64;
-    let (mut stages, mut counts) = (stages(chain, tiles), [1; MAX_AXES]);
-    for &(rims, slab @ Slab { axis, grain, .. }) in &stages {
-        let cells = widest(chain, Section { rims, slab: Some(slab) }, &block);
+    let (mut cuts, mut counts) = (cuts(chain, tiles), [1; MAX_AXES]);
+    for &(fringes, slab @ Slab { axis, grain, .. }) in &cuts {
+        let cells = most_cells(chain, Section { fringes, slab: Some(slab) }, &block);
         // A slab takes half the room, as the skew widens what it touches.
         if cells > room {
             let most = (block.extent(axis) / grain).min((MOST_EXCHANGES / exchanges) as i64);
@@ -41,40 +41,41 @@ pub fn sections(
         }
     }
     let counts = agree(own, counts, remainders)?;
-    while stages.pop_if(|(_, slab)| counts[slab.axis] == 1).is_some() {}
-    let slabs = stages.iter().flat_map(|&(rims, slab)| {
+    while cuts.pop_if(|(_, slab)| counts[slab.axis] == 1).is_some() {}
+    let slabs = cuts.iter().flat_map(|&(fringes, slab)| {
         let count = counts[slab.axis];
-        (0..count).map(move |number| Section { rims, slab: Some(Slab { number, count, ..slab }) })
+        (0..count)
+            .map(move |number| Section { fringes, slab: Some(Slab { number, count, ..slab }) })
     });
-    let rest = match stages.last() {
+    let rest = match cuts.last() {
         None => Some(Section::default()),
-        Some(&(mut rims, Slab { axis, avoids_rim, .. })) => {
-            rims[axis] = true;
-            avoids_rim.then_some(Section { rims, slab: None })
+        Some(&(mut fringes, Slab { axis, avoids_fringe, .. })) => {
+            fringes[axis] = true;
+            avoids_fringe.then_some(Section { fringes, slab: None })
         }
     };
     Ok(slabs.chain(rest).collect())
 }
 
-/// For each axis that may be cut, the rims that earlier ones leave and a single slab.
-fn stages(chain: &Chain, tiles: &Tiles) -> Vec<([bool; MAX_AXES], Slab)> {
+/// For each axis that may be cut, the fringes that earlier ones leave and a single slab.
+fn cuts(chain: &Chain, tiles: &Tiles) -> Vec<([bool; MAX_AXES], Slab)> {
     // Rows stay whole if there are two other axes.
     let axes = tiles.order.iter().copied().take(tiles.order.len().max(3) - 1);
     let axes = axes.filter(|&axis| tiles.whole != Some(axis));
-    let (mut stages, mut rims) = (Vec::new(), [false; MAX_AXES]);
-    for axis in axes.sorted_by_key(|&axis| chain.has_rim[axis]) {
-        let (grain, avoids_rim) = (tiles.grain[axis], chain.has_rim[axis]);
-        stages.push((rims, Slab { axis, number: 0, count: 1, grain, avoids_rim }));
-        if !avoids_rim {
+    let (mut cuts, mut fringes) = (Vec::new(), [false; MAX_AXES]);
+    for axis in axes.sorted_by_key(|&axis| chain.has_fringe[axis]) {
+        let (grain, avoids_fringe) = (tiles.grain[axis], chain.has_fringe[axis]);
+        cuts.push((fringes, Slab { axis, number: 0, count: 1, grain, avoids_fringe }));
+        if !avoids_fringe {
             break;
         }
-        rims[axis] = true;
+        fringes[axis] = true;
     }
-    stages
+    cuts
 }
 
 /// The most cells that the tiles leave to any launch within a section.
-fn widest(chain: &Chain, section: Section, block: &CellBox) -> i64 {
+fn most_cells(chain: &Chain, section: Section, block: &CellBox) -> i64 {
     let links = chain.links.iter().zip(&chain.boxes);
     let cells = links.filter(|it| matches!(it.0.work, Work::Cells(_))).map(|(link, all)| {
         let left = around(all, &link.cells, &[]).into_iter();
@@ -87,6 +88,7 @@ fn widest(chain: &Chain, section: Section, block: &CellBox) -> i64 {
 /// same cells, so none are cut if a link that only some ranks have has changed the skews.
 fn agree(own: &Subdomain, counts: Point, remainders: &[Remainder]) -> Result<Point> {
     let skews = FxBuildHasher.hash_one(remainders.iter().map(|it| &it.ghost_skews).collect_vec());
+    // The hash fills a point, so that the message is of one type.
     let wishes = own.world.all_gather(bytemuck::cast_slice(&[counts, [skews as i64; _]]))?;
     let wishes = wishes.iter().map(|it| bytemuck::pod_read_unaligned::<[Point; 2]>(it));
     let most = |axis: usize| wishes.clone().map(|[counts, _]| counts[axis]).fold(1, i64::max);
