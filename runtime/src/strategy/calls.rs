@@ -332,9 +332,10 @@ impl<'a> Calls<'a> {
             let (chosen, left) = (chooser.tuner.choose(decision), starts.len() - done);
             let candidate = &group.candidates[chosen.candidate];
             let most = candidate.iterations as usize;
-            // A few iterations more cost less than another sweep over memory.
+            // A few iterations more cost less than another sweep over memory. In place a sweep moves less.
+            let stretched = most + most / if in_place { 8 } else { 4 };
             let even_share =
-                left.div_ceil(left.div_ceil(if left <= most + most / 4 { left } else { most }));
+                left.div_ceil(left.div_ceil(if left <= stretched { left } else { most }));
             let count = even_share.next_multiple_of(if in_place { 2 } else { 1 }).min(left);
             let chain =
                 &calls[starts[done]..starts.get(done + count).copied().unwrap_or(calls.len())];

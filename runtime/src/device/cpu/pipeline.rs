@@ -146,7 +146,7 @@ impl Skewing for Cpu {
             let last =
                 calls.iter().map(|(_, link)| link.cells.hi[axis] + link.skew[axis] - 1).max()?;
             let (start, count) = (first / size * size, last / size - first / size + 1);
-            Some(Cut { axis, size, start, count, has_open_ends: false })
+            Some(Cut { axis, size, start, count, span: count * size, has_open_ends: false })
         });
         let Some(cuts) = cuts.collect::<Option<Vec<_>>>() else { return Ok(()) };
         let Some((march, across)) = cuts.split_first() else { return Ok(()) };
@@ -158,6 +158,12 @@ impl Skewing for Cpu {
                 if tiling.order.last() == Some(&cut.axis) =>
             {
                 cut.evened(middle)
+            }
+            // A strip's side costs more where it cuts bricks.
+            Some(middle @ Link { work: Work::Cells(tiling), .. })
+                if across.len() == 1 && tiling.grain[cut.axis] == 1 =>
+            {
+                cut.shared_out(middle, tiling.together, self.pool.threads() as i64)
             }
             _ => *cut,
         };
@@ -235,9 +241,12 @@ impl Skewing for Cpu {
 #[derive(Clone, Copy)]
 struct Cut {
     axis: usize,
+    /// That of each tile, or at least a divisor of it.
     size: i64,
     start: i64,
     count: i64,
+    /// Of all tiles.
+    span: i64,
     has_open_ends: bool,
 }
 
@@ -249,13 +258,21 @@ impl Cut {
         let (skew, [lo, hi]) = (middle.skew[axis], [middle.cells.lo[axis], middle.cells.hi[axis]]);
         let start = lo / size * size + skew;
         let count = ((hi - lo / size * size + size * 3 / 4) / size).max(1);
-        Self { start, count, has_open_ends: true, ..*self }
+        Self { start, count, span: count * size, has_open_ends: true, ..*self }
+    }
+
+    /// Likewise across the rows, which go in groups, with as many strips of one width for each thread.
+    fn shared_out(&self, middle: &Link, group: i64, threads: i64) -> Self {
+        let Self { axis, size, .. } = *self;
+        let (start, span) = (middle.cells.lo[axis] + middle.skew[axis], middle.cells.extent(axis));
+        let count = ((span + size * threads / 2) / (size * threads)).max(1) * threads;
+        Self { axis, size: group, start, count, span, has_open_ends: true }
     }
 
     fn select(&self, tile: &mut CellBox, number: i64) {
         let end = |number: i64, open: i64| match self.has_open_ends && number % self.count == 0 {
             true => open,
-            false => self.start + number * self.size,
+            false => self.start + number * self.span / self.count / self.size * self.size,
         };
         tile.lo[self.axis] = end(number, EVERYWHERE.lo[self.axis]);
         tile.hi[self.axis] = end(number + 1, EVERYWHERE.hi[self.axis]);
