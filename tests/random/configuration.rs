@@ -83,6 +83,7 @@ impl Configuration {
                 slow_shared_cache: dice.percent(50),
                 deep_queue: dice.percent(25),
                 slow_split_loads: dice.percent(70),
+                converts_on_adders: true,
                 threads: 1,
             }),
             budget: (setting.differentiated && dice.percent(65))

@@ -94,6 +94,7 @@ pub fn traits(compiled: &Compiled, schedule: &str) -> String {
         (plan.groups().any(reduces), " fused-reduction"),
         (compiled.ir().contains(", fission ["), " fission"),
         (compiled.ir().contains("without the divider"), " multiplied-quotients"),
+        (compiled.ir().contains("without the adders"), " multiplied-sums"),
         (compiled.ir().contains(" realigned"), " realigned"),
         (compiled.ir().contains("scales subnormals"), " scaled-subnormals"),
         (compiled.ir().contains(" from even rows"), " even-rows"),

@@ -44,8 +44,8 @@ pub struct Frame<'a, 'c> {
     pub overhang: i64,
     /// Whether the body is that of an `Interior`.
     pub is_interior: bool,
-    /// See `HostNest::iterated`.
-    pub iterated: &'a [NodeId],
+    /// See `HostNest::multiplied`.
+    pub multiplied: &'a [NodeId],
     /// See `HostNest::realigned`.
     pub realigned: &'a [NodeId],
 }
@@ -83,7 +83,7 @@ impl<'a, 'c> Frame<'a, 'c> {
             stretch: None,
             overhang: 0,
             is_interior: false,
-            iterated: &[],
+            multiplied: &[],
             realigned: &[],
         }
     }
@@ -173,26 +173,31 @@ impl<'c> Cells<'_, 'c> {
         let Frame { code, body: Body { graph, .. }, lanes, .. } = *self.frame;
         let operand = |id| self.known(graph.resolve(id, at));
         let Node { op, ty, .. } = graph[id];
-        let is_iterated = || self.frame.iterated.contains(&id);
+        let is_multiplied = || self.frame.multiplied.contains(&id);
         match op {
             Op::Unary(Unary::Sqrt, a)
-                if is_iterated()
+                if is_multiplied()
                     && let Some(root) = code.iterated_root(operand(a)) =>
             {
                 root
             }
             Op::Binary(Binary::Div, a, b)
-                if is_iterated()
+                if is_multiplied()
                     && let Some(reciprocal) = graph.exact_reciprocal(id) =>
             {
                 code.quotient_by_products([a, b].map(operand), reciprocal)
             }
             Op::Binary(Binary::Div, a, b)
-                if is_iterated()
+                if is_multiplied()
                     && let Some(quotient) =
                         code.iterated_quotient([a, b].map(operand), graph.as_constant(a)) =>
             {
                 quotient
+            }
+            Op::Binary(op @ (Binary::Add | Binary::Sub), a, b) if is_multiplied() => {
+                // A product with 1 is exact. LLVM would make it a sum again if it knew the factor.
+                let sign = Scalar::real(ty, if op == Binary::Add { 1.0 } else { -1.0 });
+                code.fma(operand(b), code.fenced(code.constant(sign, lanes)), operand(a))
             }
             Op::Constant(value) => code.constant(value, lanes),
             Op::Input(Source::Parameter(position)) => {

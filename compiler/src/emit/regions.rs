@@ -161,7 +161,7 @@ impl<'a, 'c> Regions<'a, 'c> {
                 stretch: None,
                 overhang: 0,
                 is_interior: false,
-                iterated: &[],
+                multiplied: &[],
                 realigned: &[],
             };
             let mut cells = frame.at(&cell.position);

@@ -319,8 +319,8 @@ pub struct HostNest {
     pub subnormals: Option<Subnormals>,
     /// The reads of fields whose neighbours along a row are shuffled out of whole cache lines.
     pub realigned: Vec<NodeId>,
-    /// The quotients and roots that come from multiplications, while the divider works on the others.
-    pub iterated: Vec<NodeId>,
+    /// The quotients, roots and sums that come from the multipliers, while the divider and the adders work on the others.
+    pub multiplied: Vec<NodeId>,
 }
 
 /// A second way through a wave's stencil, for the vectors ahead of its front.

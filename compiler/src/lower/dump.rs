@@ -4,7 +4,9 @@ use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use stencilc_plan::{Ending, FieldId, Launch, Limit, Loop, Need, Operand, Plan, StepId, place};
+use stencilc_plan::{
+    Binary, Ending, FieldId, Launch, Limit, Loop, Need, Operand, Plan, StepId, place,
+};
 
 use super::Lowered;
 use crate::ir::{NodeId, Offset, Op, write_values};
@@ -130,8 +132,14 @@ fn write_schedule(text: &mut Formatter, body: &Body, schedule: &Schedule) -> fmt
             if nest.subnormals.is_some() {
                 write!(text, ", scales subnormals")?;
             }
-            if !nest.iterated.is_empty() {
-                write!(text, ", {} without the divider", nest.iterated.len())?;
+            let is_sum = |&&id: &&NodeId| {
+                matches!(body.graph[id].op, Op::Binary(Binary::Add | Binary::Sub, ..))
+            };
+            let sums = nest.multiplied.iter().filter(is_sum).count();
+            for (count, unit) in [(nest.multiplied.len() - sums, "divider"), (sums, "adders")] {
+                if count > 0 {
+                    write!(text, ", {count} without the {unit}")?;
+                }
             }
             writeln!(text)
         }

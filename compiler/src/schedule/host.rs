@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use stencilc_plan::{Binary, MAX_HOST_CELLS, Point, Storage, Type};
 
-use super::divider::iterated;
 use super::fission::{QUEUE, fission};
+use super::multipliers::multiplied;
 use super::subnormals::subnormals;
 use super::window::window;
 use super::{LARGE_BODY, Scheduler};
@@ -227,11 +227,11 @@ impl Scheduler<'_> {
             upcoming: None,
             subnormals,
             realigned: Vec::new(),
-            iterated: Vec::new(),
+            multiplied: Vec::new(),
         };
         if let Some(&axis) = order.last().filter(|_| can_jam) {
-            nest.iterated =
-                iterated(self.body, host, &nest, &self.body.roots(&together), (axis, lanes));
+            nest.multiplied =
+                multiplied(self.body, host, &nest, &self.body.roots(&together), (axis, lanes));
             nest.realigned = self.realigned(host, axis, lanes);
         }
         Schedule { order, lanes, tile, nest: Nest::Host(nest) }

@@ -2,10 +2,11 @@
 
 mod along;
 mod card;
-mod divider;
+
 mod fission;
 mod gpu;
 mod host;
+mod multipliers;
 mod scratch;
 mod shortlist;
 pub mod skew;

@@ -1,4 +1,4 @@
-//! Shares a loop's quotients and roots between the divider and the multipliers, so that both work at once.
+//! Gives idle multipliers some of the work of a loop that would wait for the divider or the adders.
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -30,14 +30,16 @@ const QUOTIENT: Cost = Cost { divider: 32, iterated: 14 };
 const ROOT: Cost = Cost { divider: 56, iterated: 16 };
 
 /// For the loops along `axis` of the stages, and of the effects, which compute the `roots`.
-pub fn iterated(
+pub fn multiplied(
     body: &Body,
     host: &Cpu,
     nest: &HostNest,
     roots: &[Instance],
     (axis, lanes): (usize, u32),
 ) -> Vec<NodeId> {
-    if !body.graph.nodes().any(|(id, _)| cost_of(body, id).is_some()) {
+    let converts = host.converts_on_adders && lanes > 1;
+    let matters = |id| cost_of(body, id).is_some() || converts && is_conversion(body, id);
+    if !body.graph.nodes().any(|(id, _)| matters(id)) {
         return Vec::new();
     }
     let is_slow = host.slow_divider && lanes == LANES;
@@ -52,11 +54,11 @@ pub fn iterated(
             let work = body
                 .graph
                 .instances_until(results, |it| staged.contains(&it.0) || buffered.contains(&it));
-            chosen.extend(in_loop(
-                body,
-                is_slow,
-                &work.iter().map(|it| it.0).filter(|id| varies[id.index()]).collect_vec(),
-            ));
+            let work = work.iter().map(|it| it.0).filter(|id| varies[id.index()]).collect_vec();
+            chosen.extend(from_divider(body, is_slow, &work));
+            if converts {
+                chosen.extend(from_adders(body, &work));
+            }
             buffered.extend(results.iter().copied());
         }
         staged.extend(last.iter().map(|it| it.0));
@@ -78,7 +80,7 @@ fn cost_of(Body { graph, .. }: &Body, id: NodeId) -> Option<Cost> {
 }
 
 /// A node is listed as often as the loop computes it.
-fn in_loop(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
+fn from_divider(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
     let graph = &body.graph;
     let speed = if is_slow { 1 } else { FASTER_DIVIDER };
     let cost = |id| cost_of(body, id).map(|it| Cost { divider: it.divider / speed, ..it });
@@ -100,4 +102,23 @@ fn in_loop(body: &Body, is_slow: bool, nodes: &[NodeId]) -> Vec<NodeId> {
         pays
     };
     cheapest_first.filter(pays).map(|it| it.0).collect()
+}
+
+fn is_conversion(Body { graph, .. }: &Body, id: NodeId) -> bool {
+    matches!(graph[id].op, Op::Cast(of) if [graph[id].ty, graph[of].ty].contains(&Type::F16))
+}
+
+/// The sums that even out a loop whose conversions crowd the adders. The first are taken, as the later
+/// ones lie on its longest chain, and a multiplier takes longer.
+fn from_adders(body: &Body, nodes: &[NodeId]) -> Vec<NodeId> {
+    let conversions = nodes.iter().filter(|&&id| is_conversion(body, id)).count();
+    let reals =
+        || nodes.iter().copied().filter(|&id| matches!(body.graph[id].ty, Type::F32 | Type::F64));
+    let is_sum =
+        |&id: &NodeId| matches!(body.graph[id].op, Op::Binary(Binary::Add | Binary::Sub, ..));
+    let is_product =
+        |&id: &NodeId| matches!(body.graph[id].op, Op::Binary(Binary::Mul, ..) | Op::Fma(..));
+    let [sums, products] = [reals().filter(is_sum).count(), reals().filter(is_product).count()];
+    let surplus = (conversions + sums).saturating_sub(products);
+    reals().filter(is_sum).sorted().take((surplus / 2).min(conversions * 2)).collect()
 }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashSet;
 use stencilc_plan::MOST_SCRATCH_BYTES;
 
 use super::Scheduler;
-use super::divider::iterated;
 use super::fission::{DEEP_QUEUE, QUEUE, fission};
+use super::multipliers::multiplied;
 use super::stages::stages;
 use crate::ir::{Instance, NodeId, Op};
 use crate::kernel::{Body, HostNest, Nest, Schedule, ScratchStage, brick_size};
@@ -98,9 +98,9 @@ impl Scheduler<'_> {
             upcoming: None,
             subnormals: None,
             realigned: self.realigned(host, row, lanes),
-            iterated: Vec::new(),
+            multiplied: Vec::new(),
         };
-        nest.iterated = iterated(body, host, &nest, &body.roots(&[[0; _]]), (row, lanes));
+        nest.multiplied = multiplied(body, host, &nest, &body.roots(&[[0; _]]), (row, lanes));
         (pays && !nest.stages.is_empty()).then_some(Schedule {
             order,
             lanes,

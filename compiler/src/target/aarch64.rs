@@ -54,3 +54,7 @@ pub fn shares_cache_among_few() -> bool {
 pub fn has_deep_queue() -> bool {
     false
 }
+
+pub fn converts_on_adders() -> bool {
+    false
+}

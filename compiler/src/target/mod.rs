@@ -89,6 +89,8 @@ pub struct Cpu {
     pub slow_shared_cache: bool,
     /// Whether it overlaps longer chains of operations by itself, as long as they load from its own caches.
     pub deep_queue: bool,
+    /// Whether its adders are apart from its multipliers, and also convert `F16`s.
+    pub converts_on_adders: bool,
     /// Of one rank.
     pub threads: i64,
 }
@@ -110,6 +112,7 @@ impl Cpu {
             slow_split_loads: host::has_slow_split_loads(),
             slow_shared_cache: private_cache >= LARGE_OWN_CACHE && !host::shares_cache_among_few(),
             deep_queue: host::has_deep_queue(),
+            converts_on_adders: host::converts_on_adders(),
             threads: threads as i64,
         }
     }

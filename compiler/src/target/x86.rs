@@ -59,8 +59,17 @@ pub fn shares_cache_among_few() -> bool {
     !is_intel()
 }
 
-/// From Zen 5 on, whose family is 0xf + 0xb.
 pub fn has_deep_queue() -> bool {
+    is_zen5_or_later()
+}
+
+/// Earlier ones may gain as well, but have not been timed.
+pub fn converts_on_adders() -> bool {
+    is_zen5_or_later()
+}
+
+/// Its family is 0xf + 0xb.
+fn is_zen5_or_later() -> bool {
     !is_intel() && std::arch::x86_64::__cpuid(1).eax >> 20 & 0xff >= 0xb
 }
 

@@ -183,6 +183,26 @@ fn newtons_method_rounds_as_the_divider_does() {
     );
 }
 
+#[test]
+fn sums_on_the_multipliers_keep_the_signs_of_zeros() {
+    if !Cpu::detect(1).converts_on_adders {
+        return eprintln!("skipped: only AMD's processors from Zen 5 on use them");
+    }
+    validate_with(
+        "without the adders",
+        &["plain"],
+        "grid g [x: 400, y: 256]
+        field a, b: f16[2] on g
+        field total, difference: f32 on g
+        const values = [0.0, -0.0, 3.0, -3.0, 1e308 * 10, 6e-8, 65504.0]
+        run {
+          a = [values[x % 7], values[y % 7]]
+          b = [values[y % 7], values[x % 7] * random(1)]
+          repeat 2 { total = a[0] + b[0]; difference = a[1] - b[1] }
+        }",
+    );
+}
+
 /// A subnormal quotient by an even number may tie.
 #[test]
 fn quotients_by_whole_numbers_round_as_the_divider_does() {

@@ -32,7 +32,7 @@ pub fn emit<'c>(
     let mut frame = Frame {
         lanes: schedule.lanes,
         axis,
-        iterated: &nest.iterated,
+        multiplied: &nest.multiplied,
         realigned: &nest.realigned,
         ..Frame::new(code, body, storages, arguments, Type::I64)
     };
@@ -51,7 +51,7 @@ pub fn emit<'c>(
     let inner = interior.as_ref().map(|it| Frame {
         body: &it.body,
         is_interior: true,
-        iterated: &[],
+        multiplied: &[],
         realigned: &[],
         ..frame.clone()
     });
