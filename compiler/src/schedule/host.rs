@@ -184,7 +184,9 @@ impl Scheduler<'_> {
         let jams_even_rows = !halved.is_empty() && instances.len() << halved.len() <= LARGE_BODY;
         let jam = if jams_even_rows { halved } else { jam.into_iter().chain(second).collect_vec() };
         let window = window.map(Box::new);
-        let may_be_wave = can_jam && instances.len() <= JAMMED_BODY && !self.body.reduces();
+        // A loop over many components has a graph of its own, in which this one's nodes mean nothing.
+        let names_nodes = can_jam && self.body.effects.len() < MANY_COMPONENTS;
+        let may_be_wave = names_nodes && instances.len() <= JAMMED_BODY && !self.body.reduces();
         let subnormals =
             (host.slow_subnormals && may_be_wave).then(|| subnormals(self.body, &order)).flatten();
         let may_be_cut = peel
@@ -229,7 +231,7 @@ impl Scheduler<'_> {
             realigned: Vec::new(),
             multiplied: Vec::new(),
         };
-        if let Some(&axis) = order.last().filter(|_| can_jam) {
+        if let Some(&axis) = order.last().filter(|_| names_nodes) {
             nest.multiplied =
                 multiplied(self.body, host, &nest, &self.body.roots(&together), (axis, lanes));
             nest.realigned = self.realigned(host, axis, lanes);

@@ -203,6 +203,18 @@ fn sums_on_the_multipliers_keep_the_signs_of_zeros() {
     );
 }
 
+/// Its graph is not the step's, so a choice among the step's nodes would hit others.
+#[test]
+fn a_loop_over_many_components_leaves_no_nodes_to_the_multipliers() {
+    let job = Job::text(
+        "grid g [x: 300, y: 256] periodic(x)
+        field u: f16[65] on g
+        fn squash(a) = a / (1 + abs(a))
+        run { repeat 2 { u = [squash(u[(q + 1) % 65] + u[0, x-1]) + q % 3 + f64(u[q]) / 3 for q in 0..65] } }",
+    );
+    assert!(!job.host_ir().contains("without the"));
+}
+
 /// A subnormal quotient by an even number may tie.
 #[test]
 fn quotients_by_whole_numbers_round_as_the_divider_does() {
